@@ -1,0 +1,168 @@
+//! What the built binary said, read as a script would read it.
+
+use std::process::Command;
+
+use anyhow::{Context as _, Result, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+
+#[derive(Debug, Deserialize)]
+pub struct Answer {
+    pub verdict: String,
+    pub findings: Vec<Finding>,
+    pub notes: Vec<Note>,
+    pub probes: Vec<Probe>,
+    pub lost_events: u64,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Finding {
+    pub cause: String,
+    pub node: Option<String>,
+    pub nodes: Vec<String>,
+    pub summary: String,
+    pub evidence: Vec<String>,
+    pub fix: String,
+    pub commands: Vec<FixCommand>,
+    pub basis: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct FixCommand {
+    pub node: Option<String>,
+    pub run: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Note {
+    pub code: String,
+    pub summary: String,
+    pub next: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Probe {
+    pub from: String,
+    pub to: String,
+    pub protocol: String,
+    pub aim: String,
+    pub outcome: String,
+    pub size: Option<u32>,
+    pub hops: Vec<Value>,
+}
+
+impl Probe {
+    /// The kinds of hop on one leg, in order.
+    pub fn kinds(&self, leg: &str) -> Vec<&str> {
+        self.hops.iter().filter(|hop| hop["leg"] == leg).filter_map(|hop| hop["kind"].as_str()).collect()
+    }
+}
+
+impl Finding {
+    pub fn text(&self) -> String {
+        format!("{}\n{}\n{}", self.summary, self.evidence.join("\n"), self.fix)
+    }
+}
+
+pub struct Run {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Run {
+    pub fn of(command: &mut Command) -> Result<Self> {
+        let output = command.output()?;
+        Ok(Self {
+            status: output.status.code(),
+            stdout: String::from_utf8(output.stdout)?,
+            stderr: String::from_utf8(output.stderr)?,
+        })
+    }
+
+    /// Checks that it could not trace, and said all of these things.
+    pub fn refused(&self, words: &[&str]) -> Result<()> {
+        ensure!(
+            self.status == Some(2) && self.stdout.is_empty(),
+            "it did not refuse: {:?} {}{}",
+            self.status,
+            self.stdout,
+            self.stderr
+        );
+        contains(&self.stderr, words)
+    }
+}
+
+pub fn contains(text: &str, words: &[impl AsRef<str>]) -> Result<()> {
+    words.iter().try_for_each(|word| {
+        ensure!(text.contains(word.as_ref()), "{:?} is not in:\n{text}", word.as_ref());
+        Ok(())
+    })
+}
+
+impl Answer {
+    /// Also checks what must hold of every answer.
+    pub fn of(command: &mut Command) -> Result<Self> {
+        let run = Run::of(command.args(["-o", "json"]))?;
+        let answer: Self = serde_json::from_str(&run.stdout)
+            .with_context(|| format!("no answer ({:?}): {}", run.status, run.stderr))?;
+        let status =
+            ["healthy", "broken", "", "inconclusive"].iter().position(|verdict| *verdict == answer.verdict);
+        ensure!(
+            run.status == status.and_then(|status| status.try_into().ok()),
+            "{} came with the status {:?}",
+            answer.verdict,
+            run.status
+        );
+        ensure!((answer.verdict == "broken") != answer.findings.is_empty(), "{}", answer.digest());
+        ensure!(
+            answer
+                .findings
+                .iter()
+                .all(|finding| !finding.evidence.is_empty() || finding.cause == "no-endpoints"),
+            "{}",
+            answer.digest()
+        );
+        ensure!(answer.findings.iter().all(|finding| !finding.fix.is_empty()), "{}", answer.digest());
+        Ok(answer)
+    }
+
+    pub fn digest(&self) -> String {
+        let findings = self
+            .findings
+            .iter()
+            .map(|finding| format!("\n[{} on {:?}] {}", finding.cause, finding.nodes, finding.text()));
+        let notes = self.notes.iter().map(|note| format!("\n({}) {}", note.code, note.summary));
+        format!("{}{}", self.verdict, findings.chain(notes).collect::<String>())
+    }
+
+    pub fn is(self, verdict: &str) -> Result<Self> {
+        ensure!(self.verdict == verdict, "expected {verdict}, got {}", self.digest());
+        Ok(self)
+    }
+
+    pub fn note(&self, code: &str) -> Result<&Note> {
+        self.notes
+            .iter()
+            .find(|note| note.code == code)
+            .with_context(|| format!("no note {code} in {}", self.digest()))
+    }
+
+    /// The one finding, which must have this cause and account for every failed probe.
+    pub fn only(&self, cause: &str) -> Result<&Finding> {
+        let is_alone =
+            matches!(&self.findings[..], [only] if only.cause == cause) && self.note("inconclusive").is_err();
+        ensure!(is_alone, "expected only {cause}, got {}", self.digest());
+        Ok(&self.findings[0])
+    }
+
+    pub fn probe(&self, from: &str, aim: &str) -> Result<&Probe> {
+        let found =
+            self.probes.iter().find(|probe| probe.from == from && probe.aim == aim && probe.size.is_none());
+        found.with_context(|| format!("no {aim} probe from {from}"))
+    }
+
+    pub fn hops(&self) -> impl Iterator<Item = &Value> {
+        self.probes.iter().flat_map(|probe| &probe.hops)
+    }
+}

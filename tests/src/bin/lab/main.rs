@@ -1,0 +1,95 @@
+//! The lab's commands. `cargo xtask` installs what they need and runs them as root.
+
+mod serve;
+mod standing;
+
+use std::{net::SocketAddr, process::ExitCode};
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use nettrace_lab::{
+    chaos, sandbox,
+    scenarios::founding_a,
+    world::{Mode, World},
+};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask lab")]
+enum Command {
+    /// Start a healthy lab that stays until `down`
+    Up {
+        #[arg(long, default_value = "iptables-nft")]
+        mode: Mode,
+        /// Draw names, addresses, wiring and mode from this seed
+        #[arg(long)]
+        seed: Option<u64>,
+    },
+    /// Build the lab anew with one fault in it. An unknown name lists them; `healthy` has none
+    Break { name: String },
+    /// Open a shell on a node, or on `client`, or run a command there
+    Shell {
+        node: String,
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<String>,
+    },
+    /// Remove the lab
+    Down,
+    /// Start a lab, break it, trace it and remove it
+    Demo {
+        #[arg(long, default_value = "iptables-nft")]
+        mode: Mode,
+    },
+    /// Score the diagnosis on random faults
+    Chaos {
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+        #[arg(long, default_value_t = 200)]
+        runs: u64,
+        #[arg(long, default_value_t = 3)]
+        jobs: usize,
+    },
+    #[command(hide = true)]
+    Serve(serve::Server),
+    #[command(hide = true)]
+    Noise { targets: Vec<SocketAddr> },
+}
+
+fn main() -> Result<ExitCode> {
+    match Command::parse() {
+        Command::Up { mode, seed } => standing::up(seed.map_or(World::jira(mode), World::draw))?,
+        Command::Break { name } => standing::break_it(&name)?,
+        Command::Shell { node, command } => standing::shell(&node, &command)?,
+        Command::Down => standing::down()?,
+        Command::Demo { mode } => demo(mode)?,
+        Command::Chaos { seed, runs, jobs } => {
+            sandbox::enter()?;
+            let tally = chaos::run(seed, runs, jobs)?;
+            println!("\n{tally}");
+            return Ok(if tally.meets_the_target() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+        }
+        Command::Serve(server) => server.run()?,
+        Command::Noise { targets } => serve::noise(&targets)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn demo(mode: Mode) -> Result<()> {
+    sandbox::enter()?;
+    println!(
+        "Starting etcd, the API server and three nodes with kube-proxy ({}), all in network namespaces.",
+        mode.name()
+    );
+    sandbox::with_lab(founding_a::SCENARIO.in_world(World::jira(mode)), |lab| {
+        println!("The Service jira answers. Now each node gets a FORWARD policy of DROP.");
+        let fault = (founding_a::SCENARIO.break_it)(lab)?;
+        println!("A plain client calls {} and gets: {}.", fault.client.to, fault.prove()?);
+        println!("\n$ nettrace svc jira --via '{}'", lab.via());
+        let terminal =
+            ["TERM", "NO_COLOR"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        let status = lab.nettrace_everywhere("svc jira")?.envs(terminal).status()?;
+        ensure!(status.code() == Some(1), "nettrace should have found the fault, and ended with {status}");
+        Ok(())
+    })?;
+    println!("\nThe lab is gone again. `cargo xtask lab up` starts one that stays.");
+    Ok(())
+}

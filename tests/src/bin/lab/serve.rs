@@ -1,0 +1,96 @@
+//! The programs that run inside the lab: its servers, and a source of noise.
+
+use std::{
+    io::{Read as _, Write as _},
+    net::{SocketAddr, TcpStream, UdpSocket},
+    time::Duration,
+};
+
+use anyhow::Result;
+use clap::Args;
+use socket2::{Domain, Socket, Type};
+
+/// Several full-size packets' worth.
+const PAGE_BYTES: usize = 8000;
+
+#[derive(Args)]
+pub struct Server {
+    name: String,
+    /// Answer each connection with a page
+    #[arg(long)]
+    tcp: Vec<SocketAddr>,
+    /// Listen with a full queue, and never accept
+    #[arg(long)]
+    stuck: Option<SocketAddr>,
+    /// Take datagrams and say nothing
+    #[arg(long)]
+    silent: Option<SocketAddr>,
+    /// Answer each datagram with a word of its own
+    #[arg(long)]
+    chatty: Option<SocketAddr>,
+}
+
+impl Server {
+    /// Prints "took" for each connection that `accept()` returns, and for each datagram.
+    pub fn run(&self) -> Result<()> {
+        let listeners = self.tcp.iter().map(|&address| listen(address, 128)).collect::<Result<Vec<_>>>()?;
+        let _held = self.stuck.map(|address| -> Result<_> {
+            let own = SocketAddr::from(([127, 0, 0, 1], address.port()));
+            Ok((listen(address, 1)?, TcpStream::connect(own)?, TcpStream::connect(own)?))
+        });
+        let datagram_servers = [(self.silent, None), (self.chatty, Some("pong"))]
+            .into_iter()
+            .filter_map(|(address, answer)| Some((address?, answer)));
+        let datagram_servers = datagram_servers
+            .map(|(address, answer)| Ok((UdpSocket::bind(address)?, answer)))
+            .collect::<Result<Vec<_>>>()?;
+        println!("listening");
+
+        let page =
+            format!("HTTP/1.0 200 OK\r\n\r\nhello from {}\n{}\nend\n", self.name, ".".repeat(PAGE_BYTES));
+        let page = &page;
+        std::thread::scope(|scope| {
+            for listener in listeners {
+                scope.spawn(move || {
+                    while let Ok((mut stream, _)) = listener.accept() {
+                        println!("took a connection");
+                        scope.spawn(move || {
+                            stream.read(&mut [0; 4096]).and_then(|_| stream.write_all(page.as_bytes()))
+                        });
+                    }
+                });
+            }
+            for (socket, answer) in datagram_servers {
+                scope.spawn(move || {
+                    while let Ok((_, from)) = socket.recv_from(&mut [0; 2048]) {
+                        println!("took a datagram");
+                        let _ = answer.map(|answer| socket.send_to(answer.as_bytes(), from));
+                    }
+                });
+            }
+            loop {
+                std::thread::park();
+            }
+        })
+    }
+}
+
+fn listen(address: SocketAddr, backlog: i32) -> Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(backlog)?;
+    Ok(socket)
+}
+
+/// A hundred datagrams a second to each target, for a minute at most.
+pub fn noise(targets: &[SocketAddr]) -> Result<()> {
+    let socket = UdpSocket::bind("0.0.0.0:0")?;
+    for _ in 0..6000 {
+        for target in targets {
+            let _ = socket.send_to(&[0; 64], target);
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Ok(())
+}

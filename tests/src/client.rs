@@ -1,0 +1,67 @@
+//! Plain clients, which know nothing of nettrace. They are the judge of whether a lab is broken.
+
+use std::{
+    io::{Read as _, Write as _},
+    net::{SocketAddr, TcpStream},
+};
+
+use anyhow::{Result, ensure};
+
+use crate::system::{Netns, output, patience};
+
+/// Enough that a choice between two backends is all but certain to fall on each.
+const TRIES: usize = 16;
+
+#[derive(Clone)]
+pub struct Client {
+    pub from: Netns,
+    pub to: SocketAddr,
+    /// Which server must answer, if it matters.
+    pub server: Option<String>,
+    pub tries: usize,
+}
+
+impl Client {
+    pub fn new(from: &Netns, to: impl Into<SocketAddr>) -> Self {
+        Self { from: from.clone(), to: to.into(), server: None, tries: TRIES }
+    }
+
+    pub fn once(self) -> Self {
+        Self { tries: 1, ..self }
+    }
+
+    /// Succeeds if every try gets a whole page, which takes full-size packets.
+    pub fn check(&self) -> Result<()> {
+        self.from.run(|| (0..self.tries).try_for_each(|_| self.fetch()))
+    }
+
+    fn fetch(&self) -> Result<()> {
+        let mut stream = TcpStream::connect_timeout(&self.to, patience(0.4))?;
+        stream.set_read_timeout(Some(patience(0.8)))?;
+        stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
+        let mut page = Vec::new();
+        // The API server answers plain HTTP with an error and a reset, which is answer enough.
+        let read = stream.read_to_end(&mut page);
+        let page = String::from_utf8_lossy(&page);
+        if !page.starts_with("HTTP/1.0 400") {
+            read?;
+            ensure!(page.ends_with("end\n"), "the page is cut short");
+        }
+        let greeting = page.lines().find(|line| line.starts_with("hello from ")).unwrap_or_default();
+        ensure!(
+            self.server.as_ref().is_none_or(|server| greeting.ends_with(server)),
+            "another server answers: {greeting}"
+        );
+        Ok(())
+    }
+}
+
+/// The address that a DNS server gives for the `kubernetes` Service.
+pub fn dig(from: &Netns, server: SocketAddr, transport: &str) -> Result<String> {
+    let arguments = format!(
+        "@{} -p {} +short +tries=1 +time=2 {transport} kubernetes.default.svc.cluster.local",
+        server.ip(),
+        server.port()
+    );
+    Ok(output(from.command("dig").args(arguments.split(' ')))?.trim().to_owned())
+}

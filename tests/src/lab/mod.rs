@@ -1,0 +1,200 @@
+//! Three nodes, a control plane and an outside client on one LAN, with a Service in front of some pods.
+
+mod master;
+mod network;
+mod objects;
+mod pods;
+mod proxy;
+
+use std::{
+    collections::BTreeMap,
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    process::Command,
+};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    master::{API_PORT, Master},
+    objects::cluster_ip_of,
+    pods::Pod,
+};
+use crate::{
+    answer::Answer,
+    client::Client,
+    system::{Daemon, Netns, built, eventually, patience},
+    world::World,
+};
+
+pub const NODES: [usize; 3] = [0, 1, 2];
+pub const GATEWAY_HOST: u8 = 1;
+pub const CLIENT_HOST: u8 = 200;
+const MASTER_HOST: u8 = 88;
+
+#[derive(Serialize, Deserialize)]
+pub struct Lab {
+    pub master: Master,
+    pub world: World,
+    pub api_address: Ipv4Addr,
+    pub pods: Vec<Pod>,
+    namespaces: Vec<Netns>,
+    api_namespaces: Vec<String>,
+    daemons: BTreeMap<String, Daemon>,
+    draws: u64,
+}
+
+impl Lab {
+    pub fn new(master: Master, world: World) -> Self {
+        let api_address = world.on_lan(MASTER_HOST);
+        Self {
+            master,
+            world,
+            api_address,
+            pods: Vec::new(),
+            namespaces: Vec::new(),
+            api_namespaces: Vec::new(),
+            daemons: BTreeMap::new(),
+            draws: 0,
+        }
+    }
+
+    /// Returns once plain clients reach the Service from every node.
+    pub fn build(&mut self) -> Result<()> {
+        self.wire_lan()?;
+        self.announce_api()?;
+        for node in NODES {
+            self.register_node(node)?;
+            self.start_proxy(node)?;
+        }
+        for node in NODES {
+            self.wire_node(node)?;
+            self.add_pod(&format!("shell-{node}"), node, 10, "shell")?;
+        }
+        self.add_service(&self.world.service.clone(), &self.service_spec())?;
+        for node in self.world.backends.clone() {
+            self.add_backend(node)?;
+        }
+        self.await_endpoints()?;
+        NODES.iter().try_for_each(|&node| {
+            eventually("the Service answers", || {
+                Client::new(&self.shell_pod(node).netns, self.cluster_ip()).once().check()
+            })
+        })
+    }
+
+    /// Removes all but the control plane, and hands that back empty.
+    pub fn demolish(self) -> Result<Master> {
+        self.remove_hosts();
+        self.delete_objects()?;
+        Ok(self.master)
+    }
+
+    pub fn remove(self) {
+        self.remove_hosts();
+        self.master.stop();
+    }
+
+    fn remove_hosts(&self) {
+        self.daemons.values().for_each(Daemon::stop);
+        let _ = self.master.netns.sh("ip link delete eth0");
+        self.namespaces.iter().for_each(Netns::delete);
+    }
+
+    /// One of the lab's namespaces: a node's name, `client` or `lan`.
+    pub fn netns(&self, name: &str) -> Netns {
+        Netns(format!("{}-{name}", self.master.prefix))
+    }
+
+    pub fn add_netns(&mut self, name: &str) -> Result<Netns> {
+        let netns = Netns::create(self.netns(name).0)?;
+        self.namespaces.push(netns.clone());
+        let ipv6 = if self.world.dual_stack { "accept_dad=0" } else { "disable_ipv6=1" };
+        netns.sh(&format!("ip link set lo up; sysctl -q net.ipv6.conf.default.{ipv6} net.ipv4.ip_forward=0 net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.default.rp_filter=0"))?;
+        Ok(netns)
+    }
+
+    pub fn node(&self, node: usize) -> Netns {
+        self.netns(&self.world.nodes[node])
+    }
+
+    pub fn name(&self, node: usize) -> String {
+        self.world.nodes[node].clone()
+    }
+
+    pub fn cluster_ip(&self) -> SocketAddr {
+        (self.world.cluster_ip, self.world.port).into()
+    }
+
+    pub fn node_port(&self, node: usize) -> SocketAddr {
+        (self.world.node_address(node), self.world.node_port).into()
+    }
+
+    /// One of these, by the world's seed.
+    pub fn draw<T: Clone>(&mut self, choices: &[T]) -> T {
+        self.draws += 1;
+        choices[fastrand::Rng::with_seed(self.world.seed.wrapping_mul(1000).wrapping_add(self.draws))
+            .usize(..choices.len())]
+        .clone()
+    }
+
+    /// A node that runs none of the Service's pods.
+    pub fn draw_client_node(&mut self) -> usize {
+        let free: Vec<usize> =
+            NODES.into_iter().filter(|&node| self.backends().all(|pod| pod.node != node)).collect();
+        self.draw(&free)
+    }
+
+    pub fn start(&mut self, name: &str, command: &mut Command) -> Result<()> {
+        self.stop(name);
+        self.daemons.insert(name.to_owned(), Daemon::start(command, &self.log(name))?);
+        Ok(())
+    }
+
+    pub fn stop(&mut self, name: &str) {
+        self.daemons.remove(name).iter().for_each(Daemon::stop);
+    }
+
+    pub fn log(&self, name: &str) -> PathBuf {
+        self.master.directory.join(format!("{name}.log"))
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.master.directory.join("admin.kubeconfig")
+    }
+
+    /// The `--via` prefix that reaches the lab's nodes.
+    pub fn via(&self) -> String {
+        format!("nsenter --net=/run/netns/{}-{{node}}", self.master.prefix)
+    }
+
+    /// The built binary, run in one of the lab's namespaces with the administrator's kubeconfig.
+    pub fn nettrace(&self, from: &Netns, arguments: &str) -> Result<Command> {
+        let mut command = from.command(built("nettrace")?);
+        command.args(shlex::split(arguments).unwrap_or_default()).env("KUBECONFIG", self.kubeconfig());
+        if std::env::var_os("LAB_SLOWNESS").is_some() {
+            command.args([
+                format!("--timeout={}", patience(10.0).as_secs()),
+                format!("--setup-timeout={}", patience(30.0).as_secs()),
+            ]);
+        }
+        Ok(command)
+    }
+
+    /// The same from the outside client, with an agent on every node.
+    pub fn nettrace_everywhere(&self, arguments: &str) -> Result<Command> {
+        let mut command = self.nettrace(&self.netns("client"), arguments)?;
+        command.args(["--via", &self.via()]);
+        Ok(command)
+    }
+
+    pub fn trace(&self, arguments: &str) -> Result<Answer> {
+        Answer::of(&mut self.nettrace_everywhere(arguments)?)
+    }
+
+    /// The arguments that trace the world's Service.
+    pub fn svc(&self) -> String {
+        format!("svc {}", self.world.service)
+    }
+}

@@ -1,0 +1,139 @@
+//! The objects that kubelets and people would create.
+
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{API_PORT, Lab};
+use crate::world::{NAT_ADDRESS, World};
+
+pub fn cluster_ip_of(service: &Value) -> Result<IpAddr> {
+    Ok(serde_json::from_value(service["spec"]["clusterIP"].clone())?)
+}
+
+impl Lab {
+    /// Points the administrator's kubeconfig and the `kubernetes` Service at the API server's address.
+    pub fn announce_api(&self) -> Result<()> {
+        self.master.write_kubeconfig("admin", self.api_address, "admin")?;
+        self.set_endpoints("default", "kubernetes", "https", &[(self.api_address, API_PORT).into()])
+    }
+
+    /// For a Service without a selector.
+    pub fn set_endpoints(
+        &self,
+        namespace: &str,
+        service: &str,
+        port_name: &str,
+        endpoints: &[SocketAddr],
+    ) -> Result<()> {
+        let path = format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices");
+        let slice = json!({
+            "metadata": {"name": service, "labels": {"kubernetes.io/service-name": service}},
+            "addressType": "IPv4",
+            "ports": [{"name": port_name, "port": endpoints[0].port()}],
+            "endpoints": endpoints.iter().map(|endpoint| json!({"addresses": [endpoint.ip()]})).collect::<Vec<_>>(),
+        });
+        self.master
+            .patch(&format!("{path}/{service}"), &slice)
+            .or_else(|_| self.master.create(&path, &slice))
+            .map(drop)
+    }
+
+    pub(super) fn register_node(&self, node: usize) -> Result<()> {
+        let world = &self.world;
+        let [a, b, ..] = world.cluster_cidr.network().octets();
+        let address = if world.registers_nat_address { NAT_ADDRESS } else { world.node_address(node) };
+        let addresses = [address.to_string()]
+            .into_iter()
+            .chain(world.dual_stack.then(|| World::on_lan_v6(World::node_host(node)).to_string()));
+        let object = json!({
+            "metadata": {"name": self.name(node), "labels": if node == 0 { json!({"node-role.kubernetes.io/control-plane": ""}) } else { json!({}) }},
+            "spec": {"podCIDRs": [format!("{a}.{b}.{}.0/24", world.subnets[node])]},
+            "status": {
+                "addresses": addresses.map(|address| json!({"type": "InternalIP", "address": address})).collect::<Vec<_>>(),
+                "daemonEndpoints": {"kubeletEndpoint": {"Port": 10250}},
+                "conditions": [{"type": "Ready", "status": "True"}],
+            },
+        });
+        self.master.create("/api/v1/nodes", &object).map(drop)
+    }
+
+    pub fn ensure_namespace(&mut self, namespace: &str) {
+        if !self.api_namespaces.iter().any(|own| own == namespace) {
+            // It stays from lab to lab. If it is missing for another reason, the next request says so.
+            let _ = self.master.create("/api/v1/namespaces", &json!({"metadata": {"name": namespace}}));
+            self.api_namespaces.push(namespace.to_owned());
+        }
+    }
+
+    /// Running and ready at once, and gone at once when deleted.
+    pub fn create_pod(
+        &mut self,
+        namespace: &str,
+        name: &str,
+        node: usize,
+        (labels, mut spec): (Value, Value),
+        addresses: &[String],
+    ) -> Result<()> {
+        self.ensure_namespace(namespace);
+        spec["nodeName"] = json!(self.name(node));
+        spec["terminationGracePeriodSeconds"] = json!(0);
+        let path = format!("/api/v1/namespaces/{namespace}/pods");
+        self.master.create(&path, &json!({"metadata": {"name": name, "labels": labels}, "spec": spec}))?;
+        let status = json!({
+            "phase": "Running",
+            "podIP": addresses[0],
+            "podIPs": addresses.iter().map(|address| json!({"ip": address})).collect::<Vec<_>>(),
+            "conditions": [{"type": "Ready", "status": "True"}],
+        });
+        self.master.patch(&format!("{path}/{name}/status"), &json!({"status": status})).map(drop)
+    }
+
+    pub(super) fn service_spec(&self) -> Value {
+        let world = &self.world;
+        json!({
+            "type": "NodePort",
+            "clusterIP": world.cluster_ip,
+            "ipFamilyPolicy": if world.dual_stack { "RequireDualStack" } else { "SingleStack" },
+            "selector": {"app": world.service},
+            "ports": [{"port": world.port, "targetPort": world.target_port, "nodePort": world.node_port}],
+        })
+    }
+
+    /// In the world's namespace. Returns the object as the API server completed it.
+    pub fn add_service(&mut self, name: &str, spec: &Value) -> Result<Value> {
+        let namespace = self.world.namespace.clone();
+        self.ensure_namespace(&namespace);
+        self.master.create(
+            &format!("/api/v1/namespaces/{namespace}/services"),
+            &json!({"metadata": {"name": name}, "spec": spec}),
+        )
+    }
+
+    pub fn service_path(&self) -> String {
+        format!("/api/v1/namespaces/{}/services/{}", self.world.namespace, self.world.service)
+    }
+
+    pub fn patch_service(&self, spec: &Value) -> Result<Value> {
+        self.master.patch(&self.service_path(), &json!({"spec": spec}))
+    }
+
+    pub fn policies_path(&self) -> String {
+        format!("/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies", self.world.namespace)
+    }
+
+    /// No garbage collector runs, so slices go by hand.
+    pub(super) fn delete_objects(&self) -> Result<()> {
+        let kinds = [
+            ("api/v1", "services"),
+            ("api/v1", "pods"),
+            ("apis/discovery.k8s.io/v1", "endpointslices"),
+            ("apis/networking.k8s.io/v1", "networkpolicies"),
+        ];
+        for (namespace, (group, kind)) in itertools::iproduct!(&self.api_namespaces, kinds) {
+            self.master.delete(&format!("/{group}/namespaces/{namespace}/{kind}"))?;
+        }
+        self.master.delete("/api/v1/nodes").map(drop)
+    }
+}

@@ -1,0 +1,181 @@
+//! What a scenario is, and the steps that every one goes through.
+
+use std::fmt::Display;
+
+use anyhow::{Context as _, Result, bail, ensure};
+
+use crate::{
+    answer::{Answer, Finding, contains},
+    client::Client,
+    lab::{Lab, NODES},
+    system::{eventually, output},
+    world::World,
+};
+
+pub struct Scenario {
+    pub name: &'static str,
+    /// Changes what the fault needs to be otherwise in the world.
+    pub shape: fn(&mut World),
+    pub break_it: fn(&mut Lab) -> Result<Fault>,
+    pub chaos: Chaos,
+}
+
+/// How a scenario mixes with others.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Chaos {
+    /// It needs a working cluster while it is set up, so it goes first, and never with its like.
+    First,
+    Any,
+    /// Other faults would miss their mark in its world.
+    Alone,
+    /// It needs a target or flags of its own.
+    Never,
+}
+
+impl Scenario {
+    pub const fn new(name: &'static str, break_it: fn(&mut Lab) -> Result<Fault>) -> Self {
+        Self { name, shape: |_| {}, break_it, chaos: Chaos::Any }
+    }
+
+    pub const fn shaped(self, shape: fn(&mut World)) -> Self {
+        Self { shape, ..self }
+    }
+
+    pub const fn chaos(self, chaos: Chaos) -> Self {
+        Self { chaos, ..self }
+    }
+
+    pub fn in_world(&self, mut world: World) -> World {
+        (self.shape)(&mut world);
+        world
+    }
+
+    /// Breaks the lab, checks the diagnosis, applies its fix and checks that it worked.
+    pub fn run(&self, lab: &mut Lab) -> Result<Answer> {
+        let fault = (self.break_it)(lab)?;
+        let answer = fault.diagnose(lab)?;
+        let finding = &answer.findings[0];
+        ensure!(
+            fault.mend.is_some() || !finding.commands.is_empty(),
+            "the fix has no command: {}",
+            finding.fix
+        );
+        apply(lab, finding)?;
+        fault.mend.as_ref().map_or(Ok(()), |mend| mend(lab))?;
+        eventually("the fix works for a plain client", || {
+            fault.client_after.as_ref().unwrap_or(&fault.client).check()
+        })
+        .with_context(|| finding.fix.clone())?;
+        // The client's own node may be a moment ahead of the others.
+        let arguments = fault.arguments_after.clone().unwrap_or_else(|| fault.arguments(lab));
+        let healthy = || lab.trace(&arguments)?.is("healthy");
+        healthy().or_else(|_| healthy()).with_context(|| format!("after the fix: {}", finding.fix))?;
+        Ok(answer)
+    }
+}
+
+type Mend = Box<dyn Fn(&mut Lab) -> Result<()>>;
+
+/// What a scenario did, and what nettrace must make of it.
+pub struct Fault {
+    pub cause: &'static str,
+    /// Where the fix goes. Empty for a fault in the API or between nodes.
+    pub nodes: Vec<String>,
+    /// It fails while the fault lasts.
+    pub client: Client,
+    says: Vec<String>,
+    arguments: Option<String>,
+    mend: Option<Mend>,
+    /// Where the fix changes what is called.
+    client_after: Option<Client>,
+    arguments_after: Option<String>,
+}
+
+impl Fault {
+    pub const fn new(cause: &'static str, client: Client) -> Self {
+        Self {
+            cause,
+            nodes: Vec::new(),
+            client,
+            says: Vec::new(),
+            arguments: None,
+            mend: None,
+            client_after: None,
+            arguments_after: None,
+        }
+    }
+
+    pub fn on(mut self, node: String) -> Self {
+        self.nodes.push(node);
+        self
+    }
+
+    /// Something that the finding's summary, evidence or fix must hold.
+    pub fn says(mut self, words: impl Display) -> Self {
+        self.says.push(words.to_string());
+        self
+    }
+
+    /// The default is `svc` and the world's Service.
+    pub fn traced_with(self, arguments: impl Into<String>) -> Self {
+        Self { arguments: Some(arguments.into()), ..self }
+    }
+
+    /// What a person does on reading the fix, where it is not all commands.
+    pub fn mended_by(self, mend: impl Fn(&mut Lab) -> Result<()> + 'static) -> Self {
+        Self { mend: Some(Box::new(mend)), ..self }
+    }
+
+    pub fn then(self, client: Client) -> Self {
+        Self { client_after: Some(client), ..self }
+    }
+
+    pub fn then_traced_with(self, arguments: String) -> Self {
+        Self { arguments_after: Some(arguments), ..self }
+    }
+
+    pub fn arguments(&self, lab: &Lab) -> String {
+        self.arguments.clone().unwrap_or_else(|| lab.svc())
+    }
+
+    pub fn prove(&self) -> Result<anyhow::Error> {
+        match self.client.check() {
+            Ok(()) => bail!("the lab is not broken: {} reaches {}", self.client.from.0, self.client.to),
+            Err(error) => Ok(error),
+        }
+    }
+
+    pub fn diagnose(&self, lab: &Lab) -> Result<Answer> {
+        self.prove()?;
+        let answer = lab.trace(&self.arguments(lab))?;
+        let finding = answer.only(self.cause)?;
+        let is_right_node =
+            finding.node.as_ref().map_or(self.nodes.is_empty(), |node| self.nodes.contains(node));
+        let is_all = self.nodes.is_empty()
+            || itertools::equal(itertools::sorted(&finding.nodes), itertools::sorted(&self.nodes));
+        ensure!(is_right_node && is_all, "expected the nodes {:?}, got {}", self.nodes, answer.digest());
+        contains(&finding.text(), &self.says)?;
+        Ok(answer)
+    }
+}
+
+/// Runs the printed commands, each where it says, as they stand.
+pub fn apply(lab: &mut Lab, finding: &Finding) -> Result<()> {
+    for command in &finding.commands {
+        ensure!(finding.fix.contains(&command.run), "{} is not in the printed fix", command.run);
+        let node = command
+            .node
+            .as_ref()
+            .map(|name| NODES.into_iter().find(|&node| lab.name(node) == *name).context("no such node"))
+            .transpose()?;
+        let netns = node.map_or(lab.netns("client"), |node| lab.node(node));
+        output(
+            netns
+                .command("sh")
+                .args(["-ec", &command.run])
+                .env("KUBECONFIG", lab.kubeconfig())
+                .env("HOME", &lab.master.directory),
+        )?;
+    }
+    lab.restart_deleted_proxies()
+}

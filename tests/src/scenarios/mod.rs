@@ -1,0 +1,141 @@
+//! Ways to break the lab: the five founding cases, then one file for each kind of fault.
+
+mod bad_checksum;
+mod bpf_drop;
+mod bridge_netfilter_off;
+pub mod cidr_mismatch;
+mod cidr_overlap;
+mod firewall_forward_policy;
+mod firewall_in_pod;
+mod firewall_overlay_port;
+mod firewall_reject;
+mod firewall_reply;
+mod firewall_split;
+mod forwarding_off;
+pub mod founding_a;
+pub mod founding_b;
+pub mod founding_c;
+pub mod founding_d;
+pub mod founding_e;
+mod hairpin_off;
+mod kernel_drop;
+mod link_down;
+mod listen_queue_full;
+mod lost_between_nodes;
+mod misrouted;
+mod missing_service_rules;
+mod mtu;
+mod neighbour_unreachable;
+pub mod network_policy;
+mod no_endpoints;
+pub mod no_local_endpoints;
+mod no_route;
+mod not_listening;
+mod overlay_misconfigured;
+mod rp_filter;
+mod stale_service_rules;
+
+use std::net::SocketAddr;
+
+use anyhow::{Context as _, Result, ensure};
+use serde_json::json;
+
+use crate::{
+    client::Client,
+    lab::{Lab, NODES, Pod},
+    scenario::{Chaos, Fault, Scenario},
+    system::eventually,
+    world::{Mode, NAT_ADDRESS, World},
+};
+
+/// Case E is not among them, since nothing in it is broken.
+pub const FOUNDING: [&Scenario; 5] = [
+    &founding_a::SCENARIO,
+    &founding_a::ROUTED,
+    &founding_b::SCENARIO,
+    &founding_c::SCENARIO,
+    &founding_d::SCENARIO,
+];
+
+pub const CATALOGUE: &[&Scenario] = &[
+    &bad_checksum::SCENARIO,
+    &bpf_drop::TC,
+    &bpf_drop::XDP,
+    &bridge_netfilter_off::SCENARIO,
+    &cidr_mismatch::SCENARIO,
+    &cidr_overlap::VPN,
+    &cidr_overlap::LAN,
+    &firewall_forward_policy::SCENARIO,
+    &firewall_in_pod::SCENARIO,
+    &firewall_overlay_port::SCENARIO,
+    &firewall_reject::SCENARIO,
+    &firewall_reply::SCENARIO,
+    &firewall_split::SCENARIO,
+    &forwarding_off::SCENARIO,
+    &hairpin_off::SCENARIO,
+    &kernel_drop::SCENARIO,
+    &link_down::POD_PORT,
+    &link_down::BRIDGE,
+    &link_down::TUNNEL,
+    &link_down::UPLINK,
+    &listen_queue_full::SCENARIO,
+    &lost_between_nodes::OVERLAY,
+    &lost_between_nodes::KUBELET,
+    &misrouted::MISSING,
+    &misrouted::OVERRIDDEN,
+    &missing_service_rules::SCENARIO,
+    &mtu::SCENARIO,
+    &neighbour_unreachable::HOST,
+    &neighbour_unreachable::POD,
+    &network_policy::SCENARIO,
+    &no_endpoints::SELECTOR,
+    &no_endpoints::UNREADY,
+    &no_endpoints::PORT_NAME,
+    &no_local_endpoints::SCENARIO,
+    &no_route::NO_DEFAULT,
+    &no_route::ROUTE,
+    &no_route::RULE,
+    &not_listening::TARGET_PORT,
+    &not_listening::LOOPBACK,
+    &not_listening::IPV4_ONLY,
+    &overlay_misconfigured::MAC,
+    &overlay_misconfigured::NAT_CARD,
+    &rp_filter::SCENARIO,
+    &stale_service_rules::SCENARIO,
+    &stale_service_rules::EMPTY,
+];
+
+pub fn all() -> impl Iterator<Item = &'static Scenario> {
+    FOUNDING.into_iter().chain(CATALOGUE.iter().copied())
+}
+
+pub fn named(name: &str) -> Result<&'static Scenario> {
+    let names = || itertools::join(all().map(|scenario| scenario.name), ", ");
+    all()
+        .find(|scenario| scenario.name.eq_ignore_ascii_case(name))
+        .with_context(|| format!("there is no scenario {name}. There are: healthy, e, {}", names()))
+}
+
+impl Lab {
+    /// A pod on another node, calling this one directly.
+    fn client_of(&self, pod: &Pod) -> Client {
+        Client::new(&self.shell_pod((pod.node + 1) % 3).netns, self.endpoint(pod))
+    }
+
+    /// A client whose way to the Service's pod leads into or out of this node.
+    fn client_across(&self, node: usize) -> Client {
+        let pod = self.backend();
+        if pod.node == node {
+            self.client_of(&pod)
+        } else {
+            Client::new(&self.shell_pod(node).netns, self.endpoint(&pod))
+        }
+    }
+
+    /// Something on each node's kubelet port that says which node it is.
+    pub fn serve_kubelets(&mut self) -> Result<()> {
+        NODES.iter().try_for_each(|&node| {
+            self.serve(&format!("kubelet-{node}"), &self.node(node), "--tcp 0.0.0.0:10250")
+        })
+    }
+}

@@ -1,0 +1,180 @@
+//! Everything about a lab that could be otherwise. Scenarios draw it from a seed, so that nettrace
+//! cannot pass by knowing any of it.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use clap::ValueEnum;
+use fastrand::Rng;
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+
+pub const SERVICE_RANGE: &str = "100.64.0.0/16";
+pub const SERVICE_RANGE_V6: &str = "fd00:64::/112";
+pub const POD_RANGE_V6: &str = "fd00:b::/32";
+pub const NAT_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+pub enum Mode {
+    IptablesNft,
+    IptablesLegacy,
+    Nftables,
+}
+
+impl Mode {
+    pub const ALL: [Self; 3] = [Self::IptablesNft, Self::IptablesLegacy, Self::Nftables];
+
+    /// As nettrace names the back end.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::IptablesNft => "iptables-nft",
+            Self::IptablesLegacy => "iptables-legacy",
+            Self::Nftables => "nftables",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "independent choices")]
+pub struct World {
+    pub seed: u64,
+    pub mode: Mode,
+    /// Pods hang on a bridge, as with flannel, or are routed, as with Calico.
+    pub bridged: bool,
+    /// Traffic between nodes goes through VXLAN, or is routed as it is.
+    pub overlay: bool,
+    pub dual_stack: bool,
+    /// As under Vagrant: the default route leads to a second card, with the same address on every node.
+    pub nat_card: bool,
+    pub registers_nat_address: bool,
+    pub nodes: [String; 3],
+    /// A /24.
+    pub lan: Ipv4Net,
+    /// What the CNI hands out, and what the cluster is told that it does. Both /16.
+    pub pod_pool: Ipv4Net,
+    pub cluster_cidr: Ipv4Net,
+    /// The third byte of each node's pods' addresses.
+    pub subnets: [u8; 3],
+    pub uplink: String,
+    pub bridge: String,
+    pub tunnel: String,
+    pub vxlan_port: u16,
+    pub vni: u32,
+    pub namespace: String,
+    pub service: String,
+    pub cluster_ip: Ipv4Addr,
+    pub port: u16,
+    pub target_port: u16,
+    pub node_port: u16,
+    /// The node of each of the Service's pods.
+    pub backends: Vec<usize>,
+}
+
+fn net(a: u8, b: u8, c: u8, length: u8) -> Ipv4Net {
+    Ipv4Net::new_assert(Ipv4Addr::new(a, b, c, 0), length)
+}
+
+impl World {
+    /// The cluster of the README.
+    pub fn jira(mode: Mode) -> Self {
+        Self {
+            seed: 0,
+            mode,
+            bridged: true,
+            overlay: true,
+            dual_stack: false,
+            nat_card: false,
+            registers_nat_address: false,
+            nodes: ["nuc1", "nuc2", "nuc3"].map(str::to_owned),
+            lan: net(10, 10, 0, 24),
+            pod_pool: net(10, 5, 0, 16),
+            cluster_cidr: net(10, 5, 0, 16),
+            subnets: [122, 123, 124],
+            uplink: "eth0".to_owned(),
+            bridge: "cni0".to_owned(),
+            tunnel: "flannel.1".to_owned(),
+            vxlan_port: 8472,
+            vni: 1,
+            namespace: "wittlesouth".to_owned(),
+            service: "jira".to_owned(),
+            cluster_ip: Ipv4Addr::new(100, 64, 148, 66),
+            port: 8082,
+            target_port: 8082,
+            node_port: 32760,
+            backends: vec![2],
+        }
+    }
+
+    pub fn draw(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let pick = |rng: &mut Rng, words: &[&str]| words[rng.usize(..words.len())].to_owned();
+        let word = |rng: &mut Rng| (0..rng.usize(4..8)).map(|_| rng.lowercase()).collect::<String>();
+        let (pod_pool, first_subnet, first_backend) =
+            (net(10, rng.u8(100..250), 0, 16), rng.u8(1..200), rng.usize(..3));
+        Self {
+            seed,
+            mode: Mode::ALL[rng.usize(..3)],
+            bridged: rng.bool(),
+            overlay: rng.bool(),
+            nodes: [1, 2, 3].map(|number| format!("{}-{number}", word(rng))),
+            lan: net(172, rng.u8(16..32), rng.u8(..), 24),
+            pod_pool,
+            cluster_cidr: pod_pool,
+            subnets: [first_subnet, first_subnet + rng.u8(1..20), first_subnet + rng.u8(20..40)],
+            uplink: pick(rng, &["eth0", "ens5", "enp0s8"]),
+            bridge: pick(rng, &["cni0", "cbr0", "kube-bridge"]),
+            tunnel: pick(rng, &["flannel.1", "vxlan.calico", "overlay0"]),
+            vxlan_port: [8472, 4789, 6784][rng.usize(..3)],
+            vni: rng.u32(1..5000),
+            namespace: word(rng),
+            service: word(rng),
+            cluster_ip: Ipv4Addr::new(100, 64, rng.u8(2..), rng.u8(1..255)),
+            port: rng.u16(80..2000),
+            target_port: rng.u16(3000..9000),
+            node_port: rng.u16(30_000..32_768),
+            backends: (0..rng.usize(1..3)).map(|offset| (first_backend + offset) % 3).collect(),
+            ..Self::jira(Mode::IptablesNft)
+        }
+    }
+
+    pub fn on_lan(&self, host: u8) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.lan.network().to_bits() + u32::from(host))
+    }
+
+    pub fn node_host(node: usize) -> u8 {
+        [11, 12, 13][node]
+    }
+
+    pub fn node_address(&self, node: usize) -> Ipv4Addr {
+        self.on_lan(Self::node_host(node))
+    }
+
+    pub fn on_lan_v6(host: u8) -> Ipv6Addr {
+        Ipv6Addr::new(0xfd00, 0xa, 0, 0, 0, 0, 0, host.into())
+    }
+
+    pub fn in_subnet(&self, node: usize, host: u8) -> Ipv4Addr {
+        let [a, b, ..] = self.pod_pool.network().octets();
+        Ipv4Addr::new(a, b, self.subnets[node], host)
+    }
+
+    pub fn in_subnet_v6(&self, node: usize, host: u8) -> Ipv6Addr {
+        Ipv6Addr::new(0xfd00, 0xb, self.subnets[node].into(), 0, 0, 0, 0, host.into())
+    }
+
+    pub fn subnet(&self, node: usize) -> Ipv4Net {
+        Ipv4Net::new_assert(self.in_subnet(node, 0), 24)
+    }
+
+    pub fn tunnel_mac(&self, node: usize) -> String {
+        format!("06:00:00:{:02x}:{:02x}:01", self.seed % 256, self.subnets[node])
+    }
+
+    pub const fn pod_mtu(&self) -> u32 {
+        if self.overlay { 1450 } else { 1500 }
+    }
+
+    /// The iptables that shares kube-proxy's rule engine.
+    pub const fn iptables(&self) -> &'static str {
+        if matches!(self.mode, Mode::IptablesLegacy) { "iptables-legacy" } else { "iptables-nft" }
+    }
+}

@@ -1,0 +1,147 @@
+//! What the founding cases must show beyond their cause and fix, and a healthy Service, in each mode.
+
+use anyhow::{Context as _, Result, ensure};
+use nettrace_lab::{
+    answer::{Answer, Run, contains},
+    client::Client,
+    lab::{Lab, NODES},
+    scenarios::{founding_a, founding_b, founding_c, founding_e},
+    world::Mode,
+};
+
+use crate::{Test, as_nobody, test, without_api};
+
+pub const TESTS: &[Test] = &[
+    test("healthy", healthy),
+    test("a_dies_where_the_mode_lets_it", a_dies_where_the_mode_lets_it).shaped(founding_a::SCENARIO.shape),
+    test("b_by_address_and_without_the_api", b_by_address_and_without_the_api),
+    test("c_from_the_api_alone", c_from_the_api_alone).shaped(founding_c::SCENARIO.shape),
+    test("e", e),
+];
+
+fn healthy(lab: &mut Lab) -> Result<()> {
+    NODES.iter().try_for_each(|&node| Client::new(&lab.netns("client"), lab.node_port(node)).check())?;
+    let answer = lab.trace("svc jira")?.is("healthy")?;
+    ensure!(
+        answer.lost_events == 0 && answer.probes.iter().all(|probe| probe.outcome == "ok"),
+        "{:#?}",
+        answer.probes
+    );
+
+    let hops = &answer.probe("node/nuc1", "cluster-ip")?.hops;
+    for (kind, word) in [("dnat", "10.5.124.202:8082"), ("snat", "masquerade")] {
+        let rule = &hops.iter().find(|hop| hop["kind"] == kind).context(kind)?["rule"];
+        ensure!(
+            rule["backend"] == lab.world.mode.name()
+                && rule["chain"].is_string()
+                && rule["table"].is_string(),
+            "{kind}: {rule}"
+        );
+        contains(&rule["text"].to_string().to_lowercase(), &[word])?;
+    }
+    let text = Run::of(&mut lab.nettrace_everywhere("svc jira")?)?.stdout;
+    contains(&text, &["wittlesouth/jira  NodePort", "context lab", "nuc2:32760", "DNAT", "VXLAN", "Healthy"])
+}
+
+fn a_dies_where_the_mode_lets_it(lab: &mut Lab) -> Result<()> {
+    let fault = (founding_a::SCENARIO.break_it)(lab)?;
+    let (client, has_accept_rule) = (lab.netns("client"), lab.world.mode != Mode::Nftables);
+    ensure!(
+        Client::new(&client, lab.node_port(2)).once().check().is_ok() == has_accept_rule,
+        "nuc3's own port"
+    );
+    let refusal = Client::new(&client, (lab.world.node_address(0), 8082))
+        .check()
+        .err()
+        .context("the hostPort answers on nuc1")?;
+    contains(&refusal.to_string(), &["refused"])?;
+
+    let answer = fault.diagnose(lab)?;
+    let through_nuc1 = answer
+        .probes
+        .iter()
+        .find(|probe| probe.from == "node/nuc2" && probe.to == lab.node_port(0).to_string())
+        .context("no probe")?;
+    let drop = through_nuc1.hops.iter().find(|hop| hop["kind"] == "drop").context("no drop")?;
+    ensure!(drop["node"] == if has_accept_rule { "nuc3" } else { "nuc1" }, "{drop}");
+    ensure!(
+        drop["reason"] == "NETFILTER_DROP"
+            && drop["function"] == "nf_hook_slow"
+            && drop["device"].is_string(),
+        "{drop}"
+    );
+    ensure!(
+        answer.findings[0].node.as_deref() == Some("nuc3") && answer.findings[0].basis == "observed",
+        "{}",
+        answer.digest()
+    );
+    contains(&answer.note("host-port")?.summary, &["8082", "nuc3", "by design"])?;
+    contains(&answer.note("cidr-mismatch")?.summary, &["10.5.0.0/16", "192.168."])
+}
+
+fn b_by_address_and_without_the_api(lab: &mut Lab) -> Result<()> {
+    let fault = (founding_b::SCENARIO.break_it)(lab)?;
+    contains(&fault.prove()?.to_string(), &["timed out"])
+        .or_else(|_| contains(&fault.prove()?.to_string(), &["No route to host"]))?;
+    fault.traced_with("addr 100.64.0.1:443").diagnose(lab)?;
+
+    let compared =
+        Answer::of(without_api(&mut lab.nettrace_everywhere("svc kubernetes --nodes nuc1,nuc2,nuc3")?))?;
+    let finding = compared.only("stale-service-rules")?;
+    ensure!(
+        itertools::sorted(&finding.nodes).eq(["nuc2", "nuc3"]) && finding.basis == "inferred",
+        "{}",
+        compared.digest()
+    );
+
+    let alone = Answer::of(
+        without_api(&mut lab.nettrace(&lab.node(1), "addr 100.64.0.1:443")?).env("NODE_NAME", "nuc2"),
+    )?;
+    let words = [
+        "10.10.0.88 does not answer ARP on eth0",
+        "stale Service rules are the likely reason",
+        lab.world.mode.name(),
+        "10.10.0.88:6443",
+    ];
+    contains(&alone.only("neighbour-unreachable")?.text(), &words)
+}
+
+fn c_from_the_api_alone(lab: &mut Lab) -> Result<()> {
+    (founding_c::SCENARIO.break_it)(lab)?.prove()?;
+    for arguments in ["node sheep01", "pod redis-master-0"] {
+        let answer = Answer::of(&mut as_nobody(lab, &lab.netns("client"), arguments)?)?;
+        let finding = answer.only("wrong-node-address")?;
+        ensure!(
+            finding.node.as_deref() == Some("sheep01") && answer.probes.is_empty(),
+            "{}",
+            answer.digest()
+        );
+        contains(&finding.text(), &["10.0.2.15", "--node-ip"])?;
+    }
+    contains(
+        &lab.trace("pod redis-master-0")?.only("wrong-node-address")?.fix,
+        &["--node-ip=10.10.0.12 on sheep01"],
+    )?;
+    contains(
+        &lab.trace("svc redis-master")?.is("healthy")?.note("wrong-node-address")?.summary,
+        &["sheep01", "10.0.2.15"],
+    )
+}
+
+fn e(lab: &mut Lab) -> Result<()> {
+    founding_e::set_up(lab)?;
+    let answer = lab.trace("svc kube-dns")?.is("healthy")?;
+    for protocol in ["udp", "tcp"] {
+        let mut own = answer.probes.iter().filter(|probe| probe.protocol == protocol).peekable();
+        ensure!(
+            own.peek().is_some() && own.all(|probe| probe.outcome == "ok"),
+            "{protocol}: {:#?}",
+            answer.probes
+        );
+    }
+    contains(&std::fs::read_to_string(lab.log("coredns"))?, &[".nettrace.svc.cluster.local from"])?;
+    contains(
+        &answer.note("proxy-url")?.summary,
+        &["no endpoints available", "kube-dns:dns-tcp", "only HTTP", "dig @100.64.0.10"],
+    )
+}

@@ -1,0 +1,173 @@
+//! What the kernel programs see. These also run on freshly built programs.
+
+use anyhow::{Context as _, Result, ensure};
+use nettrace_lab::{
+    answer::{Probe, Run, contains},
+    lab::{Lab, NODES},
+    system::eventually,
+};
+use serde_json::{Value, json};
+
+use crate::{Test, test};
+
+pub const TESTS: &[Test] = &[
+    test("tcp_is_followed_there_and_back_in_both_families", tcp).shaped(|world| world.dual_stack = true),
+    test("any_udp_reply_is_followed_back", udp),
+    test("an_icmp_error_is_followed_and_its_freeing_is_no_drop", icmp),
+    test("flooded_and_sniffed_copies_are_no_drops", copies),
+    test("the_programs_log_only_under_debug", debug),
+    test("doctor_loads_every_program", doctor),
+];
+
+/// Without the steps that only kprobes see.
+fn steps(probe: &Probe, leg: &str) -> Vec<String> {
+    let is_common = |hop: &&Value| {
+        hop["leg"] == leg
+            && !["netfilter", "conntrack", "forward", "neighbour-wait"]
+                .iter()
+                .any(|kind| hop["kind"] == *kind)
+    };
+    let step = |hop: &Value| {
+        let device = hop["device"].as_str().filter(|_| hop["kind"] == "receive" || hop["kind"] == "transmit");
+        [hop["node"].as_str(), hop["kind"].as_str(), device]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    probe.hops.iter().filter(is_common).map(step).collect()
+}
+
+const THERE: [&str; 15] = [
+    "nuc2 send",
+    "nuc2 transmit eth0",
+    "nuc1 receive eth0",
+    "nuc1 dnat",
+    "nuc1 snat",
+    "nuc1 transmit flannel.1",
+    "nuc1 encap",
+    "nuc1 transmit eth0",
+    "nuc3 receive eth0",
+    "nuc3 decap",
+    "nuc3 receive flannel.1",
+    "nuc3 transmit cni0",
+    "nuc3 transmit veth7cca",
+    "nuc3 receive eth0",
+    "nuc3 deliver",
+];
+
+const BACK: [&str; 14] = [
+    "nuc3 transmit eth0",
+    "nuc3 receive veth7cca",
+    "nuc3 receive cni0",
+    "nuc3 transmit flannel.1",
+    "nuc3 encap",
+    "nuc3 transmit eth0",
+    "nuc1 receive eth0",
+    "nuc1 decap",
+    "nuc1 receive flannel.1",
+    "nuc1 undo-snat",
+    "nuc1 undo-dnat",
+    "nuc1 transmit eth0",
+    "nuc2 receive eth0",
+    "nuc2 deliver",
+];
+
+fn expect_the_whole_way(lab: &Lab, arguments: &str, to: &str) -> Result<()> {
+    let answer = lab.trace(arguments)?.is("healthy")?;
+    let probe = answer
+        .probes
+        .iter()
+        .find(|probe| probe.from == "node/nuc2" && probe.to == to)
+        .context("no such probe")?;
+    ensure!(
+        steps(probe, "request") == THERE && steps(probe, "reply") == BACK,
+        "{:#?}\n{:#?}",
+        steps(probe, "request"),
+        steps(probe, "reply")
+    );
+    let arrival = probe.hops.iter().find(|hop| hop["node"] == "nuc3").context("no arrival")?;
+    ensure!(arrival["seen_by"] == json!(["tracepoint", "tc"]) && arrival["tunnel"]["vni"] == 1, "{arrival}");
+    Ok(())
+}
+
+pub fn tcp(lab: &mut Lab) -> Result<()> {
+    expect_the_whole_way(lab, "svc jira", "10.10.0.11:32760")?;
+    if lab.world.dual_stack { expect_the_whole_way(lab, "svc jira", "[fd00:a::b]:32760") } else { Ok(()) }
+}
+
+pub fn udp(lab: &mut Lab) -> Result<()> {
+    let pod = lab.backend();
+    lab.serve("game", &pod.netns, "--chatty 0.0.0.0:7777")?;
+    lab.add_service("game", &json!({"type": "NodePort", "selector": {"app": "jira"}, "ports": [{"port": 7777, "nodePort": 30777, "protocol": "UDP"}]}))?;
+    lab.await_rules(&NODES, |rules| rules.contains("10.5.124.202:7777"))?;
+    expect_the_whole_way(lab, "svc game --udp", "10.10.0.11:30777")
+}
+
+fn icmp(lab: &mut Lab) -> Result<()> {
+    lab.node(2).sh("iptables-nft -I FORWARD -p tcp -j REJECT --reject-with icmp-host-prohibited")?;
+    let answer = lab.trace("addr 10.5.124.202:8082 --from pod/shell-0")?;
+    let probe = &answer.probes[0];
+    let error = steps(probe, "error");
+    ensure!(
+        error.first().is_some_and(|step| step == "nuc3 transmit flannel.1")
+            && error.last().is_some_and(|step| step == "nuc1 receive eth0"),
+        "{error:?}"
+    );
+    ensure!(
+        error.contains(&"nuc1 decap".to_owned())
+            && probe.hops.iter().filter(|hop| hop["kind"] == "drop").count() == 1,
+        "{:#?}",
+        probe.hops
+    );
+    answer.only("firewall").map(drop)
+}
+
+fn copies(lab: &mut Lab) -> Result<()> {
+    // Bridges that learn nothing send every frame to everyone, and a sniffer takes a clone of each.
+    lab.node(2).sh("ip link set cni0 type bridge ageing_time 0")?;
+    lab.netns("lan").sh("ip link set switch type bridge ageing_time 0")?;
+    lab.start(
+        "sniffer",
+        lab.node(2).command("tcpdump").args(["-i", "any", "-B", "2048", "-Z", "root", "-w", "/dev/null"]),
+    )?;
+    eventually("tcpdump listens", || {
+        contains(&std::fs::read_to_string(lab.log("sniffer"))?, &["listening"])
+    })?;
+
+    let recording = lab.master.directory.join("copies.ntr");
+    let answer = lab.trace(&format!("svc jira --record {}", recording.display()))?.is("healthy")?;
+    contains(&std::fs::read_to_string(recording)?, &["OTHERHOST"]).context("the kernel freed no copies")?;
+    ensure!(answer.hops().all(|hop| hop["kind"] != "drop"), "a copy counts as a drop");
+    expect_the_whole_way(lab, "svc jira", "10.10.0.11:32760")?;
+
+    lab.stop("jira-0");
+    lab.trace("svc jira")?.only("not-listening").map(drop)
+}
+
+pub fn debug(lab: &mut Lab) -> Result<()> {
+    let quiet = Run::of(&mut lab.nettrace(&lab.node(2), "addr 10.5.124.202:8082")?)?;
+    ensure!(quiet.status == Some(0) && quiet.stderr.is_empty(), "{}{}", quiet.stdout, quiet.stderr);
+    contains(
+        &Run::of(&mut lab.nettrace(&lab.node(2), "addr 10.5.124.202:8082 --debug")?)?.stderr,
+        &["nuc3: kernel: probe "],
+    )
+}
+
+/// Kprobes are excused only where the kernel has none.
+fn doctor(lab: &mut Lab) -> Result<()> {
+    let run = Run::of(&mut lab.nettrace_everywhere("doctor -o json")?)?;
+    let report: Value = serde_json::from_str(&run.stdout)?;
+    ensure!(
+        run.status == Some(0)
+            && report["api"]["status"] == "ok"
+            && report["nodes"].as_array().map(Vec::len) == Some(3),
+        "{report}"
+    );
+    let has_kprobes = std::path::Path::new("/sys/bus/event_source/devices/kprobe").exists();
+    for check in report["nodes"][0]["checks"].as_array().context("no checks")? {
+        let is_excused = check["name"] == "kprobes" && !has_kprobes && check["cost"].is_string();
+        ensure!(check["status"] == "ok" || is_excused, "{check}");
+    }
+    Ok(())
+}

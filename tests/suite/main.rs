@@ -1,0 +1,131 @@
+//! Every test that needs the lab. Each gets a fresh one, and runs the built binary in it.
+//!
+//! `LAB_SEED` draws other worlds for the catalogue, and a failure shows the world that it had.
+
+mod agents;
+mod founding;
+mod kernel;
+mod output;
+mod probes;
+mod services;
+mod targets;
+mod vm;
+
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context as _, Result};
+use itertools::iproduct;
+use libtest_mimic::{Arguments, Trial};
+use nettrace_lab::{
+    lab::Lab,
+    sandbox, scenarios,
+    system::{Netns, built},
+    world::{Mode, World},
+};
+
+/// A test in the README's world.
+struct Test {
+    name: &'static str,
+    shape: fn(&mut World),
+    run: fn(&mut Lab) -> Result<()>,
+}
+
+const fn test(name: &'static str, run: fn(&mut Lab) -> Result<()>) -> Test {
+    Test { name, shape: |_| {}, run }
+}
+
+impl Test {
+    const fn shaped(self, shape: fn(&mut World)) -> Self {
+        Self { shape, ..self }
+    }
+
+    fn trial(&self, name: String, mode: Mode) -> Trial {
+        let mut world = World::jira(mode);
+        (self.shape)(&mut world);
+        in_lab(name, world, self.run)
+    }
+}
+
+fn trial(name: String, test: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
+    Trial::test(name, move || test().map_err(|error| format!("{error:#}").into()))
+}
+
+fn in_lab(name: String, world: World, test: impl FnOnce(&mut Lab) -> Result<()> + Send + 'static) -> Trial {
+    let about = format!("in {world:?}\n");
+    trial(name, move || sandbox::with_lab(world, test).context(about))
+}
+
+/// A world of its own for each name.
+fn drawn(name: &str) -> World {
+    let base = std::env::var("LAB_SEED").ok().and_then(|seed| seed.parse().ok()).unwrap_or(0_u32);
+    World::draw(name.bytes().fold(base.into(), |seed, byte| (seed * 31 + u64::from(byte)) % (1 << 40)))
+}
+
+/// The binary as an ordinary user, from a copy that such a user can reach.
+fn as_nobody(lab: &Lab, from: &Netns, arguments: &str) -> Result<Command> {
+    let copy = lab.master.directory.join("nettrace");
+    if !copy.exists() {
+        // Not from this process: another thread's child could inherit the open file, and keep it busy.
+        nettrace_lab::system::output(Command::new("install").arg(built("nettrace")?).arg(&copy))?;
+    }
+    let mut command = from.command("setpriv");
+    command
+        .args(["--reuid=65534", "--regid=65534", "--clear-groups"])
+        .arg(copy)
+        .args(arguments.split_whitespace());
+    command.env("KUBECONFIG", lab.kubeconfig());
+    Ok(command)
+}
+
+fn without_api(command: &mut Command) -> &mut Command {
+    command.env("KUBECONFIG", "/nonexistent")
+}
+
+fn main() -> Result<ExitCode> {
+    let arguments = Arguments::from_args();
+    if !arguments.list {
+        sandbox::enter()?;
+    }
+    let mut trials = Vec::new();
+    for (scenario, mode) in iproduct!(scenarios::FOUNDING, Mode::ALL) {
+        let name = format!("founding::{}::{}", scenario.name, mode.name());
+        trials.push(in_lab(name, scenario.in_world(World::jira(mode)), |lab| scenario.run(lab).map(drop)));
+    }
+    for (group, tests) in [
+        ("founding", founding::TESTS),
+        ("targets", targets::IN_EACH_MODE),
+        ("services", services::IN_EACH_MODE),
+    ] {
+        trials.extend(
+            iproduct!(tests, Mode::ALL)
+                .map(|(test, mode)| test.trial(format!("{group}::{}::{}", test.name, mode.name()), mode)),
+        );
+    }
+    for scenario in scenarios::CATALOGUE {
+        let world = scenario.in_world(drawn(scenario.name));
+        trials
+            .push(in_lab(format!("catalogue::{}", scenario.name), world, |lab| scenario.run(lab).map(drop)));
+    }
+    let groups = [
+        ("kernel", kernel::TESTS),
+        ("targets", targets::TESTS),
+        ("probes", probes::TESTS),
+        ("agents", agents::TESTS),
+        ("output", output::TESTS),
+        ("services", services::TESTS),
+    ];
+    for (group, tests) in groups {
+        trials.extend(
+            tests.iter().map(|test| test.trial(format!("{group}::{}", test.name), Mode::IptablesNft)),
+        );
+    }
+
+    let any_kernel =
+        trial("vm::any_kernel::every_program_loads_and_sees".to_owned(), vm::every_program_loads_and_sees);
+    let in_vm = [any_kernel]
+        .into_iter()
+        .chain(vm::TESTS.iter().map(|test| test.trial(format!("vm::{}", test.name), Mode::IptablesNft)));
+    trials
+        .extend(in_vm.map(|trial| trial.with_kind("needs kprobes: cargo xtask vm").with_ignored_flag(true)));
+    Ok(libtest_mimic::run(&arguments, trials).exit_code())
+}

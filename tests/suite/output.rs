@@ -1,0 +1,73 @@
+//! The answer on a terminal, and in a recording.
+
+use std::{fs, os::unix::fs::PermissionsExt as _};
+
+use anyhow::{Result, ensure};
+use nettrace_lab::{
+    answer::{Answer, Run, contains},
+    lab::Lab,
+    system::built,
+};
+
+use crate::{Test, as_nobody, test};
+
+pub const TESTS: &[Test] = &[
+    test("explain_gives_the_live_answer_without_root", explain),
+    test("colour_and_progress_only_on_a_terminal", terminal),
+    test("a_rules_comment_cannot_drive_the_terminal", injection),
+];
+
+fn explain(lab: &mut Lab) -> Result<()> {
+    lab.node(2).sh("iptables-nft -I FORWARD -j DROP")?;
+    let file = lab.master.directory.join("explain.ntr");
+    let (path, client) = (file.display(), lab.netns("client"));
+    for form in ["", "-v", "-o json"] {
+        let live = Run::of(&mut lab.nettrace_everywhere(&format!("svc jira --record {path} {form}"))?)?;
+        ensure!(fs::metadata(&file)?.permissions().mode() & 0o777 == 0o600, "others can read the recording");
+        fs::set_permissions(&file, fs::Permissions::from_mode(0o644))?;
+        let later = Run::of(&mut as_nobody(lab, &client, &format!("explain {path} {form}"))?)?;
+        ensure!(
+            (later.status, &later.stdout) == (Some(1), &live.stdout),
+            "{}\n{}{}",
+            live.stdout,
+            later.stdout,
+            later.stderr
+        );
+    }
+
+    let kept = fs::read(&file)?;
+    Run::of(&mut lab.nettrace_everywhere(&format!("svc jria --record {path}"))?)?
+        .refused(&["Did you mean"])?;
+    ensure!(fs::read(&file)? == kept, "a typo cost the recording");
+    Run::of(&mut lab.nettrace_everywhere("svc jira --record /nonexistent/x")?)?
+        .refused(&["cannot write the recording /nonexistent/x"])?;
+
+    fs::write(&file, &kept[..kept.len() - 5])?;
+    let cut = Answer::of(&mut lab.nettrace(&client, &format!("explain {path}"))?)?;
+    cut.only("firewall").and(cut.note("cut-short")).map(drop)
+}
+
+fn terminal(lab: &mut Lab) -> Result<()> {
+    const RED: &str = "\x1b[31m";
+    let line = format!("{} addr 10.10.0.77:80", built("nettrace")?.display());
+    let on_terminal = |no_color: &str| {
+        let mut script = lab.node(0).command("script");
+        script
+            .args(["--quiet", "--return", "--command", &line, "/dev/null"])
+            .env("TERM", "xterm")
+            .env("NO_COLOR", no_color);
+        Run::of(script.env("KUBECONFIG", lab.kubeconfig())).map(|run| run.stdout)
+    };
+    contains(&on_terminal("")?, &[RED, "waiting for 1 probe", "neighbour-unreachable"])?;
+    ensure!(!on_terminal("1")?.contains(RED), "NO_COLOR is ignored");
+    let piped = Run::of(&mut lab.nettrace(&lab.node(0), "addr 10.10.0.77:80")?)?;
+    ensure!(!piped.stdout.contains('\x1b') && piped.stderr.is_empty(), "{}{}", piped.stdout, piped.stderr);
+    Ok(())
+}
+
+fn injection(lab: &mut Lab) -> Result<()> {
+    lab.node(2).sh("iptables-nft -I FORWARD -m comment --comment \"$(printf 'a\\033[2Jb')\" -j DROP")?;
+    let run = Run::of(lab.nettrace_everywhere("svc jira -v")?.env("CLICOLOR_FORCE", "1"))?;
+    ensure!(!run.stdout.contains("\x1b[2J"), "the comment reached the terminal");
+    contains(&run.stdout, &[r"a\u{1b}[2Jb"])
+}

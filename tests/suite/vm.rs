@@ -1,0 +1,101 @@
+//! For `cargo xtask vm`, on kernels that have kprobes and lack tcx.
+
+use anyhow::{Context as _, Result, ensure};
+use nettrace_lab::{
+    answer::{Answer, Run, contains},
+    lab::Lab,
+    scenarios::{founding_a, founding_b},
+    system::{Netns, built},
+};
+use serde_json::Value;
+
+use crate::{Test, agents, kernel, test};
+
+pub const TESTS: &[Test] = &[
+    test("a_has_hops_from_kprobes", a).shaped(founding_a::SCENARIO.shape),
+    test("b_has_hops_from_kprobes", b),
+    test("both_ways_over_tcp_and_udp_and_nothing_is_left", |lab| {
+        kernel::tcp(lab).and_then(|()| kernel::udp(lab)).and_then(|()| agents::nothing_is_left(lab))
+    }),
+];
+
+fn from_kprobes(answer: &Answer, from: &str, node: &str) -> Result<Vec<String>> {
+    let hops = answer
+        .probe(from, "cluster-ip")?
+        .hops
+        .iter()
+        .filter(|hop| hop["node"] == node && hop["seen_by"][0] == "kprobe");
+    Ok(hops
+        .map(|hop| {
+            format!(
+                "{} {}",
+                hop["kind"].as_str().unwrap_or_default(),
+                hop["detail"].as_str().unwrap_or_default()
+            )
+        })
+        .collect())
+}
+
+fn a(lab: &mut Lab) -> Result<()> {
+    let answer = founding_a::SCENARIO.run(lab)?;
+    contains(
+        &from_kprobes(&answer, "node/nuc1", "nuc1")?.join("\n"),
+        &["netfilter output", "dnat -> 192.168.124.202", "snat from", "conntrack"],
+    )?;
+    let far = from_kprobes(&answer, "node/nuc1", "nuc3")?;
+    ensure!(far.ends_with(&["forward ".to_owned(), "netfilter forward".to_owned()]), "{far:?}");
+    Ok(())
+}
+
+fn b(lab: &mut Lab) -> Result<()> {
+    let answer = founding_b::SCENARIO.run(lab)?;
+    contains(
+        &from_kprobes(&answer, "node/nuc2", "nuc2")?.join("\n"),
+        &["dnat -> 10.10.0.88:6443", "neighbour-wait", "neighbour-failed"],
+    )
+}
+
+/// Needs no cluster, so it is quick on any kernel.
+pub fn every_program_loads_and_sees() -> Result<()> {
+    let (near, far) = (Netns::create("near".to_owned())?, Netns::create("far".to_owned())?);
+    near.sh("ip link add eth0 up type veth peer name eth0 netns far; ip addr add 10.0.0.1/24 dev eth0; ip link set lo up")?;
+    far.sh("ip addr add 10.0.0.2/24 dev eth0; ip link set eth0 up")?;
+    let nettrace = |arguments: &str| {
+        let mut command = near.command(built("nettrace")?);
+        command.args(arguments.split(' ')).args(["--timeout=200", "--setup-timeout=600"]);
+        anyhow::Ok(command)
+    };
+
+    // With the log on, the verifier has more of each program to check.
+    for arguments in ["doctor -o json", "doctor -o json --debug"] {
+        let report: Value = serde_json::from_str(&Run::of(&mut nettrace(arguments)?)?.stdout)?;
+        let attachments = report["nodes"][0]["attachments"].as_array().with_context(|| report.to_string())?;
+        let programs: Vec<&Value> = attachments
+            .iter()
+            .filter(|each| each["hook"] != "rule-trace" && each["hook"] != "drop-reasons")
+            .collect();
+        ensure!(programs.iter().all(|each| each["failure"].is_null()), "{report:#}");
+        ensure!(
+            ["tracepoint", "tc", "kprobe", "cgroup"]
+                .iter()
+                .all(|hook| programs.iter().any(|each| each["hook"] == *hook)),
+            "{report:#}"
+        );
+    }
+
+    let via = "--via=nsenter\t--net=/run/netns/{node} --nodes=near,far --from=node/near";
+    let refused = Answer::of(&mut nettrace(&format!("addr 10.0.0.2:80 {via}"))?)?;
+    ensure!(refused.only("not-listening")?.nodes == ["far"], "{}", refused.digest());
+    ensure!(
+        ["tracepoint", "tc", "kprobe"]
+            .iter()
+            .all(|hook| refused.hops().any(|hop| hop["seen_by"].to_string().contains(hook))),
+        "{:#?}",
+        refused.probes
+    );
+    Answer::of(&mut nettrace("addr 10.0.0.3:80")?)?.only("neighbour-unreachable")?;
+    far.sh("nft 'table ip wall { chain in { type filter hook input priority 0; policy drop; }; }'")?;
+    Answer::of(&mut nettrace(&format!("addr 10.0.0.2:80 {via}"))?)?.only("firewall")?;
+    ensure!(!near.sh("tc qdisc")?.contains("clsact"), "a qdisc was left behind");
+    Ok(())
+}

@@ -1,0 +1,74 @@
+//! The values that the agent fixes when it loads the programs.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{event::Point, identity::Tag};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Config {
+    pub tag: Tag,
+    /// The node's own network namespace, which is where every TC program sits.
+    pub home_netns: u32,
+    /// Non-zero if some replies are known only by tuple, which costs other packets a map look-up.
+    pub follow_tuples: u32,
+}
+
+/// Byte offsets into the running kernel's structs, from its BTF.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Layout {
+    pub skb_dev: u32,
+    pub skb_sk: u32,
+    pub skb_dst: u32,
+    pub skb_head: u32,
+    pub skb_data: u32,
+    pub skb_tail: u32,
+    pub skb_network_header: u32,
+    pub dev_name: u32,
+    pub dev_ifindex: u32,
+    pub dev_net: u32,
+    pub sock_net: u32,
+    pub dst_dev: u32,
+    pub net_inum: u32,
+    pub hook_state_hook: u32,
+    /// Non-zero if the `kfree_skb` tracepoint has a reason argument.
+    pub has_drop_reason: u32,
+    /// Where in `pt_regs` the `nf_hook_state` argument of `nf_hook_slow` is.
+    pub hook_state_register: u32,
+    /// Where in `pt_regs` each of [`KPROBES`] finds its packet. With these as data, one object
+    /// serves every 64-bit little-endian processor.
+    pub skb_registers: [u32; KPROBES.len()],
+}
+
+/// One kprobe program and the kernel functions that it watches.
+pub struct Kprobe {
+    pub program: &'static str,
+    pub point: Point,
+    /// All take the packet in the same position.
+    pub functions: &'static [&'static str],
+    /// That position, for functions that the kernel's BTF does not describe.
+    pub usual_skb_argument: usize,
+}
+
+const fn kprobe(
+    program: &'static str,
+    point: Point,
+    functions: &'static [&'static str],
+    usual_skb_argument: usize,
+) -> Kprobe {
+    Kprobe { program, point, functions, usual_skb_argument }
+}
+
+/// Entry probes only: a return probe would tax every packet on the node twice as much.
+pub const KPROBES: [Kprobe; 9] = [
+    kprobe("nt_netfilter", Point::Netfilter, &["nf_hook_slow"], 0),
+    kprobe("nt_nat", Point::Nat, &["nf_nat_manip_pkt"], 0),
+    kprobe("nt_confirm", Point::Confirm, &["__nf_conntrack_confirm"], 0),
+    kprobe("nt_forward", Point::Forward, &["ip_forward", "ip6_forward"], 0),
+    kprobe("nt_no_route", Point::NoRoute, &["ip_error", "ip6_pkt_discard"], 0),
+    kprobe("nt_neigh_wait", Point::NeighbourWait, &["__neigh_event_send"], 1),
+    kprobe("nt_neigh_fail", Point::NeighbourFailed, &["arp_error_report", "ndisc_error_report"], 1),
+    kprobe("nt_udp_deliver", Point::Deliver, &["__udp_enqueue_schedule_skb"], 1),
+    kprobe("nt_tcp_deliver", Point::Deliver, &["tcp_conn_request"], 3),
+];

@@ -1,0 +1,57 @@
+//! What a program sends to the agent when it sees one of our packets.
+
+use bytemuck::{CheckedBitPattern, NoUninit};
+
+/// Enough for an ICMP error inside VXLAN with IPv6 at every layer.
+pub const HEADER_BYTES: usize = 208;
+
+/// The place in the kernel where a packet was seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, CheckedBitPattern, NoUninit)]
+#[repr(u8)]
+pub enum Point {
+    Receive,
+    Transmit,
+    Drop,
+    Deliver,
+    Netfilter,
+    Nat,
+    Confirm,
+    Forward,
+    NoRoute,
+    NeighbourWait,
+    NeighbourFailed,
+}
+
+/// The kind of program that saw it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, CheckedBitPattern, NoUninit)]
+#[repr(u8)]
+pub enum Hook {
+    Tracepoint,
+    Tc,
+    Kprobe,
+    Cgroup,
+}
+
+#[derive(Clone, Copy, CheckedBitPattern)]
+#[repr(C)]
+pub struct Event {
+    /// `CLOCK_MONOTONIC`.
+    pub at_ns: u64,
+    /// For a drop, the address of the code that freed the packet.
+    pub caller: u64,
+    pub probe: u32,
+    pub netns: u32,
+    pub ifindex: u32,
+    /// The kernel's reason for a drop, or the number of a netfilter hook.
+    pub detail: u32,
+    pub header_len: u32,
+    pub point: Point,
+    pub hook: Hook,
+    /// Non-zero for a reply, and for an ICMP error that quotes one.
+    pub reply: u8,
+    pub padding: u8,
+    /// Empty from TC programs, which read no kernel memory.
+    pub device: [u8; 16],
+    /// The packet from its outermost IP header on.
+    pub headers: [u8; HEADER_BYTES],
+}

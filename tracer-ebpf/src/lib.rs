@@ -1,0 +1,12 @@
+//! What the kernel programs and the agent share.
+//!
+//! A probe carries its identity in bytes that NAT and tunnels leave alone, so every hook on every
+//! node recognises it without coordination. The programs run [`headers::locate`] on each packet
+//! to decide whether it is ours, and send the raw headers of those that are. The agent runs the
+//! same code on those headers to read their addresses.
+#![no_std]
+
+pub mod config;
+pub mod event;
+pub mod headers;
+pub mod identity;

@@ -1,0 +1,49 @@
+//! The steps between a packet's arrival and its departure, on kernels that have kprobes.
+
+use aya_ebpf::{EbpfContext as _, macros::kprobe, programs::ProbeContext};
+use tracer_ebpf::{
+    config::KPROBES,
+    event::{Hook, Point},
+};
+
+use crate::{
+    maps::setting,
+    recognise::Occasion,
+    skb::{field, observe},
+};
+
+#[inline(always)]
+fn run<const INDEX: usize>(context: &ProbeContext) -> Option<()> {
+    let registers = context.as_ptr() as usize;
+    let mut occasion = Occasion::new(const { KPROBES[INDEX].point }, Hook::Kprobe);
+    if occasion.point == Point::Netfilter {
+        let state = field(registers, setting!(LAYOUT.hook_state_register))?;
+        occasion.detail = field::<u8>(state, setting!(LAYOUT.hook_state_hook))?.into();
+    }
+    observe(field(registers, setting!(LAYOUT.skb_registers[INDEX]))?, &occasion)
+}
+
+/// Without kprobe cookies, a program can only know where it is attached by being its own copy.
+macro_rules! programs {
+    ($($index:literal => $name:ident),+ $(,)?) => {$(
+        const _: () = assert!(KPROBES[$index].program.eq_ignore_ascii_case(stringify!($name)));
+
+        #[kprobe]
+        fn $name(context: ProbeContext) -> u32 {
+            run::<$index>(&context);
+            0
+        }
+    )+};
+}
+
+programs! {
+    0 => nt_netfilter,
+    1 => nt_nat,
+    2 => nt_confirm,
+    3 => nt_forward,
+    4 => nt_no_route,
+    5 => nt_neigh_wait,
+    6 => nt_neigh_fail,
+    7 => nt_udp_deliver,
+    8 => nt_tcp_deliver,
+}

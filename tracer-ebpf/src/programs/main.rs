@@ -1,0 +1,23 @@
+//! The kernel programs. Each only watches: none changes a packet or its fate.
+#![no_std]
+#![no_main]
+#![expect(clippy::inline_always, reason = "the verifier cannot follow structs returned by calls")]
+#![expect(clippy::needless_pass_by_value, reason = "aya's macros fix the programs' signatures")]
+
+mod kprobes;
+mod maps;
+mod recognise;
+mod skb;
+mod tc;
+mod tracepoints;
+
+// The kernel lends `bpf_probe_read_kernel` only to programs under a GPL-compatible licence.
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses any program that can get here.
+    loop {}
+}

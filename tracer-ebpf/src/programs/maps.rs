@@ -1,0 +1,60 @@
+//! The state that the programs share with each other and with the agent.
+
+use aya_ebpf::{
+    macros::map,
+    maps::{HashMap, PerCpuArray, RingBuf, ring_buf::RingBufEntry},
+};
+use tracer_ebpf::{
+    config::{Config, Layout},
+    event::Event,
+    headers::Tuple,
+};
+
+use crate::recognise::Identity;
+
+#[unsafe(no_mangle)]
+pub static CONFIG: Config = bytemuck::zeroed();
+
+#[unsafe(no_mangle)]
+pub static LAYOUT: Layout = bytemuck::zeroed();
+
+/// Reads one field of a global that the agent overwrites at load time.
+macro_rules! setting {
+    ($($field:tt)+) => {
+        // SAFETY: a field of a static. Volatile, or the compiler would use the zero it was given.
+        unsafe { core::ptr::read_volatile(&raw const $crate::maps::$($field)+) }
+    };
+}
+pub(crate) use setting;
+
+/// The inode numbers of this node's network namespaces. The agent sets the size.
+#[map]
+pub static NAMESPACES: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);
+
+/// Each tuple that a labelled request was seen with, and its reverse. The agent sets the size.
+#[map]
+pub static TUPLES: HashMap<Tuple, Identity> = HashMap::with_max_entries(1, 0);
+
+/// The agent sets the size.
+#[map]
+static EVENTS: RingBuf = RingBuf::with_byte_size(4096, 0);
+
+#[map]
+static LOST: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
+
+#[inline(always)]
+pub fn reserve_event() -> Option<RingBufEntry<Event>> {
+    let entry = EVENTS.reserve(0);
+    if entry.is_none() {
+        count_lost();
+    }
+    entry
+}
+
+#[inline(always)]
+pub fn count_lost() {
+    if let Some(lost) = LOST.get_ptr_mut(0) {
+        // SAFETY: this CPU's own slot.
+        unsafe { *lost += 1 };
+    }
+}

@@ -1,0 +1,96 @@
+//! Reads a kernel `sk_buff` through the offsets that the agent found in BTF.
+
+use aya_ebpf::helpers::{bpf_probe_read_kernel, bpf_probe_read_kernel_buf};
+use tracer_ebpf::headers::{Bytes, Wire};
+
+use crate::{
+    maps::{NAMESPACES, setting},
+    recognise::{Occasion, Packet, Place, report},
+};
+
+/// Reads integers or bytes at a kernel address. A bad address gives `None`.
+#[inline(always)]
+pub fn field<T>(base: usize, offset: u32) -> Option<T> {
+    // SAFETY: the helper checks the address, and callers ask only for plain data.
+    unsafe { bpf_probe_read_kernel((base + offset as usize) as *const T) }.ok()
+}
+
+#[inline(always)]
+fn pointer(base: usize, offset: u32) -> Option<usize> {
+    field(base, offset).filter(|&address| address != 0)
+}
+
+/// Reports a packet whose network header is set.
+#[inline(always)]
+pub fn observe(skb: usize, occasion: &Occasion) -> Option<()> {
+    let head = pointer(skb, setting!(LAYOUT.skb_head))?;
+    let network_header: u16 = field(skb, setting!(LAYOUT.skb_network_header))?;
+    observe_at(skb, head + usize::from(network_header), occasion);
+    Some(())
+}
+
+/// Reports a packet that has only just arrived, and has no network header yet.
+#[inline(always)]
+pub fn observe_arrival(skb: usize, occasion: &Occasion) -> Option<()> {
+    observe_at(skb, pointer(skb, setting!(LAYOUT.skb_data))?, occasion);
+    Some(())
+}
+
+#[inline(never)]
+fn observe_at(skb: usize, start: usize, occasion: &Occasion) {
+    report(&Skb { address: skb, start }, occasion);
+}
+
+struct Skb {
+    address: usize,
+    /// The outermost IP header.
+    start: usize,
+}
+
+impl Skb {
+    #[inline(always)]
+    fn route_device(&self) -> Option<usize> {
+        const NO_REFERENCE_FLAG: usize = 1;
+        let route = pointer(self.address, setting!(LAYOUT.skb_dst))? & !NO_REFERENCE_FLAG;
+        pointer(route, setting!(LAYOUT.dst_dev))
+    }
+}
+
+impl Bytes for Skb {
+    #[inline(always)]
+    fn read<T: Wire>(&self, offset: usize) -> Option<T> {
+        field(self.start + offset, 0)
+    }
+}
+
+impl Packet for Skb {
+    /// Of the linear part: pages are out of reach from here, and left to the TC programs.
+    #[inline(always)]
+    fn length(&self) -> Option<usize> {
+        let head = pointer(self.address, setting!(LAYOUT.skb_head))?;
+        let tail: u32 = field(self.address, setting!(LAYOUT.skb_tail))?;
+        (head + tail as usize).checked_sub(self.start)
+    }
+
+    #[inline(always)]
+    fn place(&self) -> Option<Place> {
+        // A packet has no device until it has passed OUTPUT, but it has a route or a socket.
+        let device = pointer(self.address, setting!(LAYOUT.skb_dev)).or_else(|| self.route_device());
+        let mut place = Place { netns: 0, ifindex: 0, device: [0; 16] };
+        let net = if let Some(device) = device {
+            place.ifindex = field(device, setting!(LAYOUT.dev_ifindex))?;
+            place.device = field(device, setting!(LAYOUT.dev_name))?;
+            pointer(device, setting!(LAYOUT.dev_net))?
+        } else {
+            pointer(pointer(self.address, setting!(LAYOUT.skb_sk))?, setting!(LAYOUT.sock_net))?
+        };
+        place.netns = field(net, setting!(LAYOUT.net_inum))?;
+        NAMESPACES.get_ptr(place.netns).map(|_| place)
+    }
+
+    #[inline(always)]
+    fn copy_to(&self, headers: &mut [u8]) -> Option<()> {
+        // SAFETY: the helper checks the address.
+        unsafe { bpf_probe_read_kernel_buf(self.start as *const u8, headers) }.ok()
+    }
+}

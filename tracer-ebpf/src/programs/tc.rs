@@ -1,0 +1,65 @@
+//! What crosses an uplink or a tunnel. These programs need no BTF, and they can read headers that
+//! a network card left in pages.
+
+use aya_ebpf::{
+    bindings::TC_ACT_UNSPEC, helpers::generated::bpf_skb_load_bytes, macros::classifier, programs::TcContext,
+};
+use network_types::eth::EthHdr;
+use tracer_ebpf::{
+    event::{Hook, Point},
+    headers::{Bytes, Wire},
+};
+
+use crate::{
+    maps::setting,
+    recognise::{Occasion, Packet, Place, report},
+};
+
+/// Leaves the verdict to the next program, under both tcx and clsact.
+const NEXT: i32 = TC_ACT_UNSPEC;
+
+#[classifier]
+fn nt_tc_ingress(context: TcContext) -> i32 {
+    report(&Frame(context), &Occasion::new(Point::Receive, Hook::Tc));
+    NEXT
+}
+
+#[classifier]
+fn nt_tc_egress(context: TcContext) -> i32 {
+    report(&Frame(context), &Occasion::new(Point::Transmit, Hook::Tc));
+    NEXT
+}
+
+/// The agent attaches only to Ethernet devices.
+struct Frame(TcContext);
+
+impl Bytes for Frame {
+    #[inline(always)]
+    fn read<T: Wire>(&self, offset: usize) -> Option<T> {
+        self.0.load(EthHdr::LEN + offset).ok()
+    }
+}
+
+impl Packet for Frame {
+    #[inline(always)]
+    fn length(&self) -> Option<usize> {
+        (self.0.len() as usize).checked_sub(EthHdr::LEN)
+    }
+
+    #[inline(always)]
+    fn place(&self) -> Option<Place> {
+        // SAFETY: the context is valid while the program runs.
+        let ifindex = unsafe { (*self.0.skb.skb).ifindex };
+        Some(Place { netns: setting!(CONFIG.home_netns), ifindex, device: [0; 16] })
+    }
+
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "header sizes")]
+    fn copy_to(&self, headers: &mut [u8]) -> Option<()> {
+        let (skb, length) = (self.0.skb.skb.cast(), headers.len() as u32);
+        // SAFETY: the helper writes at most `length` bytes.
+        let result =
+            unsafe { bpf_skb_load_bytes(skb, EthHdr::LEN as u32, headers.as_mut_ptr().cast(), length) };
+        (result == 0).then_some(())
+    }
+}

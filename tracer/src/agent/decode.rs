@@ -1,0 +1,78 @@
+//! From raw headers to a [`Packet`].
+
+use std::net::{IpAddr, SocketAddr};
+
+use network_types::{
+    ip::{Ipv4Hdr, Ipv6Hdr},
+    tcp::TcpHdr,
+    udp::UdpHdr,
+    vxlan::VxlanHdr,
+};
+use tracer_ebpf::{
+    headers::{self, Bytes as _, Layer},
+    identity::Tag,
+};
+
+use crate::model::{Flow, IcmpError, Leg, Packet, Protocol, Tunnel};
+
+/// `reply` is the kernel's verdict, since only it knows the tuples that it has seen.
+pub fn packet(bytes: &[u8], tag: &Tag, reply: bool) -> Option<Packet> {
+    let located = headers::locate(bytes, tag).filter(|located| located.needs <= bytes.len())?;
+    let flow = flow(bytes, &located.inner)?;
+    let icmp = located.icmp.and_then(|layer| {
+        let (from, to) = ends(bytes, &layer)?;
+        let [kind, code] = bytes.read(layer.payload)?;
+        Some(IcmpError { from: from.ip(), to: to.ip(), kind, code })
+    });
+    // A tunnel that an ICMP error merely quotes is not the one that this packet travels in.
+    let carrier = located.tunnel.filter(|layer| layer.start == 0).and_then(|layer| {
+        let vni = bytes.read::<VxlanHdr>(layer.payload + UdpHdr::LEN)?.vni();
+        Some(Tunnel { flow: self::flow(bytes, &layer)?, vni })
+    });
+    let own = located.icmp.unwrap_or(located.inner);
+    let ttl = if own.ipv6 {
+        bytes.read::<Ipv6Hdr>(own.start)?.hop_limit
+    } else {
+        bytes.read::<Ipv4Hdr>(own.start)?.ttl
+    };
+    let is_tcp = flow.protocol == Protocol::Tcp && icmp.is_none();
+    Some(Packet {
+        leg: match (icmp, reply) {
+            (Some(_), _) => Leg::Error,
+            (None, true) => Leg::Reply,
+            (None, false) => Leg::Request,
+        },
+        flow,
+        ttl,
+        reset: is_tcp && bytes.read::<TcpHdr>(located.inner.payload)?.rst() != 0,
+        tunnel: carrier,
+        icmp,
+    })
+}
+
+pub fn outermost_flow(bytes: &[u8]) -> Option<Flow> {
+    flow(bytes, &Layer::at(bytes, 0)?)
+}
+
+fn flow(bytes: &[u8], layer: &Layer) -> Option<Flow> {
+    let protocol = match layer.protocol {
+        headers::TCP => Protocol::Tcp,
+        headers::UDP => Protocol::Udp,
+        _ => return None,
+    };
+    let (source, destination) = ends(bytes, layer)?;
+    Some(Flow { protocol, source, destination })
+}
+
+fn ends(bytes: &[u8], layer: &Layer) -> Option<(SocketAddr, SocketAddr)> {
+    let tuple = layer.tuple(bytes)?;
+    let end = |address: [u8; 16], port: [u8; 2]| {
+        let [a, b, c, d, ..] = address;
+        let address = if layer.ipv6 { IpAddr::from(address) } else { IpAddr::from([a, b, c, d]) };
+        SocketAddr::new(address, u16::from_be_bytes(port))
+    };
+    Some((end(tuple.source, tuple.source_port), end(tuple.destination, tuple.destination_port)))
+}
+
+#[cfg(test)]
+mod tests;

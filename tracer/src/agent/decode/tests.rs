@@ -1,0 +1,126 @@
+//! The packets here are built by another library, so that builder and parser share no mistake.
+
+use etherparse::{Icmpv4Type, Icmpv6Type, IpHeaders, PacketBuilder, PacketBuilderStep, icmpv4, icmpv6};
+use proptest::{prelude::*, test_runner::RngSeed};
+use tracer_ebpf::headers::Mark;
+
+use super::*;
+use crate::agent::prober::dns_query;
+
+const TAG: Tag = Tag::new(0xbe01);
+const PROBE: u32 = TAG.probe(7);
+
+fn ip(ipv6: bool) -> PacketBuilderStep<IpHeaders> {
+    if ipv6 {
+        PacketBuilder::ipv6([1; 16], [2; 16], 61)
+    } else {
+        PacketBuilder::ipv4([10, 0, 0, 1], [10, 0, 0, 2], 61)
+    }
+}
+
+macro_rules! built {
+    ($builder:expr, $payload:expr) => {{
+        let mut bytes = Vec::new();
+        $builder.write(&mut bytes, $payload).unwrap();
+        bytes
+    }};
+}
+
+fn in_vxlan(ipv6: bool, inner: &[u8]) -> Vec<u8> {
+    let ether_type: [u8; 2] = if inner[0] >> 4 == 6 { [0x86, 0xdd] } else { [8, 0] };
+    built!(
+        ip(ipv6).udp(50_000, 8472),
+        &[&[8, 0, 0, 0, 0, 0, 42, 0][..], &[9; 12], &ether_type, inner].concat()
+    )
+}
+
+fn in_icmp(ipv6: bool, quoted: &[u8]) -> Vec<u8> {
+    if ipv6 {
+        built!(ip(true).icmpv6(Icmpv6Type::DestinationUnreachable(icmpv6::DestUnreachableCode::Port)), quoted)
+    } else {
+        built!(
+            ip(false).icmpv4(Icmpv4Type::DestinationUnreachable(icmpv4::DestUnreachableHeader::Port)),
+            quoted
+        )
+    }
+}
+
+fn identity(bytes: &[u8], tag: &Tag) -> Option<(Mark, u32)> {
+    headers::locate(bytes, tag).map(|located| (located.mark, located.probe))
+}
+
+#[test]
+fn a_probe_is_found_through_every_mix_of_families_tunnel_and_error() {
+    for (inner_v6, outer_v6) in itertools::iproduct!([false, true], [false, true]) {
+        let syn = built!(ip(inner_v6).tcp(4000, 80, PROBE, 100).syn(), &[]);
+        let query = built!(ip(inner_v6).udp(4000, 80), &dns_query(&TAG, PROBE).unwrap());
+        for (request, mark) in [(syn, Mark::TcpRequest), (query, Mark::Label)] {
+            let tunnelled = in_vxlan(outer_v6, &request);
+            let error = in_icmp(inner_v6, &request);
+            let cases = [
+                (in_vxlan(outer_v6, &error), Leg::Error, true),
+                (in_icmp(outer_v6, &tunnelled), Leg::Error, false),
+                (request, Leg::Request, false),
+                (tunnelled, Leg::Request, true),
+                (error, Leg::Error, false),
+            ];
+            for (bytes, leg, is_tunnelled) in cases {
+                assert_eq!(identity(&bytes, &TAG), Some((mark, PROBE)));
+                let captured = &bytes[..bytes.len().min(tracer_ebpf::event::HEADER_BYTES)];
+                let packet = packet(captured, &TAG, false).unwrap();
+                assert_eq!((packet.leg, packet.ttl, packet.flow.source.port()), (leg, 61, 4000));
+                assert_eq!(packet.flow.destination.is_ipv6(), inner_v6);
+                assert_eq!(packet.tunnel.map(|tunnel| tunnel.vni), is_tunnelled.then_some(42));
+            }
+        }
+    }
+}
+
+#[test]
+fn replies_are_known_by_their_acknowledgement() {
+    let reset = built!(ip(false).tcp(80, 4000, 0, 0).rst().ack(PROBE + 1), &[]);
+    assert_eq!(identity(&reset, &TAG), Some((Mark::TcpReply, PROBE)));
+    assert!(packet(&reset, &TAG, true).unwrap().reset);
+}
+
+#[test]
+fn a_transfer_that_passes_through_our_numbers_is_not_ours() {
+    assert_eq!(identity(&built!(ip(false).tcp(1, 2, PROBE, 0).ack(PROBE + 1), b"data"), &TAG), None);
+}
+
+#[test]
+fn eight_quoted_bytes_are_enough() {
+    let syn = built!(ip(false).tcp(4000, 80, PROBE, 100).syn(), &[]);
+    let error = packet(&in_icmp(false, &syn[..28]), &TAG, false).unwrap();
+    assert_eq!(
+        (error.flow.destination.port(), error.icmp.unwrap().meaning().as_str()),
+        (80, "port unreachable")
+    );
+}
+
+#[test]
+fn an_outside_client_is_known_by_its_segment_size_only_when_asked_for() {
+    let tag = TAG.with_outside_clients();
+    let probe = tag.probe(tracer_ebpf::identity::FIRST_OUTSIDE_SERIAL + 3);
+    let syn = |mss: u32| {
+        let option = etherparse::TcpOptionElement::MaximumSegmentSize(mss.try_into().unwrap());
+        built!(ip(false).tcp(4000, 80, 1, 100).syn().options(&[option]).unwrap(), &[])
+    };
+    let marked = syn(tag.mss_of(probe).unwrap());
+    assert_eq!(identity(&marked, &tag), Some((Mark::Label, probe)));
+    assert_eq!(identity(&marked, &TAG), None);
+    assert_eq!(identity(&syn(1460), &tag), None);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_packet_cut_short_is_read_right_or_not_at_all(ipv6: bool, outer_v6: bool, length in 0_usize..130) {
+        let whole = in_vxlan(outer_v6, &built!(ip(ipv6).tcp(4000, 80, PROBE, 100).syn(), &[]));
+        let cut = &whole[..length.min(whole.len())];
+        if let Some(read) = packet(cut, &TAG, false).filter(|read| read.flow.protocol == Protocol::Tcp) {
+            prop_assert_eq!(Some(read), packet(&whole, &TAG, false));
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The qdisc and the BPF programs on one device.
+
+use anyhow::Result;
+use aya::programs::{ProgramInfo, SchedClassifier, TcAttachType, loaded_programs};
+use netlink_packet_route::{
+    RouteNetlinkMessage as Message,
+    tc::{TcAttribute, TcFilterBpfOption, TcHandle, TcMessage, TcOption},
+};
+use netlink_sys::protocols::NETLINK_ROUTE;
+
+use crate::{
+    agent::netlink::{Netlink, attribute},
+    model::{AttachedProgram, DeviceHooks, Link, ProgramAttachment},
+};
+
+/// The place of a clsact or ingress qdisc.
+pub const INGRESS: TcHandle = TcHandle::INGRESS;
+
+const OUR_PREFIX: &str = "nt_tc_";
+
+pub fn hooks(link: &Link) -> Result<DeviceHooks> {
+    let netlink = Netlink::open(NETLINK_ROUTE)?;
+    let mut programs = Vec::new();
+    for (egress, direction) in [(false, TcAttachType::Ingress), (true, TcAttachType::Egress)] {
+        // This fails only where the kernel has no tcx.
+        let (_, attached) = SchedClassifier::query_tcx(&link.name, direction).unwrap_or_default();
+        programs.extend(attached.iter().map(|info| described(info, egress, ProgramAttachment::Tcx)));
+        programs.extend(
+            filters(&netlink, link.index, egress)?.iter().filter_map(|filter| filter_program(filter, egress)),
+        );
+    }
+    let xdp = link.xdp_program.and_then(program_with_id);
+    programs.extend(xdp.map(|info| described(&info, false, ProgramAttachment::Xdp)));
+    programs.retain(|program| !program.name.starts_with(OUR_PREFIX));
+    Ok(DeviceHooks { root_qdisc: qdisc(&netlink, link.index, TcHandle::ROOT)?, programs })
+}
+
+/// The kind of qdisc at this place.
+pub fn qdisc(netlink: &Netlink, device: u32, parent: TcHandle) -> Result<Option<String>> {
+    let qdiscs = netlink.dump(Message::GetQueueDiscipline(TcMessage::default()))?;
+    Ok(qdiscs.iter().find_map(|message| match message {
+        Message::NewQueueDiscipline(qdisc)
+            if qdisc.header.index == device.cast_signed() && qdisc.header.parent == parent =>
+        {
+            attribute!(qdisc.attributes, TcAttribute::Kind(kind) => kind.clone())
+        }
+        _ => None,
+    }))
+}
+
+pub fn filters(netlink: &Netlink, device: u32, egress: bool) -> Result<Vec<TcMessage>> {
+    let mut request = TcMessage::with_index(device.cast_signed());
+    request.header.parent = TcHandle {
+        major: INGRESS.major,
+        minor: if egress { TcHandle::MIN_EGRESS } else { TcHandle::MIN_INGRESS },
+    };
+    let filters = netlink.dump(Message::GetTrafficFilter(request))?.into_iter();
+    Ok(filters
+        .filter_map(
+            |message| if let Message::NewTrafficFilter(filter) = message { Some(filter) } else { None },
+        )
+        .collect())
+}
+
+fn program_with_id(id: u32) -> Option<ProgramInfo> {
+    loaded_programs().flatten().find(|info| info.id() == id)
+}
+
+fn described(info: &ProgramInfo, egress: bool, attachment: ProgramAttachment) -> AttachedProgram {
+    AttachedProgram {
+        id: Some(info.id()),
+        name: info.name_as_str().unwrap_or_default().to_owned(),
+        egress,
+        attachment,
+    }
+}
+
+fn filter_program(filter: &TcMessage, egress: bool) -> Option<AttachedProgram> {
+    let options = attribute!(filter.attributes, TcAttribute::Options(options) => options)?;
+    attribute!(options, TcOption::Bpf(_) => ())?;
+    let attachment = ProgramAttachment::Filter {
+        priority: (filter.header.info >> 16) as u16,
+        handle: filter.header.handle.into(),
+    };
+    let info =
+        attribute!(options, TcOption::Bpf(TcFilterBpfOption::ProgId(id)) => *id).and_then(program_with_id);
+    let classic = || AttachedProgram { id: None, name: "classic BPF".to_owned(), egress, attachment };
+    Some(info.map_or_else(classic, |info| described(&info, egress, attachment)))
+}

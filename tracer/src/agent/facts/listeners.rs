@@ -1,0 +1,70 @@
+//! The sockets that wait for traffic, and the processes that hold them.
+
+use std::{collections::HashMap, fs, net::SocketAddr};
+
+use anyhow::{Context as _, Result};
+use netlink_packet_sock_diag::{
+    AF_INET, AF_INET6, IPPROTO_TCP, IPPROTO_UDP, SockDiagMessage as Message,
+    inet::{ExtensionFlags, InetRequest, SocketId, StateFlags, nlas::Nla},
+};
+use netlink_sys::protocols::NETLINK_SOCK_DIAG;
+
+use crate::{
+    agent::netlink::Netlink,
+    model::{Listener, Process, Protocol},
+};
+
+pub fn read() -> Result<Vec<Listener>> {
+    // The kernel calls an unconnected UDP socket closed.
+    let kinds =
+        [(Protocol::Tcp, IPPROTO_TCP, StateFlags::LISTEN), (Protocol::Udp, IPPROTO_UDP, StateFlags::CLOSE)];
+    let netlink = Netlink::open(NETLINK_SOCK_DIAG)?;
+    let mut by_inode = HashMap::new();
+    for ((protocol, number, states), family) in itertools::iproduct!(kinds, [AF_INET, AF_INET6]) {
+        let socket_id = if family == AF_INET { SocketId::new_v4() } else { SocketId::new_v6() };
+        let request =
+            InetRequest { family, protocol: number, extensions: ExtensionFlags::empty(), states, socket_id };
+        for message in netlink
+            .dump(Message::InetRequest(request))
+            .with_context(|| format!("cannot list {protocol} sockets"))?
+        {
+            let Message::InetResponse(socket) = message else { continue };
+            let header = &socket.header;
+            let listener = Listener {
+                protocol,
+                address: SocketAddr::new(header.socket_id.source_address, header.socket_id.source_port),
+                dual_stack: socket.nlas.contains(&Nla::SkV6Only(false)),
+                queued: header.recv_queue,
+                queue_limit: header.send_queue,
+                process: None,
+            };
+            by_inode.insert(header.inode, listener);
+        }
+    }
+    name_processes(&mut by_inode);
+    let mut listeners: Vec<Listener> = by_inode.into_values().collect();
+    listeners.sort_by_key(|listener| (listener.protocol, listener.address.port(), listener.address));
+    Ok(listeners)
+}
+
+/// Looks only at processes in this namespace: the rest of a busy node holds very many descriptors.
+fn name_processes(by_inode: &mut HashMap<u32, Listener>) {
+    let here = fs::read_link("/proc/thread-self/ns/net").ok();
+    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
+        if fs::read_link(entry.path().join("ns/net")).ok() != here {
+            continue;
+        }
+        let name = fs::read_to_string(entry.path().join("comm")).unwrap_or_default();
+        let inodes =
+            fs::read_dir(entry.path().join("fd")).into_iter().flatten().flatten().filter_map(|descriptor| {
+                let target = fs::read_link(descriptor.path()).ok()?;
+                target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
+            });
+        for inode in inodes {
+            if let Some(listener) = by_inode.get_mut(&inode) {
+                listener.process.get_or_insert_with(|| Process { pid, name: name.trim().to_owned() });
+            }
+        }
+    }
+}

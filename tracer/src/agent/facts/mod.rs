@@ -1,0 +1,62 @@
+//! Answers questions about the node's state. Nothing here changes anything.
+
+pub mod device;
+mod listeners;
+mod neighbours;
+mod proxy;
+pub mod routes;
+mod settings;
+
+use std::collections::HashMap;
+
+use anyhow::{Context as _, Result};
+
+use super::{
+    firewall::{listing, tables},
+    inventory::Inventory,
+};
+use crate::model::{Fact, Netns, Network, Query};
+
+/// Device names by index.
+pub type DeviceNames = HashMap<u32, String>;
+
+pub fn answer(inventory: &Inventory, queries: Vec<Query>) -> Vec<(Query, Fact)> {
+    let answer = |query: Query| {
+        let fact = look_up(inventory, &query).unwrap_or_else(|error| Fact::Unknown(format!("{error:#}")));
+        (query, fact)
+    };
+    queries.into_iter().map(answer).collect()
+}
+
+fn look_up(inventory: &Inventory, query: &Query) -> Result<Fact> {
+    let id = match query {
+        Query::ProxyRules(_) => inventory.host.home.id,
+        Query::Rules { netns, .. }
+        | Query::Network(netns)
+        | Query::Listeners(netns)
+        | Query::Device { netns, .. } => *netns,
+    };
+    let namespace = inventory.namespace(id)?;
+    let netns = inventory.host.netns(id).context("no such namespace")?;
+    namespace.run(|| match query {
+        Query::ProxyRules(selector) => proxy::read(selector).map(Fact::ProxyRules),
+        Query::Rules { table, chain, .. } => listing::read(table, chain.as_deref()).map(Fact::Rules),
+        Query::Network(_) => network(netns).map(Fact::Network),
+        Query::Listeners(_) => listeners::read().map(Fact::Listeners),
+        Query::Device { name, .. } => {
+            device::hooks(netns.link(name).context("no such device")?).map(Fact::Device)
+        }
+    })
+}
+
+fn network(netns: &Netns) -> Result<Network> {
+    let names: DeviceNames = netns.links.iter().map(|link| (link.index, link.name.clone())).collect();
+    Ok(Network {
+        routes: routes::read(&names).context("cannot read the routes")?,
+        rules: routes::rules().context("cannot read the routing rules")?,
+        neighbours: neighbours::read(&names).context("cannot read the neighbours")?,
+        tunnel_peers: neighbours::tunnel_peers(&names).context("cannot read the forwarding database")?,
+        settings: settings::read(netns),
+        firewall_tables: tables::all(),
+    })
+}

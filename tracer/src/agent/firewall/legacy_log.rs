@@ -1,0 +1,115 @@
+//! The legacy engine's trace. It goes to the namespace's default logger, which is the kernel log
+//! unless we point it at our socket for a while.
+
+use std::{
+    fs,
+    os::fd::{AsFd, BorrowedFd},
+};
+
+use anyhow::{Context as _, Result};
+use itertools::Itertools as _;
+use netlink_packet_netfilter::{
+    NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily as Family,
+    nflog::{ConfigCmd, ConfigMode, ConfigNla, PacketNla, ULogMessage},
+};
+use netlink_sys::protocols::NETLINK_NETFILTER;
+
+use super::tables;
+use crate::{
+    agent::{
+        decode,
+        netlink::{Netlink, attribute},
+        netns::Namespace,
+    },
+    model::{Engine, NetnsId, Position, RuleHit, Table},
+};
+
+const OUR_LOGGER: &str = "nfnetlink_log";
+
+/// Only one socket can hold the log's group, so only one trace at a time changes the setting.
+pub struct LegacyLog {
+    socket: Netlink,
+    namespace: Namespace,
+    /// Each setting that we changed, with the value to put back.
+    changed: Vec<(String, String)>,
+}
+
+impl LegacyLog {
+    /// Call it inside `namespace`. `None` where no legacy table is loaded.
+    pub fn start(namespace: &Namespace) -> Result<Option<Self>> {
+        let families = tables::legacy()
+            .iter()
+            .filter_map(|table| tables::family(&table.family))
+            .map(u8::from)
+            .unique()
+            .collect_vec();
+        if families.is_empty() {
+            return Ok(None);
+        }
+        let socket = Netlink::open(NETLINK_NETFILTER)?;
+        socket.subscribe(None)?;
+        let settings = vec![
+            ConfigNla::Cmd(ConfigCmd::Bind),
+            ConfigNla::Mode(ConfigMode::new_packet(96)),
+            ConfigNla::QThresh(1),
+        ];
+        let bind =
+            NetfilterMessage::new(NetfilterHeader::new(Family::Unspec, 0, 0), ULogMessage::Config(settings));
+        socket.request(bind).context("cannot take NFLOG group 0, which ulogd or another trace may hold")?;
+
+        let mut log = Self { socket, namespace: namespace.clone(), changed: Vec::new() };
+        for family in families {
+            let path = format!("/proc/sys/net/netfilter/nf_log/{family}");
+            let before = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
+            fs::write(&path, OUR_LOGGER).with_context(|| format!("cannot write {path}"))?;
+            log.changed.push((path, before));
+        }
+        Ok(Some(log))
+    }
+
+    pub fn pending(&self, netns: NetnsId) -> (Vec<RuleHit>, u64) {
+        let (messages, lost) = self.socket.pending::<NetfilterMessage>();
+        (messages.iter().filter_map(|message| hit(netns, message)).collect(), lost)
+    }
+}
+
+impl AsFd for LegacyLog {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl Drop for LegacyLog {
+    fn drop(&mut self) {
+        for (path, before) in &self.changed {
+            if let Err(error) = self.namespace.run(|| Ok(fs::write(path, before)?)) {
+                log::warn!("cannot set {path} back to {}: {error:#}", before.trim());
+            }
+        }
+    }
+}
+
+/// From a packet logged as `TRACE: filter:FORWARD:rule:2`.
+fn hit(netns: NetnsId, message: &NetfilterMessage) -> Option<RuleHit> {
+    let NetfilterMessageInner::ULog(ULogMessage::Packet(attributes)) = &message.inner else { return None };
+    let prefix = attribute!(attributes, PacketNla::Prefix(prefix) => prefix.to_string_lossy())?;
+    let (table, rest) = prefix.trim().strip_prefix("TRACE: ")?.split_once(':')?;
+    // A chain's name may hold colons.
+    let (number, kind, chain) = rest.rsplitn(3, ':').collect_tuple()?;
+    Some(RuleHit {
+        netns,
+        flow: decode::outermost_flow(attribute!(attributes, PacketNla::Payload(packet) => packet)?)?,
+        table: Table {
+            engine: Engine::Legacy,
+            family: tables::family_name(message.header.family)?.to_owned(),
+            name: table.to_owned(),
+        },
+        chain: chain.to_owned(),
+        position: match kind {
+            "rule" => Position::Number(number.parse().ok()?),
+            "policy" => Position::Policy,
+            _ => return None,
+        },
+        dropped: None,
+    })
+}

@@ -1,0 +1,87 @@
+//! Rules as text, from the node's own tools, so that they read as the operator knows them.
+
+use std::process::{Command, Stdio};
+
+use anyhow::{Context as _, Result, ensure};
+use itertools::Itertools as _;
+
+use super::tables;
+use crate::{
+    model::{Backend, Engine, Listing, Table},
+    ruleset::{iptables, nft},
+};
+
+/// After `PATH`: some users' lacks the first two, and k3s brings its own iptables.
+const EXTRA_PATH: &str = "/usr/sbin:/sbin:/var/lib/rancher/k3s/data/current/bin/aux";
+
+/// For a rule's text, with the handles by which the kernel's trace names rules.
+pub fn read(table: &Table, chain: Option<&str>) -> Result<Listing> {
+    if table.engine == Engine::Legacy {
+        return read_iptables(table, None);
+    }
+    // A native table may have an iptables name. Then iptables refuses it, or prints too few rules.
+    let as_iptables =
+        table.is_named_as_iptables().then(|| with_handles(read_iptables(table, chain)?, table, chain));
+    if let Some(Ok(listing)) = as_iptables {
+        return Ok(listing);
+    }
+    let chains = nft::chains(&nft_text(table, chain)?);
+    Ok(Listing { backend: Backend::Nftables, program: "nft".to_owned(), chains })
+}
+
+pub fn nft_text(table: &Table, chain: Option<&str>) -> Result<String> {
+    // nft joins its arguments into a script, so a name must not be able to add a command.
+    let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+    ensure!(
+        [&table.family, &table.name].iter().all(|name| is_plain(name)),
+        "nft cannot be given the name {:?}",
+        table.name
+    );
+    match chain.filter(|chain| is_plain(chain)) {
+        Some(chain) => {
+            run("nft", &["--handle", "--stateless", "list", "chain", &table.family, &table.name, chain])
+        }
+        None => run("nft", &["--handle", "--stateless", "list", "table", &table.family, &table.name]),
+    }
+}
+
+pub fn read_iptables(table: &Table, chain: Option<&str>) -> Result<Listing> {
+    let (backend, program) = iptables_program(table);
+    let text = match table.engine {
+        // Unlike `-S`, this does not take the lock that kube-proxy needs.
+        Engine::Legacy => run(&format!("{program}-save"), &["-t", &table.name])?,
+        Engine::Nft => run(&program, &["-t", &table.name, "-S"].into_iter().chain(chain).collect_vec())?,
+    };
+    Ok(Listing { backend, program, chains: iptables::chains(&text) })
+}
+
+/// Plain `iptables` where that drives this table's engine, else the engine's own name for it.
+fn iptables_program(table: &Table) -> (Backend, String) {
+    let plain = if table.family == "ip6" { "ip6tables" } else { "iptables" };
+    let default = run(plain, &["--version"])
+        .map(|version| if version.contains("nf_tables") { Engine::Nft } else { Engine::Legacy });
+    let (backend, suffix) = match table.engine {
+        Engine::Nft => (Backend::IptablesNft, "nft"),
+        Engine::Legacy => (Backend::IptablesLegacy, "legacy"),
+    };
+    (backend, if default.ok() == Some(table.engine) { plain.to_owned() } else { format!("{plain}-{suffix}") })
+}
+
+fn with_handles(mut listing: Listing, table: &Table, chain: Option<&str>) -> Result<Listing> {
+    let mut handles = tables::handles(table, chain)?.into_iter().into_group_map();
+    for chain in &mut listing.chains {
+        let handles = handles.remove(&chain.name).unwrap_or_default();
+        ensure!(handles.len() == chain.rules.len(), "the rules changed while they were read");
+        chain.rules.iter_mut().zip(handles).for_each(|(rule, handle)| rule.handle = Some(handle));
+    }
+    ensure!(handles.is_empty(), "iptables does not show every chain of this table");
+    Ok(listing)
+}
+
+fn run(program: &str, arguments: &[&str]) -> Result<String> {
+    let path = std::env::var("PATH").into_iter().chain([EXTRA_PATH.to_owned()]).join(":");
+    let output = Command::new(program).args(arguments).env("PATH", path).stdin(Stdio::null()).output();
+    let output = output.with_context(|| format!("cannot run {program}"))?;
+    ensure!(output.status.success(), "{program} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}

@@ -1,0 +1,86 @@
+//! Asks the kernel which rules our packets meet.
+//!
+//! A table of our own sets the trace bit on the probes and on nothing else. Both rule engines then
+//! report each rule that such a packet matches. The table belongs to a socket and goes with it.
+
+mod legacy_log;
+pub mod listing;
+mod marker;
+mod nft_events;
+pub mod tables;
+
+use std::os::fd::{AsFd as _, BorrowedFd};
+
+use anyhow::{Result, ensure};
+use tracer_ebpf::identity::Tag;
+
+use self::{legacy_log::LegacyLog, marker::Marker, nft_events::NftEvents};
+use super::{Outbox, netns::Namespace};
+use crate::{
+    model::{Attachment, Hook, NetnsId},
+    protocol::Report,
+};
+
+/// Someone else's trace rule can make the kernel report all traffic.
+const MAX_HITS: usize = 200_000;
+
+/// Fields drop in this order: nothing is traced any more when the legacy log is handed back.
+pub struct RuleTrace {
+    _marker: Marker,
+    nft: NftEvents,
+    legacy: Option<LegacyLog>,
+    netns: NetnsId,
+    reported: usize,
+    lost: u64,
+}
+
+impl RuleTrace {
+    pub fn start(
+        namespace: Result<&Namespace>,
+        tag: Tag,
+        tunnel_ports: &[u16],
+    ) -> (Option<Self>, Vec<Attachment>) {
+        let mut attachments = Vec::new();
+        let trace = namespace.and_then(|namespace| {
+            namespace.run(|| {
+                let queues = std::fs::read_to_string("/proc/thread-self/net/netfilter/nfnetlink_queue");
+                ensure!(
+                    queues.unwrap_or_default().is_empty(),
+                    "a program uses NFQUEUE here, and removing a tracing table would drop its queued packets"
+                );
+                let legacy = LegacyLog::start(namespace).transpose();
+                attachments.extend(
+                    legacy.as_ref().map(|result| Attachment::new(Hook::RuleTrace, "iptables-legacy", result)),
+                );
+                let (nft, legacy) = (NftEvents::subscribe()?, legacy.and_then(Result::ok));
+                let marker = Marker::install(&tag, tunnel_ports)?;
+                Ok(Self { _marker: marker, nft, legacy, netns: namespace.id, reported: 0, lost: 0 })
+            })
+        });
+        attachments.push(Attachment::new(Hook::RuleTrace, "nftables", &trace));
+        (trace.ok(), attachments)
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        std::iter::once(self.nft.as_fd()).chain(self.legacy.as_ref().map(LegacyLog::as_fd))
+    }
+
+    pub fn drain(&mut self, outbox: &Outbox) {
+        let legacy = self.legacy.as_ref().map(|log| log.pending(self.netns));
+        for (hits, lost) in std::iter::once(self.nft.pending(self.netns)).chain(legacy) {
+            self.lost += lost;
+            for hit in hits {
+                self.reported += 1;
+                if self.reported <= MAX_HITS {
+                    outbox.send(Report::Matched(Box::new(hit)));
+                } else {
+                    self.lost += 1;
+                }
+            }
+        }
+    }
+
+    pub const fn lost(&self) -> u64 {
+        self.lost
+    }
+}

@@ -1,0 +1,78 @@
+//! Which firewall tables exist in the calling thread's namespace, asked in ways that create none.
+
+use anyhow::Result;
+use netlink_packet_netfilter::{
+    NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily as Family,
+    nftables::{NfTablesMessage, RuleAttribute, RuleMessage, TableAttribute, TableMessage},
+};
+use netlink_sys::protocols::NETLINK_NETFILTER;
+
+use super::marker::TABLE_PREFIX;
+use crate::{
+    agent::netlink::{Netlink, attribute},
+    model::{Engine, Table},
+};
+
+const FAMILIES: [(Family, &str); 5] = [
+    (Family::IPv4, "ip"),
+    (Family::IPv6, "ip6"),
+    (Family::Inet, "inet"),
+    (Family::Bridge, "bridge"),
+    (Family::NetDev, "netdev"),
+];
+
+pub fn family_name(family: Family) -> Option<&'static str> {
+    FAMILIES.iter().find(|(each, _)| *each == family).map(|(_, name)| *name)
+}
+
+pub fn family(name: &str) -> Option<Family> {
+    FAMILIES.iter().find(|(_, each)| *each == name).map(|(family, _)| *family)
+}
+
+/// A kernel without nftables has no such tables, so that failure is an empty list.
+pub fn all() -> Vec<Table> {
+    let tables = dump(Family::Unspec, NfTablesMessage::GetTable(TableMessage { attributes: Vec::new() }));
+    let nft = tables.into_iter().flatten().filter_map(|(family, message)| {
+        let NfTablesMessage::NewTable(table) = message else { return None };
+        let name = attribute!(table.attributes, TableAttribute::Name(name) => name.clone())?;
+        Some(Table { engine: Engine::Nft, family: family_name(family)?.to_owned(), name })
+    });
+    nft.filter(|table| !table.name.starts_with(TABLE_PREFIX)).chain(legacy()).collect()
+}
+
+pub fn legacy() -> Vec<Table> {
+    let of_family = |family: &str| {
+        let names = std::fs::read_to_string(format!("/proc/thread-self/net/{family}_tables_names"))
+            .unwrap_or_default();
+        let table =
+            |name: &str| Table { engine: Engine::Legacy, family: family.to_owned(), name: name.to_owned() };
+        names.lines().map(table).collect::<Vec<_>>()
+    };
+    [of_family("ip"), of_family("ip6")].concat()
+}
+
+/// Each rule's chain and handle, in the order in which the rules are printed.
+pub fn handles(table: &Table, chain: Option<&str>) -> Result<Vec<(String, u64)>> {
+    let mut attributes = vec![RuleAttribute::Table(table.name.clone())];
+    attributes.extend(chain.map(|chain| RuleAttribute::Chain(chain.to_owned())));
+    let rules = dump(
+        family(&table.family).unwrap_or(Family::Unspec),
+        NfTablesMessage::GetRule(RuleMessage { attributes }),
+    )?;
+    let handles = rules.into_iter().filter_map(|(_, message)| {
+        let NfTablesMessage::NewRule(rule) = message else { return None };
+        let chain = attribute!(rule.attributes, RuleAttribute::Chain(chain) => chain.clone())?;
+        Some((chain, attribute!(rule.attributes, RuleAttribute::Handle(handle) => *handle)?))
+    });
+    Ok(handles.collect())
+}
+
+fn dump(family: Family, request: NfTablesMessage) -> Result<Vec<(Family, NfTablesMessage)>> {
+    let answers = Netlink::open(NETLINK_NETFILTER)?
+        .dump(NetfilterMessage::new(NetfilterHeader::new(family, 0, 0), request))?;
+    let answers = answers.into_iter().filter_map(|answer| match answer.inner {
+        NetfilterMessageInner::NfTables(message) => Some((answer.header.family, message)),
+        _ => None,
+    });
+    Ok(answers.collect())
+}

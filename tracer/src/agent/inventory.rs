@@ -1,0 +1,112 @@
+//! Finds the network namespaces that make up this node: its own, and each one at the far end of
+//! its pod ports. Several nodes may share a kernel, so being visible from here is not enough.
+
+use std::{
+    collections::{HashMap, HashSet},
+    os::unix::fs::MetadataExt as _,
+    path::PathBuf,
+};
+
+use anyhow::{Context as _, Result};
+use netlink_packet_route::{
+    RouteNetlinkMessage as Message,
+    nsid::{NsidAttribute, NsidMessage},
+};
+use netlink_sys::protocols::NETLINK_ROUTE;
+
+use super::{
+    facts::routes,
+    links,
+    netlink::{Netlink, attribute},
+    netns::Namespace,
+};
+use crate::model::{Host, LinkRole, Netns, NetnsId, Route};
+
+/// Where runtimes keep namespaces. `/proc` has the rest, such as those that a debug pod cannot see.
+const NAMED: [&str; 2] = ["/run/netns", "/run/docker/netns"];
+
+pub struct Inventory {
+    pub host: Host,
+    pub namespaces: HashMap<NetnsId, Namespace>,
+}
+
+impl Inventory {
+    pub fn take(with_pods: bool) -> Result<Self> {
+        let home = Namespace::current()?;
+        let mut links = links::read()?;
+        // Inside a pod-like namespace, the way out is a veth with a host address.
+        let routes = routes::read(&links.iter().map(|(link, _)| (link.index, link.name.clone())).collect());
+        for route in routes.iter().flatten().filter(|route| Route::is_default(route)) {
+            let ports = links.iter_mut().filter(|(link, _)| link.role == LinkRole::PodPort);
+            ports
+                .filter(|(link, _)| Some(&link.name) == route.device.as_ref())
+                .for_each(|(link, _)| link.role = LinkRole::Uplink);
+        }
+
+        let ports = links.iter().filter(|(link, _)| with_pods && link.role == LinkRole::PodPort);
+        let peers = find_peers(&ports.filter_map(|(_, peer)| *peer).collect())?;
+        for (link, peer) in &mut links {
+            link.peer =
+                peer.and_then(|peer| Some(peers.get(&peer)?.0.id)).filter(|_| link.role == LinkRole::PodPort);
+        }
+
+        let mut pods = Vec::new();
+        let mut namespaces = HashMap::from([(home.id, home.clone())]);
+        for (namespace, path) in peers.into_values() {
+            let links = namespace.run(links::read)?.into_iter().map(|(link, _)| link).collect();
+            pods.push(Netns { id: namespace.id, path: path.display().to_string(), links });
+            namespaces.insert(namespace.id, namespace);
+        }
+        pods.sort_by_key(|pod| pod.addresses().next());
+        let links = links.into_iter().map(|(link, _)| link).collect();
+        let host = Host {
+            boot_id: boot_id(),
+            kernel: nix::sys::utsname::uname()?.release().to_string_lossy().into_owned(),
+            home: Netns { id: home.id, path: String::new(), links },
+            pods,
+        };
+        Ok(Self { host, namespaces })
+    }
+
+    pub fn namespace(&self, id: NetnsId) -> Result<&Namespace> {
+        self.namespaces.get(&id).context("that network namespace is not one of this node's")
+    }
+}
+
+/// Tells one running kernel from all others.
+pub fn boot_id() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
+}
+
+/// Opens the namespaces that this one knows by these ids.
+fn find_peers(wanted: &HashSet<i32>) -> Result<HashMap<i32, (Namespace, PathBuf)>> {
+    let entries = |directory: &'static str| std::fs::read_dir(directory).into_iter().flatten().flatten();
+    let named = NAMED.into_iter().flat_map(entries).map(|entry| entry.path());
+    let candidates = named.chain(entries("/proc").map(|process| process.path().join("ns/net")));
+
+    let netlink = Netlink::open(NETLINK_ROUTE)?;
+    let (mut peers, mut tried) = (HashMap::new(), HashSet::new());
+    for path in candidates {
+        if peers.len() == wanted.len() {
+            break;
+        }
+        // Processes and pods come and go, so a candidate that fails is merely not a peer.
+        let is_new = std::fs::metadata(&path).is_ok_and(|file| tried.insert(file.ino()));
+        if is_new
+            && let Ok(namespace) = Namespace::open(&path)
+            && let Some(id) = peer_id(&netlink, &namespace).filter(|id| wanted.contains(id))
+        {
+            peers.insert(id, (namespace, path));
+        }
+    }
+    Ok(peers)
+}
+
+fn peer_id(netlink: &Netlink, namespace: &Namespace) -> Option<i32> {
+    let mut request = NsidMessage::default();
+    request.attributes.push(NsidAttribute::Fd(namespace.descriptor().cast_unsigned()));
+    let Message::NewNsId(answer) = netlink.request(Message::GetNsId(request)).ok()?.pop()? else {
+        return None;
+    };
+    attribute!(answer.attributes, NsidAttribute::Id(id) => *id)
+}

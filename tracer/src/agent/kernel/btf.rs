@@ -1,0 +1,138 @@
+//! What the programs must know about the running kernel, from its own type information.
+
+use std::{collections::HashMap, path::Path};
+
+use anyhow::{Context as _, Result, bail};
+use btf_rs::{Btf, BtfType, FuncProto, Struct, Type};
+use tracer_ebpf::config::{KPROBES, Layout};
+
+const DIRECTORY: &str = "/sys/kernel/btf";
+
+/// The modules that hold a probed function, where they are not built in.
+const MODULES: [&str; 3] = ["nf_nat", "nf_conntrack", "ipv6"];
+
+pub struct KernelTypes {
+    pub layout: Layout,
+    /// By number, which differs from kernel to kernel.
+    pub drop_reasons: HashMap<u32, String>,
+}
+
+impl KernelTypes {
+    pub fn read() -> Result<Self> {
+        let directory = Path::new(DIRECTORY);
+        let btf = Btf::from_file(directory.join("vmlinux")).context("the kernel has no BTF")?;
+        let modules: Vec<Btf> =
+            MODULES.iter().filter_map(|name| Btf::from_split_file(directory.join(name), &btf).ok()).collect();
+        let register = |function: &str, argument_type: &str, usual: usize| {
+            let position =
+                std::iter::once(&btf).chain(&modules).find_map(|btf| argument(btf, function, argument_type));
+            register_offset(&btf, position.unwrap_or(usual))
+        };
+        let mut skb_registers = [0; KPROBES.len()];
+        for (offset, kprobe) in skb_registers.iter_mut().zip(&KPROBES) {
+            *offset = register(kprobe.functions[0], "sk_buff", kprobe.usual_skb_argument)?;
+        }
+
+        let drop_reasons = drop_reasons(&btf);
+        // The first parameter of a tracepoint's type is the tracer's own context.
+        let has_drop_reason =
+            prototype(&btf, "btf_trace_kfree_skb").is_some_and(|tracepoint| tracepoint.parameters.len() > 3);
+        let layout = Layout {
+            skb_dev: offset(&btf, "sk_buff.dev")?,
+            skb_sk: offset(&btf, "sk_buff.sk")?,
+            skb_dst: offset(&btf, "sk_buff._skb_refdst")?,
+            skb_head: offset(&btf, "sk_buff.head")?,
+            skb_data: offset(&btf, "sk_buff.data")?,
+            skb_tail: offset(&btf, "sk_buff.tail")?,
+            skb_network_header: offset(&btf, "sk_buff.network_header")?,
+            dev_name: offset(&btf, "net_device.name")?,
+            dev_ifindex: offset(&btf, "net_device.ifindex")?,
+            dev_net: offset(&btf, "net_device.nd_net.net")?,
+            sock_net: offset(&btf, "sock.__sk_common.skc_net.net")?,
+            dst_dev: offset(&btf, "dst_entry.dev")?,
+            net_inum: offset(&btf, "net.ns.inum")?,
+            hook_state_hook: offset(&btf, "nf_hook_state.hook")?,
+            has_drop_reason: has_drop_reason.into(),
+            hook_state_register: register("nf_hook_slow", "nf_hook_state", 1)?,
+            skb_registers,
+        };
+        Ok(Self { layout, drop_reasons: if has_drop_reason { drop_reasons } else { HashMap::new() } })
+    }
+}
+
+fn named(btf: &Btf, name: &str) -> Vec<Type> {
+    btf.resolve_types_by_name(name).unwrap_or_default()
+}
+
+/// The struct or union behind any typedefs, qualifiers and pointers.
+fn composite(btf: &Btf, of: &dyn BtfType) -> Option<Struct> {
+    btf.chained_type_iter(of).find_map(|each| match each {
+        Type::Struct(composite) | Type::Union(composite) => Some(composite),
+        _ => None,
+    })
+}
+
+/// The byte offset of `struct.member.member`.
+fn offset(btf: &Btf, path: &str) -> Result<u32> {
+    let (root, members) = path.split_once('.').unwrap_or((path, ""));
+    let walk = |root: Type| {
+        let Type::Struct(root) = root else { return None };
+        let (mut bits, mut parent) = (0, Some(root));
+        for name in members.split('.') {
+            let (member_bits, member_type) = member(btf, &parent?, name)?;
+            (bits, parent) = (bits + member_bits, member_type);
+        }
+        Some(bits / 8)
+    };
+    named(btf, root).into_iter().find_map(walk).with_context(|| format!("the kernel's BTF lacks {path}"))
+}
+
+/// A member's offset in bits and its own members, looking inside anonymous structs and unions.
+fn member(btf: &Btf, parent: &Struct, name: &str) -> Option<(u32, Option<Struct>)> {
+    parent.members.iter().find_map(|each| match btf.resolve_name(each).unwrap_or_default().as_str() {
+        "" => {
+            member(btf, &composite(btf, each)?, name).map(|(bits, inner)| (each.bit_offset() + bits, inner))
+        }
+        own => (own == name).then(|| (each.bit_offset(), composite(btf, each))),
+    })
+}
+
+fn prototype(btf: &Btf, name: &str) -> Option<FuncProto> {
+    named(btf, name).iter().find_map(|each| {
+        btf.chained_type_iter(each.as_btf_type()?)
+            .find_map(|each| if let Type::FuncProto(prototype) = each { Some(prototype) } else { None })
+    })
+}
+
+/// The position of a function's first argument that points to this struct.
+fn argument(btf: &Btf, function: &str, pointee: &str) -> Option<usize> {
+    let is_wanted = |target: Struct| btf.resolve_name(&target).is_ok_and(|name| name == pointee);
+    prototype(btf, function)?
+        .parameters
+        .iter()
+        .position(|parameter| composite(btf, parameter).is_some_and(is_wanted))
+}
+
+fn register_offset(btf: &Btf, argument: usize) -> Result<u32> {
+    if cfg!(target_arch = "x86_64") {
+        let name =
+            ["di", "si", "dx", "cx", "r8", "r9"].get(argument).context("an argument is on the stack")?;
+        offset(btf, &format!("pt_regs.{name}"))
+    } else if cfg!(target_arch = "aarch64") {
+        Ok(offset(btf, "pt_regs.regs")? + 8 * u32::try_from(argument)?)
+    } else {
+        bail!("reading kernel memory is supported on x86_64 and aarch64 only")
+    }
+}
+
+fn drop_reasons(btf: &Btf) -> HashMap<u32, String> {
+    let members = named(btf, "skb_drop_reason").into_iter().flat_map(|each| match each {
+        Type::Enum(reasons) => reasons.members,
+        _ => Vec::new(),
+    });
+    let reasons = members.filter_map(|member| {
+        let name = btf.resolve_name(&member).ok()?;
+        Some((member.val(), name.strip_prefix("SKB_DROP_REASON_")?.to_owned()))
+    });
+    reasons.filter(|(_, name)| name != "NOT_SPECIFIED").collect()
+}

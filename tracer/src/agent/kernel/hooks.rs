@@ -1,0 +1,103 @@
+//! Attaches the programs that read kernel memory. Each is held by a file descriptor, so the kernel
+//! removes it however this process ends.
+
+use std::{fs::File, path::Path};
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use aya::{
+    Ebpf,
+    programs::{
+        CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, KProbe, Program, ProgramError, RawTracePoint,
+    },
+};
+use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
+use tracer_ebpf::config::KPROBES;
+
+use super::btf::KernelTypes;
+use crate::model::{Attachment, Hook};
+
+const TRACEPOINTS: [(&str, &str); 3] =
+    [("nt_receive", "netif_receive_skb"), ("nt_transmit", "net_dev_queue"), ("nt_drop", "kfree_skb")];
+
+pub fn attach(
+    programs: &mut Ebpf,
+    types: Result<&KernelTypes, &anyhow::Error>,
+    udp: bool,
+    report: &mut Vec<Attachment>,
+) {
+    let readable = || types.map_err(|error| anyhow!("{error}")).and_then(|_| require_no_lockdown());
+    for (name, tracepoint) in TRACEPOINTS {
+        let result = readable().and_then(|()| {
+            let program: &mut RawTracePoint = program(programs, name)?;
+            program.load()?;
+            Ok(program.attach(tracepoint)?)
+        });
+        report.push(Attachment::new(Hook::Tracepoint, tracepoint, &result));
+    }
+
+    let has_reasons = types.is_ok_and(|types| !types.drop_reasons.is_empty());
+    let reasons = has_reasons.then_some(()).context("the kernel gives none before Linux 5.17");
+    report.push(Attachment::new(Hook::DropReasons, "kfree_skb", &reasons));
+
+    let mut sees_delivery = false;
+    for kprobe in &KPROBES {
+        for function in kprobe.functions {
+            let result = readable().and_then(|()| attach_kprobe(programs, kprobe.program, function));
+            sees_delivery |= result.is_ok() && kprobe.program == "nt_udp_deliver";
+            report.push(Attachment::new(Hook::Kprobe, *function, &result));
+        }
+    }
+    if udp && !sees_delivery {
+        report.push(Attachment::new(
+            Hook::Cgroup,
+            "ingress",
+            &readable().and_then(|()| attach_cgroup(programs)),
+        ));
+    }
+}
+
+pub fn program<'a, P>(programs: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
+where
+    &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
+{
+    Ok(programs.program_mut(name).with_context(|| format!("no program {name}"))?.try_into()?)
+}
+
+/// Under lockdown the programs load, but every read fails and they would see nothing in silence.
+fn require_no_lockdown() -> Result<()> {
+    let lockdown = std::fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
+    ensure!(!lockdown.contains("[confidentiality]"), "kernel lockdown forbids reading kernel memory");
+    Ok(())
+}
+
+fn attach_kprobe(programs: &mut Ebpf, name: &str, function: &str) -> Result<()> {
+    ensure!(
+        Path::new("/sys/bus/event_source/devices/kprobe").exists(),
+        "the kernel is built without kprobes"
+    );
+    let program: &mut KProbe = program(programs, name)?;
+    if program.fd().is_err() {
+        program.load()?;
+    }
+    program.attach(function, 0).context("the kernel has no such function loaded, or refuses to probe it")?;
+    Ok(())
+}
+
+fn attach_cgroup(programs: &mut Ebpf) -> Result<()> {
+    let is_unified =
+        |path: &&str| statfs(*path).is_ok_and(|mount| mount.filesystem_type() == CGROUP2_SUPER_MAGIC);
+    let root = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"]
+        .into_iter()
+        .find(is_unified)
+        .context("cgroup v2 is not mounted")?;
+    // Only the true root lacks this file. Below it, the program would miss other pods' sockets.
+    ensure!(
+        !Path::new(root).join("cgroup.events").exists(),
+        "only part of the cgroup tree is visible from here"
+    );
+    let program: &mut CgroupSkb = program(programs, "nt_socket")?;
+    program.load()?;
+    // A link always shares the hook with other programs, and takes no flags.
+    program.attach(File::open(root)?, CgroupSkbAttachType::Ingress, CgroupAttachMode::Single)?;
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! The devices of the calling thread's namespace, and what each is for.
+
+use std::net::IpAddr;
+
+use anyhow::{Context as _, Result};
+use ipnet::IpNet;
+use netlink_packet_route::{
+    RouteNetlinkMessage as Message,
+    address::{AddressAttribute, AddressMessage, AddressScope},
+    link::{
+        InfoBridgePort, InfoData, InfoKind, InfoPortData, InfoVxlan, LinkAttribute, LinkExtentMask,
+        LinkFlags, LinkInfo, LinkLayerType, LinkMessage, LinkXdp,
+    },
+};
+use netlink_sys::protocols::NETLINK_ROUTE;
+
+use super::netlink::{Netlink, attribute};
+use crate::model::{BridgePort, Link, LinkRole, Vxlan};
+
+/// Each link, with the id by which this namespace knows its other end's, if that is elsewhere.
+pub fn read() -> Result<Vec<(Link, Option<i32>)>> {
+    let netlink = Netlink::open(NETLINK_ROUTE)?;
+    let mut request = LinkMessage::default();
+    request.attributes.push(LinkAttribute::ExtMask(vec![LinkExtentMask::SkipStats]));
+    let links = netlink.dump(Message::GetLink(request)).context("cannot list network devices")?;
+    let links: Vec<LinkMessage> = links
+        .into_iter()
+        .filter_map(|each| if let Message::NewLink(link) = each { Some(link) } else { None })
+        .collect();
+    let addresses =
+        netlink.dump(Message::GetAddress(AddressMessage::default())).context("cannot list addresses")?;
+    let addresses: Vec<(u32, IpNet)> = addresses.iter().filter_map(address).collect();
+
+    let convert = |message: &LinkMessage| {
+        let own =
+            addresses.iter().filter(|(index, _)| *index == message.header.index).map(|(_, address)| *address);
+        (
+            link(message, own.collect(), &links),
+            attribute!(message.attributes, LinkAttribute::LinkNetNsId(id) => *id),
+        )
+    };
+    Ok(links.iter().map(convert).collect())
+}
+
+pub fn mac(bytes: &[u8]) -> String {
+    itertools::join(bytes.iter().map(|byte| format!("{byte:02x}")), ":")
+}
+
+fn address(message: &Message) -> Option<(u32, IpNet)> {
+    let Message::NewAddress(message) = message else { return None };
+    // On a point-to-point device, `Address` is the peer's.
+    let own = attribute!(message.attributes, AddressAttribute::Local(own) => *own)
+        .or(attribute!(message.attributes, AddressAttribute::Address(own) => *own))?;
+    let is_link_local = own.is_ipv6() && message.header.scope == AddressScope::Link;
+    let address = IpNet::new(own, message.header.prefix_len).ok()?;
+    (!own.is_loopback() && !is_link_local).then_some((message.header.index, address))
+}
+
+fn name(message: &LinkMessage) -> String {
+    attribute!(message.attributes, LinkAttribute::IfName(name) => name.clone()).unwrap_or_default()
+}
+
+fn link(message: &LinkMessage, addresses: Vec<IpNet>, all: &[LinkMessage]) -> Link {
+    let (header, attributes) = (&message.header, &message.attributes);
+    let info = attribute!(attributes, LinkAttribute::LinkInfo(info) => info.as_slice()).unwrap_or_default();
+    let bridge_port =
+        attribute!(info, LinkInfo::PortData(InfoPortData::BridgePort(port)) => port).and_then(|port| {
+            let bridge = attribute!(attributes, LinkAttribute::Controller(index) => *index)?;
+            let bridge = name(all.iter().find(|link| link.header.index == bridge)?);
+            Some(BridgePort { bridge, hairpin: port.contains(&InfoBridgePort::HairpinMode(true)) })
+        });
+    let xdp = attribute!(attributes, LinkAttribute::Xdp(xdp) => xdp.as_slice()).unwrap_or_default();
+    Link {
+        index: header.index,
+        name: name(message),
+        role: role(message, attribute!(info, LinkInfo::Kind(kind) => kind), &addresses),
+        mac: attribute!(attributes, LinkAttribute::Address(bytes) => mac(bytes))
+            .filter(|_| header.link_layer_type == LinkLayerType::Ether),
+        mtu: attribute!(attributes, LinkAttribute::Mtu(mtu) => *mtu).unwrap_or_default(),
+        up: header.flags.contains(LinkFlags::Up),
+        carrier: header.flags.contains(LinkFlags::LowerUp),
+        addresses,
+        bridge_port,
+        peer: None,
+        vxlan: attribute!(info, LinkInfo::Data(InfoData::Vxlan(settings)) => vxlan(settings)),
+        xdp_program: attribute!(xdp, LinkXdp::ProgId(id) => *id),
+    }
+}
+
+fn vxlan(settings: &[InfoVxlan]) -> Vxlan {
+    Vxlan {
+        vni: attribute!(settings, InfoVxlan::Id(vni) => *vni).unwrap_or_default(),
+        port: attribute!(settings, InfoVxlan::Port(port) => *port).unwrap_or_default(),
+        local: attribute!(settings, InfoVxlan::Local(local) => IpAddr::from(*local))
+            .or(attribute!(settings, InfoVxlan::Local6(local) => IpAddr::from(*local))),
+        external: settings.contains(&InfoVxlan::CollectMetadata(true)),
+    }
+}
+
+fn role(message: &LinkMessage, kind: Option<&InfoKind>, addresses: &[IpNet]) -> LinkRole {
+    use InfoKind as Kind;
+    match kind {
+        _ if message.header.flags.contains(LinkFlags::Loopback) => LinkRole::Other,
+        // Where the node is itself a container, its uplink is a veth too. A pod's port has no subnet.
+        Some(Kind::Veth | Kind::Netkit)
+            if addresses.iter().all(|own| own.prefix_len() == own.max_prefix_len()) =>
+        {
+            LinkRole::PodPort
+        }
+        Some(Kind::Bridge) => LinkRole::Bridge,
+        Some(
+            Kind::Vxlan
+            | Kind::Geneve
+            | Kind::IpIp
+            | Kind::Ip6Tnl
+            | Kind::GreTun
+            | Kind::GreTap
+            | Kind::Wireguard,
+        ) => LinkRole::Tunnel,
+        None
+        | Some(
+            Kind::Veth
+            | Kind::Netkit
+            | Kind::Bond
+            | Kind::Team
+            | Kind::Vlan
+            | Kind::MacVlan
+            | Kind::IpVlan
+            | Kind::Tun,
+        ) => LinkRole::Uplink,
+        Some(_) => LinkRole::Other,
+    }
+}

@@ -1,0 +1,78 @@
+//! The half that runs on each node. It attaches, probes and looks things up on request, and decides
+//! nothing.
+//!
+//! Whatever it adds to the node is held by a value that removes it when dropped, so the session's
+//! end, an error and a signal all clean up the same way. Netlink acts in the calling thread's
+//! network namespace, so a session stays on one thread, which is in the node's.
+
+mod decode;
+mod facts;
+mod firewall;
+mod inventory;
+mod kernel;
+mod links;
+mod netlink;
+mod netns;
+pub mod privileges;
+mod prober;
+mod session;
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::mpsc,
+};
+
+pub use self::{inventory::boot_id, netns::Namespace};
+use crate::protocol::{self, Greeting, Reader, Report};
+
+/// Where an agent works.
+#[derive(Clone, Debug)]
+pub enum Station {
+    /// The calling thread's namespace, and the pods behind it.
+    Node,
+    /// The namespace that this file names.
+    Netns(PathBuf),
+    /// An outside client: it opens sockets, attaches nothing and needs no privileges.
+    Outside,
+}
+
+/// Never blocks, and drops reports once the collector is gone.
+#[derive(Clone)]
+struct Outbox(mpsc::UnboundedSender<Report>);
+
+impl Outbox {
+    fn send(&self, report: Report) {
+        let _ = self.0.send(report);
+    }
+}
+
+/// Serves one collector until its input closes. It may move the calling thread to another namespace.
+pub async fn serve(
+    station: Station,
+    input: impl AsyncRead + Unpin,
+    mut output: impl AsyncWrite + Unpin,
+) -> Result<()> {
+    let greeting = Greeting { protocol: protocol::VERSION, version: env!("CARGO_PKG_VERSION").to_owned() };
+    tokio::io::AsyncWriteExt::write_all(&mut output, &protocol::frame(&greeting)).await?;
+
+    let (outbox, queue) = mpsc::unbounded_channel();
+    let session = async move {
+        let outbox = Outbox(outbox);
+        if let Err(error) = session::run(station, Reader::new(input), &outbox).await {
+            outbox.send(Report::Failed(format!("{error:#}")));
+        }
+        Ok(())
+    };
+    tokio::try_join!(session, protocol::write_all(queue, output))
+        .context("the collector stopped listening")?;
+    Ok(())
+}
+
+/// `CLOCK_MONOTONIC`, which the kernel programs use too.
+fn now_ns() -> u64 {
+    let now = nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC).expect("Linux has this clock");
+    std::time::Duration::from(now).as_nanos().try_into().unwrap_or(u64::MAX)
+}

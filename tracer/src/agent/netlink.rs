@@ -1,0 +1,128 @@
+//! Blocking netlink requests, in the namespace where the socket was opened.
+
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd},
+};
+
+use netlink_packet_core::{
+    NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NetlinkBuffer, NetlinkDeserializable, NetlinkHeader,
+    NetlinkMessage, NetlinkPayload, NetlinkSerializable,
+};
+use netlink_sys::{Socket, SocketAddr};
+use nix::{
+    libc,
+    sys::socket::{setsockopt, sockopt::RcvBufForce},
+};
+
+/// A router with full BGP tables is refused quickly instead of read slowly.
+const MAX_DUMP: usize = 100_000;
+const DATAGRAM_BYTES: usize = 64 << 10;
+const SUBSCRIPTION_BYTES: usize = 8 << 20;
+
+pub struct Netlink(Socket);
+
+impl Netlink {
+    pub fn open(protocol: isize) -> io::Result<Self> {
+        let mut socket = Socket::new(protocol)?;
+        socket.bind_auto()?;
+        socket.connect(&SocketAddr::new(0, 0))?;
+        Ok(Self(socket))
+    }
+
+    /// Makes room for bursts of notifications, and joins their multicast group if they have one.
+    pub fn subscribe(&self, group: Option<u32>) -> io::Result<()> {
+        setsockopt(&self.0, RcvBufForce, &SUBSCRIPTION_BYTES)?;
+        group.map_or(Ok(()), |group| self.0.add_membership(group))
+    }
+
+    pub fn dump<M: NetlinkSerializable + NetlinkDeserializable>(&self, message: M) -> io::Result<Vec<M>> {
+        self.exchange([(message, NLM_F_DUMP)])
+    }
+
+    pub fn request<M: NetlinkSerializable + NetlinkDeserializable>(&self, message: M) -> io::Result<Vec<M>> {
+        self.exchange([(message, NLM_F_ACK)])
+    }
+
+    /// Sends messages with their flags as one datagram. Exactly one must ask for an ack or a dump.
+    pub fn exchange<M: NetlinkSerializable + NetlinkDeserializable>(
+        &self,
+        messages: impl IntoIterator<Item = (M, u16)>,
+    ) -> io::Result<Vec<M>> {
+        let mut datagram = Vec::new();
+        for (message, flags) in messages {
+            let mut message =
+                NetlinkMessage::new(NetlinkHeader::default(), NetlinkPayload::InnerMessage(message));
+            message.header.flags = NLM_F_REQUEST | flags;
+            message.finalize();
+            let start = datagram.len();
+            datagram.resize(start + message.buffer_len(), 0);
+            message.serialize(&mut datagram[start..]);
+        }
+        self.0.send(&datagram, 0)?;
+
+        let mut answers = Vec::new();
+        loop {
+            for payload in self.receive(0)? {
+                match payload? {
+                    NetlinkPayload::InnerMessage(answer) => answers.push(answer),
+                    NetlinkPayload::Error(error) if error.code.is_some() => return Err(error.to_io()),
+                    NetlinkPayload::Done(done) if done.code < 0 => {
+                        return Err(io::Error::from_raw_os_error(-done.code));
+                    }
+                    _ => return Ok(answers),
+                }
+            }
+            if answers.len() > MAX_DUMP {
+                return Err(io::Error::other(format!("the table has more than {MAX_DUMP} entries")));
+            }
+        }
+    }
+
+    /// The notifications that are waiting, and how many times some were lost.
+    pub fn pending<M: NetlinkDeserializable>(&self) -> (Vec<M>, u64) {
+        let (mut messages, mut lost) = (Vec::new(), 0);
+        while messages.len() < MAX_DUMP {
+            match self.receive(libc::MSG_DONTWAIT) {
+                Ok(payloads) => payloads.into_iter().for_each(|payload| match payload {
+                    Ok(NetlinkPayload::InnerMessage(message)) => messages.push(message),
+                    Ok(_) => {}
+                    Err(_) => lost += 1,
+                }),
+                Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => lost += 1,
+                Err(_) => break,
+            }
+        }
+        (messages, lost)
+    }
+
+    fn receive<M: NetlinkDeserializable>(
+        &self,
+        flags: i32,
+    ) -> io::Result<Vec<io::Result<NetlinkPayload<M>>>> {
+        let mut datagram = Vec::with_capacity(DATAGRAM_BYTES);
+        self.0.recv(&mut datagram, flags)?;
+        let mut rest = datagram.as_slice();
+        let mut payloads = Vec::new();
+        while let Ok(length) = NetlinkBuffer::new_checked(rest).map(|buffer| buffer.length() as usize) {
+            let message = NetlinkMessage::deserialize(&rest[..length]);
+            payloads.push(message.map(|message| message.payload).map_err(io::Error::other));
+            rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+        }
+        Ok(payloads)
+    }
+}
+
+impl AsFd for Netlink {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// The value of the first attribute that matches a pattern.
+macro_rules! attribute {
+    ($attributes:expr, $pattern:pat => $value:expr) => {
+        $attributes.iter().find_map(|attribute| if let $pattern = attribute { Some($value) } else { None })
+    };
+}
+pub(super) use attribute;

@@ -1,0 +1,157 @@
+//! Opens the probes' sockets and closes each as soon as it has an answer.
+//!
+//! This has a thread to itself. The kernel holds back a handshake's last ACK for 200 ms, and the
+//! socket must be reset before then, whatever else the agent is busy with.
+
+mod padded;
+mod socket;
+
+use std::{
+    collections::HashMap,
+    io::{Read as _, Write as _},
+    os::{fd::AsFd as _, unix::net::UnixStream},
+    sync::mpsc,
+    thread::JoinHandle,
+};
+
+use anyhow::{Context as _, Result};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use tokio::sync::oneshot;
+use tracer_ebpf::identity::Tag;
+
+use self::socket::ProbeSocket;
+#[cfg(test)]
+pub use self::socket::dns_query;
+use super::{Outbox, netns::Namespace, now_ns};
+use crate::{
+    model::{NetnsId, Probe, ProbeId, SocketEnd},
+    protocol::Report,
+};
+
+enum Order {
+    Launch(Vec<Probe>),
+    End(Vec<ProbeId>),
+    EndAll(oneshot::Sender<()>),
+    Stop,
+}
+
+pub struct Prober {
+    orders: mpsc::Sender<Order>,
+    /// One byte for each order, so that the thread can wait for orders and sockets at once.
+    bell: UnixStream,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Prober {
+    pub fn start(namespaces: HashMap<NetnsId, Namespace>, tag: Tag, outbox: Outbox) -> Result<Self> {
+        let (orders, inbox) = mpsc::channel();
+        let (bell, ear) = UnixStream::pair()?;
+        let worker = Worker { namespaces, tag, outbox, ear, open: Vec::new() };
+        let thread =
+            std::thread::Builder::new().name("prober".to_owned()).spawn(move || worker.run(&inbox))?;
+        Ok(Self { orders, bell, thread: Some(thread) })
+    }
+
+    pub fn launch(&self, probes: Vec<Probe>) {
+        self.order(Order::Launch(probes));
+    }
+
+    pub fn end(&self, probes: Vec<ProbeId>) {
+        self.order(Order::End(probes));
+    }
+
+    pub async fn end_all(&self) {
+        let (done, wait) = oneshot::channel();
+        self.order(Order::EndAll(done));
+        let _ = wait.await;
+    }
+
+    /// The thread leaves only on `Stop`, so neither step can fail before that.
+    fn order(&self, order: Order) {
+        let _ = self.orders.send(order);
+        let _ = (&self.bell).write_all(&[0]);
+    }
+}
+
+impl Drop for Prober {
+    fn drop(&mut self) {
+        self.order(Order::Stop);
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+struct Worker {
+    namespaces: HashMap<NetnsId, Namespace>,
+    tag: Tag,
+    outbox: Outbox,
+    ear: UnixStream,
+    open: Vec<(ProbeId, ProbeSocket)>,
+}
+
+impl Worker {
+    fn run(mut self, orders: &mpsc::Receiver<Order>) {
+        loop {
+            if !self.close_answered(PollTimeout::NONE) {
+                continue;
+            }
+            match self.ear.read_exact(&mut [0]).ok().and_then(|()| orders.recv().ok()) {
+                Some(Order::Launch(probes)) => {
+                    for probe in probes {
+                        self.launch(&probe);
+                        self.close_answered(PollTimeout::ZERO);
+                    }
+                }
+                Some(Order::End(probes)) => {
+                    self.close(|id, _| probes.contains(&id).then_some(SocketEnd::Abandoned))
+                }
+                Some(Order::EndAll(done)) => {
+                    self.close(|_, _| Some(SocketEnd::Abandoned));
+                    let _ = done.send(());
+                }
+                Some(Order::Stop) | None => return,
+            }
+        }
+    }
+
+    fn launch(&mut self, probe: &Probe) {
+        let namespace = self.namespaces.get(&probe.source.netns).context("its network namespace is gone");
+        let socket =
+            namespace.and_then(Namespace::enter).and_then(|()| ProbeSocket::prepare(probe, &self.tag));
+        let at_ns = now_ns();
+        let end = match socket {
+            Err(error) => SocketEnd::NotSent(format!("{error:#}")),
+            Ok(socket) => {
+                let sent = socket.send(probe, &self.tag);
+                self.outbox.send(Report::Sent { probe: probe.id, from: socket.local_address(), at_ns });
+                match sent {
+                    Ok(()) => return self.open.push((probe.id, socket)),
+                    Err(error) => socket::end_for(&error),
+                }
+            }
+        };
+        self.outbox.send(Report::Closed { probe: probe.id, end, at_ns: now_ns() });
+    }
+
+    /// Returns whether an order is waiting.
+    fn close_answered(&mut self, timeout: PollTimeout) -> bool {
+        let (ids, mut watched): (Vec<ProbeId>, Vec<PollFd>) =
+            self.open.iter().filter_map(|(id, socket)| Some((*id, socket.poll_entry()?))).unzip();
+        watched.push(PollFd::new(self.ear.as_fd(), PollFlags::POLLIN));
+        // After an interruption nothing is marked ready, and the caller comes back.
+        let _ = poll(&mut watched, timeout);
+        let mut ready: Vec<bool> = watched.iter().map(|entry| entry.any().unwrap_or(true)).collect();
+        let has_order = ready.pop().unwrap_or_default();
+        let answered: Vec<ProbeId> =
+            ids.into_iter().zip(ready).filter_map(|(id, ready)| ready.then_some(id)).collect();
+        self.close(|id, socket| answered.contains(&id).then(|| socket.answer()));
+        has_order
+    }
+
+    fn close(&mut self, end_of: impl Fn(ProbeId, &ProbeSocket) -> Option<SocketEnd>) {
+        self.open.retain(|(probe, socket)| {
+            let Some(end) = end_of(*probe, socket) else { return true };
+            self.outbox.send(Report::Closed { probe: *probe, end, at_ns: now_ns() });
+            false
+        });
+    }
+}

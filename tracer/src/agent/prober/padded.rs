@@ -1,0 +1,41 @@
+//! A SYN as large as a full data packet. The server's kernel ignores the padding and answers, and
+//! ours resets that answer, so the application sees nothing.
+
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+};
+
+use etherparse::PacketBuilder;
+use nix::libc;
+use socket2::{Domain, Socket, Type};
+
+use crate::model::Probe;
+
+/// `holder` is a TCP socket that keeps the source port from being given to anyone else.
+pub fn send(holder: &Socket, probe: &Probe, size: u32) -> io::Result<()> {
+    const TTL: u8 = 64;
+    let domain = Domain::for_address(probe.to);
+    // Connecting a datagram socket sends nothing, but makes the kernel choose the source address.
+    let chooser = Socket::new(domain, Type::DGRAM, None)?;
+    chooser.connect(&probe.to.into())?;
+    let address_of =
+        |socket: &Socket| socket.local_addr()?.as_socket().ok_or_else(|| io::Error::other("not IP"));
+    holder.bind(&SocketAddr::new(address_of(&chooser)?.ip(), 0).into())?;
+    let from = address_of(holder)?;
+
+    let ip = match (from.ip(), probe.to.ip()) {
+        (IpAddr::V4(from), IpAddr::V4(to)) => PacketBuilder::ipv4(from.octets(), to.octets(), TTL),
+        (IpAddr::V6(from), IpAddr::V6(to)) => PacketBuilder::ipv6(from.octets(), to.octets(), TTL),
+        _ => return Err(io::Error::other("the addresses are of different families")),
+    };
+    let syn = ip.tcp(from.port(), probe.to.port(), probe.id.0, u16::MAX).syn();
+    let padding = vec![0; (size as usize).saturating_sub(syn.size(0))];
+    let mut packet = Vec::new();
+    syn.write(&mut packet, &padding).map_err(io::Error::other)?;
+
+    // With its own header, a packet is neither fragmented nor held to a cached path MTU.
+    let raw = Socket::new(domain, Type::RAW.nonblocking(), Some(libc::IPPROTO_RAW.into()))?;
+    raw.bind(&SocketAddr::new(from.ip(), 0).into())?;
+    raw.send_to(&packet, &SocketAddr::new(probe.to.ip(), 0).into()).map(drop)
+}

@@ -1,0 +1,145 @@
+//! One probe's socket: an ordinary one, made to carry the probe's identity.
+
+use std::{
+    io,
+    net::SocketAddr,
+    os::fd::{AsFd as _, AsRawFd as _},
+    time::Duration,
+};
+
+use anyhow::{Context as _, Result};
+use nix::{
+    errno::Errno,
+    libc,
+    poll::{PollFd, PollFlags},
+};
+use simple_dns::{CLASS, Name, Packet, PacketFlag, Question, TYPE};
+use socket2::{Domain, Socket, Type};
+use tracer_ebpf::identity::Tag;
+
+use super::padded;
+use crate::model::{Probe, Protocol, SocketEnd, Style};
+
+pub struct ProbeSocket {
+    socket: Socket,
+    style: Style,
+}
+
+impl ProbeSocket {
+    /// Does everything that can fail for reasons of our own.
+    pub fn prepare(probe: &Probe, tag: &Tag) -> Result<Self> {
+        let kind = if probe.protocol == Protocol::Tcp { Type::STREAM } else { Type::DGRAM };
+        let socket = Socket::new(Domain::for_address(probe.to), kind.nonblocking(), None)
+            .context("cannot open a socket")?;
+        if matches!(probe.style, Style::Syn | Style::Connect) {
+            match tag.mss_of(probe.id.0) {
+                Some(mss) => socket.set_tcp_mss(mss).context("cannot set the segment size")?,
+                None => choose_sequence(&socket, probe.id.0).context("cannot choose the sequence number")?,
+            }
+        }
+        if probe.style == Style::Syn {
+            // The last ACK is delayed, and closing sends a reset in its place.
+            socket.set_tcp_quickack(false)?;
+            socket.set_linger(Some(Duration::ZERO))?;
+        }
+        Ok(Self { socket, style: probe.style })
+    }
+
+    pub fn send(&self, probe: &Probe, tag: &Tag) -> io::Result<()> {
+        match self.style {
+            Style::Padded(size) => padded::send(&self.socket, probe, size),
+            Style::Syn | Style::Connect => match self.socket.connect(&probe.to.into()) {
+                Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) => Ok(()),
+                result => result,
+            },
+            Style::DnsQuery | Style::Datagram => {
+                self.socket.connect(&probe.to.into())?;
+                self.socket.send(&dns_query(tag, probe.id.0).map_err(io::Error::other)?).map(drop)
+            }
+        }
+    }
+
+    /// `None` if the kernel gave up before it picked one.
+    pub fn local_address(&self) -> Option<SocketAddr> {
+        self.socket.local_addr().ok()?.as_socket().filter(|own| !own.ip().is_unspecified())
+    }
+
+    /// `None` if no answer can come to the socket itself.
+    pub fn poll_entry(&self) -> Option<PollFd<'_>> {
+        let events = match self.style {
+            Style::Syn | Style::Connect => PollFlags::POLLOUT,
+            Style::DnsQuery | Style::Datagram => PollFlags::POLLIN,
+            Style::Padded(_) => return None,
+        };
+        Some(PollFd::new(self.socket.as_fd(), events))
+    }
+
+    /// For a socket that has polled ready.
+    pub fn answer(&self) -> SocketEnd {
+        match self.socket.take_error() {
+            Ok(None) => SocketEnd::Answered { full_size: self.full_size() },
+            Ok(Some(error)) | Err(error) => end_for(&error),
+        }
+    }
+
+    /// From the agreed segment size, so that both ends' MTUs and any clamp on the way count.
+    fn full_size(&self) -> Option<u32> {
+        const HAS_TIMESTAMPS: u8 = 1;
+        const OPTIONS_FIELD: usize = 5;
+        let mut info = [0_u8; 8];
+        let mut length: libc::socklen_t = 8;
+        // SAFETY: the kernel writes at most `length` bytes of `struct tcp_info` to `info`.
+        unsafe {
+            libc::getsockopt(
+                self.socket.as_raw_fd(),
+                libc::IPPROTO_TCP,
+                libc::TCP_INFO,
+                info.as_mut_ptr().cast(),
+                &raw mut length,
+            )
+        };
+        let ip_header = if self.local_address()?.is_ipv6() { 40 } else { 20 };
+        let tcp_header = if info[OPTIONS_FIELD] & HAS_TIMESTAMPS == 0 { 20 } else { 32 };
+        Some(ip_header + tcp_header + self.socket.tcp_mss().ok()?)
+    }
+}
+
+pub fn end_for(error: &io::Error) -> SocketEnd {
+    match error.raw_os_error().map(Errno::from_raw) {
+        Some(Errno::ECONNREFUSED) => SocketEnd::Refused,
+        // The server took the connection and reset it before we looked.
+        Some(Errno::ECONNRESET | Errno::EPIPE) => SocketEnd::Answered { full_size: None },
+        Some(errno) => SocketEnd::Failed(errno.desc().to_owned()),
+        None => SocketEnd::NotSent(error.to_string()),
+    }
+}
+
+/// Every UDP probe's payload. Cluster DNS answers for this zone by itself, so a broken upstream
+/// resolver does not look like a broken network.
+pub fn dns_query(tag: &Tag, probe: u32) -> simple_dns::Result<Vec<u8>> {
+    let [.., high, low] = probe.to_be_bytes();
+    let name = format!("{}.nettrace.svc.cluster.local", String::from_utf8_lossy(&tag.label[1..]));
+    let mut query = Packet::new_query(u16::from_be_bytes([high, low]));
+    query.set_flags(PacketFlag::RECURSION_DESIRED);
+    query.questions.push(Question::new(Name::new(&name)?, TYPE::A.into(), CLASS::IN.into(), false));
+    query.build_bytes_vec()
+}
+
+fn choose_sequence(socket: &Socket, sequence: u32) -> io::Result<()> {
+    const SEND_QUEUE: i32 = 2;
+    const OFF_WITHOUT_WINDOW_PROBE: i32 = -1;
+    let steps = [
+        (libc::TCP_REPAIR, 1),
+        (libc::TCP_REPAIR_QUEUE, SEND_QUEUE),
+        (libc::TCP_QUEUE_SEQ, sequence.cast_signed()),
+        (libc::TCP_REPAIR, OFF_WITHOUT_WINDOW_PROBE),
+    ];
+    for (option, value) in steps {
+        // SAFETY: the pointer and the length describe `value`, which outlives the call.
+        let result = unsafe {
+            libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, option, (&raw const value).cast(), 4)
+        };
+        Errno::result(result)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,122 @@
+//! One collector's requests, from the greeting to the clean-up.
+
+use std::os::fd::BorrowedFd;
+
+use anyhow::Result;
+use futures_util::future::select_all;
+use tokio::io::{AsyncRead, Interest, unix::AsyncFd};
+
+use super::{
+    Outbox, Station, facts, firewall::RuleTrace, inventory::Inventory, kernel::Tracer, netns::Namespace,
+    privileges, prober::Prober,
+};
+use crate::{
+    model::{Attachment, NetnsId},
+    protocol::{Arming, Reader, Report, Request},
+};
+
+/// Fields drop in this order: sockets close before the hooks that watch them go.
+struct Armed {
+    prober: Prober,
+    arming: Arming,
+    rule_traces: Vec<RuleTrace>,
+    tracer: Option<Tracer>,
+}
+
+pub async fn run(station: Station, mut input: Reader<impl AsyncRead + Unpin>, outbox: &Outbox) -> Result<()> {
+    let watches = !matches!(station, Station::Outside);
+    if watches {
+        privileges::require()?;
+    }
+    if let Station::Netns(path) = &station {
+        Namespace::open(path)?.enter()?;
+    }
+    let inventory = Inventory::take(matches!(station, Station::Node))?;
+    outbox.send(Report::Hello(Box::new(inventory.host.clone())));
+
+    let mut armed: Option<Armed> = None;
+    loop {
+        let request = tokio::select! {
+            request = input.next() => request?,
+            ready = readable(armed.iter().flat_map(Armed::descriptors).collect()) => {
+                ready?;
+                armed.iter_mut().for_each(|armed| armed.drain(outbox));
+                continue;
+            }
+        };
+        match (request, &mut armed) {
+            (None, _) => return Ok(()),
+            (Some(Request::Ask(queries)), _) => {
+                outbox.send(Report::Facts(facts::answer(&inventory, queries)))
+            }
+            (Some(Request::Arm(arming)), None) => {
+                armed = Some(Armed::new(&inventory, arming, watches, outbox)?)
+            }
+            (Some(Request::TraceRules(netns)), Some(armed)) => {
+                outbox.send(Report::Attached(armed.trace_rules(&inventory, netns)));
+            }
+            (Some(Request::Probe(probes)), Some(armed)) => armed.prober.launch(probes),
+            (Some(Request::End(probes)), Some(armed)) => armed.prober.end(probes),
+            (Some(Request::Flush), Some(armed)) => {
+                armed.prober.end_all().await;
+                armed.drain(outbox);
+                outbox.send(Report::Flushed { lost: armed.lost()? });
+            }
+            (Some(request), _) => anyhow::bail!("the collector sent a request out of turn: {request:?}"),
+        }
+    }
+}
+
+impl Armed {
+    fn new(inventory: &Inventory, arming: Arming, watches: bool, outbox: &Outbox) -> Result<Self> {
+        let prober = Prober::start(inventory.namespaces.clone(), arming.tag(), outbox.clone())?;
+        let mut armed = Self { prober, arming, rule_traces: Vec::new(), tracer: None };
+        let mut attachments = Vec::new();
+        if watches {
+            armed.tracer = Some(Tracer::attach(&inventory.host, &arming, outbox, &mut attachments)?);
+            if arming.rule_trace {
+                attachments.extend(armed.trace_rules(inventory, inventory.host.home.id));
+            }
+        }
+        outbox.send(Report::Attached(attachments));
+        Ok(armed)
+    }
+
+    fn trace_rules(&mut self, inventory: &Inventory, netns: NetnsId) -> Vec<Attachment> {
+        let links = inventory.host.netns(netns).into_iter().flat_map(|netns| &netns.links);
+        let tunnel_ports: Vec<u16> = links.filter_map(|link| Some(link.vxlan.as_ref()?.port)).collect();
+        let (trace, attachments) =
+            RuleTrace::start(inventory.namespace(netns), self.arming.tag(), &tunnel_ports);
+        self.rule_traces.extend(trace);
+        attachments
+    }
+
+    fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.tracer
+            .iter()
+            .flat_map(Tracer::descriptors)
+            .chain(self.rule_traces.iter().flat_map(RuleTrace::descriptors))
+    }
+
+    /// Rule hits first: they precede the drop that they explain.
+    fn drain(&mut self, outbox: &Outbox) {
+        self.rule_traces.iter_mut().for_each(|trace| trace.drain(outbox));
+        self.tracer.iter_mut().for_each(|tracer| tracer.drain(outbox));
+    }
+
+    fn lost(&self) -> Result<u64> {
+        let in_kernel = self.tracer.as_ref().map_or(Ok(0), Tracer::lost)?;
+        Ok(in_kernel + self.rule_traces.iter().map(RuleTrace::lost).sum::<u64>())
+    }
+}
+
+/// Waits until any of these has something to read.
+async fn readable(descriptors: Vec<BorrowedFd<'_>>) -> std::io::Result<()> {
+    if descriptors.is_empty() {
+        return std::future::pending().await;
+    }
+    // SAFETY: the borrow keeps each descriptor open for as long as it is registered.
+    let register = |descriptor| unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) };
+    let registered = descriptors.into_iter().map(register).collect::<Result<Vec<_>, _>>()?;
+    select_all(registered.iter().map(|descriptor| Box::pin(descriptor.readable()))).await.0.map(drop)
+}

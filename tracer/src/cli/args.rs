@@ -1,0 +1,179 @@
+//! The commands and flags.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Result, ensure};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use super::target::{Origin, Target};
+use crate::{cluster::Access, collector::Via};
+
+#[derive(Parser)]
+#[command(
+    version,
+    about,
+    max_term_width = 110,
+    after_help = "Examples:
+  sudo nettrace svc jira                          from this node
+  nettrace svc jira --via 'ssh {node} sudo'       from every node, following packets across them
+  sudo nettrace addr 10.96.0.10:53/udp
+
+Exit status: 0 healthy, 1 broken, 2 bad usage or could not trace, 3 inconclusive."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    #[command(flatten)]
+    Trace(TraceCommand),
+    /// Diagnose a recording, anywhere, without root
+    Explain {
+        /// Written by --record
+        file: PathBuf,
+    },
+    /// Say what this node's kernel and privileges allow, and what each gap costs
+    Doctor,
+    /// The per-node half, which speaks to the collector on standard input and output
+    Agent,
+}
+
+#[derive(Subcommand)]
+pub enum TraceCommand {
+    /// Trace a Service: its ClusterIP, NodePorts, external addresses and endpoints
+    #[command(aliases = ["service", "services"])]
+    Svc {
+        #[arg(value_name = "[NS/]NAME[:PORT]")]
+        target: String,
+    },
+    /// Trace to a pod, its hostPort and its node's kubelet
+    #[command(aliases = ["po", "pods"])]
+    Pod {
+        #[arg(value_name = "[NS/]NAME[:PORT]")]
+        target: String,
+    },
+    /// Trace the API server's path to a node's kubelet, which logs, exec and port-forward need
+    #[command(aliases = ["no", "nodes"])]
+    Node { name: String },
+    /// Trace to any address, with or without Kubernetes
+    #[command(alias = "address")]
+    Addr {
+        #[arg(value_name = "HOST:PORT[/udp]")]
+        target: String,
+    },
+}
+
+impl TraceCommand {
+    pub fn target(&self, flags: &Flags) -> Result<Target> {
+        let namespace = flags.namespace.as_deref();
+        match self {
+            Self::Svc { target } => Target::service(target, namespace),
+            Self::Pod { target } => Target::pod(target, namespace),
+            Self::Node { name } => Target::node(name),
+            Self::Addr { target } => Target::address(target),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+const CLUSTER: &str = "Cluster";
+const WHERE: &str = "Where to trace";
+const PROBES: &str = "Probes";
+const OUTPUT: &str = "Output";
+
+#[derive(Args)]
+#[expect(clippy::struct_excessive_bools, reason = "one for each flag")]
+pub struct Flags {
+    /// Look only in this namespace
+    #[arg(short, long, global = true, help_heading = CLUSTER)]
+    pub namespace: Option<String>,
+    /// As in kubectl. Under sudo, the default is still your own
+    #[arg(long, global = true, value_name = "FILE", help_heading = CLUSTER)]
+    pub kubeconfig: Option<PathBuf>,
+    /// As in kubectl
+    #[arg(long, global = true, value_name = "NAME", help_heading = CLUSTER)]
+    pub context: Option<String>,
+
+    /// Start each node's agent through this command prefix, such as 'ssh {node} sudo'; {ip} works too
+    #[arg(long, global = true, value_name = "PREFIX", help_heading = WHERE)]
+    pub via: Option<Via>,
+    /// The nodes to trace. The default is all, up to ten
+    #[arg(long, global = true, value_name = "A,B", value_delimiter = ',', help_heading = WHERE)]
+    pub nodes: Vec<String>,
+    /// Trace every node, however many
+    #[arg(long, global = true, conflicts_with = "nodes", help_heading = WHERE)]
+    pub all_nodes: bool,
+    /// Where probes start: node/NAME, pod/[NS/]NAME, netns/NAME or here. Repeatable
+    #[arg(long, global = true, value_name = "SOURCE", value_delimiter = ',', help_heading = WHERE)]
+    pub from: Vec<Origin>,
+    /// Where nettrace is on the nodes, for --via
+    #[arg(long, global = true, value_name = "PATH", default_value = "nettrace", help_heading = WHERE)]
+    pub agent_path: String,
+
+    /// Complete TCP handshakes, so that the application sees each connection
+    #[arg(long, global = true, help_heading = PROBES)]
+    pub connect: bool,
+    /// Also send datagrams to UDP ports other than DNS
+    #[arg(long, global = true, help_heading = PROBES)]
+    pub udp: bool,
+    /// Print the plan and send nothing
+    #[arg(long, global = true, conflicts_with = "record", help_heading = PROBES)]
+    pub dry_run: bool,
+    /// Add no tracing table to the firewall. Rules then go unnamed
+    #[arg(long, global = true, help_heading = PROBES)]
+    pub no_rule_trace: bool,
+    /// Send no full-size packets. MTU faults then go unseen
+    #[arg(long, global = true, help_heading = PROBES)]
+    pub no_full_size: bool,
+    /// Upper bound for the trace
+    #[arg(long, global = true, value_name = "TIME", default_value = "10s", value_parser = duration, help_heading = PROBES)]
+    pub timeout: Duration,
+    /// Upper bound for starting the agents
+    #[arg(long, global = true, value_name = "TIME", default_value = "30s", value_parser = duration, help_heading = PROBES)]
+    pub setup_timeout: Duration,
+    /// Each agent's buffer for kernel events. Raise it if events are lost
+    #[arg(long, global = true, value_name = "KIB", default_value_t = 4096, help_heading = PROBES)]
+    #[arg(value_parser = clap::value_parser!(u32).range(4..=262_144))]
+    pub buffer: u32,
+
+    /// The form of the answer
+    #[arg(short, long, global = true, value_name = "FORM", default_value = "text", ignore_case = true, help_heading = OUTPUT)]
+    pub output: Format,
+    /// Show every hop of every probe
+    #[arg(short, long, global = true, help_heading = OUTPUT)]
+    pub verbose: bool,
+    /// Also write a recording, for `nettrace explain`
+    #[arg(long, global = true, value_name = "FILE", help_heading = OUTPUT)]
+    pub record: Option<PathBuf>,
+    /// Log each step, and the kernel programs' own messages, to standard error
+    #[arg(long, global = true, help_heading = OUTPUT)]
+    pub debug: bool,
+}
+
+impl Flags {
+    pub fn access(&self) -> Access {
+        Access { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
+    }
+}
+
+/// A bare number is seconds.
+fn duration(text: &str) -> Result<Duration> {
+    let duration = match text.trim().parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds)?,
+        Err(_) => humantime::parse_duration(text)?,
+    };
+    ensure!(
+        (Duration::from_millis(100)..=Duration::from_hours(1)).contains(&duration),
+        "it must be between 100ms and 1h"
+    );
+    Ok(duration)
+}

@@ -1,0 +1,196 @@
+//! From the API's objects to the little that a diagnosis needs of them.
+
+use std::net::{IpAddr, SocketAddr};
+
+use itertools::Itertools as _;
+use k8s_openapi::{
+    api::{core::v1 as core, discovery::v1::EndpointSlice},
+    apimachinery::pkg::util::intstr::IntOrString,
+};
+
+use crate::model::{
+    Endpoint, EndpointState, Node, Pod, PodPort, Protocol, Service, ServicePort, TrafficPolicy,
+};
+
+const KUBELET_PORT: u16 = 10250;
+const CONTROL_PLANE_LABELS: [&str; 2] =
+    ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+const ADDRESS_ANNOTATIONS: [&str; 4] = [
+    "flannel.alpha.coreos.com/public-ip",
+    "flannel.alpha.coreos.com/public-ipv6",
+    "projectcalico.org/IPv4Address",
+    "projectcalico.org/IPv6Address",
+];
+const SIDECARS: [&str; 4] = ["istio-proxy", "linkerd-proxy", "kuma-sidecar", "consul-dataplane"];
+
+fn parsed<T: std::str::FromStr>(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<T> {
+    texts.into_iter().filter_map(|text| text.as_ref().trim().parse().ok()).collect()
+}
+
+fn port_number(number: i32) -> Option<u16> {
+    u16::try_from(number).ok().filter(|&port| port != 0)
+}
+
+pub fn node(node: core::Node) -> Node {
+    let (metadata, spec, status) =
+        (node.metadata, node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+    let of_type = |wanted: &str| -> Vec<IpAddr> {
+        parsed(
+            status.addresses.iter().flatten().filter(|each| each.type_ == wanted).map(|each| &each.address),
+        )
+    };
+    let (internal, external) = (of_type("InternalIP"), of_type("ExternalIP"));
+    let annotations = metadata.annotations.unwrap_or_default();
+    let annotated: Vec<IpAddr> =
+        parsed(ADDRESS_ANNOTATIONS.iter().filter_map(|key| annotations.get(*key)?.split('/').next()));
+    let addresses = if internal.is_empty() { external.clone() } else { internal };
+    let info = status.node_info.unwrap_or_default();
+    Node {
+        name: metadata.name.unwrap_or_default(),
+        other_addresses: annotated
+            .into_iter()
+            .chain(external)
+            .filter(|other| !addresses.contains(other))
+            .unique()
+            .collect(),
+        addresses,
+        pod_ranges: parsed(spec.pod_cidrs.into_iter().flatten()),
+        kubelet_port: status
+            .daemon_endpoints
+            .and_then(|ports| port_number(ports.kubelet_endpoint?.port))
+            .unwrap_or(KUBELET_PORT),
+        control_plane: metadata
+            .labels
+            .is_some_and(|labels| CONTROL_PLANE_LABELS.iter().any(|key| labels.contains_key(*key))),
+        boot_id: info.boot_id,
+        machine_id: info.machine_id,
+    }
+}
+
+pub fn pod(pod: core::Pod) -> Pod {
+    let (metadata, spec, status) =
+        (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+    let containers = || spec.containers.iter().chain(spec.init_containers.iter().flatten());
+    let ports = containers().flat_map(|container| container.ports.iter().flatten()).filter_map(|port| {
+        Some(PodPort {
+            name: port.name.clone().unwrap_or_default(),
+            protocol: Protocol::named(port.protocol.as_deref().unwrap_or("TCP"))?,
+            port: port_number(port.container_port)?,
+            host_port: port.host_port.and_then(port_number),
+        })
+    });
+    // A finished pod keeps an address that has been given to another.
+    let is_over = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
+    Pod {
+        namespace: metadata.namespace.unwrap_or_default(),
+        name: metadata.name.unwrap_or_default(),
+        addresses: parsed(status.pod_ips.iter().flatten().filter(|_| !is_over).map(|each| &each.ip)),
+        labels: metadata.labels.unwrap_or_default(),
+        ports: ports.collect(),
+        host_network: spec.host_network.unwrap_or_default(),
+        meshed: containers().any(|container| SIDECARS.contains(&container.name.as_str())),
+        unready: if metadata.deletion_timestamp.is_some() {
+            Some("terminating".to_owned())
+        } else {
+            why_unready(&status)
+        },
+        node: spec.node_name.clone(),
+    }
+}
+
+fn why_unready(status: &core::PodStatus) -> Option<String> {
+    let ready = status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready");
+    if ready.is_some_and(|ready| ready.status == "True") {
+        return None;
+    }
+    let waiting = status
+        .container_statuses
+        .iter()
+        .flatten()
+        .find_map(|each| each.state.as_ref()?.waiting.as_ref()?.reason.clone());
+    let phase = status.phase.clone().filter(|phase| phase != "Running");
+    Some(
+        waiting
+            .or(phase)
+            .or(ready.and_then(|ready| ready.reason.clone()))
+            .unwrap_or_else(|| "not ready".to_owned()),
+    )
+}
+
+pub fn service(service: core::Service, slices: &[EndpointSlice]) -> Service {
+    let spec = service.spec.unwrap_or_default();
+    let (mut ports, mut unsupported_ports) = (Vec::new(), Vec::new());
+    for (index, port) in spec.ports.into_iter().flatten().enumerate() {
+        let (name, protocol) =
+            (port.name.unwrap_or_default(), port.protocol.unwrap_or_else(|| "TCP".to_owned()));
+        let Some((protocol, number)) = Protocol::named(&protocol).zip(port_number(port.port)) else {
+            unsupported_ports.push(format!("{}/{protocol}", port.port));
+            continue;
+        };
+        let target = port.target_port.map(|target| match target {
+            IntOrString::Int(number) => number.to_string(),
+            IntOrString::String(name) => name,
+        });
+        let endpoints =
+            slices.iter().flat_map(|slice| endpoints(slice, &name)).sorted_by_key(|each| each.address);
+        let endpoints = endpoints.dedup_by(|one, other| one.address == other.address).collect();
+        ports.push(ServicePort {
+            index,
+            name,
+            protocol,
+            port: number,
+            node_port: port.node_port.and_then(port_number),
+            target,
+            endpoints,
+        });
+    }
+
+    let balancers = service.status.and_then(|status| status.load_balancer?.ingress).unwrap_or_default();
+    let (virtual_ips, proxying): (Vec<_>, Vec<_>) =
+        balancers.into_iter().partition(|each| each.ip.is_some() && each.ip_mode.as_deref() != Some("Proxy"));
+    let policy = |policy: Option<String>| {
+        if policy.as_deref() == Some("Local") { TrafficPolicy::Local } else { TrafficPolicy::Cluster }
+    };
+    Service {
+        namespace: service.metadata.namespace.unwrap_or_default(),
+        name: service.metadata.name.unwrap_or_default(),
+        kind: if spec.cluster_ip.as_deref() == Some("None") {
+            "Headless".to_owned()
+        } else {
+            spec.type_.unwrap_or_default()
+        },
+        from_rules: false,
+        cluster_ips: parsed(spec.cluster_ips.into_iter().flatten()),
+        external_ips: parsed(spec.external_ips.into_iter().flatten()),
+        balancer_ips: parsed(virtual_ips.into_iter().filter_map(|each| each.ip)),
+        proxying_balancers: proxying.into_iter().filter_map(|each| each.hostname.or(each.ip)).collect(),
+        source_ranges: parsed(spec.load_balancer_source_ranges.into_iter().flatten()),
+        external_name: spec.external_name,
+        ports,
+        unsupported_ports,
+        selector: spec.selector.unwrap_or_default(),
+        external_policy: policy(spec.external_traffic_policy),
+        internal_policy: policy(spec.internal_traffic_policy),
+        sticky: spec.session_affinity.as_deref() == Some("ClientIP"),
+    }
+}
+
+fn endpoints(slice: &EndpointSlice, port_name: &str) -> Vec<Endpoint> {
+    let port =
+        slice.ports.iter().flatten().find(|port| port.name.as_deref().unwrap_or_default() == port_name);
+    let Some(port) = port.and_then(|port| port_number(port.port?)) else { return Vec::new() };
+    let endpoints = slice.endpoints.iter().filter_map(|endpoint| {
+        let conditions = endpoint.conditions.clone().unwrap_or_default();
+        Some(Endpoint {
+            address: SocketAddr::new(endpoint.addresses.first()?.parse().ok()?, port),
+            pod: endpoint.target_ref.as_ref().and_then(|target| target.name.clone()),
+            node: endpoint.node_name.clone(),
+            state: match (conditions.ready, conditions.serving, conditions.terminating) {
+                (None | Some(true), ..) => EndpointState::Ready,
+                (_, None | Some(true), Some(true)) => EndpointState::Draining,
+                _ => EndpointState::Unready,
+            },
+        })
+    });
+    endpoints.collect()
+}

@@ -1,0 +1,104 @@
+//! Finds the kubeconfig that the user means, though `sudo` has dropped `KUBECONFIG` and changed `HOME`.
+
+use std::{env, path::PathBuf};
+
+use anyhow::{Context as _, Result, bail};
+use kube::{
+    Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use nix::unistd::{User, geteuid};
+
+use super::{Unavailable, names};
+
+/// Where kubeadm, k3s and RKE2 leave the administrator's, then a worker's own, which can read nodes.
+const ON_NODES: [&str; 4] = [
+    "/etc/kubernetes/admin.conf",
+    "/etc/rancher/k3s/k3s.yaml",
+    "/etc/rancher/rke2/rke2.yaml",
+    "/etc/kubernetes/kubelet.conf",
+];
+
+/// The flags that pick a cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Access {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+}
+
+impl Access {
+    /// The configuration and its context's name. A flag that is wrong is an error; having no
+    /// configuration at all is only [`Unavailable`].
+    pub async fn config(&self) -> Result<(Config, String)> {
+        let Some(mut kubeconfig) = self.find()? else {
+            if let Some(context) = &self.context {
+                bail!("there is no kubeconfig to hold the context {context}: name one with --kubeconfig");
+            }
+            let config =
+                Config::incluster().map_err(|_| Unavailable::Silent("no kubeconfig was found".to_owned()))?;
+            return Ok((config, "this pod's service account".to_owned()));
+        };
+        let Some(context) =
+            self.context.clone().or(kubeconfig.current_context.clone()).filter(|name| !name.is_empty())
+        else {
+            bail!(Unavailable::Silent("the kubeconfig has no current context".to_owned()));
+        };
+        let known = || kubeconfig.contexts.iter().map(|each| each.name.as_str());
+        if !known().any(|name| name == context) {
+            bail!("the kubeconfig has no context {context}{}", names::suggestion(&context, known()));
+        }
+        if let Some(user) = sudo_user() {
+            run_plugins_as(&user, &mut kubeconfig);
+        }
+        let options = KubeConfigOptions { context: Some(context.clone()), ..KubeConfigOptions::default() };
+        let config = Config::from_custom_kubeconfig(kubeconfig, &options).await;
+        Ok((config.with_context(|| format!("cannot use the kubeconfig's context {context}"))?, context))
+    }
+
+    fn find(&self) -> Result<Option<Kubeconfig>> {
+        let read = |path: &PathBuf| {
+            Kubeconfig::read_from(path)
+                .with_context(|| format!("cannot read the kubeconfig {}", path.display()))
+        };
+        if let Some(path) = &self.kubeconfig {
+            return read(path).map(Some);
+        }
+        // As in kubectl, a listed file that does not exist is passed over.
+        let listed = env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty());
+        if let Some(paths) = listed {
+            let mut files = env::split_paths(&paths).filter(|path| path.is_file()).map(|path| read(&path));
+            return files
+                .next()
+                .map(|first| files.try_fold(first?, |all, next| Ok(all.merge(next?)?)))
+                .transpose();
+        }
+        let homes = sudo_user().map(|user| user.dir).into_iter().chain(env::home_dir());
+        let mut candidates = homes.map(|home| home.join(".kube/config")).chain(ON_NODES.map(PathBuf::from));
+        candidates.find(|path| std::fs::File::open(path).is_ok()).as_ref().map(read).transpose()
+    }
+}
+
+fn sudo_user() -> Option<User> {
+    let name = env::var("SUDO_USER").ok().filter(|_| geteuid().is_root())?;
+    User::from_name(&name).ok()?.filter(|user| !user.uid.is_root())
+}
+
+/// A credential plugin needs its user's home directory, and must not be handed root.
+fn run_plugins_as(user: &User, kubeconfig: &mut Kubeconfig) {
+    for credentials in kubeconfig.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
+        credentials.auth_provider.iter_mut().for_each(|provider| drop(provider.config.remove("cmd-path")));
+        let Some(plugin) = &mut credentials.exec else { continue };
+        // As arguments, so that they reach the plugin and not sudo.
+        let variables = plugin.env.take().into_iter().flatten();
+        let variables =
+            variables.filter_map(|entry| Some(format!("{}={}", entry.get("name")?, entry.get("value")?)));
+        let sudo = ["--set-home", "--preserve-env=KUBERNETES_EXEC_INFO", "--user", &user.name, "--", "env"]
+            .map(str::to_owned);
+        let command = plugin
+            .command
+            .replace("sudo".to_owned())
+            .into_iter()
+            .chain(plugin.args.take().into_iter().flatten());
+        plugin.args = Some(sudo.into_iter().chain(variables).chain(command).collect());
+    }
+}

@@ -1,0 +1,86 @@
+//! Finds the target in the API.
+
+use std::net::SocketAddr;
+
+use anyhow::Result;
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{core::v1 as core, discovery::v1::EndpointSlice},
+};
+use kube::{Resource, ResourceExt as _, api::ListParams};
+
+use super::{Api, Unavailable, api::Object, convert, names::Name};
+use crate::model::{Node, Pod, Protocol, Service};
+
+/// Looking for a near name is a courtesy, and not worth reading a huge cluster for.
+const MAX_CANDIDATES: u32 = 2000;
+
+impl Api {
+    pub async fn nodes(&self) -> Result<Vec<Node>, Unavailable> {
+        Ok(self.list(ListParams::default()).await?.into_iter().map(convert::node).collect())
+    }
+
+    pub async fn pod(&self, name: &Name) -> Result<Pod> {
+        self.named(name).await.map(convert::pod)
+    }
+
+    pub async fn service(&self, name: &Name) -> Result<Service> {
+        Ok(self.with_endpoints(self.named(name).await?).await?)
+    }
+
+    /// The Service that an address and port belong to, with only that port.
+    pub async fn service_at(
+        &self,
+        to: SocketAddr,
+        protocol: Protocol,
+        is_node: bool,
+    ) -> Result<Option<Service>, Unavailable> {
+        let narrowed = |mut service: Service| {
+            let is_own = service.cluster_ips.iter().chain(service.outer_ips()).any(|&own| own == to.ip());
+            service.ports.retain(|port| {
+                port.protocol == protocol
+                    && ((is_own && port.port == to.port()) || (is_node && port.node_port == Some(to.port())))
+            });
+            (!service.ports.is_empty()).then_some(service)
+        };
+        let services: Vec<core::Service> = self.list(ListParams::default()).await?;
+        match services.into_iter().find(|service| narrowed(convert::service(service.clone(), &[])).is_some())
+        {
+            Some(service) => Ok(narrowed(self.with_endpoints(service).await?)),
+            None => Ok(None),
+        }
+    }
+
+    async fn with_endpoints(&self, service: core::Service) -> Result<Service, Unavailable> {
+        let owned =
+            ListParams::default().labels(&format!("kubernetes.io/service-name={}", service.name_any()));
+        let slices: Vec<EndpointSlice> = self.list_in(service.namespace().as_deref(), owned).await?;
+        Ok(convert::service(service, &slices))
+    }
+
+    async fn named<K: Object + Resource<Scope = NamespaceResourceScope>>(&self, name: &Name) -> Result<K> {
+        let by_name = ListParams::default().fields(&format!("metadata.name={}", name.name));
+        let full_name =
+            |object: &K| format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any());
+        let matches = match self.list_in::<K>(name.namespace.as_deref(), by_name.clone()).await {
+            // Someone who may read only their own namespace still finds what is in it.
+            Err(refusal) if name.namespace.is_none() && refusal.is_refusal() => self
+                .list_in(Some(self.default_namespace()), by_name)
+                .await
+                .ok()
+                .filter(|own| !own.is_empty())
+                .ok_or(refusal)?,
+            matches => matches?,
+        };
+        if let Some(object) = name.only(&K::kind(&()), matches, full_name)? {
+            return Ok(object);
+        }
+        let some = ListParams::default().limit(MAX_CANDIDATES);
+        let known = match self.list::<K>(some.clone()).await {
+            Ok(known) => known,
+            Err(_) => self.list_in(name.namespace.as_deref(), some).await.unwrap_or_default(),
+        };
+        let known: Vec<String> = known.iter().map(full_name).collect();
+        Err(name.not_found(&K::kind(&()), &format!("context {}", self.context), &known))
+    }
+}

@@ -1,0 +1,15 @@
+//! Turns what the user typed into a subject: through the API, or failing that, the nodes' rules.
+
+mod api;
+mod convert;
+pub mod from_rules;
+mod kubeconfig;
+pub mod local_node;
+mod lookup;
+pub mod names;
+mod surroundings;
+
+pub use self::{
+    api::{Api, Unavailable},
+    kubeconfig::Access,
+};

@@ -1,0 +1,74 @@
+//! The pods and policies around a target. What cannot be read is noted, and costs only detail.
+
+use futures_util::future::join_all;
+use itertools::Itertools as _;
+use k8s_openapi::api::{
+    core::v1::{Namespace, Pod},
+    networking::v1::NetworkPolicy,
+};
+use kube::{ResourceExt as _, api::ListParams};
+
+use super::{Api, Unavailable, convert};
+use crate::model::{Cluster, Policy, Service};
+
+/// Enough to find an ordinary pod to probe from.
+const MAX_PODS_PER_NODE: u32 = 60;
+const MAX_PODS_OF_SERVICE: u32 = 500;
+
+impl Api {
+    pub async fn add_surroundings(&self, cluster: &mut Cluster, service: Option<&Service>, nodes: &[String]) {
+        let on_node = |node: &String| {
+            let running = ListParams::default().fields(&format!("spec.nodeName={node},status.phase=Running"));
+            self.list::<Pod>(running.limit(MAX_PODS_PER_NODE))
+        };
+        let (behind, on_nodes, policies) = tokio::join!(
+            self.pods_behind(service),
+            join_all(nodes.iter().map(on_node)),
+            self.policies(service)
+        );
+        for pods in [behind].into_iter().chain(on_nodes) {
+            let pods = note_gap(cluster, pods);
+            cluster.pods.extend(pods.into_iter().map(convert::pod));
+        }
+        cluster.pods =
+            std::mem::take(&mut cluster.pods).into_iter().unique_by(crate::model::Pod::full_name).collect();
+
+        let policy = |each: NetworkPolicy| {
+            Some(Policy { namespace: each.namespace()?, name: each.name_any(), spec: each.spec? })
+        };
+        cluster.policies = note_gap(cluster, policies).into_iter().filter_map(policy).collect();
+        if !cluster.policies.is_empty() {
+            let namespaces = note_gap(cluster, self.list::<Namespace>(ListParams::default()).await);
+            cluster.namespace_labels =
+                namespaces.iter().map(|each| (each.name_any(), each.labels().clone())).collect();
+        }
+    }
+
+    /// The pods that the selector matches. If there are none, those among which it should have.
+    async fn pods_behind(&self, service: Option<&Service>) -> Result<Vec<Pod>, Unavailable> {
+        let Some(service) = service.filter(|service| !service.selector.is_empty()) else {
+            return Ok(Vec::new());
+        };
+        let some = ListParams::default().limit(MAX_PODS_OF_SERVICE);
+        let selector = service.selector.iter().map(|(key, value)| format!("{key}={value}")).join(",");
+        let selected: Vec<Pod> =
+            self.list_in(Some(&service.namespace), some.clone().labels(&selector)).await?;
+        if selected.is_empty() { self.list_in(Some(&service.namespace), some).await } else { Ok(selected) }
+    }
+
+    async fn policies(&self, service: Option<&Service>) -> Result<Vec<NetworkPolicy>, Unavailable> {
+        match (self.list(ListParams::default()).await, service) {
+            (Err(refusal), Some(service)) if refusal.is_refusal() => {
+                self.list_in(Some(&service.namespace), ListParams::default()).await
+            }
+            (policies, _) => policies,
+        }
+    }
+}
+
+fn note_gap<T>(cluster: &mut Cluster, objects: Result<Vec<T>, Unavailable>) -> Vec<T> {
+    objects.unwrap_or_else(|gap| {
+        cluster.note_gap(gap.to_string());
+        Vec::new()
+    })
+}

@@ -1,0 +1,44 @@
+//! Runs a trace: starts the agents, sends each round that the planner asks for, and records it all.
+
+mod fleet;
+mod round;
+mod transport;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::Instant;
+
+pub use self::{
+    fleet::Fleet,
+    transport::{Transport, Via},
+};
+use crate::{plan, protocol::Request};
+
+/// Traces until the planner has nothing left to ask, or the time is up.
+pub async fn trace(fleet: &mut Fleet, timeout: Duration, progress: impl Fn(String)) -> Result<()> {
+    let deadline = Instant::now() + timeout;
+    // The last quarter is kept for reading the facts that explain what the probes met.
+    let probing_ends = deadline - timeout / 4;
+    loop {
+        let may_probe = fleet.recording.probes.is_empty() || Instant::now() + timeout / 20 < probing_ends;
+        let requests = plan::next(&fleet.recording, may_probe);
+        if requests.is_empty() || Instant::now() >= deadline {
+            return Ok(());
+        }
+        let mut probes = Vec::new();
+        for (host, request) in requests {
+            if let Request::Probe(sent) = &request {
+                probes.extend(sent.iter().map(|probe| probe.id));
+            }
+            fleet.send(&host, request)?;
+        }
+        if probes.is_empty() {
+            progress("reading the nodes' state".to_owned());
+        } else {
+            round::await_fates(fleet, probes, probing_ends, &progress).await?;
+            fleet.send_to_all(&Request::Flush)?;
+        }
+        fleet.await_answers(deadline, "its agent did not answer within --timeout").await?;
+    }
+}

@@ -1,0 +1,51 @@
+//! Waits for one round of probes, each only until its fate is seen.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use itertools::Itertools as _;
+use tokio::time::Instant;
+
+use super::Fleet;
+use crate::{journey::Journey, model::ProbeId, protocol::Request, words::count};
+
+/// What we know of a probe that is still out.
+struct Watch {
+    hops: usize,
+    give_up_at: Instant,
+}
+
+pub async fn await_fates(
+    fleet: &mut Fleet,
+    probes: Vec<ProbeId>,
+    deadline: Instant,
+    progress: impl Fn(String),
+) -> Result<()> {
+    let mut open: BTreeMap<ProbeId, Watch> =
+        probes.into_iter().map(|id| (id, Watch { hops: 0, give_up_at: deadline })).collect();
+    while let Some(wake) = open.values().map(|watch| watch.give_up_at).min() {
+        progress(format!("waiting for {}", count(open.len(), "probe")));
+        let moved: BTreeSet<ProbeId> = fleet.receive(wake).await?;
+        let (recording, now) = (&fleet.recording, Instant::now());
+        for (id, watch) in open.iter_mut().filter(|(id, _)| moved.contains(id)) {
+            let journey = Journey::of(recording, &recording.probes[id]);
+            // A retransmission adds no hop, and earns no more time.
+            if journey.hops.len() != watch.hops || journey.patience().is_zero() {
+                *watch =
+                    Watch { hops: journey.hops.len(), give_up_at: deadline.min(now + journey.patience()) };
+            }
+        }
+
+        let source = |id: &ProbeId| &recording.probes[id].probe.source.host;
+        let over = open
+            .extract_if(.., |id, watch| watch.give_up_at <= now || !recording.is_live(source(id)))
+            .map(|(id, _)| id);
+        let to_close = over
+            .filter(|id| recording.probes[id].closed.is_none())
+            .into_group_map_by(|id| source(id).clone());
+        for (host, ids) in to_close {
+            fleet.send(&host, Request::End(ids))?;
+        }
+    }
+    Ok(())
+}

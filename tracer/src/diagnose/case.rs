@@ -1,0 +1,192 @@
+//! What every rule may look at, and the questions that several of them ask.
+
+use std::net::{IpAddr, SocketAddr};
+
+use crate::{
+    journey::{Hop, HopKind, Journey, rules},
+    model::{Aim, Cluster, Leg, NetnsId, Network, ProbeId, ProxiedFrontend, Service, ServicePort},
+    recording::{Recording, Setup},
+    words::quote,
+};
+
+pub struct Case<'a> {
+    pub recording: &'a Recording,
+    pub setup: &'a Setup,
+    /// In the order of their ids.
+    pub journeys: Vec<Journey<'a>>,
+}
+
+impl<'a> Case<'a> {
+    pub const fn cluster(&self) -> &'a Cluster {
+        &self.setup.subject.cluster
+    }
+
+    pub const fn service(&self) -> Option<&'a Service> {
+        self.setup.subject.service.as_ref()
+    }
+
+    pub fn journey(&self, id: ProbeId) -> Option<&Journey<'a>> {
+        self.journeys
+            .binary_search_by_key(&id, |journey| journey.probe.id)
+            .ok()
+            .map(|index| &self.journeys[index])
+    }
+
+    /// The Service and the port of it that a probe was for.
+    pub fn port(&self, journey: &Journey) -> Option<(&'a Service, &'a ServicePort)> {
+        let service = self.service()?;
+        Some((service, service.port(journey.probe.service_port)?))
+    }
+
+    /// The node whose job it was to translate a probe of the Service, if the probe got there.
+    pub fn entry_node(&self, journey: &Journey<'a>) -> Option<&'a str> {
+        let mut at_home = journey.leg(Leg::Request).filter(|hop| journey.is_at_home(hop)).map(|hop| hop.node);
+        match &journey.probe.aim {
+            Aim::NodePort(node) => at_home.find(|each| each == node),
+            Aim::ClusterIp | Aim::External => at_home.find(|each| self.is_node(each)),
+            _ => None,
+        }
+    }
+
+    /// As opposed to an outside client.
+    pub fn is_node(&self, host: &str) -> bool {
+        !self
+            .setup
+            .sources
+            .iter()
+            .any(|source| source.host == host && crate::plan::probes::is_outside(source))
+    }
+
+    /// What a node's kube-proxy rules say about the probed address. `None` if they could not be read.
+    pub fn frontends(&self, node: &str, journey: &Journey) -> Option<Vec<&'a ProxiedFrontend>> {
+        let frontends = &self.recording.proxy_rules(node)?.frontends;
+        Some(frontends.iter().filter(|each| each.serves(journey.probe.protocol, journey.probe.to)).collect())
+    }
+
+    pub fn network(&self, hop: &Hop) -> Option<&'a Network> {
+        self.recording.network(hop.node, hop.netns)
+    }
+
+    pub fn pod_name(&self, address: IpAddr) -> Option<&'a str> {
+        let endpoint =
+            || self.service()?.endpoints().find(|endpoint| endpoint.address.ip() == address)?.pod.as_deref();
+        let is_node = self.cluster().nodes_with(address).next().is_some();
+        self.cluster().pod_with(address).map(|pod| pod.name.as_str()).or_else(endpoint).filter(|_| !is_node)
+    }
+
+    /// The node that has this address, or that runs the pod that has it.
+    pub fn node_of(&self, address: IpAddr) -> Option<&'a str> {
+        let by_agent = self.recording.owner(address).map(|owner| owner.name);
+        let by_api = || {
+            let registered = itertools::Itertools::exactly_one(self.cluster().nodes_with(address))
+                .ok()
+                .map(|node| node.name.as_str());
+            let endpoint = || {
+                self.service()?.endpoints().find(|endpoint| endpoint.address.ip() == address)?.node.as_deref()
+            };
+            let in_range = || {
+                self.cluster()
+                    .nodes
+                    .iter()
+                    .find(|node| node.pod_ranges.iter().any(|range| range.contains(&address)))
+            };
+            let pod = || self.cluster().pod_with(address)?.node.as_deref();
+            registered.or_else(pod).or_else(endpoint).or_else(|| Some(in_range()?.name.as_str()))
+        };
+        by_agent.or_else(by_api)
+    }
+
+    /// " (pod jira-0)", " (nuc2)" or nothing.
+    pub fn whose(&self, address: IpAddr) -> String {
+        let is_nodes = self.recording.owner(address).is_some_and(|owner| !owner.is_pod())
+            || self.cluster().nodes_with(address).count() == 1;
+        match (self.pod_name(address), self.node_of(address)) {
+            (Some(pod), _) => format!(" (pod {pod})"),
+            (None, Some(node)) if is_nodes => format!(" ({node})"),
+            _ => String::new(),
+        }
+    }
+
+    pub fn named(&self, address: SocketAddr) -> String {
+        format!("{address}{}", self.whose(address.ip()))
+    }
+
+    /// "pod jira-0" for a pod's namespace, `None` for the node's own.
+    pub fn pod_at(&self, node: &str, netns: NetnsId) -> Option<String> {
+        let pod = self.recording.host(node)?.pods.iter().find(|pod| pod.id == netns)?;
+        let name = pod.addresses().find_map(|address| self.pod_name(address.addr())).map(str::to_owned);
+        Some(format!("pod {}", name.or(pod.addresses().next().map(|address| address.addr().to_string()))?))
+    }
+
+    /// " in pod jira-0", or nothing on the node itself.
+    pub fn inside(&self, hop: &Hop) -> String {
+        self.pod_at(hop.node, hop.netns).map_or(String::new(), |pod| format!(" in {pod}"))
+    }
+
+    /// A command for a node, made to act in one of its namespaces.
+    pub fn command_in(&self, node: &str, netns: NetnsId, command: &str) -> String {
+        let path = self
+            .recording
+            .host(node)
+            .and_then(|host| host.pods.iter().find(|pod| pod.id == netns))
+            .map(|pod| &pod.path);
+        path.map_or(command.to_owned(), |path| format!("nsenter --net={} {command}", quote(path)))
+    }
+
+    pub fn kubectl(&self, namespace: &str, arguments: &str) -> String {
+        format!("{} -n {} {arguments}", self.setup.kubectl, quote(namespace))
+    }
+
+    /// A `kubectl patch` that replaces one value.
+    pub fn patch(
+        &self,
+        namespace: &str,
+        kind: &str,
+        name: &str,
+        path: &str,
+        value: impl serde::Serialize,
+    ) -> String {
+        self.patch_with("replace", (namespace, kind, name), path, value)
+    }
+
+    pub fn patch_with(
+        &self,
+        operation: &str,
+        (namespace, kind, name): (&str, &str, &str),
+        path: &str,
+        value: impl serde::Serialize,
+    ) -> String {
+        let patch = serde_json::json!([{"op": operation, "path": path, "value": value}]).to_string();
+        self.kubectl(namespace, &format!("patch {kind} {} --type=json -p {}", quote(name), quote(&patch)))
+    }
+
+    /// One line of evidence on where a journey ended.
+    pub fn ending(&self, journey: &Journey) -> String {
+        let end = journey.end();
+        let packet = match (end.packet.leg, end.packet.tunnel) {
+            (_, Some(tunnel)) => format!("the VXLAN packet {}", tunnel.flow),
+            (Leg::Reply, None) => format!("the reply {}", end.packet.flow),
+            (_, None) => format!("the packet {}", end.packet.flow),
+        };
+        let place = format!(
+            "{}{}",
+            end.device.map_or(String::new(), |device| format!(" at {device}")),
+            self.inside(end)
+        );
+        match (end.kind, journey.socket_end()) {
+            (HopKind::Drop(freed), _) => format!("{} dropped {packet}{place}: {freed}", end.node),
+            (HopKind::Send, Some(crate::model::SocketEnd::Failed(error))) => {
+                format!("{} sent no packet to {}{place}: {error}", end.node, journey.probe.to)
+            }
+            (HopKind::Transmit, _) => format!("{} sent {packet}{place}, and nothing saw it again", end.node),
+            _ => format!("{} last saw {packet}{place}", end.node),
+        }
+    }
+
+    /// One line of evidence on the translation of the probed address, with its rule if known.
+    pub fn translation(&self, journey: &Journey) -> Option<String> {
+        let hop = journey.dnat()?;
+        let rule = rules::rule_behind(self.recording, hop).map_or(String::new(), |rule| format!(" ({rule})"));
+        Some(format!("{} translated {} to {}{rule}", hop.node, journey.probe.to, hop.packet.flow.destination))
+    }
+}

@@ -1,0 +1,31 @@
+//! The packet arrived with a wrong checksum. The sender's offload is the usual reason.
+
+use super::{Blame, Case, Cause, Explanation};
+use crate::{
+    journey::{HopKind, Journey},
+    words::quote,
+};
+
+pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+    let (hop, _) =
+        journey.drop().filter(|(_, freed)| freed.because(&["UDP_CSUM", "TCP_CSUM", "SKB_CSUM"]))?;
+    let departure =
+        journey.failing_leg().rfind(|each| journey.is_departure(each) && each.node != hop.node)?;
+    let encap =
+        journey.failing_leg().rfind(|each| each.kind == HopKind::Encap && each.node == departure.node);
+    let device = encap.unwrap_or(departure).device?;
+    let checksum = if hop.packet.tunnel.is_some() {
+        "the tunnel's UDP checksum".to_owned()
+    } else {
+        format!("the {} checksum", hop.packet.flow.protocol)
+    };
+    let what = format!(
+        "packets sent through {device} arrive with {checksum} wrong, and the receiver drops them. Checksum offload on that device is the usual reason."
+    );
+    Blame::on(departure.node, Cause::BadChecksum, what)
+        .key(device)
+        .evidence([case.ending(journey)])
+        .advice("Turn the offload off, and keep it off with a udev rule or a systemd .link file. If that does not help, something on the way corrupts them.")
+        .run([format!("ethtool -K {} tx-checksum-ip-generic off", quote(device))])
+        .found()
+}

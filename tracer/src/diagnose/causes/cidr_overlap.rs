@@ -1,0 +1,87 @@
+//! The pod range and another network claim the same addresses, and the wrong one's route won.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::{Blame, Case, Cause, Explanation};
+use crate::{
+    diagnose::routing::{self, route_command},
+    journey::{Hop, HopKind, Journey},
+    model::{Leg, LinkRole, MAIN_TABLE, Route, RouteKind},
+};
+
+pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+    routing::routed_at(journey).into_iter().find_map(|hop| at(case, journey, hop))?.found()
+}
+
+fn at(case: &Case, journey: &Journey, hop: &Hop) -> Option<Blame> {
+    let (to, network, host) =
+        (hop.packet.flow.destination.ip(), case.network(hop)?, case.recording.host(hop.node)?);
+    let taken = network
+        .lookup(Some(hop.packet.flow.source.ip()), to)
+        .usable()
+        .filter(|route| route.kind == RouteKind::Unicast)?;
+    let link = |route: &Route| host.home.link(route.device.as_ref()?);
+    let is_pods = |route: &Route| {
+        let leads_to_pods = |name: &String| {
+            host.home.links.iter().any(|port| {
+                port.peer.is_some() && port.bridge_port.as_ref().is_some_and(|port| port.bridge == *name)
+            })
+        };
+        let via_node = route
+            .gateway
+            .and_then(|gateway| case.recording.owner(gateway))
+            .is_some_and(|owner| case.is_node(owner.name));
+        !route.is_default() && (via_node || route.device.as_ref().is_some_and(leads_to_pods))
+    };
+    let others = || {
+        network.covering(MAIN_TABLE, to).filter(|route| *route != taken && route.kind == RouteKind::Unicast)
+    };
+
+    let (pods, foreign, wanted, victim) = if routing::pod_network_node(case, to).is_some() {
+        // A stray route through the node's own uplink is a wrong route, not another network.
+        let is_own_network =
+            link(taken)?.addresses.iter().any(|own| case.cluster().nodes_with(own.addr()).count() == 1);
+        let pods = others()
+            .find(|route| is_pods(route))
+            .filter(|_| !is_pods(taken) && (taken.gateway.is_none() || !is_own_network))?;
+        (pods, taken, pods, format!("Packets for {to}{} go to {} instead", case.whose(to), link(taken)?.name))
+    } else {
+        let foreign = others()
+            .find(|route| !is_pods(route) && link(route).is_some_and(|link| link.role != LinkRole::PodPort));
+        let foreign = foreign.filter(|route| {
+            is_pods(taken)
+                && case.pod_name(to).is_none()
+                && (!route.is_default() || is_outsider(case, journey, to))
+        })?;
+        (taken, foreign, foreign, format!("Packets for {to}, which is no pod, go into the pod network"))
+    };
+    let theirs = if foreign.is_default() {
+        format!("the address {to} outside the cluster")
+    } else {
+        format!("{}, which is reached through {}", foreign.prefix, link(foreign)?.name)
+    };
+    let exception = Route { prefix: IpNet::from(to), table: taken.table, ..wanted.clone() };
+    let blame = Blame::on(hop.node, Cause::CidrOverlap, format!("the pod range {} overlaps {theirs}. {victim}.", pods.prefix))
+        .key(if foreign.is_default() { to.to_string() } else { foreign.prefix.to_string() })
+        .evidence([format!("{} takes the route `{taken}` over `{wanted}`", hop.node), case.ending(journey)])
+        .advice("Renumber one of the two networks so that they no longer overlap. Until then, a route for this one address helps it, and hides whoever has it on the other side:")
+        .run([route_command("add", &exception)]);
+    Some(blame)
+}
+
+/// Whether we know that this address is in use outside the pod network.
+fn is_outsider(case: &Case, journey: &Journey, address: IpAddr) -> bool {
+    let came_from_outside = journey.leg(Leg::Request).any(|hop| {
+        let is_uplink =
+            journey.is_at_home(hop) && journey.link(hop).is_some_and(|link| link.role == LinkRole::Uplink);
+        hop.kind == HopKind::Receive
+            && is_uplink
+            && hop.packet.tunnel.is_none()
+            && hop.packet.flow.source.ip() == address
+    });
+    came_from_outside
+        || case.recording.owner(address).is_some()
+        || case.cluster().nodes_with(address).next().is_some()
+}

@@ -1,0 +1,175 @@
+//! The narrowest rules that let the dropped traffic through, in the syntax of the table that dropped it.
+
+use ipnet::IpNet;
+use itertools::Itertools as _;
+
+use super::{Case, cidr_mismatch::actual_range};
+use crate::{
+    diagnose::routing::pod_network_node,
+    journey::{Hop, HopKind, Journey, rules::NamedRule},
+    model::{Backend, Leg, Position, Protocol},
+    words::{list, quote},
+};
+
+/// Traffic to one server, or with `replies`, from it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Opening {
+    server: Option<IpNet>,
+    clients: Option<IpNet>,
+    port: Option<(Protocol, u16)>,
+    replies: bool,
+}
+
+/// The advice and the commands.
+pub fn for_rule(case: &Case, journey: &Journey, rule: &NamedRule) -> (String, Vec<String>) {
+    let hop = journey.end();
+    if rule.hit.table.name == "firewalld" {
+        return through_firewalld(case, hop, is_forwarded(case, journey, hop));
+    }
+    let openings = openings(case, journey, hop, rule);
+    let opened = list(openings.iter().map(|each| match (each.server, each.port) {
+        (Some(server), None) => server.to_string(),
+        (_, port) => port.map_or(String::new(), |(protocol, port)| format!("{protocol} port {port}")),
+    }));
+    let to_whom = openings[0]
+        .clients
+        .map_or("any client that can reach the node".to_owned(), |clients| clients.to_string());
+    let exposure = if hop.packet.leg == Leg::Reply && hop.packet.tunnel.is_none() {
+        String::new()
+    } else {
+        format!(" This opens {opened} to {to_whom}.")
+    };
+
+    let commands = openings
+        .iter()
+        .filter_map(|opening| command(rule, opening))
+        .map(|command| case.command_in(hop.node, hop.netns, &command));
+    let how = if rule.hit.position == Position::Policy {
+        "Accept this traffic"
+    } else {
+        "Remove that rule, or accept this traffic ahead of it"
+    };
+    (format!("{how}, and make the same change in whatever writes the rules.{exposure}"), commands.collect())
+}
+
+fn openings(case: &Case, journey: &Journey, hop: &Hop, rule: &NamedRule) -> Vec<Opening> {
+    if let Some(tunnel) = hop.packet.tunnel {
+        let sender = tunnel.flow.source.ip();
+        let subnets = case.recording.known_hosts().flat_map(|(_, host)| host.home.addresses());
+        let clients = subnets
+            .filter(|subnet| subnet.contains(&sender))
+            .min_by_key(IpNet::prefix_len)
+            .map_or(sender.into(), |subnet| subnet.trunc());
+        return vec![Opening {
+            server: None,
+            clients: Some(clients),
+            port: Some((Protocol::Udp, tunnel.flow.destination.port())),
+            replies: false,
+        }];
+    }
+    let (flow, is_reply) = (hop.packet.flow, hop.packet.leg == Leg::Reply);
+    let server = if is_reply { flow.source } else { flow.destination };
+    let is_forwarded = is_forwarded(case, journey, hop);
+
+    // The Service's other endpoints would meet the same rule, though this probe went to one.
+    let endpoints =
+        case.port(journey).into_iter().flat_map(|(_, port)| port.serving()).map(|endpoint| endpoint.address);
+    let is_general = rule.terms().is_none_or(|terms| terms.ranges().next().is_none());
+    let alike = endpoints.filter(|each| {
+        is_forwarded && is_general && each.is_ipv6() == server.is_ipv6() && journey.destination() == server
+    });
+    let servers = [server].into_iter().chain(alike.take(16)).map(|server| {
+        // Pods come and go, so a policy that stops forwarding is opened for their whole route.
+        let route = case
+            .network(hop)
+            .and_then(|network| network.lookup(None, server.ip()).usable())
+            .filter(|route| !route.is_default());
+        let is_pod = pod_network_node(case, server.ip()).is_some();
+        match route.filter(|_| is_forwarded && is_pod && rule.hit.position == Position::Policy) {
+            Some(route) => (route.prefix, None),
+            None => (server.ip().into(), Some((flow.protocol, server.port()))),
+        }
+    });
+    let directions: &[bool] = if is_reply {
+        &[true]
+    } else if is_forwarded && is_general {
+        &[false, true]
+    } else {
+        &[false]
+    };
+    let opening = |((server, port), &replies)| Opening { server: Some(server), clients: None, port, replies };
+    servers.unique().cartesian_product(directions).map(opening).collect()
+}
+
+fn command(rule: &NamedRule, opening: &Opening) -> Option<String> {
+    let (listing, table) = (rule.listing?, &rule.hit.table);
+    let chain = quote(&rule.hit.chain);
+    // The raw table runs before conntrack.
+    let stateful = opening.replies && table.name != "raw";
+    let side = |request: &'static str, reply: &'static str| if opening.replies { reply } else { request };
+    let words = if listing.backend == Backend::Nftables {
+        let is_plain = [&table.name, &rule.hit.chain].iter().all(|name| quote(name) == **name);
+        let place = format!("{} {} {chain}", quote(&table.family), quote(&table.name));
+        let range = |field: &str, range: IpNet| {
+            format!("{} {field} {range}", if range.addr().is_ipv6() { "ip6" } else { "ip" })
+        };
+        [
+            Some(match rule.hit.position {
+                _ if !is_plain => return None,
+                Position::Handle(handle) => format!("nft insert rule {place} position {handle}"),
+                Position::Number(_) | Position::Policy => format!("nft add rule {place}"),
+            }),
+            opening.clients.map(|clients| range("saddr", clients)),
+            opening.server.map(|server| range(side("daddr", "saddr"), server)),
+            opening
+                .port
+                .map(|(protocol, port)| format!("{} {} {port}", protocol.keyword(), side("dport", "sport"))),
+            stateful.then(|| "ct state established,related".to_owned()),
+            Some("accept".to_owned()),
+        ]
+    } else {
+        let program = format!(
+            "{}{}",
+            quote(&listing.program),
+            if table.name == "filter" { String::new() } else { format!(" -t {}", quote(&table.name)) }
+        );
+        [
+            Some(rule.rule().map_or(format!("{program} -A {chain}"), |(number, _)| {
+                format!("{program} -I {chain} {number}")
+            })),
+            opening.clients.map(|clients| format!("-s {clients}")),
+            opening.server.map(|server| format!("{} {server}", side("-d", "-s"))),
+            opening.port.map(|(protocol, port)| {
+                format!("-p {} {} {port}", protocol.keyword(), side("--dport", "--sport"))
+            }),
+            stateful.then(|| "-m conntrack --ctstate ESTABLISHED,RELATED".to_owned()),
+            Some("-j ACCEPT".to_owned()),
+        ]
+    };
+    Some(words.iter().flatten().join(" "))
+}
+
+/// firewalld rewrites its table and may own it, so the fix goes through it. Its zones open ports for
+/// input, and forward only for sources that they trust.
+fn through_firewalld(case: &Case, hop: &Hop, is_forwarded: bool) -> (String, Vec<String>) {
+    let flow = hop.packet.outer();
+    let (opened, command) = if is_forwarded {
+        let pods = actual_range(case, flow.destination.ip());
+        (format!("trusts all traffic from {pods}"), format!("--zone=trusted --add-source={pods}"))
+    } else {
+        let port = format!("{}/{}", flow.destination.port(), flow.protocol.keyword());
+        (format!("opens {port} to the whole default zone"), format!("--add-port={port}"))
+    };
+    (
+        format!("Let it through firewalld, and repeat with --permanent to keep it. This {opened}."),
+        vec![format!("firewall-cmd {command}")],
+    )
+}
+
+fn is_forwarded(case: &Case, journey: &Journey, hop: &Hop) -> bool {
+    let netns = case.recording.host(hop.node).and_then(|host| host.netns(hop.netns));
+    let was_received = journey.failing_leg().any(|each| each.kind == HopKind::Receive && each.is_beside(hop));
+    was_received
+        && hop.packet.tunnel.is_none()
+        && !netns.is_some_and(|netns| netns.has(hop.packet.flow.destination.ip()))
+}

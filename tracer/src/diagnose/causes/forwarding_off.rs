@@ -1,0 +1,47 @@
+//! The node took in a packet for someone else, and is not set to forward it.
+
+use super::{Blame, Case, Cause, Explanation};
+use crate::{
+    diagnose::routing::{arrival_device, sysctl},
+    journey::{HopKind, Journey},
+};
+
+const GENERAL: &str = "net/ipv4/ip_forward";
+
+pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+    let end = journey.end();
+    let (to, network) = (end.packet.flow.destination.ip(), case.network(end)?);
+    let arrival = arrival_device(journey, end)?;
+    let went_on = journey
+        .failing_leg()
+        .rev()
+        .take_while(|hop| hop.kind != HopKind::Receive)
+        .any(|hop| hop.kind == HopKind::Transmit);
+    if !journey.is_at_home(end)
+        || went_on
+        || end.packet.tunnel.is_some()
+        || case.recording.host(end.node)?.home.has(to)
+    {
+        return None;
+    }
+    // For IPv4 the arrival device's setting decides, and the general one only sets them all.
+    let deciding = if to.is_ipv6() {
+        "net/ipv6/conf/all/forwarding".to_owned()
+    } else {
+        format!("net/ipv4/conf/{arrival}/forwarding")
+    };
+    if network.setting(&deciding)? != 0 {
+        return None;
+    }
+    let setting = if to.is_ipv4() && network.setting(GENERAL) == Some(0) { GENERAL } else { &deciding };
+    let what = format!(
+        "forwarding is off ({} is 0), so the node discards packets for pods and other nodes.",
+        setting.replace('/', ".")
+    );
+    Blame::on(end.node, Cause::ForwardingOff, what)
+        .evidence([case.ending(journey)])
+        .observed_if(journey.drop().is_some())
+        .advice("Turn it on, and remove whatever in /etc/sysctl.conf or /etc/sysctl.d turns it off.")
+        .run([sysctl(setting, 1)])
+        .found()
+}

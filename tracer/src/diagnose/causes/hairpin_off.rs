@@ -1,0 +1,38 @@
+//! A Service sent a pod's packet back to that pod, and a bridge sends nothing out of the port that
+//! it came in on unless told to.
+
+use super::{Blame, Case, Cause, Explanation};
+use crate::{
+    journey::{HopKind, Journey},
+    words::quote,
+};
+
+pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+    let (end, source) = (journey.end(), &journey.probe.source);
+    let host = case
+        .recording
+        .host(journey.dnat()?.node)
+        .filter(|_| end.node == source.host && journey.is_at_home(end))?;
+    let pod = host.pod_with(journey.destination().ip()).filter(|pod| pod.id == source.netns)?;
+    let port =
+        host.port_of(pod.id).filter(|port| port.bridge_port.as_ref().is_some_and(|port| !port.hairpin))?;
+    // Where the node routed it instead, it left by the bridge's own device, and hairpin has no say.
+    if !end.is_plain_request()
+        || journey.failing_leg().any(|hop| hop.kind == HopKind::Transmit && journey.is_at_home(hop))
+    {
+        return None;
+    }
+    let what = format!(
+        "{} cannot reach itself through its Service: hairpin mode is off on its bridge port, {}. Other clients are not affected.",
+        source.label().replacen('/', " ", 1),
+        port.name
+    );
+    Blame::on(end.node, Cause::HairpinOff, what)
+        .key("")
+        .evidence(case.translation(journey))
+        .evidence([case.ending(journey)])
+        .observed_if(journey.drop().is_some())
+        .advice("Set \"hairpinMode\": true for the bridge plugin in /etc/cni/net.d, which covers new pods. For this one:")
+        .run([format!("bridge link set dev {} hairpin on", quote(&port.name))])
+        .found()
+}

@@ -1,0 +1,108 @@
+//! Any other drop, in the kernel's own terms put plainly.
+
+use super::{Blame, Case, Cause, Explanation};
+use crate::{journey::Journey, words::quote};
+
+const QUEUE: &str = "Look at the queue's limits and counters with `tc -s qdisc`.";
+const LOAD: &str = "The node is overloaded. See what keeps its processors busy.";
+
+/// The kernel's reasons, what they mean, and where to look.
+const REASONS: &[(&[&str], &str, &str)] = &[
+    (
+        &["QDISC_DROP", "QDISC_BURST_DROP", "QDISC_OVERLIMIT", "QDISC_CONGESTED"],
+        "the device's queueing discipline discards them",
+        QUEUE,
+    ),
+    (
+        &["TC_INGRESS", "TC_EGRESS"],
+        "a traffic-control filter discards them",
+        "List the filters with `tc filter show dev DEVICE ingress`, and with `egress`.",
+    ),
+    (
+        &["NETFILTER_DROP"],
+        "netfilter discards them, though no IP firewall rule does",
+        "Look for a full conntrack table or failed inserts (`conntrack -S`), IPVS without a backend (`ipvsadm -Ln`), and bridge or netdev rules (`nft list ruleset`, `ebtables -L`).",
+    ),
+    (
+        &["OTHERHOST"],
+        "their frames are addressed to another MAC",
+        "Compare the sender's `ip neigh` with this device's address.",
+    ),
+    (
+        &["IP_RPFILTER"],
+        "the reverse-path check finds no way back to their source",
+        "Add a route to the source.",
+    ),
+    (
+        &["IP_LOCAL_SOURCE", "IP_INVALID_SOURCE"],
+        "their source address is this node's own, or invalid",
+        "Find out why the sender uses that address; it may need masquerading.",
+    ),
+    (
+        &["IP_INHDR"],
+        "their IP header is invalid, or their TTL has run out",
+        "Look for a routing loop in the path shown by -v.",
+    ),
+    (
+        &["IP_CSUM", "TCP_CSUM", "UDP_CSUM", "SKB_CSUM"],
+        "their checksum is wrong",
+        "Turn off checksum offload on the sender with `ethtool -K DEVICE tx off`.",
+    ),
+    (
+        &["PKT_TOO_BIG"],
+        "they are larger than the next device's MTU",
+        "Compare the MTUs along the path with `ip link`.",
+    ),
+    (
+        &["SOCKET_RCVBUFF", "PROTO_MEM", "SOCKET_BACKLOG"],
+        "the server does not read its socket, whose buffer is full",
+        "Restart the server or add replicas.",
+    ),
+    (
+        &["SOCKET_FILTER", "BPF_CGROUP_EGRESS", "SECURITY_HOOK"],
+        "a socket filter, cgroup program or security module refuses them",
+        "Look at `bpftool cgroup tree` and at IPAddressDeny in systemd units.",
+    ),
+    (
+        &["XFRM_POLICY"],
+        "an IPsec policy demands that they be encrypted",
+        "Compare `ip xfrm policy` on both ends.",
+    ),
+    (&["CPU_BACKLOG", "FULL_RING", "NOMEM"], "it is short of buffers", LOAD),
+    (&["NO_SOCKET"], "no socket takes them", "List the sockets there with `ss -lntup`."),
+];
+
+pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+    let (hop, freed) = journey.drop()?;
+    // Without a reason this may be a copy's end, and the packet's own out of our sight.
+    if freed.reason.is_none() && !case.recording.saw_everything(hop.node) {
+        return None;
+    }
+    let known = REASONS.iter().find(|(reasons, ..)| freed.because(reasons));
+    let (meaning, advice) = known.map_or(
+        (String::new(), "The reason and function name the check in the kernel's source that failed."),
+        |(_, meaning, advice)| (format!(": {meaning}"), *advice),
+    );
+    let place =
+        format!("{}{}", hop.device.map_or(String::new(), |device| format!(" at {device}")), case.inside(hop));
+    let blame = Blame::on(
+        hop.node,
+        Cause::KernelDrop,
+        format!("the kernel drops the packets{place}{meaning} ({freed})."),
+    )
+    .evidence([case.ending(journey)]);
+
+    let qdisc = hop.device.and_then(|device| {
+        Some((device, case.recording.device_hooks(hop.node, hop.netns, device)?.root_qdisc.as_ref()?))
+    });
+    match qdisc.filter(|_| advice == QUEUE) {
+        Some((device, kind)) => blame
+            .evidence([format!("the root qdisc of {device} is {kind}")])
+            .advice(format!(
+                "{advice} If it is not wanted, remove it, which also removes any shaping that it does:"
+            ))
+            .run([case.command_in(hop.node, hop.netns, &format!("tc qdisc del dev {} root", quote(device)))]),
+        None => blame.advice(advice),
+    }
+    .found()
+}

@@ -1,0 +1,114 @@
+//! A device that the packet needed next is down. Its routes and neighbours went with it, so what
+//! the packet meets is a missing route or an unanswered ARP.
+
+use super::{Blame, Case, Cause, Explanation};
+use crate::{
+    diagnose::routing,
+    journey::Journey,
+    model::{Host, Link, LinkRole, Netns},
+    words::quote,
+};
+
+/// A device, with its node and namespace.
+type Device<'a> = (&'a str, &'a Netns, &'a Link);
+
+pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+    let needed = needed_next(case, journey)?;
+    let lacks_carrier = |(_, _, link): &&Device| link.role == LinkRole::Uplink && !link.carrier;
+    let &(node, netns, link) =
+        needed.iter().find(|(.., link)| !link.up).or_else(|| needed.iter().find(lacks_carrier))?;
+
+    let name = &link.name;
+    let pod =
+        case.pod_at(node, link.peer.unwrap_or(netns.id)).map_or(String::new(), |pod| format!(" ({pod})"));
+    let blame = |state: &str| {
+        Blame::on(node, Cause::LinkDown, format!("the device {name}{pod} {state}."))
+            .evidence([case.ending(journey)])
+            .inferred()
+    };
+    if link.up {
+        return blame("has no carrier")
+            .advice("Check its cable, its switch port, or the hypervisor's side of it.")
+            .found();
+    }
+    let up = case.command_in(node, netns.id, &format!("ip link set dev {} up", quote(name)));
+    let host = case.recording.host(node)?;
+    if netns.id != host.home.id {
+        return blame("is down")
+            .advice("Recreate the pod. Setting the device up does not bring back the routes that it had.")
+            .found();
+    }
+    let families = link.addresses.iter().map(|own| own.addr().is_ipv6());
+    let has_no_default = |ipv6: &bool| {
+        case.recording.home_network(node).is_some_and(|network| {
+            !network.routes.iter().any(|route| route.is_default() && route.prefix.addr().is_ipv6() == *ipv6)
+        })
+    };
+    let defaults =
+        families.filter(has_no_default).filter_map(|ipv6| routing::expected_default(case, node, ipv6));
+    // The kernel brings back the routes to the device's own subnets.
+    let lost = (routing::missing_routes(case, node).into_iter().chain(defaults)).filter(|route| {
+        route.device.as_ref() == Some(name) && !link.addresses.iter().any(|own| own.trunc() == route.prefix)
+    });
+    let commands: Vec<String> =
+        [up].into_iter().chain(lost.flat_map(|route| routing::restore(case, node, &route))).collect();
+    let also = if commands.len() > 1 { ", and put back the routes that went with it" } else { "" };
+    blame("is down")
+        .advice(format!(
+            "Set it up{also}. Then find what took it down, such as NetworkManager managing the CNI's devices."
+        ))
+        .run(commands)
+        .found()
+}
+
+/// The devices between where the packet ended and its next sign of life.
+fn needed_next<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Vec<Device<'a>>> {
+    let end = journey.end();
+    let (node, host) = (end.node, case.recording.host(end.node)?);
+    let (to, wire_to) = (end.packet.flow.destination.ip(), end.packet.outer().destination.ip());
+    let at_home = |link| (node, &host.home, link);
+    if !journey.is_at_home(end) {
+        return Some(pod_devices(node, host, host.netns(end.netns)?));
+    }
+    let bridge = journey.link(end).and_then(|link| host.home.link(&link.bridge_port.as_ref()?.bridge));
+    let mut devices: Vec<Device> = bridge.into_iter().map(at_home).collect();
+    if let Some(tunnel) = end.packet.tunnel.filter(|_| host.home.has(wire_to)) {
+        let listens = |link: &&Link| {
+            link.vxlan
+                .as_ref()
+                .is_some_and(|own| own.vni == tunnel.vni && own.port == tunnel.flow.destination.port())
+        };
+        devices.extend(host.home.links.iter().filter(listens).map(at_home));
+    } else if let Some(pod) = host.pod_with(to) {
+        devices.extend(pod_devices(node, host, pod));
+    } else {
+        let expected = routing::expected_route(case, node, to).filter(|_| end.packet.tunnel.is_none());
+        devices
+            .extend(expected.as_ref().and_then(|route| host.home.link(route.device.as_ref()?)).map(at_home));
+        // The uplink on whose network the next hop is, and the device there that has its address.
+        let next = routing::next_hop(case, end)
+            .map(|(next, _)| next)
+            .or(expected.and_then(|route| route.gateway))
+            .unwrap_or(wire_to);
+        let is_toward =
+            |link: &&Link| link.addresses.iter().any(|own| own.contains(&next) || own.contains(&wire_to));
+        let uplinks = || host.home.links_as(LinkRole::Uplink).filter(|link| !link.addresses.is_empty());
+        let are_all_down = uplinks().all(|link| !link.carrier);
+        devices.extend(uplinks().filter(|link| are_all_down || is_toward(link)).map(at_home));
+        devices.extend(
+            case.recording
+                .owner(next)
+                .and_then(|owner| Some((owner.name, owner.netns, owner.netns.link_with(next)?))),
+        );
+    }
+    Some(devices)
+}
+
+/// Both ends of a pod's veth, and the bridge.
+fn pod_devices<'a>(node: &'a str, host: &'a Host, pod: &'a Netns) -> Vec<Device<'a>> {
+    let port = host.port_of(pod.id);
+    let bridge = port.and_then(|port| host.home.link(&port.bridge_port.as_ref()?.bridge));
+    let own =
+        pod.links.iter().filter(|link| !link.addresses.is_empty()).take(1).map(|link| (node, pod, link));
+    port.into_iter().chain(bridge).map(|link| (node, &host.home, link)).chain(own).collect()
+}

@@ -1,0 +1,41 @@
+//! The server has stopped calling `accept()`. Older kernels report no drop for it, so the queue is
+//! what tells.
+
+use super::{Blame, Case, Cause, Explanation};
+use crate::{
+    journey::Journey,
+    model::{Leg, Protocol},
+};
+
+pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+    let (hop, to) = (journey.last_of_request(), journey.destination());
+    if journey.probe.protocol != Protocol::Tcp
+        || !journey.arrived()
+        || journey.leg(Leg::Reply).next().is_some()
+    {
+        return None;
+    }
+    let was_seen = journey.drop().is_some_and(|(_, freed)| freed.because(&["TCP_LISTEN_OVERFLOW"]));
+    let has_other_reason = !was_seen && journey.drop().is_some_and(|(_, freed)| freed.reason.is_some());
+    let listeners =
+        case.recording.listeners(hop.node, hop.netns)?.iter().filter(|each| each.takes(Protocol::Tcp, to));
+    // The kernel lets a queue grow one past its limit.
+    let is_full = |queued: u32, limit: u32| queued > limit;
+    let listener = listeners
+        .max_by_key(|each| each.queued)
+        .filter(|each| was_seen || (is_full(each.queued, each.queue_limit) && !has_other_reason))?;
+    let server = listener
+        .process
+        .as_ref()
+        .map_or("the server".to_owned(), |process| format!("{} (pid {})", process.name, process.pid));
+    let what = format!(
+        "the server on {} does not accept connections, and its queue is full, so the kernel ignores new ones.",
+        case.named(to)
+    );
+    Blame::on(hop.node, Cause::ListenQueueFull, what)
+        .key(to.port().to_string())
+        .evidence([format!("{} connections wait for {server}, and the limit is {}", listener.queued, listener.queue_limit), case.ending(journey)])
+        .observed_if(was_seen)
+        .advice("The server hangs or is overloaded; the network is not at fault. Restart it, or add replicas. If it is only slow in bursts, raise its listen backlog and net.core.somaxconn.")
+        .found()
+}

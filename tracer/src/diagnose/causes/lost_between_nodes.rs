@@ -1,0 +1,61 @@
+//! One node sent the packet and the next never saw it, though it was watching and lost no events.
+
+use super::{Blame, Case, Cause, Explanation};
+use crate::{
+    journey::{HopKind, Journey, Outcome},
+    model::{Leg, SourceKind},
+};
+
+pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+    let (end, recording) = (journey.end(), case.recording);
+    let flow = end.packet.outer();
+    // An outside client has no hooks, but its socket did send.
+    let is_outsiders = journey.probe.source.kind == SourceKind::Here
+        && end.kind == HopKind::Send
+        && journey.record.from.is_some();
+    let has_left = (journey.is_departure(end) && recording.saw_everything(end.node))
+        || (is_outsiders && journey.outcome == Outcome::Lost);
+    let receiver = recording
+        .owner(flow.destination.ip())
+        .filter(|owner| owner.name != end.node && recording.saw_everything(owner.name))?
+        .name;
+    if !has_left || journey.drop().is_some() {
+        return None;
+    }
+
+    let (protocol, port) = (
+        flow.protocol,
+        if end.packet.leg == Leg::Reply && end.packet.tunnel.is_none() {
+            flow.source.port()
+        } else {
+            flow.destination.port()
+        },
+    );
+    let traffic = match (end.packet.tunnel, end.packet.leg) {
+        (Some(_), _) => format!("The overlay's packets (VXLAN, UDP port {port})"),
+        (None, Leg::Reply) => format!("Replies from {protocol} port {port}"),
+        (None, _) => format!("Packets to {protocol} port {port}"),
+    };
+    let carries_pod_address = end.packet.tunnel.is_none()
+        && [flow.source.ip(), flow.destination.ip()]
+            .into_iter()
+            .any(|address| recording.owner(address).is_some_and(|owner| owner.is_pod()));
+    let also = if carries_pod_address {
+        " They carry a pod's address, so it must also route the pod range, and not check sources and destinations."
+    } else {
+        ""
+    };
+    let answer = match (journey.icmp(), journey.outcome) {
+        (Some(icmp), _) => Some(format!("{} answered with ICMP {}", icmp.from, icmp.meaning())),
+        (None, Outcome::Refused) => Some("something on the way answered with a reset".to_owned()),
+        _ => None,
+    };
+    let sender = end.node;
+    Blame::elsewhere(Cause::LostBetweenNodes, format!("{traffic} leave {sender} and never reach {receiver}. Something between them discards them, such as a security group or a switch's ACL."))
+        .key(if carries_pod_address { "pods".to_owned() } else { format!("{protocol} {port}") })
+        .involving([sender, receiver])
+        .evidence([format!("{sender} -> {receiver}: {protocol} {flow} left, and did not arrive")].into_iter().chain(answer))
+        .observed_if(!is_outsiders)
+        .advice(format!("Allow {protocol} port {port} between them in the network's firewall or security group, in both directions.{also}"))
+        .found()
+}

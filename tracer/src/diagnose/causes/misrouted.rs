@@ -1,0 +1,81 @@
+//! A node sent a packet for a pod the wrong way. It dies out of sight, or on a node that is not at fault.
+
+use super::{Blame, Case, Cause, Explanation};
+use crate::{
+    diagnose::routing::{self, route_command},
+    journey::{Hop, Journey},
+    model::{LinkRole, RouteKind},
+};
+
+pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+    let stays = routing::routed_at(journey);
+    stays
+        .iter()
+        .enumerate()
+        .find_map(|(index, hop)| {
+            let owner = routing::pod_network_node(case, hop.packet.flow.destination.ip())?;
+            // Some networks route pods through the default gateway, and then the packet gets there.
+            let got_there = hop.node != owner && stays[index + 1..].iter().any(|later| later.node == owner);
+            at(case, journey, hop, owner).filter(|_| !got_there)
+        })?
+        .found()
+}
+
+fn at(case: &Case, journey: &Journey, hop: &Hop, owner: &str) -> Option<Blame> {
+    let (node, flow) = (hop.node, hop.packet.flow);
+    let to = flow.destination.ip();
+    let network = case.network(hop)?;
+    let taken = network
+        .lookup(Some(flow.source.ip()), to)
+        .usable()
+        .filter(|route| route.kind == RouteKind::Unicast)?;
+    let expected = routing::expected_route(case, node, to)?;
+    let device = case.recording.link(node, hop.netns, taken.device.as_ref()?)?;
+    let is_wrong = match taken.gateway {
+        _ if (taken.gateway, &taken.device) == (expected.gateway, &expected.device) => false,
+        _ if owner == node => device.role == LinkRole::Uplink,
+        Some(gateway) => case.node_of(gateway) != Some(owner),
+        None => device.role != LinkRole::Tunnel,
+    };
+    // A rule that we could not evaluate may have sent it another way than we think.
+    let left_by = journey.failing_leg().find(|each| {
+        each.node == node
+            && each.packet.flow == flow
+            && journey.is_departure(each)
+            && each.packet.tunnel.is_none()
+    });
+    if !is_wrong || (device.role == LinkRole::Uplink && hop.packet.tunnel.is_some()) {
+        return None;
+    }
+
+    let target = format!("{to}{}", case.whose(to));
+    let evidence =
+        [format!("{node} takes the route `{taken}` for {to}, which is on {owner}"), case.ending(journey)];
+    let is_present = network.routes.iter().any(|route| {
+        (route.prefix, route.gateway, &route.device) == (expected.prefix, expected.gateway, &expected.device)
+    });
+    let blame = if is_present || taken.prefix == expected.prefix {
+        let commands = if is_present {
+            vec![route_command("del", taken)]
+        } else {
+            routing::restore(case, node, &expected)
+        };
+        Blame::on(node, Cause::Misrouted, format!("the route `{taken}` takes packets for {target} the wrong way. They should go by `{expected}`."))
+            .key(taken.to_string())
+            .advice("Correct the route, and find what added it.")
+            .run(commands)
+    } else {
+        let missing =
+            routing::missing_routes(case, node).into_iter().filter(|route| route.device == expected.device);
+        let commands = [expected.clone()]
+            .into_iter()
+            .chain(missing)
+            .flat_map(|route| routing::restore(case, node, &route));
+        Blame::on(node, Cause::Misrouted, format!("the route to {target} is missing, so its packets follow `{taken}` and never arrive."))
+            .key("missing")
+            .evidence([format!("{node} should have the route `{expected}`")])
+            .advice("Restart the CNI's agent on that node, which writes these routes. They vanish when their device flaps. Or put them back by hand:")
+            .run(commands.collect::<Vec<_>>())
+    };
+    Some(blame.evidence(evidence).observed_if(left_by.is_some()))
+}

@@ -1,0 +1,80 @@
+//! One file for each cause. A rule returns `None` unless it sees its own mechanism at work.
+
+mod bad_checksum;
+mod bpf_drop;
+mod bridge_netfilter_off;
+pub mod cidr_mismatch;
+mod cidr_overlap;
+mod firewall;
+mod firewall_fix;
+mod forwarding_off;
+mod hairpin_off;
+mod kernel_drop;
+mod link_down;
+mod listen_queue_full;
+mod lost_between_nodes;
+mod misrouted;
+mod missing_service_rules;
+mod mtu;
+mod neighbour_unreachable;
+mod network_policy;
+mod no_endpoints;
+mod no_local_endpoints;
+mod no_route;
+mod not_listening;
+mod overlay_misconfigured;
+mod rp_filter;
+mod source_ranges;
+mod stale_service_rules;
+pub mod wrong_node_address;
+
+use super::{
+    Case,
+    finding::{Blame, Cause, Explanation},
+};
+use crate::journey::Journey;
+
+type Rule = for<'a> fn(&Case<'a>, &Journey<'a>) -> Option<Explanation>;
+
+/// Roots come before their symptoms. A packet sent to a stale endpoint dies of ARP, and one on a
+/// device that is down is misrouted: the earlier rule gets the blame.
+const RULES: &[Rule] = &[
+    // Sent to the wrong place, or to none.
+    wrong_node_address::explain,
+    no_endpoints::explain,
+    no_local_endpoints::explain,
+    source_ranges::explain,
+    stale_service_rules::explain,
+    missing_service_rules::explain,
+    cidr_mismatch::explain,
+    // Stopped on purpose.
+    network_policy::explain,
+    firewall::explain,
+    bpf_drop::explain,
+    // Got there, and was not taken.
+    not_listening::explain,
+    listen_queue_full::explain,
+    // The way is broken.
+    bad_checksum::explain,
+    cidr_overlap::explain,
+    link_down::explain,
+    forwarding_off::explain,
+    bridge_netfilter_off::explain,
+    hairpin_off::explain,
+    misrouted::explain,
+    no_route::explain,
+    rp_filter::explain,
+    overlay_misconfigured::explain,
+    neighbour_unreachable::explain,
+    lost_between_nodes::explain,
+    kernel_drop::explain,
+];
+
+pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+    RULES.iter().find_map(|rule| rule(case, journey))
+}
+
+/// Faults that no single probe shows: those in the API alone, and those that take many probes.
+pub fn of_the_whole(case: &Case) -> Vec<Blame> {
+    [wrong_node_address::in_the_api(case), no_endpoints::in_the_api(case), mtu::on_any_path(case)].concat()
+}

@@ -1,0 +1,113 @@
+//! The next hop does not answer ARP or ND: the host is gone, or was never there.
+
+use std::net::IpAddr;
+
+use super::{Blame, Case, Cause, Explanation};
+use crate::{
+    diagnose::routing,
+    journey::{HopKind, Journey},
+    model::LinkRole,
+    words::quote,
+};
+
+/// The next hop and device, if the packet was given up waiting for it, or is waiting still.
+pub fn failed_to_resolve<'a>(case: &Case<'a>, journey: &Journey) -> Option<(IpAddr, &'a str)> {
+    const FUNCTIONS: [&str; 4] =
+        ["arp_error_report", "ndisc_error_report", "__neigh_event_send", "neigh_invalidate"];
+    let end = journey.end();
+    let (next, device) = routing::next_hop(case, end)?;
+    let has_failed = match journey.drop() {
+        Some((_, freed)) => {
+            freed.is(&["NEIGH_FAILED", "NEIGH_QUEUEFULL"], &FUNCTIONS)
+                || journey.hops.iter().any(|hop| hop.kind == HopKind::NeighbourFailed)
+        }
+        None => {
+            !journey.is_departure(end)
+                && case.network(end)?.neighbour(next, device).is_some_and(|entry| entry.mac.is_none())
+        }
+    };
+    has_failed.then_some((next, device))
+}
+
+pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+    let node = journey.end().node;
+    let Some((next, device)) = failed_to_resolve(case, journey) else {
+        return vanished_pod(case, journey).or_else(|| wrong_static_entry(case, journey))?.found();
+    };
+    let protocol = if next.is_ipv6() { "neighbour discovery" } else { "ARP" };
+    let what = format!(
+        "{next}{} does not answer {protocol} on {device}{}.",
+        case.whose(next),
+        case.inside(journey.end())
+    );
+    // With no API to compare with, a rule that points at a vanished host is the thing to doubt.
+    let is_doubtful = journey.dnat().is_some()
+        && journey.destination().ip() == next
+        && case.service().is_none_or(|service| service.from_rules);
+    let blame = if is_doubtful {
+        let what = format!(
+            "{what} A DNAT rule sends {} there, so stale Service rules are the likely reason: the endpoint has moved, and kube-proxy has not heard.",
+            journey.probe.to
+        );
+        Blame::on(node, Cause::NeighbourUnreachable, what).advice(format!(
+            "If {next} is gone for good, check that kube-proxy's kubeconfig names a running API server, and restart kube-proxy. Otherwise bring that host back."
+        ))
+    } else if case.pod_name(next).is_some() {
+        Blame::on(node, Cause::NeighbourUnreachable, what).advice(DELETE_POD)
+    } else {
+        Blame::on(node, Cause::NeighbourUnreachable, what).advice(format!("Check that {next} is running and on the same network as {device}. If it is gone for good, remove the endpoint or route that points at it."))
+    };
+    blame
+        .key(next.to_string())
+        .evidence(case.translation(journey))
+        .evidence([case.ending(journey)])
+        .observed_if(journey.drop().is_some())
+        .found()
+}
+
+const DELETE_POD: &str = "The API lists a pod whose network is gone. Check the kubelet and the container runtime there, and delete the pod so that it is made again.";
+
+/// While its old MAC is cached, or where pods are routed, no ARP fails for a pod that is gone.
+fn vanished_pod(case: &Case, journey: &Journey) -> Option<Blame> {
+    let to = journey.destination().ip();
+    let pod = case.cluster().pod_with(to).filter(|_| case.recording.owners(to).next().is_none())?;
+    let node = pod.node.as_deref().filter(|node| {
+        journey.end().is_plain_request() && journey.hops.iter().any(|hop| hop.node == *node)
+    })?;
+    let home = &case.recording.host(node)?.home;
+    // A sandbox that is a virtual machine, or a pod whose namespace we cannot see, proves nothing.
+    let sees_all_pods = home.links_as(LinkRole::PodPort).all(|port| port.peer.is_some())
+        && home.links_as(LinkRole::PodPort).next().is_some();
+    sees_all_pods.then(|| {
+        Blame::on(
+            node,
+            Cause::NeighbourUnreachable,
+            format!("nothing has the address {to} of pod {}, so nothing answers for it.", pod.name),
+        )
+        .key(to.to_string())
+        .evidence([case.ending(journey)])
+        .inferred()
+        .advice(DELETE_POD)
+    })
+}
+
+/// Only a permanent entry is doubted: in a cloud, a router answers ARP for every address.
+fn wrong_static_entry(case: &Case, journey: &Journey) -> Option<Blame> {
+    let departure = journey.failing_leg().rfind(|hop| journey.is_departure(hop))?;
+    let (next, device) = routing::next_hop(case, departure)?;
+    let believed =
+        case.network(departure)?.neighbour(next, device).filter(|entry| entry.permanent)?.mac.as_ref()?;
+    let owner = case.recording.owner(next)?;
+    let was_taken = journey.end().node == owner.name
+        && !journey.drop().is_some_and(|(_, freed)| freed.as_meant_for_another_host());
+    let actual =
+        owner.netns.link_with(next)?.mac.as_ref().filter(|actual| *actual != believed && !was_taken)?;
+    let what = format!(
+        "a permanent neighbour entry gives {next} ({}) the MAC {believed} on {device}, but its MAC is {actual}.",
+        owner.name
+    );
+    let blame = Blame::on(departure.node, Cause::NeighbourUnreachable, what)
+        .evidence([case.ending(journey)])
+        .inferred();
+    Some(blame.advice("Remove the entry:").run([format!("ip neigh del {next} dev {}", quote(device))]))
+}

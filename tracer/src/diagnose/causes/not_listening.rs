@@ -1,0 +1,149 @@
+//! The packet got all the way, and no socket was there to take it.
+
+use std::net::SocketAddr;
+
+use itertools::Itertools as _;
+
+use super::{Blame, Case, Cause, Explanation};
+use crate::{
+    journey::{Journey, Outcome},
+    model::{Aim, Listener},
+    words::list,
+};
+
+pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+    let (hop, to, protocol) = (journey.last_of_request(), journey.destination(), journey.probe.protocol);
+    if journey.outcome != Outcome::Refused || !journey.arrived() {
+        return None;
+    }
+    let listeners = case
+        .recording
+        .listeners(hop.node, hop.netns)?
+        .iter()
+        .filter(|each| each.protocol == protocol)
+        .collect_vec();
+    if listeners.iter().any(|each| each.takes(protocol, to)) {
+        return None;
+    }
+    let same_port = listeners.iter().copied().find(|each| each.address.port() == to.port());
+    let reachable = listeners.iter().copied().filter(|each| each.covers(to)).collect_vec();
+    let shown = listeners.iter().sorted_by_key(|each| {
+        let is_kin = same_port.is_some_and(|near| near.process.is_some() && near.process == each.process);
+        (each.address.port() != to.port(), !is_kin, !each.covers(to))
+    });
+    let sockets = match shown.map(|each| described(each)).collect_vec() {
+        sockets if sockets.is_empty() => format!("no {protocol} socket listens there at all"),
+        sockets => format!("{protocol} sockets that do listen there: {}", list(sockets)),
+    };
+
+    let nothing = format!("nothing{} listens on {protocol} {to}", case.inside(hop));
+    let blame = match same_port {
+        _ if journey.probe.aim == Aim::HostPort && journey.dnat().is_none() => Blame::on(
+            hop.node,
+            Cause::NotListening,
+            format!("{nothing}, and no rule maps that hostPort to the pod."),
+        )
+        .advice("Add the portmap plugin to the CNI's configuration in /etc/cni/net.d, and recreate the pod."),
+        Some(near) => {
+            let bound = if near.address.ip().is_loopback() {
+                "to loopback"
+            } else if near.address.is_ipv6() == to.is_ipv6() {
+                "to another address"
+            } else {
+                "to the other IP version"
+            };
+            let what = format!("{nothing}. That port is bound only {bound}: {}.", described(near));
+            Blame::on(hop.node, Cause::NotListening, what).advice(rebind(near, &reachable, to))
+        }
+        None => wrong_port(
+            case,
+            journey,
+            &reachable,
+            Blame::on(hop.node, Cause::NotListening, format!("{nothing}.")),
+        ),
+    };
+    blame
+        .key(format!("{protocol} {} {}", to.port(), same_port.is_some()))
+        .evidence([case.ending(journey), sockets])
+        .found()
+}
+
+fn described(listener: &Listener) -> String {
+    let process =
+        listener.process.as_ref().map(|process| format!(" ({}, pid {})", process.name, process.pid));
+    format!("{}{}", listener.address, process.unwrap_or_default())
+}
+
+/// A port kept on loopback is often kept there for a reason, so another of the same server comes first.
+fn rebind(near: &Listener, reachable: &[&Listener], to: SocketAddr) -> String {
+    let port = to.port();
+    let kin = reachable
+        .iter()
+        .filter(|each| near.process.is_some() && each.process == near.process)
+        .map(|each| each.address.port());
+    let kin = kin.map(|port| SocketAddr::new(to.ip(), port)).unique().collect_vec();
+    let wildcard = if to.is_ipv6() { "[::]" } else { "0.0.0.0" };
+    match (near.address.ip().is_loopback(), &kin[..]) {
+        (true, [_, ..]) => format!(
+            "Point the client at {}, where the same process listens. Do not bind port {port} wider unless it checks who \
+             connects: a port kept on loopback often has no authentication, and this would expose it.",
+            kin.iter().join(" or ")
+        ),
+        (true, []) => format!(
+            "Make the server listen on {wildcard}:{port}. This exposes that port to the network, so see that it checks who connects."
+        ),
+        (false, _) if near.address.is_ipv6() != to.is_ipv6() => {
+            format!(
+                "Make the server listen on {wildcard}:{port} too, or leave this IP version out of the Service's ipFamilies."
+            )
+        }
+        (false, _) => {
+            format!("Point the client at {}, or make the server listen on {wildcard}:{port}.", near.address)
+        }
+    }
+}
+
+fn wrong_port(case: &Case, journey: &Journey, reachable: &[&Listener], blame: Blame) -> Blame {
+    let (hop, to) = (journey.last_of_request(), journey.destination());
+    let ports = reachable.iter().map(|each| each.address.port()).unique().collect_vec();
+    let service = case.port(journey).filter(|(service, _)| {
+        !service.from_rules && !service.selector.is_empty() && !journey.is_at_home(hop)
+    });
+    let Some((service, port)) = service.filter(|_| !ports.is_empty()) else {
+        return blame.advice(format!(
+            "Start the server that belongs on port {}, or point the client at the port that it uses.",
+            to.port()
+        ));
+    };
+    // If another pod answers on this port, the Service is right and this pod's server is down.
+    let answers_elsewhere = case
+        .journeys
+        .iter()
+        .any(|each| each.outcome.is_success() && each.probe.service_port == Some(port.index));
+    let declared = case
+        .cluster()
+        .pod_with(to.ip())
+        .map_or(Vec::new(), |pod| pod.ports.iter().map(|port| port.port).collect());
+    if answers_elsewhere || declared.contains(&to.port()) && ports.iter().all(|port| declared.contains(port))
+    {
+        return blame.advice(format!("The server on port {} is not running in that pod. Read its log, and give it a readiness probe so that it is left out while it is down.", to.port()));
+    }
+    let is_taken =
+        |candidate: &&u16| service.endpoints().any(|endpoint| endpoint.address.port() == **candidate);
+    let free = || ports.iter().filter(|port| !is_taken(port));
+    let meant = free()
+        .exactly_one()
+        .ok()
+        .or_else(|| free().filter(|port| declared.contains(port)).exactly_one().ok());
+    let path = format!("/spec/ports/{}/targetPort", port.index);
+    blame
+        .advice(format!(
+            "The Service sends to port {}, and the pod listens on {}. Make its targetPort the server's port.",
+            to.port(),
+            list(&ports)
+        ))
+        .run_on(
+            None,
+            meant.map(|meant| case.patch(&service.namespace, "service", &service.name, &path, meant)),
+        )
+}

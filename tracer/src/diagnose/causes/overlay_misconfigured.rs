@@ -1,0 +1,205 @@
+//! The two ends of a VXLAN tunnel disagree: about the MAC, the address, the VNI or the port.
+
+use std::net::IpAddr;
+
+use itertools::Itertools as _;
+
+use super::{Blame, Case, Cause, Explanation};
+use crate::{
+    diagnose::routing::{self, neighbour_command},
+    journey::{HopKind, Journey},
+    model::{Host, Link, LinkRole, Network},
+    words::{list, quote},
+};
+
+const ANY_MAC: &str = "00:00:00:00:00:00";
+
+/// One sender's way to one other node.
+struct Tunnel<'a> {
+    sender: &'a str,
+    near: &'a Link,
+    network: &'a Network,
+    receiver: &'a str,
+    far_host: &'a Host,
+    far: &'a Link,
+    gateway: IpAddr,
+}
+
+pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+    let tunnel = routing::routed_at(journey).into_iter().find_map(|hop| {
+        let (flow, network) = (hop.packet.flow, case.network(hop)?);
+        let route = network.lookup(Some(flow.source.ip()), flow.destination.ip()).usable()?;
+        let near = case
+            .recording
+            .link(hop.node, hop.netns, route.device.as_ref()?)
+            .filter(|link| link.vxlan.as_ref().is_some_and(|own| !own.external))?;
+        let receiver = routing::pod_network_node(case, flow.destination.ip())
+            .filter(|&receiver| receiver != hop.node)?;
+        let far_host = case.recording.host(receiver)?;
+        let far = far_host
+            .home
+            .link(&near.name)
+            .or_else(|| far_host.home.links.iter().find(|link| link.vxlan.is_some()))?;
+        Some(Tunnel {
+            sender: hop.node,
+            near,
+            network,
+            receiver,
+            far_host,
+            far,
+            gateway: route.gateway.unwrap_or(flow.destination.ip()),
+        })
+    })?;
+    // Once the far node has taken the inner packet as its own, the tunnel has done its part.
+    let mut inside = journey
+        .failing_leg()
+        .skip_while(|hop| hop.kind != HopKind::Decap || hop.node != tunnel.receiver)
+        .peekable();
+    let is_foreign = journey.drop().is_some_and(|(_, freed)| freed.as_meant_for_another_host());
+    if inside.peek().is_some() && !is_foreign {
+        return None;
+    }
+    let blame = parameters(case, &tunnel)
+        .or_else(|| neighbour(case, &tunnel))
+        .or_else(|| destination(case, journey, &tunnel))?;
+    blame.evidence([case.ending(journey)]).observed_if(journey.drop().is_some()).found()
+}
+
+fn parameters(case: &Case, tunnel: &Tunnel) -> Option<Blame> {
+    let of =
+        |link: &Link| link.vxlan.as_ref().map(|own| format!("VNI {} and UDP port {}", own.vni, own.port));
+    let (near, far) = (of(tunnel.near)?, of(tunnel.far)?);
+    let votes = |wanted: &String| {
+        case.recording
+            .known_hosts()
+            .filter(|(_, host)| host.home.links.iter().any(|link| of(link).as_ref() == Some(wanted)))
+            .count()
+    };
+    let (node, link, found, expected) = if votes(&near) < votes(&far) {
+        (tunnel.sender, tunnel.near, near, far)
+    } else {
+        (tunnel.receiver, tunnel.far, far, near)
+    };
+    (found != expected).then(|| {
+        Blame::on(node, Cause::OverlayMisconfigured, format!("the tunnel device {} has {found}, where other nodes have {expected}.", link.name))
+            .advice("Give the CNI's agent there the same configuration as the others, delete the device and restart the agent.")
+    })
+}
+
+fn neighbour(case: &Case, tunnel: &Tunnel) -> Option<Blame> {
+    let Tunnel { sender, receiver, gateway, .. } = *tunnel;
+    let (device, actual) = (&tunnel.near.name, tunnel.far.mac.as_ref()?);
+    let believed = tunnel.network.neighbour(gateway, device).and_then(|entry| entry.mac.as_ref());
+    let can_flood =
+        tunnel.network.tunnel_peers.iter().any(|peer| peer.device == *device && peer.mac == ANY_MAC);
+    if believed == Some(actual) || (believed.is_none() && can_flood) {
+        return None;
+    }
+    // If no node knows the present MAC, it is the device that has changed.
+    let networks = case
+        .recording
+        .known_hosts()
+        .filter(|(name, _)| *name != receiver)
+        .filter_map(|(name, _)| Some((name, case.recording.home_network(name)?)));
+    let beliefs = networks
+        .filter_map(|(name, network)| Some((name, network.neighbour(gateway, device)?.mac.as_ref()?)))
+        .collect_vec();
+    if let Some(old) = believed.filter(|old| beliefs.iter().all(|(_, mac)| mac == old)) {
+        // A change of address flushes the device's own neighbours.
+        let own_entries = case
+            .recording
+            .home_network(receiver)?
+            .neighbours
+            .iter()
+            .filter(|entry| entry.permanent && entry.device == tunnel.far.name);
+        let what = format!(
+            "the tunnel device {} has the MAC {actual}, but other nodes send to {old}, so it ignores their packets.",
+            tunnel.far.name
+        );
+        let blame = Blame::on(receiver, Cause::OverlayMisconfigured, what)
+            .evidence([format!("the neighbour entry for {gateway} is {old} on {}", list(beliefs.iter().map(|(name, _)| name)))])
+            .advice("Restart the CNI's agent there, so that it announces the new MAC, and keep udev from changing it (MACAddressPolicy=none). Or set the old one again:")
+            .run([format!("ip link set dev {} address {}", quote(&tunnel.far.name), quote(old))])
+            .run(own_entries.filter_map(|entry| Some(neighbour_command(entry.address, entry.mac.as_ref()?, &entry.device))));
+        return Some(blame);
+    }
+    let found = believed.map_or("is missing".to_owned(), |mac| format!("has the MAC {mac}"));
+    let what =
+        format!("the tunnel's neighbour entry for {gateway} ({receiver}) {found}, and should have {actual}.");
+    Some(
+        Blame::on(sender, Cause::OverlayMisconfigured, what)
+            .advice(RESTART)
+            .run([neighbour_command(gateway, actual, device)]),
+    )
+}
+
+const RESTART: &str = "Restart the CNI's agent there, which writes these entries. Or correct it by hand:";
+
+fn destination(case: &Case, journey: &Journey, tunnel: &Tunnel) -> Option<Blame> {
+    let Tunnel { sender, receiver, .. } = *tunnel;
+    let (device, mac) = (&tunnel.near.name, tunnel.far.mac.as_ref()?);
+    let entry =
+        |mac: &str| tunnel.network.tunnel_peers.iter().find(|peer| peer.device == *device && peer.mac == mac);
+    let found = entry(mac).map(|peer| peer.destination);
+    let is_its_own =
+        |address: IpAddr| case.recording.owner(address).is_some_and(|owner| owner.name == receiver);
+    let node = case.cluster().node(receiver);
+    // Behind NAT, the right address is on none of the node's devices.
+    let is_public = |address: IpAddr| {
+        case.recording.owners(address).next().is_none()
+            && node.is_some_and(|node| node.other_addresses.contains(&address))
+    };
+    let arrived = journey
+        .failing_leg()
+        .any(|hop| hop.node == receiver && hop.packet.tunnel.is_some() && hop.kind == HopKind::Receive);
+    if arrived || found.map_or(entry(ANY_MAC).is_some(), |found| is_its_own(found) || is_public(found)) {
+        return None;
+    }
+    let uplinks = tunnel
+        .far_host
+        .home
+        .links_as(LinkRole::Uplink)
+        .flat_map(|link| &link.addresses)
+        .map(ipnet::IpNet::addr);
+    let preferred = tunnel
+        .far
+        .vxlan
+        .as_ref()?
+        .local
+        .into_iter()
+        .chain(node.into_iter().flat_map(|node| node.addresses.iter().copied()));
+    let expected = preferred.chain(uplinks).find(|&address| {
+        is_its_own(address) && found.is_none_or(|found| found.is_ipv6() == address.is_ipv6())
+    })?;
+
+    let is_shared = found.is_some_and(|found| case.recording.owners(found).count() > 1);
+    let what = match found {
+        None => {
+            format!("{device} has no forwarding entry for {receiver} ({mac}). It should point at {expected}.")
+        }
+        Some(found) if is_shared => format!(
+            "{device} sends the traffic for {receiver} to {found}, an address that several nodes have, as behind Vagrant's NAT. It should go to {expected}."
+        ),
+        Some(found) => format!(
+            "{device} sends the traffic for {receiver} to {found}, which is not that node's address. It should go to {expected}."
+        ),
+    };
+    let advice = if is_shared {
+        "Tell the CNI which device to use (flannel: --iface; Calico: IP_AUTODETECTION_METHOD) and restart its agents. Until then:"
+    } else {
+        RESTART
+    };
+    let blame = Blame::on(sender, Cause::OverlayMisconfigured, what)
+        .key(format!(
+            "destination {}",
+            found.filter(|_| is_shared).map_or(receiver.to_owned(), |found| found.to_string())
+        ))
+        .evidence(found.map(|found| format!("{sender} has the entry `{mac} dev {device} dst {found}`")))
+        .advice(advice)
+        .run([format!(
+            "bridge fdb replace {} dev {} dst {expected} self permanent",
+            quote(mac),
+            quote(device)
+        )]);
+    Some(blame)
+}

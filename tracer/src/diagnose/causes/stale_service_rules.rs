@@ -1,0 +1,117 @@
+//! A node's kube-proxy has stopped following the Service. The packet dies elsewhere, but the fault
+//! is on the node that translated it.
+
+use std::net::SocketAddr;
+
+use super::{Blame, Case, Cause, Explanation};
+use crate::{
+    journey::Journey,
+    model::{Aim, Service, ServicePort},
+    words::{list, quote},
+};
+
+pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+    let (service, port) = case.port(journey)?;
+    let (node, backend) = match (&journey.probe.aim, journey.dnat()) {
+        (aim, Some(hop)) if aim.is_frontend() => (hop.node, hop.packet.flow.destination),
+        (Aim::Unlisted, _) => (journey.probe.source.host.as_str(), journey.probe.to),
+        // Without the API, every node's backends are probed from every node.
+        (Aim::Endpoint, _) if service.from_rules => (
+            case.recording
+                .known_hosts()
+                .map(|(name, _)| name)
+                .find(|name| uses(case, name, journey.probe.to) == Some(true))?,
+            journey.probe.to,
+        ),
+        _ => return refused_as_empty(case, journey, service, port),
+    };
+    // Someone else's DNAT rule is not kube-proxy's fault.
+    if uses(case, node, backend) == Some(false) {
+        return None;
+    }
+    let current = if service.from_rules {
+        better_informed(case, port, backend)?
+    } else {
+        (!port.may_use(backend)).then(|| listed(case, port))?
+    };
+    let what = format!(
+        "kube-proxy's rules are out of date: they still send {} to {backend}, which is no longer its endpoint.",
+        service.full_name()
+    );
+    restart(case, node, Blame::on(node, Cause::StaleServiceRules, what))
+        .evidence(case.translation(journey))
+        .evidence([current, case.ending(journey)])
+        .observed_if(journey.dnat().is_some() && !service.from_rules)
+        .found()
+}
+
+/// Whether a node's kube-proxy sends to this address. `None` if that cannot be read.
+fn uses(case: &Case, node: &str, backend: SocketAddr) -> Option<bool> {
+    let rules = case.recording.proxy_rules(node).filter(|rules| !rules.backends.is_empty())?;
+    Some(rules.frontends.iter().any(|frontend| frontend.backends.contains(&backend)))
+}
+
+fn listed(case: &Case, port: &ServicePort) -> String {
+    format!("the API lists {}", list(port.serving().map(|endpoint| case.named(endpoint.address))))
+}
+
+/// With no API to ask: a node that has dropped this backend, and whose own probes get through.
+fn better_informed(case: &Case, port: &ServicePort, backend: SocketAddr) -> Option<String> {
+    if case.service()?.internal_policy == crate::model::TrafficPolicy::Local {
+        return None;
+    }
+    case.journeys
+        .iter()
+        .filter(|each| each.outcome.is_success() && each.probe.service_port == Some(port.index))
+        .find_map(|each| {
+            let hop = each.dnat().filter(|hop| uses(case, hop.node, backend) == Some(false))?;
+            Some(format!(
+                "{} sends it to {} instead, and gets an answer",
+                hop.node, hop.packet.flow.destination
+            ))
+        })
+}
+
+/// The node still believes that the Service has no endpoints.
+fn refused_as_empty<'a>(
+    case: &Case<'a>,
+    journey: &Journey<'a>,
+    service: &Service,
+    port: &ServicePort,
+) -> Option<Explanation> {
+    let node =
+        case.entry_node(journey).filter(|_| journey.dnat().is_none() && journey.dropped_by_netfilter())?;
+    let frontends = case.frontends(node, journey)?;
+    if frontends.is_empty() || frontends.iter().any(|frontend| !frontend.backends.is_empty()) {
+        return None;
+    }
+    let what = format!(
+        "kube-proxy's rules are out of date: they refuse connections to {} as having no endpoints.",
+        service.full_name()
+    );
+    let current =
+        if service.from_rules { "other nodes have endpoints for it".to_owned() } else { listed(case, port) };
+    restart(case, node, Blame::on(node, Cause::StaleServiceRules, what))
+        .evidence([current, case.ending(journey)])
+        .found()
+}
+
+fn restart(case: &Case, node: &str, blame: Blame) -> Blame {
+    blame
+        .key("")
+        .advice(
+            "kube-proxy there hangs, or cannot reach the API server; its log says which. If the API server has moved, correct \
+             the server address in kube-proxy's kubeconfig first. Then restart it:",
+        )
+        .run_on(None, [restart_command(case, node)])
+}
+
+pub fn restart_command(case: &Case, node: &str) -> String {
+    case.kubectl(
+        "kube-system",
+        &format!(
+            "delete pod -l k8s-app=kube-proxy --field-selector {}",
+            quote(&format!("spec.nodeName={node}"))
+        ),
+    )
+}

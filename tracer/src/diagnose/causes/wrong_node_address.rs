@@ -1,0 +1,137 @@
+//! A node registered an address that is not its own alone. Connections to it succeed, at the wrong
+//! machine, so this is seen in the API more often than in a packet.
+
+use std::net::IpAddr;
+
+use itertools::Itertools as _;
+
+use super::{Blame, Case, Cause, Explanation};
+use crate::{
+    journey::Journey,
+    model::{Aim, Goal, LinkRole, Node},
+    words::list,
+};
+
+pub fn in_the_api(case: &Case) -> Vec<Blame> {
+    let node = match &case.setup.subject.goal {
+        Goal::Node(name) => Some(name),
+        Goal::Pod { pod, .. } => pod.node.as_ref(),
+        Goal::Service | Goal::Address { .. } => None,
+    };
+    node.and_then(|name| shared(case, case.cluster().node(name)?)).into_iter().collect()
+}
+
+pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+    let Aim::Kubelet(name) = &journey.probe.aim else { return None };
+    let (node, address) = (case.cluster().node(name)?, journey.probe.to.ip());
+    if let Some(blame) = shared(case, node) {
+        return blame.found();
+    }
+    // An address that a cloud translates is on no device either, but then the packet would arrive.
+    let host = case.recording.host(name).filter(|host| !host.home.has(address))?;
+    let own = list(host.home.links_as(LinkRole::Uplink).flat_map(|link| &link.addresses));
+    let what = format!(
+        "the kubelet registered {address}, which is on none of the node's devices, so the API server cannot reach it."
+    );
+    let blame = Blame::on(name, Cause::WrongNodeAddress, what)
+        .evidence([format!("{name} has {own}"), case.ending(journey)]);
+    let has_arrived =
+        journey.hops.iter().any(|hop| hop.node == name && hop.node != journey.probe.source.host);
+    blame
+        .inferred()
+        .advice(advice(case, &[node]))
+        .found()
+        .filter(|_| !has_arrived && !journey.dropped_by_netfilter())
+}
+
+/// Each address that more than one node has registered, with those nodes.
+pub fn duplicates<'a>(case: &Case<'a>) -> Vec<(IpAddr, Vec<&'a Node>)> {
+    let by_address = case
+        .cluster()
+        .nodes
+        .iter()
+        .filter_map(|node| Some((*node.addresses.first()?, node)))
+        .into_group_map();
+    by_address
+        .into_iter()
+        .filter(|(_, nodes)| nodes.len() > 1)
+        .sorted_by_key(|(address, _)| *address)
+        .collect()
+}
+
+fn shared(case: &Case, node: &Node) -> Option<Blame> {
+    let (address, mut nodes) =
+        duplicates(case).into_iter().find(|(_, nodes)| nodes.iter().any(|each| each.name == node.name))?;
+    nodes.sort_by_key(|each| each.name != node.name);
+    let names = || nodes.iter().map(|each| each.name.as_str());
+    let what = format!(
+        "the kubelet registered {address}, and so did {}. The API server's connections for logs, exec and port-forward \
+         go to whichever machine has that address on its side, not to this node.",
+        list(names().skip(1))
+    );
+    let strayed = case.journeys.iter().find(|journey| {
+        journey.probe.aim == Aim::Kubelet(node.name.clone())
+            && journey.arrived()
+            && journey.last_of_request().node != node.name
+    });
+    let seen = strayed.map(|journey| {
+        format!(
+            "a connection from {} to {} arrived at {}",
+            journey.probe.source.short_label(),
+            journey.probe.to,
+            journey.last_of_request().node
+        )
+    });
+    let blame = Blame::on(&node.name, Cause::WrongNodeAddress, what)
+        .involving(names())
+        .evidence([format!("the Node objects of {} all have the address {address}", list(names()))])
+        .evidence(seen)
+        .observed_if(strayed.is_some())
+        .advice(advice(case, &nodes));
+    Some(strayed.into_iter().fold(blame, Blame::explaining))
+}
+
+fn advice(case: &Case, nodes: &[&Node]) -> String {
+    let values = nodes
+        .iter()
+        .filter_map(|node| Some(format!("--node-ip={} on {}", better_address(case, node)?, node.name)))
+        .collect_vec();
+    let flag = if values.is_empty() {
+        "--node-ip set to that node's address on the network that the nodes share (`ip -brief address` there lists them, \
+         and with --via nettrace names it)"
+            .to_owned()
+    } else {
+        list(values)
+    };
+    format!(
+        "Start each kubelet with an address of its own: {flag}. With kubeadm the flag goes in KUBELET_EXTRA_ARGS in \
+         /etc/default/kubelet (/etc/sysconfig/kubelet on RPM systems); then restart the kubelet."
+    )
+}
+
+/// An address that is this node's alone, best one on a network that other nodes are on too.
+fn better_address(case: &Case, node: &Node) -> Option<IpAddr> {
+    let is_free = |address: &IpAddr| {
+        let claims = case
+            .cluster()
+            .nodes
+            .iter()
+            .filter(|each| each.addresses.contains(address) || each.other_addresses.contains(address));
+        let is_same_family = node.addresses.first().is_some_and(|own| own.is_ipv6() == address.is_ipv6());
+        is_same_family
+            && claims.into_iter().all(|each| each.name == node.name)
+            && case.recording.owners(*address).count() <= 1
+    };
+    let Some(host) = case.recording.host(&node.name) else {
+        return node.addresses.iter().skip(1).chain(&node.other_addresses).copied().find(is_free);
+    };
+    let others = || {
+        case.recording
+            .known_hosts()
+            .filter(|(name, _)| *name != node.name)
+            .flat_map(|(_, host)| host.home.addresses())
+    };
+    let links = host.home.links.iter().filter(|link| link.role == LinkRole::Uplink && link.up);
+    let own = links.flat_map(|link| &link.addresses).filter(|own| is_free(&own.addr()));
+    own.min_by_key(|own| !others().any(|other| own.contains(&other.addr()))).map(ipnet::IpNet::addr)
+}

@@ -1,0 +1,148 @@
+//! What to say when we cannot tell: where the packet was last seen, what we could not see, and what
+//! to run next.
+
+use itertools::Itertools as _;
+
+use super::{Case, Note, routing};
+use crate::{
+    journey::{HopKind, Journey, Outcome},
+    model::SocketEnd,
+    words::{count, list, quote},
+};
+
+const MAX_DOUBTS: usize = 3;
+const CODE: &str = "inconclusive";
+
+pub fn about(case: &Case, unexplained: &[&Journey]) -> Vec<Note> {
+    let described = unexplained.iter().map(|journey| (describe(case, journey), journey)).collect_vec();
+    let kinds = described.iter().map(|((why, _), _)| why).unique().take(MAX_DOUBTS);
+    let note = |why: &String| {
+        let alike = described.iter().filter(|((each, _), _)| each == why).collect_vec();
+        let ((_, next), example) =
+            alike.iter().find(|(_, journey)| journey.dnat().is_some()).unwrap_or(&alike[0]);
+        let summary = format!("{} failed, and the cause is out of sight. {why}", count(alike.len(), "probe"));
+        Note { next: next.clone(), probe: Some(example.probe.id), ..Note::new(CODE, summary) }
+    };
+    kinds.map(note).collect()
+}
+
+fn describe(case: &Case, journey: &Journey) -> (String, Option<String>) {
+    let (end, recording) = (journey.end(), case.recording);
+    let (node, to) = (end.node, end.packet.outer().destination.ip());
+    match journey.socket_end() {
+        Some(SocketEnd::NotSent(why)) => return (format!("{node} could not send them: {why}."), None),
+        None => return (format!("The trace of {node} ends before their fate is known."), None),
+        Some(_) if journey.outcome == Outcome::Unanswered => {
+            return (
+                format!(
+                    "The query got to the socket of {}, and the DNS server did not answer. Read its log.",
+                    case.named(journey.destination())
+                ),
+                None,
+            );
+        }
+        Some(_) => {}
+    }
+    if recording.lost_events() > 0 {
+        return (
+            "Events were lost, so a packet that is not seen may not be lost.".to_owned(),
+            Some(again(case, "--buffer 65536")),
+        );
+    }
+    let heard = match (journey.icmp(), journey.socket_end()) {
+        (Some(icmp), _) => format!(" {} answered with ICMP {}.", icmp.from, icmp.meaning()),
+        (None, Some(SocketEnd::Refused)) => {
+            " The connection was refused, by the server's host or by a firewall.".to_owned()
+        }
+        (None, Some(SocketEnd::Failed(error))) => format!(" The socket said: {error}."),
+        _ => String::new(),
+    };
+    let is_unwatched = recording.hosts.get(node).is_some_and(|host| host.attachments.is_empty());
+    if !(journey.is_departure(end) || (is_unwatched && end.kind == HopKind::Send)) {
+        let place = end.device.map_or(String::new(), |device| format!(" at {device}"));
+        return (
+            format!(
+                "They were last seen on {node}{place}{}, with no drop reported.{heard}",
+                case.inside(end)
+            ),
+            Some(again(case, "-v")),
+        );
+    }
+
+    let gateway = routing::next_hop(case, end).map(|(next, _)| next).filter(|&next| next != to);
+    match case.node_of(to).or_else(|| case.node_of(gateway?)) {
+        Some(next) if recording.hosts.get(next).is_some_and(|host| host.blind.is_some()) => (
+            format!("They left {node} toward {next}, which is a blind spot.{heard}"),
+            Some(follow(case, journey, Some(next))),
+        ),
+        Some(next) if recording.host(next).is_none() => (
+            format!("They left {node} toward {next}, which was not traced.{heard}"),
+            Some(follow(case, journey, Some(next))),
+        ),
+        Some(next) => (
+            format!("They left {node} toward {next}, which could not watch for them.{heard}"),
+            Some("nettrace doctor".to_owned()),
+        ),
+        None => {
+            let through = gateway.map_or(String::new(), |gateway| format!(" through {gateway}"));
+            let next = gateway.is_none().then(|| follow(case, journey, Some(&to.to_string())));
+            (format!("They left {node} toward {to}{through}, where there is no agent.{heard}"), next)
+        }
+    }
+}
+
+fn again(case: &Case, flags: &str) -> String {
+    let setup = case.setup;
+    match &setup.via {
+        Some(via) => {
+            format!("{} --via {} --nodes {} {flags}", setup.command, quote(via), traced(case).join(","))
+        }
+        None => format!("sudo {} {flags}", setup.command),
+    }
+}
+
+fn traced<'a>(case: &Case<'a>) -> Vec<String> {
+    case.recording.hosts.keys().filter(|name| case.is_node(name)).map(|name| quote(name)).collect()
+}
+
+/// The command that adds the next node, and the one that the packet is finally for.
+fn follow(case: &Case, journey: &Journey, next: Option<&str>) -> String {
+    let behind = case
+        .port(journey)
+        .into_iter()
+        .flat_map(|(_, port)| port.serving())
+        .filter_map(|endpoint| endpoint.node.as_deref());
+    let others =
+        next.into_iter().chain(case.node_of(journey.destination().ip())).chain(behind.take(3)).map(quote);
+    let nodes = traced(case).into_iter().chain(others).unique().join(",");
+    format!(
+        "{} --via {} --nodes {nodes}",
+        case.setup.command,
+        quote(case.setup.via.as_deref().unwrap_or("ssh {node} sudo"))
+    )
+}
+
+/// No probe failed for a reason unknown, and none shows that the target works.
+pub fn nothing_proven(case: &Case, is_shut_in: bool) -> Note {
+    let command = &case.setup.command;
+    let udp_ports = super::notes::untested_udp_ports(case);
+    if !case.recording.finished {
+        Note::new(CODE, "The recording was cut short before the trace ended.")
+    } else if is_shut_in {
+        Note::new(CODE, "Only the pod's own node got through, which NetworkPolicies always allow. Probe from a client that they admit.")
+            .next(format!("{command} --from pod/NAMESPACE/NAME"))
+    } else if !case.journeys.is_empty() {
+        Note::new(
+            CODE,
+            "No probe got through, though each failed by design. Trace from a node that runs one of the pods.",
+        )
+    } else if !udp_ports.is_empty() {
+        Note::new(
+            CODE,
+            format!("Nothing was sent: UDP port {} gets a datagram only if you allow it.", list(udp_ports)),
+        )
+        .next(again(case, "--udp"))
+    } else {
+        Note::new(CODE, "Nothing was sent: the target has no address that these sources are meant to reach.")
+    }
+}

@@ -1,0 +1,112 @@
+//! From journeys to an answer.
+//!
+//! Each failed probe is shown to the rules in [`causes`] in turn, and the first that recognises its
+//! mechanism explains it. Explanations of one fault are merged into one finding. A probe that no
+//! rule recognises stays unexplained: a wrong cause is worse than none.
+
+mod case;
+mod causes;
+mod doubts;
+mod finding;
+mod notes;
+mod routing;
+
+use std::collections::HashSet;
+
+use anyhow::{Context as _, Result};
+use itertools::Itertools as _;
+use serde::Serialize;
+
+use self::finding::Explanation;
+pub use self::{
+    case::Case,
+    finding::{Finding, Note},
+};
+use crate::{
+    journey::{self, Journey, Outcome},
+    model::{Aim, ProbeId, SourceKind},
+    recording::Recording,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Healthy,
+    Broken,
+    Inconclusive,
+}
+
+impl Verdict {
+    pub const fn exit_status(self) -> u8 {
+        match self {
+            Self::Healthy => 0,
+            Self::Broken => 1,
+            Self::Inconclusive => 3,
+        }
+    }
+}
+
+pub struct Diagnosis<'a> {
+    pub case: Case<'a>,
+    pub verdict: Verdict,
+    /// The one that explains most first.
+    pub findings: Vec<Finding>,
+    /// Why the verdict is not `healthy`, or may not be the whole story.
+    pub doubts: Vec<Note>,
+    pub notes: Vec<Note>,
+    /// Probes that failed because they are meant to.
+    pub by_design: HashSet<ProbeId>,
+}
+
+impl<'a> Diagnosis<'a> {
+    pub fn of(recording: &'a Recording) -> Result<Self> {
+        let setup = recording.setup.as_ref().context("the recording ends before its trace began")?;
+        let case = Case { recording, setup, journeys: journey::all(recording) };
+
+        let mut blames = causes::of_the_whole(&case);
+        let (mut intended, mut by_design, mut unexplained) = (Vec::new(), HashSet::new(), Vec::new());
+        for journey in case.journeys.iter().filter(|journey| journey.has_failed()) {
+            // In a recording that was cut short, a probe may simply not have got anywhere yet.
+            let is_settled = journey.outcome != Outcome::NotSent
+                && (journey.socket_end().is_some() || journey.drop().is_some());
+            match is_settled.then(|| causes::explain(&case, journey)).flatten() {
+                Some(Explanation::Fault(blame)) => blames.push(blame.explaining(journey)),
+                Some(Explanation::ByDesign(note)) => {
+                    intended.push(note);
+                    by_design.insert(journey.probe.id);
+                }
+                None => unexplained.push(journey),
+            }
+        }
+        let findings = finding::merge(blames);
+
+        let mut doubts = doubts::about(&case, &unexplained);
+        let is_shut_in = intended.iter().any(|note| note.code == "network-policy");
+        let is_proven = case.journeys.iter().any(|journey| proves_health(journey, is_shut_in));
+        if findings.is_empty() && doubts.is_empty() && !(is_proven && recording.finished) {
+            doubts.push(doubts::nothing_proven(&case, is_shut_in));
+        }
+        let verdict = match (findings.is_empty(), doubts.is_empty()) {
+            (false, _) => Verdict::Broken,
+            (true, false) => Verdict::Inconclusive,
+            (true, true) => Verdict::Healthy,
+        };
+        let notes = intended
+            .into_iter()
+            .chain(notes::about(&case, verdict, &findings))
+            .unique_by(|note| note.summary.clone())
+            .collect();
+        Ok(Self { case, verdict, findings, doubts, notes, by_design })
+    }
+}
+
+/// NetworkPolicies never keep a pod from its own node or from itself, so those prove nothing.
+fn proves_health(journey: &Journey, is_shut_in: bool) -> bool {
+    let (source, last) = (&journey.probe.source, journey.last_of_request());
+    let is_always_let_in =
+        source.host == last.node && (source.kind == SourceKind::Node || source.netns == last.netns);
+    journey.outcome.is_success()
+        && !journey.is_padded()
+        && journey.probe.aim != Aim::Unlisted
+        && !(is_shut_in && (is_always_let_in || matches!(journey.probe.aim, Aim::Kubelet(_))))
+}

@@ -1,0 +1,200 @@
+//! The routes that a node ought to have to the pods, worked out from where the pods are and from
+//! how the other nodes reach them.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use itertools::Itertools as _;
+
+use super::Case;
+use crate::{
+    journey::{Hop, HopKind, Journey},
+    model::{Host, Link, LinkRole, MAIN_TABLE, Route, RouteKind},
+    words::quote,
+};
+
+/// The last hop of each stay on a node where the failing packet was routed, in order.
+pub fn routed_at<'j, 'a>(journey: &'j Journey<'a>) -> Vec<&'j Hop<'a>> {
+    let stays = journey.failing_leg().filter(|hop| journey.is_at_home(hop)).chunk_by(|hop| hop.node);
+    let last_of = |(_, stay): (_, itertools::Group<_, _, _>)| {
+        Iterator::last(Iterator::filter(stay, |hop: &&Hop| {
+            hop.packet.tunnel.is_none() || hop.kind == HopKind::Encap
+        }))
+    };
+    stays.into_iter().filter_map(last_of).collect()
+}
+
+/// The node behind which an address of the pod network lies: a pod's, a bridge's or a tunnel's.
+pub fn pod_network_node<'a>(case: &Case<'a>, address: IpAddr) -> Option<&'a str> {
+    match case.recording.owner(address) {
+        Some(owner) if owner.is_pod() => Some(owner.name),
+        Some(owner) => {
+            let link = owner.netns.link_with(address)?;
+            let has_pods = owner.netns.links.iter().any(|port| {
+                port.peer.is_some() && port.bridge_port.as_ref().is_some_and(|port| port.bridge == link.name)
+            });
+            (link.role == LinkRole::Tunnel || has_pods).then_some(owner.name)
+        }
+        None => case
+            .pod_name(address)
+            .and(case.node_of(address))
+            .filter(|node| case.recording.host(node).is_none()),
+    }
+}
+
+/// The device by which a node reaches one of its own pods: the bridge, or else the pod's port.
+pub fn device_to_pod(host: &Host, address: IpAddr) -> Option<&Link> {
+    let port = host.port_of(host.pod_with(address)?.id)?;
+    port.bridge_port.as_ref().map_or(Some(port), |port| host.home.link(&port.bridge))
+}
+
+pub fn expected_route(case: &Case, node: &str, to: IpAddr) -> Option<Route> {
+    let (host, owner) = (case.recording.host(node)?, pod_network_node(case, to)?);
+    if owner == node {
+        let device = device_to_pod(host, to)?;
+        let subnet = device.addresses.iter().find(|own| own.contains(&to)).map(IpNet::trunc);
+        return Some(unicast(subnet.unwrap_or(to.into()), None, device, false));
+    }
+    let (prefix, gateway, model) =
+        as_other_nodes_do(case, node, owner, to).or_else(|| as_for_other_nodes(case, owner, to))?;
+    let tunnel = model
+        .device
+        .as_ref()
+        .and_then(|name| host.home.link(name))
+        .filter(|link| link.role == LinkRole::Tunnel);
+    Some(unicast(prefix, Some(gateway), tunnel.or_else(|| on_link(host, gateway))?, model.onlink))
+}
+
+fn unicast(prefix: IpNet, gateway: Option<IpAddr>, device: &Link, onlink: bool) -> Route {
+    Route {
+        table: MAIN_TABLE,
+        prefix,
+        kind: RouteKind::Unicast,
+        gateway,
+        device: Some(device.name.clone()),
+        metric: 0,
+        onlink,
+    }
+}
+
+fn on_link(host: &Host, address: IpAddr) -> Option<&Link> {
+    host.home
+        .links
+        .iter()
+        .find(|link| link.addresses.iter().any(|own| own.contains(&address) && own.addr() != address))
+}
+
+fn main_routes<'a>(case: &Case<'a>) -> impl Iterator<Item = (&'a str, &'a Route)> {
+    let recording = case.recording;
+    let networks =
+        recording.known_hosts().filter_map(|(name, _)| Some((name, recording.home_network(name)?)));
+    networks.flat_map(|(name, network)| {
+        network.routes.iter().filter(|route| route.table == MAIN_TABLE).map(move |route| (name, route))
+    })
+}
+
+/// Any node's route to the address whose gateway is the node that has it. One of the node's own
+/// counts too, since another may be overriding it.
+fn as_other_nodes_do<'a>(
+    case: &Case<'a>,
+    node: &str,
+    owner: &str,
+    to: IpAddr,
+) -> Option<(IpNet, IpAddr, &'a Route)> {
+    let covering = main_routes(case).filter(|(_, route)| !route.is_default() && route.prefix.contains(&to));
+    covering.sorted_by_key(|(name, _)| *name != node).find_map(|(_, route)| {
+        let gateway = route.gateway.filter(|&gateway| case.node_of(gateway) == Some(owner))?;
+        Some((route.prefix, gateway, route))
+    })
+}
+
+/// By analogy with a route to another node's pod range, whose gateway is that node's address or the
+/// first address of the range.
+fn as_for_other_nodes<'a>(case: &Case<'a>, owner: &str, to: IpAddr) -> Option<(IpNet, IpAddr, &'a Route)> {
+    let owner = case.cluster().node(owner)?;
+    let range = *owner.pod_ranges.iter().find(|range| range.contains(&to))?;
+    main_routes(case).filter(|(_, route)| route.prefix.addr().is_ipv6() == to.is_ipv6()).find_map(
+        |(_, route)| {
+            let other = case.cluster().nodes.iter().find(|other| other.pod_ranges.contains(&route.prefix))?;
+            let gateway = match route.gateway? {
+                gateway if gateway == route.prefix.network() => range.network(),
+                gateway if other.addresses.contains(&gateway) => {
+                    *owner.addresses.iter().find(|own| own.is_ipv6() == to.is_ipv6())?
+                }
+                _ => return None,
+            };
+            Some((range, gateway, route))
+        },
+    )
+}
+
+/// Another node's default route, if its gateway is within this one's reach too.
+pub fn expected_default(case: &Case, node: &str, ipv6: bool) -> Option<Route> {
+    let host = case.recording.host(node)?;
+    let mut defaults =
+        main_routes(case).filter(|(_, route)| route.is_default() && route.prefix.addr().is_ipv6() == ipv6);
+    defaults.find_map(|(_, route)| {
+        Some(unicast(route.prefix, route.gateway, on_link(host, route.gateway?)?, false))
+    })
+}
+
+/// Every route to a pod that a node ought to have and has not.
+pub fn missing_routes(case: &Case, node: &str) -> Vec<Route> {
+    let Some(network) = case.recording.home_network(node) else { return Vec::new() };
+    let addresses = case
+        .recording
+        .known_hosts()
+        .flat_map(|(_, host)| host.namespaces())
+        .flat_map(crate::model::Netns::addresses);
+    let expected = addresses
+        .filter_map(|address| expected_route(case, node, address.addr()))
+        .unique_by(|route| route.prefix);
+    let is_there = |route: &Route| {
+        network.routes.iter().any(|own| own.prefix == route.prefix && own.kind == RouteKind::Unicast)
+    };
+    expected.filter(|route| !is_there(route)).collect()
+}
+
+pub fn route_command(verb: &str, route: &Route) -> String {
+    let family = if route.prefix.addr().is_ipv6() { " -6" } else { "" };
+    format!("ip{family} route {verb} {route}")
+}
+
+/// Adds a route. A tunnel that went down lost its neighbours along with its routes.
+pub fn restore(case: &Case, node: &str, route: &Route) -> Vec<String> {
+    let neighbour = || {
+        let (gateway, device) = (route.gateway?, route.device.as_ref()?);
+        let far_end =
+            case.recording.owner(gateway)?.netns.link_with(gateway).filter(|link| link.vxlan.is_some())?;
+        let known = case.recording.home_network(node)?.neighbour(gateway, device);
+        known
+            .is_none_or(|entry| entry.mac.is_none())
+            .then(|| neighbour_command(gateway, far_end.mac.as_deref().unwrap_or_default(), device))
+    };
+    [route_command("replace", route)].into_iter().chain(neighbour()).collect()
+}
+
+pub fn neighbour_command(address: IpAddr, mac: &str, device: &str) -> String {
+    format!("ip neigh replace {address} lladdr {} dev {} nud permanent", quote(mac), quote(device))
+}
+
+/// The device on which a node last took the packet in. A bridge's port hands over to the bridge.
+pub fn arrival_device<'a>(journey: &Journey<'a>, at: &Hop) -> Option<&'a str> {
+    let link = journey
+        .link(journey.failing_leg().rfind(|hop| hop.kind == HopKind::Receive && hop.is_beside(at))?)?;
+    Some(link.bridge_port.as_ref().map_or(&link.name, |port| &port.bridge))
+}
+
+/// The next hop that a namespace would choose for the packet, and the device.
+pub fn next_hop<'a>(case: &Case<'a>, hop: &Hop) -> Option<(IpAddr, &'a str)> {
+    let flow = hop.packet.outer();
+    let route = case.network(hop)?.lookup(Some(flow.source.ip()), flow.destination.ip()).usable()?;
+    Some((route.gateway.unwrap_or(flow.destination.ip()), route.device.as_deref()?))
+        .filter(|_| route.kind == RouteKind::Unicast)
+}
+
+pub fn sysctl(path: &str, value: u64) -> String {
+    // sysctl takes either separator, and only slashes work where a device's name has dots.
+    let name = if path.contains('.') { path.to_owned() } else { path.replace('/', ".") };
+    format!("sysctl -w {}", quote(&format!("{name}={value}")))
+}

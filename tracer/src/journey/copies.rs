@@ -1,0 +1,79 @@
+//! Tells a packet's death from the freeing of something that is not the packet, or no longer needed.
+
+use super::order::Visit;
+use crate::{
+    model::{Freed, LinkRole, Point, Sighting, SocketEnd, Style},
+    recording::{ProbeRecord, Recording},
+};
+
+/// Sniffers and raw sockets get clones, and a closing socket frees what it was given.
+fn never_fatal(freed: &Freed) -> bool {
+    const FUNCTIONS: [&str; 8] = [
+        "packet_rcv",
+        "tpacket_rcv",
+        "raw_rcv",
+        "rawv6_rcv",
+        "skb_queue_purge",
+        "inet_sock_destruct",
+        "udp_destruct_sock",
+        "udp_destruct_common",
+    ];
+    freed.because(&["PACKET_SOCK_ERROR", "QUEUE_PURGE"])
+        || freed.function.as_deref().is_some_and(|name| FUNCTIONS.contains(&name))
+}
+
+/// Whether a drop ends the probe by itself, with no wait for a copy that may have gone on.
+pub fn is_final(freed: &Freed) -> bool {
+    freed.by_netfilter() || (freed.reason.is_some() && !freed.as_meant_for_another_host())
+}
+
+/// A bridge or switch that does not know an address sends the frame to everyone. Forgets the
+/// bystanders, which received it only to free it.
+pub fn discard_flooded(recording: &Recording, sightings: &mut Vec<(&str, &Sighting)>) {
+    let link =
+        |host: &str, sighting: &Sighting| recording.link(host, sighting.netns, sighting.device.as_ref()?);
+    let is_bystanders = |&(name, sighting): &(&str, &Sighting)| {
+        let to = sighting.packet.outer().destination.ip();
+        // A node stands for its pods, and what comes out of a tunnel was sent to it alone.
+        let is_addressee = recording.owners(to).any(|owner| {
+            owner.name == name && [owner.netns.id, owner.host.home.id].contains(&sighting.netns)
+        }) || link(name, sighting).is_some_and(|link| link.role == LinkRole::Tunnel);
+        matches!(&sighting.point, Point::Drop(freed) if freed.as_meant_for_another_host()) && !is_addressee
+    };
+    let strays: Vec<(&str, &Sighting)> = sightings.iter().copied().filter(is_bystanders).collect();
+    sightings.retain(|&(host, each)| {
+        let leads_to = link(host, each).and_then(|link| link.peer).filter(|_| each.point == Point::Transmit);
+        !strays.iter().any(|&(its_host, stray)| {
+            let is_at = (each.netns, &each.device, each.packet) == (stray.netns, &stray.device, stray.packet)
+                && each.point != Point::Transmit;
+            its_host == host && (is_at || (leads_to == Some(stray.netns) && each.packet == stray.packet))
+        })
+    });
+}
+
+/// Leaves at most one drop on each of the request and the reply, and none on an ICMP error.
+pub fn discard_harmless_frees(record: &ProbeRecord, [request, reply, error]: &mut [Vec<Visit>; 3]) {
+    let end = record.closed.as_ref().map(|(end, _)| end);
+    let is_answered = matches!(end, Some(SocketEnd::Answered { .. }));
+    let is_welcomed = reply.iter().flat_map(|visit| &visit.sightings).any(|sighting| !sighting.packet.reset);
+    // No socket waits for the answer to a padded probe.
+    let reply_is_done =
+        is_answered || end == Some(&SocketEnd::Refused) || matches!(record.probe.style, Style::Padded(_));
+
+    for (visits, got_through) in
+        [(request, is_answered || is_welcomed), (reply, reply_is_done), (error, true)]
+    {
+        let all = || visits.iter().flat_map(|visit| visit.sightings.iter().copied());
+        // Whatever was freed before the packet's last step was a copy.
+        let trailing = all()
+            .rev()
+            .map_while(|each| if let Point::Drop(freed) = &each.point { Some((each, freed)) } else { None });
+        let fatal =
+            trailing.filter(|(_, freed)| !got_through && !never_fatal(freed)).last().map(|(each, _)| each);
+        for visit in visits.iter_mut() {
+            visit.sightings.retain(|&each| {
+                !matches!(each.point, Point::Drop(_)) || fatal.is_some_and(|fatal| std::ptr::eq(fatal, each))
+            });
+        }
+    }
+}

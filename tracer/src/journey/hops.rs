@@ -1,0 +1,206 @@
+//! From ordered sightings to hops: what was seen, and what must have happened in between.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use super::order::Visit;
+use crate::{
+    model::{Flow, Freed, Hook, Leg, NetnsId, Packet, Point, Sighting, SocketEnd},
+    recording::ProbeRecord,
+};
+
+#[derive(Clone, Debug)]
+pub struct Hop<'a> {
+    pub node: &'a str,
+    pub netns: NetnsId,
+    pub device: Option<&'a str>,
+    pub at_ns: u64,
+    pub kind: HopKind<'a>,
+    /// As it is after this hop.
+    pub packet: Packet,
+    /// Empty for a hop that the socket reported, or that follows from the ones around it.
+    pub seen_by: Vec<Hook>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HopKind<'a> {
+    Send,
+    Receive,
+    Transmit,
+    /// With the flow as it was before.
+    Translate(Translation, Flow),
+    Encap,
+    Decap,
+    Deliver,
+    Drop(&'a Freed),
+    Netfilter(u32),
+    Confirm,
+    Forward,
+    NoRoute,
+    NeighbourWait,
+    NeighbourFailed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Translation {
+    Dnat,
+    Snat,
+    UndoDnat,
+    UndoSnat,
+}
+
+pub fn netfilter_hook(number: u32) -> &'static str {
+    ["prerouting", "input", "forward", "output", "postrouting"].get(number as usize).unwrap_or(&"ingress")
+}
+
+impl Hop<'_> {
+    pub fn is_beside(&self, other: &Hop) -> bool {
+        self.node == other.node && self.netns == other.netns
+    }
+
+    pub fn is_plain_request(&self) -> bool {
+        self.packet.leg == Leg::Request && self.packet.tunnel.is_none()
+    }
+}
+
+pub fn derive<'a>(record: &'a ProbeRecord, [request, reply, error]: &[Vec<Visit<'a>>; 3]) -> Vec<Hop<'a>> {
+    let mut hops = vec![send(record, request)];
+    for visit in request {
+        let follows_send = hops.len() == 1 && !visit.arrived && visit.host == record.probe.source.host;
+        extend(&mut hops, visit, follows_send);
+    }
+
+    // A welcome from where the request ended proves its delivery, though no tracepoint shows it.
+    let first_reply = reply.first().and_then(|visit| Some((visit, visit.sightings.first()?)));
+    if let (Some(last), Some((visit, first))) = (hops.last(), first_reply)
+        && !visit.arrived
+        && !first.packet.reset
+        && (last.node, last.netns) == (visit.host, first.netns)
+        && last.kind != HopKind::Deliver
+    {
+        hops.push(Hop { kind: HopKind::Deliver, seen_by: Vec::new(), ..last.clone() });
+    }
+    reply.iter().for_each(|visit| extend(&mut hops, visit, false));
+
+    if let (Some(last), Some((SocketEnd::Answered { .. }, at_ns))) = (hops.last(), &record.closed)
+        && (last.packet.leg != Leg::Reply || last.kind != HopKind::Deliver)
+    {
+        let sent = hops[0].packet;
+        let flow = Flow { source: sent.flow.destination, destination: sent.flow.source, ..sent.flow };
+        let packet = Packet { leg: Leg::Reply, flow, ..sent };
+        hops.push(Hop { kind: HopKind::Deliver, at_ns: *at_ns, packet, device: None, ..hops[0].clone() });
+    }
+    error.iter().for_each(|visit| extend(&mut hops, visit, false));
+    hops
+}
+
+fn send<'a>(record: &'a ProbeRecord, request: &[Visit<'a>]) -> Hop<'a> {
+    let probe = &record.probe;
+    let here = request.first().filter(|visit| visit.host == probe.source.host);
+    let first = here.and_then(|visit| visit.sightings.iter().find(|each| each.netns == probe.source.netns));
+    let nowhere = SocketAddr::new(
+        if probe.to.is_ipv6() { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() },
+        0,
+    );
+    let source = record.from.or(first.map(|first| first.packet.flow.source)).unwrap_or(nowhere);
+    let flow = Flow { protocol: probe.protocol, source, destination: probe.to };
+    Hop {
+        node: &probe.source.host,
+        netns: probe.source.netns,
+        device: None,
+        at_ns: record.sent_ns,
+        kind: HopKind::Send,
+        packet: Packet {
+            leg: Leg::Request,
+            flow,
+            ttl: first.map_or(0, |first| first.packet.ttl),
+            reset: false,
+            tunnel: None,
+            icmp: None,
+        },
+        seen_by: Vec::new(),
+    }
+}
+
+/// What changed on the wire, or on a node that was not watching, is not laid at this host's door.
+fn extend<'a>(hops: &mut Vec<Hop<'a>>, visit: &Visit<'a>, mut continues: bool) {
+    let mut translator = Vec::new();
+    for &sighting in &visit.sightings {
+        let mut hop = Hop {
+            node: visit.host,
+            netns: sighting.netns,
+            device: sighting.device.as_deref(),
+            at_ns: sighting.at_ns,
+            kind: HopKind::Receive,
+            packet: sighting.packet,
+            seen_by: Vec::new(),
+        };
+        if let Some(previous) = hops.last().filter(|_| continues).cloned() {
+            hops.extend(changes(&previous, &hop, &mut translator));
+        }
+        let Some(kind) = kind(sighting) else {
+            // It fires before the change, which the next sighting shows.
+            translator = vec![sighting.hook];
+            continue;
+        };
+        hop.kind = kind;
+        match hops.last_mut() {
+            Some(last)
+                if continues
+                    && last.is_beside(&hop)
+                    && (last.kind, last.device, last.packet) == (kind, hop.device, hop.packet) =>
+            {
+                last.seen_by.push(sighting.hook);
+            }
+            _ => hops.push(Hop { seen_by: vec![sighting.hook], ..hop }),
+        }
+        continues = true;
+    }
+}
+
+fn kind(sighting: &Sighting) -> Option<HopKind<'_>> {
+    Some(match &sighting.point {
+        Point::Nat => return None,
+        Point::Receive => HopKind::Receive,
+        Point::Transmit => HopKind::Transmit,
+        Point::Drop(freed) => HopKind::Drop(freed),
+        Point::Deliver => HopKind::Deliver,
+        Point::Netfilter(hook) => HopKind::Netfilter(*hook),
+        Point::Confirm => HopKind::Confirm,
+        Point::Forward => HopKind::Forward,
+        Point::NoRoute => HopKind::NoRoute,
+        Point::NeighbourWait => HopKind::NeighbourWait,
+        Point::NeighbourFailed => HopKind::NeighbourFailed,
+    })
+}
+
+/// In the kernel's order: out of the tunnel, destination, source, into the tunnel.
+fn changes<'a>(previous: &Hop<'a>, next: &Hop<'a>, translator: &mut Vec<Hook>) -> Vec<Hop<'a>> {
+    let (before, after) = (previous.packet, next.packet);
+    let mut packet = Packet { tunnel: None, ..before };
+    let mut hops = Vec::new();
+    if before.tunnel.is_some() && after.tunnel.is_none() {
+        hops.push(Hop { kind: HopKind::Decap, packet, ..next.clone() });
+    }
+    let (of_destination, of_source) = match after.leg {
+        Leg::Request => (Translation::Dnat, Translation::Snat),
+        Leg::Reply | Leg::Error => (Translation::UndoSnat, Translation::UndoDnat),
+    };
+    let halfway = Flow { destination: after.flow.destination, ..before.flow };
+    for (translation, flow) in [(of_destination, halfway), (of_source, after.flow)] {
+        if flow != packet.flow && after.leg != Leg::Error {
+            let kind = HopKind::Translate(translation, packet.flow);
+            packet.flow = flow;
+            hops.push(Hop {
+                kind,
+                packet,
+                device: previous.device,
+                seen_by: std::mem::take(translator),
+                ..next.clone()
+            });
+        }
+    }
+    if before.tunnel.is_none() && after.tunnel.is_some() {
+        hops.push(Hop { kind: HopKind::Encap, device: previous.device, ..next.clone() });
+    }
+    hops
+}

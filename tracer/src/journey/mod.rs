@@ -1,0 +1,223 @@
+//! Joins the sightings of one probe, from all nodes, into the story of what happened to it.
+//!
+//! Nodes' clocks are never compared. Sightings are ordered by time within a node, and nodes by what
+//! left one and reached the next. Translations and tunnels are read off the headers before and
+//! after, so they show with or without kprobes.
+
+mod copies;
+mod hops;
+mod order;
+mod patience;
+pub mod rules;
+pub mod sizes;
+
+use std::{collections::HashSet, net::SocketAddr, time::Duration};
+
+pub use self::hops::{Hop, HopKind, Translation, netfilter_hook};
+use crate::{
+    model::{Freed, IcmpError, Leg, Link, LinkRole, Netns, Probe, ProbeId, SocketEnd, Style},
+    recording::{ProbeRecord, Recording},
+};
+
+pub struct Journey<'a> {
+    pub recording: &'a Recording,
+    pub record: &'a ProbeRecord,
+    pub probe: &'a Probe,
+    /// The request's, then the reply's, then any ICMP error's. Never empty.
+    pub hops: Vec<Hop<'a>>,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    Ok,
+    /// A datagram got to its socket, and no more is asked of it.
+    Reached,
+    /// A DNS query got to its socket, and no answer came out.
+    Unanswered,
+    Refused,
+    Dropped,
+    /// The socket got an error, and no drop was seen.
+    Failed,
+    Lost,
+    NotSent,
+}
+
+impl Outcome {
+    pub const fn is_success(self) -> bool {
+        matches!(self, Self::Ok | Self::Reached)
+    }
+
+    pub const fn word(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Reached => "reached",
+            Self::Unanswered => "unanswered",
+            Self::Refused => "refused",
+            Self::Dropped => "dropped",
+            Self::Failed => "failed",
+            Self::Lost => "lost",
+            Self::NotSent => "not-sent",
+        }
+    }
+}
+
+/// The journey of every probe that no later one replaces.
+pub fn all(recording: &Recording) -> Vec<Journey<'_>> {
+    let replaced: HashSet<ProbeId> =
+        recording.probes.values().filter_map(|record| record.probe.replaces).collect();
+    let current = recording.probes.values().filter(|record| !replaced.contains(&record.probe.id));
+    current.map(|record| Journey::of(recording, record)).collect()
+}
+
+impl<'a> Journey<'a> {
+    pub fn of(recording: &'a Recording, record: &'a ProbeRecord) -> Self {
+        let mut legs =
+            [Leg::Request, Leg::Reply, Leg::Error].map(|leg| order::visits(recording, record, leg));
+        copies::discard_harmless_frees(record, &mut legs);
+        let hops = hops::derive(record, &legs);
+        let mut journey = Self { recording, record, probe: &record.probe, hops, outcome: Outcome::Lost };
+        journey.outcome = journey.judge();
+        journey
+    }
+
+    fn judge(&self) -> Outcome {
+        let replied = self.leg(Leg::Reply).next().is_some();
+        let delivered = self.leg(Leg::Request).any(|hop| hop.kind == HopKind::Deliver);
+        match (self.socket_end(), self.drop(), self.probe.style) {
+            (Some(SocketEnd::NotSent(_)), ..) => Outcome::NotSent,
+            (Some(SocketEnd::Answered { .. }), ..) => Outcome::Ok,
+            // All that a padded probe asks is whether its size gets there.
+            (.., Style::Padded(_)) if replied || self.arrived() => Outcome::Ok,
+            (_, Some((hop, freed)), _) if freed.for_want_of_a_socket() && hop.is_plain_request() => {
+                Outcome::Refused
+            }
+            (_, Some(_), _) => Outcome::Dropped,
+            (Some(SocketEnd::Refused), ..) => Outcome::Refused,
+            (Some(SocketEnd::Failed(_)), ..) => Outcome::Failed,
+            (.., Style::Datagram) if !replied && (delivered || self.must_have_been_delivered()) => {
+                Outcome::Reached
+            }
+            (.., Style::DnsQuery) if !replied && delivered => Outcome::Unanswered,
+            _ => Outcome::Lost,
+        }
+    }
+
+    /// Where no hook shows delivery: it got to its namespace, and a drop would have been seen.
+    fn must_have_been_delivered(&self) -> bool {
+        let host = self.recording.hosts.get(self.end().node);
+        self.arrived() && host.is_some_and(|host| host.saw_everything() && !host.sees_udp_delivery())
+    }
+
+    pub fn socket_end(&self) -> Option<&'a SocketEnd> {
+        self.record.closed.as_ref().map(|(end, _)| end)
+    }
+
+    pub fn leg(&self, leg: Leg) -> impl DoubleEndedIterator<Item = &Hop<'a>> {
+        self.hops.iter().filter(move |hop| hop.packet.leg == leg)
+    }
+
+    pub fn drop(&self) -> Option<(&Hop<'a>, &'a Freed)> {
+        self.hops
+            .iter()
+            .find_map(|hop| if let HopKind::Drop(freed) = hop.kind { Some((hop, freed)) } else { None })
+    }
+
+    pub fn dropped_by_netfilter(&self) -> bool {
+        self.drop().is_some_and(|(_, freed)| freed.by_netfilter())
+    }
+
+    pub fn last_of_request(&self) -> &Hop<'a> {
+        self.leg(Leg::Request).next_back().unwrap_or(&self.hops[0])
+    }
+
+    /// Where it died, or was last seen. A reset is the request's failure, not the reply's.
+    pub fn end(&self) -> &Hop<'a> {
+        let reply = self.leg(Leg::Reply).next_back().filter(|hop| !hop.packet.reset);
+        self.drop().map(|(hop, _)| hop).or(reply).unwrap_or_else(|| self.last_of_request())
+    }
+
+    /// The hops of the leg that [`Self::end`] is on.
+    pub fn failing_leg(&self) -> impl DoubleEndedIterator<Item = &Hop<'a>> {
+        self.leg(self.end().packet.leg)
+    }
+
+    /// Where the request was going, after all translation.
+    pub fn destination(&self) -> SocketAddr {
+        self.last_of_request().packet.flow.destination
+    }
+
+    /// Whether the request got to the namespace that has its destination address.
+    pub fn arrived(&self) -> bool {
+        let (last, to) = (self.last_of_request(), self.destination().ip());
+        let came_in = self.leg(Leg::Request).any(|hop| hop.kind == HopKind::Receive && hop.is_beside(last));
+        let netns = self.recording.host(last.node).and_then(|host| host.netns(last.netns));
+        came_in
+            && last.packet.tunnel.is_none()
+            && (to.is_loopback() || netns.is_some_and(|netns| netns.has(to)))
+    }
+
+    /// The translation of the probed address by a node, as opposed to one inside a pod.
+    pub fn dnat(&self) -> Option<&Hop<'a>> {
+        self.hops.iter().find(|hop| {
+            matches!(hop.kind, HopKind::Translate(Translation::Dnat, before) if before.destination == self.probe.to)
+                && self.is_at_home(hop)
+        })
+    }
+
+    pub fn is_at_home(&self, hop: &Hop) -> bool {
+        self.recording.host(hop.node).is_some_and(|host| host.home.id == hop.netns)
+    }
+
+    pub fn link(&self, hop: &Hop) -> Option<&'a Link> {
+        self.recording.link(hop.node, hop.netns, hop.device?)
+    }
+
+    /// Whether this hop is the packet leaving its host.
+    pub fn is_departure(&self, hop: &Hop) -> bool {
+        hop.kind == HopKind::Transmit
+            && self.is_at_home(hop)
+            && self.link(hop).is_some_and(|link| link.role == LinkRole::Uplink)
+    }
+
+    /// The device that should have received the packet next, with its host and namespace.
+    pub fn next_device(&self) -> Option<(&'a str, &'a Netns, &'a Link)> {
+        let end = self.end();
+        let host = self.recording.host(end.node).filter(|_| end.kind == HopKind::Transmit)?;
+        if !self.is_at_home(end) {
+            return Some((end.node, &host.home, host.port_of(end.netns)?));
+        }
+        if let Some(pod) = self.link(end)?.peer.and_then(|peer| host.netns(peer)) {
+            return Some((end.node, pod, pod.links.iter().find(|link| link.mac.is_some())?));
+        }
+        let to = end.packet.outer().destination.ip();
+        let owner =
+            self.recording.owner(to).filter(|owner| self.is_departure(end) && owner.name != end.node)?;
+        let home = &owner.host.home;
+        let uplink = home.link_with(to).filter(|link| link.role == LinkRole::Uplink);
+        Some((owner.name, home, uplink.or_else(|| home.links_as(LinkRole::Uplink).next())?))
+    }
+
+    pub fn icmp(&self) -> Option<IcmpError> {
+        self.hops.iter().find_map(|hop| hop.packet.icmp)
+    }
+
+    pub fn round_trip(&self) -> Option<Duration> {
+        let source = &self.probe.source;
+        let reply = self
+            .leg(Leg::Reply)
+            .find(|hop| hop.node == source.host && hop.netns == source.netns && hop.kind == HopKind::Receive);
+        let closed = self.record.closed.as_ref().filter(|(end, _)| matches!(end, SocketEnd::Answered { .. }));
+        let at_ns = reply.map(|hop| hop.at_ns).or(closed.map(|(_, at_ns)| *at_ns))?;
+        Some(Duration::from_nanos(at_ns.saturating_sub(self.record.sent_ns)))
+    }
+
+    /// Padded probes are judged together, by [`sizes`].
+    pub const fn is_padded(&self) -> bool {
+        matches!(self.probe.style, Style::Padded(_))
+    }
+
+    pub fn has_failed(&self) -> bool {
+        !self.outcome.is_success() && !self.is_padded()
+    }
+}

@@ -1,0 +1,89 @@
+//! Puts one leg's sightings in the order in which they happened.
+
+use std::cmp::Reverse;
+
+use itertools::Itertools as _;
+
+use super::copies;
+use crate::{
+    model::{Leg, LinkRole, Point, Sighting},
+    recording::{ProbeRecord, Recording},
+};
+
+/// One stay of a packet on one host. It may come back to a host, as through a NodePort.
+pub struct Visit<'a> {
+    pub host: &'a str,
+    /// It came over the wire, as opposed to being made here.
+    pub arrived: bool,
+    pub sightings: Vec<&'a Sighting>,
+}
+
+pub fn visits<'a>(recording: &Recording, record: &'a ProbeRecord, leg: Leg) -> Vec<Visit<'a>> {
+    let source = &record.probe.source;
+    let closed_ns = record.closed.as_ref().map_or(u64::MAX, |(_, at_ns)| *at_ns);
+    let is_relevant = |(host, sighting): &&(String, Sighting)| match leg {
+        _ if sighting.packet.leg != leg => false,
+        // The reset with which we close.
+        Leg::Request => !sighting.packet.reset,
+        // Once we have closed the socket, it is our doing that nothing takes the reply.
+        Leg::Reply | Leg::Error => {
+            !(*host == source.host && sighting.netns == source.netns && sighting.at_ns > closed_ns)
+        }
+    };
+    let mut sightings = (record.sightings.iter().filter(is_relevant))
+        .map(|(host, sighting)| (host.as_str(), sighting))
+        .sorted_by_key(|(host, sighting)| (*host, sighting.at_ns))
+        // A retransmission repeats the same steps, perhaps from another tunnel port.
+        .unique_by(|(host, each)| {
+            let tunnel = each.packet.tunnel.map(|tunnel| tunnel.flow.destination);
+            (
+                *host,
+                each.netns,
+                &each.device,
+                each.hook,
+                &each.point,
+                each.packet.flow,
+                each.packet.ttl,
+                tunnel,
+            )
+        })
+        .collect_vec();
+    copies::discard_flooded(recording, &mut sightings);
+    chain(split(recording, sightings))
+}
+
+fn split<'a>(recording: &Recording, sightings: Vec<(&'a str, &'a Sighting)>) -> Vec<Visit<'a>> {
+    let mut visits: Vec<Visit> = Vec::new();
+    let mut has_left = false;
+    for (host, sighting) in sightings {
+        let link = recording
+            .host(host)
+            .filter(|host| host.home.id == sighting.netns)
+            .and_then(|host| host.home.link(sighting.device.as_ref()?));
+        let at_edge = link.is_some_and(|link| matches!(link.role, LinkRole::Uplink | LinkRole::Tunnel));
+        let arrived = at_edge && sighting.point == Point::Receive;
+        match visits.last_mut() {
+            Some(visit) if visit.host == host && !(arrived && has_left) => visit.sightings.push(sighting),
+            _ => {
+                visits.push(Visit { host, arrived, sightings: vec![sighting] });
+                has_left = false;
+            }
+        }
+        has_left |= at_edge && sighting.point == Point::Transmit;
+    }
+    visits
+}
+
+/// Each router lowers the TTL. Between visits that tie, the packet that left one starts the next.
+fn chain(mut visits: Vec<Visit<'_>>) -> Vec<Visit<'_>> {
+    let mut ordered: Vec<Visit> = Vec::new();
+    loop {
+        let left = ordered.last().and_then(|visit| visit.sightings.last()).map(|last| last.packet.flow);
+        let next = visits.iter().position_min_by_key(|visit| {
+            let first = visit.sightings[0];
+            (visit.arrived, Reverse(first.packet.ttl), left != Some(first.packet.flow))
+        });
+        let Some(next) = next else { return ordered };
+        ordered.push(visits.remove(next));
+    }
+}

@@ -1,0 +1,30 @@
+//! How long a probe that has stopped moving is worth waiting for.
+
+use std::time::Duration;
+
+use super::{Journey, Outcome, copies};
+
+/// For a copy of the packet to turn up, or a server to reply to a datagram.
+const MOMENT: Duration = Duration::from_millis(150);
+/// Padded probes follow a small one that worked, and nothing sends them again.
+const PADDED: Duration = Duration::from_millis(300);
+/// TCP sends again after one second.
+const ON_THE_WIRE: Duration = Duration::from_millis(1200);
+/// Inside a node it may be waiting for ARP, which the kernel gives three seconds.
+const IN_A_NODE: Duration = Duration::from_millis(3500);
+
+impl Journey<'_> {
+    /// Counted from its latest hop. Zero once its fate is seen.
+    pub fn patience(&self) -> Duration {
+        match self.drop() {
+            _ if self.socket_end().is_some() || self.outcome == Outcome::Ok => Duration::ZERO,
+            Some((_, freed)) if copies::is_final(freed) => Duration::ZERO,
+            Some(_) => MOMENT,
+            None if self.outcome == Outcome::Reached => MOMENT,
+            None if self.is_padded() && self.was_told_too_big() => Duration::ZERO,
+            None if self.is_padded() => PADDED,
+            None if self.is_departure(self.end()) => ON_THE_WIRE,
+            None => IN_A_NODE,
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! Finds where a Kubernetes Service's packets die, why, and how to fix it.
+//!
+//! [`cluster`] turns a target into a subject. The [`collector`] starts one agent on each node and
+//! sends them what [`plan`] asks for, round after round, until it asks for nothing. All of it goes
+//! into a [`recording`]. From there on nothing touches a kernel, a network or a clock: [`journey`]
+//! joins each probe's sightings, [`diagnose`] explains the failed ones, and [`report`] prints.
+
+#[cfg(target_os = "linux")]
+mod agent;
+pub mod cli;
+mod cluster;
+mod collector;
+mod diagnose;
+mod journey;
+mod model;
+mod plan;
+mod policy;
+mod protocol;
+mod recording;
+mod report;
+mod ruleset;
+mod words;

@@ -1,0 +1,230 @@
+//! The target, and the part of the cluster that bears on it.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::{IpAddr, SocketAddr},
+};
+
+use ipnet::IpNet;
+use k8s_openapi::api::networking::v1::NetworkPolicySpec;
+use serde::{Deserialize, Serialize};
+
+use super::Protocol;
+
+pub type Labels = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Subject {
+    pub goal: Goal,
+    /// The Service that the goal is, or that its address belongs to.
+    pub service: Option<Service>,
+    pub cluster: Cluster,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Goal {
+    Service,
+    Pod { pod: Box<Pod>, ports: Vec<PodPort> },
+    Node(String),
+    Address { to: SocketAddr, protocol: Protocol },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cluster {
+    /// The kubeconfig's context, if the API answered.
+    pub context: Option<String>,
+    pub nodes: Vec<Node>,
+    /// Those behind the Service or nearly so, and those on the traced nodes.
+    pub pods: Vec<Pod>,
+    pub policies: Vec<Policy>,
+    /// Read only if there are policies.
+    pub namespace_labels: BTreeMap<String, Labels>,
+    /// What could not be read from the API, and why.
+    pub gaps: Vec<String>,
+}
+
+impl Cluster {
+    pub fn note_gap(&mut self, gap: String) {
+        if !self.gaps.contains(&gap) {
+            self.gaps.push(gap);
+        }
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.name == name)
+    }
+
+    /// Never a host-network pod: its address is its node's.
+    pub fn pod_with(&self, address: IpAddr) -> Option<&Pod> {
+        self.pods.iter().find(|pod| !pod.host_network && pod.addresses.contains(&address))
+    }
+
+    pub fn nodes_with(&self, address: IpAddr) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(move |node| node.addresses.contains(&address))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Node {
+    pub name: String,
+    /// The internal addresses, or failing those the external. The API server dials the first.
+    pub addresses: Vec<IpAddr>,
+    /// Other addresses that the Node object or its CNI's annotations mention.
+    pub other_addresses: Vec<IpAddr>,
+    pub pod_ranges: Vec<IpNet>,
+    pub kubelet_port: u16,
+    pub control_plane: bool,
+    pub boot_id: String,
+    /// Identifies a machine, so it stays out of recordings.
+    #[serde(skip)]
+    pub machine_id: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub node: Option<String>,
+    pub addresses: Vec<IpAddr>,
+    pub labels: Labels,
+    pub ports: Vec<PodPort>,
+    pub host_network: bool,
+    /// A service mesh intercepts its traffic.
+    pub meshed: bool,
+    /// `None` if it is ready.
+    pub unready: Option<String>,
+}
+
+impl Pod {
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PodPort {
+    pub name: String,
+    pub protocol: Protocol,
+    pub port: u16,
+    pub host_port: Option<u16>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Service {
+    pub namespace: String,
+    pub name: String,
+    /// `ClusterIP`, `NodePort`, `LoadBalancer`, `ExternalName` or `Headless`.
+    pub kind: String,
+    /// Read from kube-proxy's rules, so there is no API to hold the nodes against.
+    pub from_rules: bool,
+    pub cluster_ips: Vec<IpAddr>,
+    pub external_ips: Vec<IpAddr>,
+    pub balancer_ips: Vec<IpAddr>,
+    /// Load balancers that kube-proxy does not stand in for, by name or address.
+    pub proxying_balancers: Vec<String>,
+    pub source_ranges: Vec<IpNet>,
+    pub external_name: Option<String>,
+    pub ports: Vec<ServicePort>,
+    /// Ports that cannot be probed, such as `9000/SCTP`.
+    pub unsupported_ports: Vec<String>,
+    pub selector: Labels,
+    pub external_policy: TrafficPolicy,
+    pub internal_policy: TrafficPolicy,
+    pub sticky: bool,
+}
+
+impl Service {
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
+    /// The addresses that are meant for clients outside the cluster.
+    pub fn outer_ips(&self) -> impl Iterator<Item = &IpAddr> {
+        self.external_ips.iter().chain(&self.balancer_ips)
+    }
+
+    pub fn port(&self, index: Option<usize>) -> Option<&ServicePort> {
+        self.ports.iter().find(|port| Some(port.index) == index)
+    }
+
+    pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        self.ports.iter().flat_map(|port| &port.endpoints)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TrafficPolicy {
+    #[default]
+    Cluster,
+    Local,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ServicePort {
+    /// Its position in the Service's manifest.
+    pub index: usize,
+    /// Empty for an unnamed port.
+    pub name: String,
+    pub protocol: Protocol,
+    pub port: u16,
+    pub node_port: Option<u16>,
+    /// A number or a container port's name. Unknown without the API.
+    pub target: Option<String>,
+    pub endpoints: Vec<Endpoint>,
+}
+
+/// `8082`, `53/UDP` or `443 (https)`.
+impl fmt::Display for ServicePort {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let protocol = if self.protocol == Protocol::Udp { "/UDP" } else { "" };
+        let name = if self.name.is_empty() { String::new() } else { format!(" ({})", self.name) };
+        write!(out, "{}{protocol}{name}", self.port)
+    }
+}
+
+impl ServicePort {
+    /// What kube-proxy sends to: the ready endpoints, or failing those, the ones still draining.
+    pub fn serving(&self) -> impl Iterator<Item = &Endpoint> {
+        self.endpoints.iter().filter(|endpoint| match endpoint.state {
+            EndpointState::Ready => true,
+            EndpointState::Draining => !self.endpoints.iter().any(|other| {
+                other.state == EndpointState::Ready && other.address.is_ipv6() == endpoint.address.is_ipv6()
+            }),
+            EndpointState::Unready => false,
+        })
+    }
+
+    /// Whether an up-to-date node could send to this address.
+    pub fn may_use(&self, address: SocketAddr) -> bool {
+        self.endpoints
+            .iter()
+            .any(|endpoint| endpoint.address == address && endpoint.state != EndpointState::Unready)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub address: SocketAddr,
+    pub pod: Option<String>,
+    pub node: Option<String>,
+    pub state: EndpointState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EndpointState {
+    Ready,
+    /// Terminating, but still serving.
+    Draining,
+    Unready,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Policy {
+    pub namespace: String,
+    pub name: String,
+    pub spec: NetworkPolicySpec,
+}

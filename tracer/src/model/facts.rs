@@ -1,0 +1,90 @@
+//! Questions about a node's state, and their answers.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Listing, NetnsId, Network, Protocol, ProxyRules, ServiceSelector, Table};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Query {
+    ProxyRules(ServiceSelector),
+    /// One chain, or with `None` the whole table.
+    Rules {
+        netns: NetnsId,
+        table: Table,
+        chain: Option<String>,
+    },
+    Network(NetnsId),
+    Listeners(NetnsId),
+    Device {
+        netns: NetnsId,
+        name: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fact {
+    ProxyRules(ProxyRules),
+    Rules(Listing),
+    Network(Network),
+    Listeners(Vec<Listener>),
+    Device(DeviceHooks),
+    /// Why the question could not be answered.
+    Unknown(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Listener {
+    pub protocol: Protocol,
+    pub address: SocketAddr,
+    /// An IPv6 wildcard socket that takes IPv4 too.
+    pub dual_stack: bool,
+    /// For TCP: connections that wait for `accept()`, and how many may.
+    pub queued: u32,
+    pub queue_limit: u32,
+    pub process: Option<Process>,
+}
+
+impl Listener {
+    pub fn takes(&self, protocol: Protocol, to: SocketAddr) -> bool {
+        self.protocol == protocol && self.address.port() == to.port() && self.covers(to)
+    }
+
+    /// Whether it is bound to this address, whatever the port.
+    pub fn covers(&self, to: SocketAddr) -> bool {
+        let own = self.address.ip().to_canonical();
+        own == to.ip() || (own.is_unspecified() && (own.is_ipv6() == to.is_ipv6() || self.dual_stack))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    pub name: String,
+}
+
+/// What may stop a packet at one device.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeviceHooks {
+    pub root_qdisc: Option<String>,
+    pub programs: Vec<AttachedProgram>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AttachedProgram {
+    pub id: Option<u32>,
+    pub name: String,
+    pub egress: bool,
+    pub attachment: ProgramAttachment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ProgramAttachment {
+    Filter { priority: u16, handle: u32 },
+    Tcx,
+    Xdp,
+}

@@ -1,0 +1,159 @@
+//! Firewall rules: which ones a packet met, and what they say.
+
+use std::{
+    fmt,
+    net::{IpAddr, SocketAddr},
+};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::{Flow, NetnsId, Protocol};
+
+/// The kernel has two rule engines, and runs both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Engine {
+    Nft,
+    Legacy,
+}
+
+/// The tool that a table is managed with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Backend {
+    IptablesNft,
+    IptablesLegacy,
+    Nftables,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::IptablesNft => "iptables-nft",
+            Self::IptablesLegacy => "iptables-legacy",
+            Self::Nftables => "nftables",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Table {
+    pub engine: Engine,
+    /// As `nft` spells it: `ip`, `ip6`, `inet`, `bridge`.
+    pub family: String,
+    pub name: String,
+}
+
+impl Table {
+    pub fn is_named_as_iptables(&self) -> bool {
+        matches!(self.family.as_str(), "ip" | "ip6")
+            && matches!(self.name.as_str(), "filter" | "nat" | "mangle" | "raw" | "security")
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Position {
+    Handle(u64),
+    /// Counted from one within the chain.
+    Number(usize),
+    Policy,
+}
+
+/// The kernel's word that a packet matched a rule or fell to a policy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RuleHit {
+    pub netns: NetnsId,
+    /// The outermost flow, as the rule saw it.
+    pub flow: Flow,
+    pub table: Table,
+    pub chain: String,
+    pub position: Position,
+    /// The legacy engine gives no verdict: its rule's text tells.
+    pub dropped: Option<bool>,
+}
+
+/// A table, or one chain of it, as its own tool prints it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    pub backend: Backend,
+    /// The program that printed it, which is also the one that can change it.
+    pub program: String,
+    pub chains: Vec<Chain>,
+}
+
+impl Listing {
+    pub fn chain(&self, name: &str) -> Option<&Chain> {
+        self.chains.iter().find(|chain| chain.name == name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Chain {
+    pub name: String,
+    /// Only a chain that the kernel calls directly has one.
+    pub policy: Option<String>,
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rule {
+    pub handle: Option<u64>,
+    /// Without the table and chain.
+    pub text: String,
+}
+
+/// Which of kube-proxy's rules to read.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ServiceSelector {
+    /// In any namespace.
+    Name(String),
+    Address(SocketAddr),
+}
+
+/// What kube-proxy has told one node about the selected Services.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProxyRules {
+    /// Empty where kube-proxy has written nothing at all.
+    pub backends: Vec<Backend>,
+    pub frontends: Vec<ProxiedFrontend>,
+    /// Traffic to a ClusterIP from outside these is masqueraded.
+    pub pod_ranges: Vec<IpNet>,
+    /// Every `namespace/name`, but only if the selector matched none.
+    pub other_services: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FrontendKind {
+    ClusterIp,
+    NodePort,
+    External,
+}
+
+/// One address and port that a node translates, or rejects for want of endpoints.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProxiedFrontend {
+    pub namespace: String,
+    pub name: String,
+    pub port_name: String,
+    pub kind: FrontendKind,
+    pub protocol: Protocol,
+    /// Unspecified for a NodePort, which is open on the node's own addresses.
+    pub address: SocketAddr,
+    pub backends: Vec<SocketAddr>,
+    /// A `Local` traffic policy applies, so nodes differ on purpose.
+    pub local_only: bool,
+    pub sticky: bool,
+}
+
+impl ProxiedFrontend {
+    pub fn serves(&self, protocol: Protocol, to: SocketAddr) -> bool {
+        let own: IpAddr = self.address.ip();
+        self.protocol == protocol
+            && self.address.port() == to.port()
+            && (own == to.ip() || (own.is_unspecified() && own.is_ipv6() == to.is_ipv6()))
+    }
+}

@@ -1,0 +1,119 @@
+//! What an agent says about its machine before anything is attached.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+/// A network namespace's inode number, which is unique within one running kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NetnsId(pub u32);
+
+/// A node, or an outside client: one network namespace, and those of the pods behind it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub boot_id: String,
+    pub kernel: String,
+    pub home: Netns,
+    pub pods: Vec<Netns>,
+}
+
+impl Host {
+    pub fn namespaces(&self) -> impl Iterator<Item = &Netns> {
+        std::iter::once(&self.home).chain(&self.pods)
+    }
+
+    pub fn netns(&self, id: NetnsId) -> Option<&Netns> {
+        self.namespaces().find(|netns| netns.id == id)
+    }
+
+    pub fn pod_with(&self, address: IpAddr) -> Option<&Netns> {
+        self.pods.iter().find(|pod| pod.has(address))
+    }
+
+    /// The node's end of a pod's veth.
+    pub fn port_of(&self, pod: NetnsId) -> Option<&Link> {
+        self.home.links.iter().find(|link| link.peer == Some(pod))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Netns {
+    pub id: NetnsId,
+    /// A file that `nsenter --net` takes.
+    pub path: String,
+    pub links: Vec<Link>,
+}
+
+impl Netns {
+    pub fn link(&self, name: &str) -> Option<&Link> {
+        self.links.iter().find(|link| link.name == name)
+    }
+
+    pub fn link_with(&self, address: IpAddr) -> Option<&Link> {
+        self.links.iter().find(|link| link.addresses.iter().any(|own| own.addr() == address))
+    }
+
+    pub fn has(&self, address: IpAddr) -> bool {
+        self.link_with(address).is_some()
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpNet> {
+        self.links.iter().flat_map(|link| link.addresses.iter().copied())
+    }
+
+    pub fn links_as(&self, role: LinkRole) -> impl Iterator<Item = &Link> {
+        self.links.iter().filter(move |link| link.role == role)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LinkRole {
+    /// Leads off this host.
+    Uplink,
+    Tunnel,
+    Bridge,
+    /// Leads to a pod.
+    PodPort,
+    #[default]
+    Other,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    pub role: LinkRole,
+    /// Ethernet devices only.
+    pub mac: Option<String>,
+    pub mtu: u32,
+    pub up: bool,
+    pub carrier: bool,
+    /// Without loopback and link-local addresses.
+    pub addresses: Vec<IpNet>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bridge_port: Option<BridgePort>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer: Option<NetnsId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vxlan: Option<Vxlan>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub xdp_program: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BridgePort {
+    pub bridge: String,
+    pub hairpin: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Vxlan {
+    pub vni: u32,
+    pub port: u16,
+    pub local: Option<IpAddr>,
+    /// A program or switch picks each packet's destination, and the device's tables say nothing.
+    pub external: bool,
+}

@@ -1,0 +1,13 @@
+//! The plain data that the stages hand to each other. All of it can end up in a recording, so a
+//! change to a serialised name here is a change of format.
+
+mod cluster;
+mod facts;
+mod firewall;
+mod host;
+mod network;
+mod packet;
+mod probe;
+mod sighting;
+
+pub use self::{cluster::*, facts::*, firewall::*, host::*, network::*, packet::*, probe::*, sighting::*};

@@ -1,0 +1,168 @@
+//! The tables and settings that steer packets through one network namespace.
+
+use std::{collections::BTreeMap, fmt, net::IpAddr};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::Table;
+use crate::words::quote;
+
+pub const MAIN_TABLE: u32 = 254;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Network {
+    pub routes: Vec<Route>,
+    pub rules: Vec<RoutingRule>,
+    pub neighbours: Vec<Neighbour>,
+    pub tunnel_peers: Vec<TunnelPeer>,
+    /// By path below `/proc/sys`, since a device's name may hold dots.
+    pub settings: BTreeMap<String, u64>,
+    pub firewall_tables: Vec<Table>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RouteKind {
+    Unicast,
+    Local,
+    Blackhole,
+    Unreachable,
+    Prohibit,
+    Throw,
+}
+
+impl RouteKind {
+    /// The keyword of a kind that discards packets.
+    pub const fn refusal(self) -> Option<&'static str> {
+        match self {
+            Self::Blackhole => Some("blackhole"),
+            Self::Unreachable => Some("unreachable"),
+            Self::Prohibit => Some("prohibit"),
+            Self::Unicast | Self::Local | Self::Throw => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    pub table: u32,
+    pub prefix: IpNet,
+    pub kind: RouteKind,
+    pub gateway: Option<IpAddr>,
+    /// `None` on a unicast route means several next hops.
+    pub device: Option<String>,
+    pub metric: u32,
+    pub onlink: bool,
+}
+
+impl Route {
+    pub fn is_default(&self) -> bool {
+        self.prefix.prefix_len() == 0
+    }
+}
+
+/// As `ip route` takes it.
+impl fmt::Display for Route {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let words = [
+            self.kind.refusal().map(str::to_owned),
+            Some(if self.is_default() { "default".to_owned() } else { self.prefix.to_string() }),
+            self.gateway.map(|gateway| format!("via {gateway}")),
+            self.device
+                .as_ref()
+                .filter(|_| self.kind.refusal().is_none())
+                .map(|name| format!("dev {}", quote(name))),
+            self.onlink.then(|| "onlink".to_owned()),
+            (self.table != MAIN_TABLE).then(|| format!("table {}", self.table)),
+        ];
+        out.write_str(&itertools::join(words.iter().flatten(), " "))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RoutingRule {
+    pub priority: u32,
+    pub ipv6: bool,
+    pub from: Option<IpNet>,
+    pub to: Option<IpNet>,
+    /// It also selects on something that a recording does not hold, such as a mark.
+    pub conditional: bool,
+    /// [`RouteKind::Unicast`] for a rule that consults `table`.
+    pub action: RouteKind,
+    pub table: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Neighbour {
+    pub address: IpAddr,
+    pub device: String,
+    /// `None` while the address is unresolved.
+    pub mac: Option<String>,
+    pub permanent: bool,
+}
+
+/// A VXLAN device's forwarding entry: which host a frame for `mac` is sent to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TunnelPeer {
+    pub device: String,
+    pub mac: String,
+    pub destination: IpAddr,
+}
+
+/// What the routing tables say about one packet.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lookup<'a> {
+    Route(&'a Route),
+    RefusedByRule(&'a RoutingRule),
+    Nothing,
+}
+
+impl<'a> Lookup<'a> {
+    /// The route, if it sends the packet somewhere.
+    pub fn usable(self) -> Option<&'a Route> {
+        match self {
+            Self::Route(route) if route.kind.refusal().is_none() => Some(route),
+            _ => None,
+        }
+    }
+}
+
+impl Network {
+    /// Follows the kernel's order: rules by priority, then the longest prefix, then the lowest metric.
+    pub fn lookup(&self, from: Option<IpAddr>, to: IpAddr) -> Lookup<'_> {
+        let applies = |rule: &&RoutingRule| {
+            rule.ipv6 == to.is_ipv6()
+                && !rule.conditional
+                && rule.to.is_none_or(|range| range.contains(&to))
+                && rule.from.is_none_or(|range| from.is_some_and(|from| range.contains(&from)))
+        };
+        for rule in self.rules.iter().filter(applies) {
+            if rule.action.refusal().is_some() {
+                return Lookup::RefusedByRule(rule);
+            }
+            if let Some(route) =
+                self.covering(rule.table, to).next().filter(|route| route.kind != RouteKind::Throw)
+            {
+                return Lookup::Route(route);
+            }
+        }
+        Lookup::Nothing
+    }
+
+    /// One table's routes for an address, the winner first.
+    pub fn covering(&self, table: u32, to: IpAddr) -> impl Iterator<Item = &Route> {
+        let routes = self.routes.iter().filter(|route| route.table == table && route.prefix.contains(&to));
+        itertools::Itertools::sorted_by_key(routes, |route| {
+            (u8::MAX - route.prefix.prefix_len(), route.metric)
+        })
+    }
+
+    pub fn neighbour(&self, address: IpAddr, device: &str) -> Option<&Neighbour> {
+        self.neighbours.iter().find(|entry| entry.address == address && entry.device == device)
+    }
+
+    pub fn setting(&self, path: &str) -> Option<u64> {
+        self.settings.get(path).copied()
+    }
+}

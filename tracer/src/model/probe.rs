@@ -1,0 +1,124 @@
+//! One attempt to reach one address.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{NetnsId, Protocol};
+
+/// The identity that a probe's packets carry: see [`tracer_ebpf::identity`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ProbeId(pub u32);
+
+pub const DNS_PORT: u16 = 53;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Probe {
+    pub id: ProbeId,
+    pub source: Source,
+    pub to: SocketAddr,
+    pub protocol: Protocol,
+    pub style: Style,
+    pub aim: Aim,
+    /// The [`super::ServicePort::index`] that this is for.
+    pub service_port: Option<usize>,
+    /// An earlier probe that this one repeats with more hooks, and replaces.
+    pub replaces: Option<ProbeId>,
+}
+
+/// Where probes start.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Source {
+    pub kind: SourceKind,
+    /// A node's name, a pod's `namespace/name`, or a namespace's.
+    pub name: String,
+    /// The agent that opens the sockets.
+    pub host: String,
+    pub netns: NetnsId,
+    /// The user named it, so its failure is a fault even where it is so by design.
+    pub requested: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SourceKind {
+    Node,
+    Pod,
+    Netns,
+    Here,
+}
+
+impl Source {
+    /// As `--from` spells it.
+    pub fn label(&self) -> String {
+        match self.kind {
+            SourceKind::Node => format!("node/{}", self.name),
+            SourceKind::Pod => format!("pod/{}", self.name),
+            SourceKind::Netns => format!("netns/{}", self.name),
+            SourceKind::Here => "here".to_owned(),
+        }
+    }
+
+    /// For prose, where a node needs no prefix.
+    pub fn short_label(&self) -> String {
+        if self.kind == SourceKind::Node { self.name.clone() } else { self.label() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Style {
+    /// A SYN whose handshake is never completed.
+    Syn,
+    Connect,
+    /// A datagram that must be answered.
+    DnsQuery,
+    /// A datagram that need only arrive.
+    Datagram,
+    /// A raw SYN padded to this many bytes.
+    Padded(u32),
+}
+
+/// What the address is to the target.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Aim {
+    ClusterIp,
+    /// On this node.
+    NodePort(String),
+    /// An external or load-balancer address.
+    External,
+    Endpoint,
+    /// An address that a node's rules use as an endpoint, though the API does not list it.
+    Unlisted,
+    HostPort,
+    /// Of this node.
+    Kubelet(String),
+    Address,
+    /// The client, from the server's side, to try the way back at full size.
+    WayBack,
+}
+
+impl Aim {
+    /// Whether kube-proxy must translate it.
+    pub const fn is_frontend(&self) -> bool {
+        matches!(self, Self::ClusterIp | Self::NodePort(_) | Self::External)
+    }
+}
+
+/// How a probe's socket ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SocketEnd {
+    /// With the size of the largest packet that a TCP connection would now send.
+    Answered {
+        full_size: Option<u32>,
+    },
+    Refused,
+    /// The network stack's error, such as "No route to host".
+    Failed(String),
+    /// Closed on request, with no answer.
+    Abandoned,
+    /// The agent's own failure, which says nothing of the network.
+    NotSent(String),
+}

@@ -1,0 +1,119 @@
+//! One hook's view of one packet.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{NetnsId, Packet, ProbeId};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sighting {
+    pub probe: ProbeId,
+    /// The node's own monotonic clock: it orders sightings on that node only.
+    pub at_ns: u64,
+    pub netns: NetnsId,
+    pub device: Option<String>,
+    pub hook: Hook,
+    pub point: Point,
+    pub packet: Packet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Hook {
+    Tracepoint,
+    Tc,
+    Kprobe,
+    Cgroup,
+    RuleTrace,
+    /// No hook of its own, but the drop tracepoint's third argument.
+    DropReasons,
+}
+
+impl fmt::Display for Hook {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Tracepoint => "tracepoint",
+            Self::Tc => "tc",
+            Self::Kprobe => "kprobe",
+            Self::Cgroup => "cgroup",
+            Self::RuleTrace => "rule trace",
+            Self::DropReasons => "drop reasons",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Point {
+    Receive,
+    Transmit,
+    Drop(Freed),
+    Deliver,
+    /// About to pass the netfilter hook with this number.
+    Netfilter(u32),
+    Nat,
+    Confirm,
+    Forward,
+    NoRoute,
+    NeighbourWait,
+    NeighbourFailed,
+}
+
+/// How the kernel accounts for freeing a packet.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Freed {
+    /// The kernel's name without its `SKB_DROP_REASON_` prefix. `None` where it gives none.
+    pub reason: Option<String>,
+    pub function: Option<String>,
+}
+
+impl Freed {
+    pub fn because(&self, reasons: &[&str]) -> bool {
+        self.reason.as_deref().is_some_and(|reason| reasons.contains(&reason))
+    }
+
+    /// By the reason, or where the kernel gives none, by the function.
+    pub fn is(&self, reasons: &[&str], functions: &[&str]) -> bool {
+        match (&self.reason, &self.function) {
+            (None, Some(function)) => functions.contains(&function.as_str()),
+            _ => self.because(reasons),
+        }
+    }
+
+    pub fn by_netfilter(&self) -> bool {
+        self.is(&["NETFILTER_DROP"], &["nf_hook_slow"])
+    }
+
+    /// Without a reason, these functions free packets for other causes too: check for the socket.
+    pub fn for_want_of_a_socket(&self) -> bool {
+        self.is(&["NO_SOCKET"], &["tcp_v4_rcv", "tcp_v6_rcv", "__udp4_lib_rcv", "__udp6_lib_rcv"])
+    }
+
+    pub fn as_meant_for_another_host(&self) -> bool {
+        self.is(&["OTHERHOST"], &["ip_rcv_core", "ip6_rcv_core"])
+    }
+}
+
+impl fmt::Display for Freed {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.reason.as_deref().unwrap_or("no reason given"))?;
+        self.function.iter().try_for_each(|function| write!(out, " in {function}"))
+    }
+}
+
+/// Whether one hook could be attached, and if not, why.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attachment {
+    pub hook: Hook,
+    /// The tracepoint, function, device or firewall back end.
+    pub target: String,
+    pub failure: Option<String>,
+}
+
+impl Attachment {
+    pub fn new<T>(hook: Hook, target: impl Into<String>, result: &anyhow::Result<T>) -> Self {
+        let failure = result.as_ref().err().map(|error| format!("{error:#}"));
+        Self { hook, target: target.into(), failure }
+    }
+}

@@ -1,0 +1,104 @@
+//! Decides what to do next, from the recording alone.
+//!
+//! Each part says what it wishes had been done by now. What the recording shows as done is taken
+//! away, and the rest is the next round. A trace ends when nothing is left.
+
+pub mod facts;
+mod full_size;
+pub mod probes;
+pub mod sources;
+
+use std::collections::{BTreeMap, HashMap};
+
+use itertools::Itertools as _;
+use tracer_ebpf::identity::{FIRST_OUTSIDE_SERIAL, OUTSIDE_SERIALS, Tag};
+
+use crate::{
+    journey::{self, Journey},
+    model::{Hook, Probe, ProbeId, SourceKind},
+    protocol::Request,
+    recording::{Recording, Setup},
+};
+
+/// Keeps an agent well below the usual limit of 1,024 open files.
+const MAX_PROBES_PER_ROUND: usize = 256;
+const MAX_PROBES: usize = 8192;
+
+/// A wish has this id until it is sent.
+const UNSENT: ProbeId = ProbeId(0);
+
+pub type Round = Vec<(String, Request)>;
+
+/// Facts come before more probes, so that what has been seen gets explained even if time runs out.
+pub fn next(recording: &Recording, may_probe: bool) -> Round {
+    let Some(setup) = &recording.setup else { return Vec::new() };
+    let journeys = journey::all(recording);
+    let is_new = |(host, query): &(&str, _)| {
+        recording.is_live(host) && !recording.hosts[*host].facts.contains_key(query)
+    };
+    let queries = facts::wanted(recording, &journeys).into_iter().unique().filter(is_new).into_group_map();
+    if !queries.is_empty() || !may_probe {
+        return queries
+            .into_iter()
+            .sorted()
+            .map(|(host, queries)| (host.to_owned(), Request::Ask(queries)))
+            .collect();
+    }
+
+    let in_pods =
+        || journeys.iter().filter(|journey| setup.options.rule_trace && met_firewall_in_a_pod(journey));
+    let untraced = in_pods().map(|journey| (journey.end().node, journey.end().netns)).unique();
+    let untraced = untraced.filter(|(host, netns)| {
+        recording.is_live(host) && !recording.hosts[*host].rules_traced_in.contains(netns)
+    });
+    let round: Round =
+        untraced.take(8).map(|(host, netns)| (host.to_owned(), Request::TraceRules(netns))).collect();
+    if !round.is_empty() {
+        return round;
+    }
+
+    let repeats = in_pods().map(|journey| Probe {
+        id: UNSENT,
+        replaces: Some(journey.probe.id),
+        ..journey.probe.clone()
+    });
+    let wishes = probes::wanted(recording, setup, &journeys).into_iter().chain(repeats);
+    send(recording, setup, wishes.chain(full_size::wanted(setup, &journeys)))
+}
+
+/// Pods' firewalls are traced only once one of them has dropped a probe.
+fn met_firewall_in_a_pod(journey: &Journey) -> bool {
+    let end = journey.end();
+    journey.has_failed()
+        && journey.probe.replaces.is_none()
+        && journey.dropped_by_netfilter()
+        && !journey.is_at_home(end)
+        && journey
+            .recording
+            .hosts
+            .get(end.node)
+            .is_some_and(|host| host.attached(Hook::RuleTrace, "nftables"))
+}
+
+fn send(recording: &Recording, setup: &Setup, wishes: impl Iterator<Item = Probe>) -> Round {
+    let sent = recording.probes.values().map(|record| &record.probe);
+    let mut done: HashMap<Probe, usize> =
+        sent.clone().map(|probe| Probe { id: UNSENT, ..probe.clone() }).counts();
+    let is_outside = |probe: &Probe| probe.source.kind == SourceKind::Here;
+    let outside = sent.filter(|probe| is_outside(probe)).count();
+    let mut serials = (1..).take(MAX_PROBES).skip(recording.probes.len() - outside);
+    let mut outside_serials = (FIRST_OUTSIDE_SERIAL..FIRST_OUTSIDE_SERIAL + OUTSIDE_SERIALS).skip(outside);
+
+    let mut by_host: BTreeMap<String, Vec<Probe>> = BTreeMap::new();
+    for wish in wishes.filter(|wish| recording.is_live(&wish.source.host)) {
+        if let Some(count) = done.get_mut(&wish).filter(|count| **count > 0) {
+            *count -= 1;
+        } else if by_host.get(&wish.source.host).map_or(0, Vec::len) < MAX_PROBES_PER_ROUND
+            && let Some(serial) = if is_outside(&wish) { outside_serials.next() } else { serials.next() }
+        {
+            let id = ProbeId(Tag::new(setup.options.tag).probe(serial));
+            by_host.entry(wish.source.host.clone()).or_default().push(Probe { id, ..wish });
+        }
+    }
+    by_host.into_iter().map(|(host, probes)| (host, Request::Probe(probes))).collect()
+}

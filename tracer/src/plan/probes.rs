@@ -1,0 +1,295 @@
+//! The small probes that a target calls for.
+//!
+//! A backend cannot be chosen without skipping the rules under test. So that none is missed by
+//! luck, each is probed directly, and a ClusterIP is probed until all of them have come up.
+
+use std::net::{IpAddr, SocketAddr};
+
+use itertools::Itertools as _;
+
+use super::UNSENT;
+use crate::{
+    journey::Journey,
+    model::{
+        Aim, DNS_PORT, Goal, LinkRole, Pod, PodPort, Probe, Protocol, Service, ServicePort, Source,
+        SourceKind, Style,
+    },
+    recording::{Recording, Setup},
+};
+
+const MAX_NODE_PORTS_PER_SOURCE: usize = 10;
+/// Past this many for one port, each endpoint is probed from some sources instead of all.
+const MAX_DIRECT_PROBES: usize = 512;
+pub const MAX_ENDPOINTS: usize = 1024;
+const MAX_TRIES_PER_BACKEND: usize = 8;
+const MAX_TRIES: usize = 64;
+
+struct Planner<'a> {
+    recording: &'a Recording,
+    setup: &'a Setup,
+    journeys: &'a [Journey<'a>],
+    wishes: Vec<Probe>,
+}
+
+pub fn wanted(recording: &Recording, setup: &Setup, journeys: &[Journey]) -> Vec<Probe> {
+    let mut planner = Planner { recording, setup, journeys, wishes: Vec::new() };
+    match (&setup.subject.goal, &setup.subject.service) {
+        (Goal::Pod { pod, ports }, _) => planner.pod(pod, ports),
+        (Goal::Node(node), _) => planner.kubelet(node),
+        (_, Some(service)) => service.ports.iter().for_each(|port| planner.service_port(service, port)),
+        (Goal::Address { to, protocol }, None) => {
+            setup.sources.iter().for_each(|source| planner.wish(source, *to, *protocol, Aim::Address, None));
+        }
+        (Goal::Service, None) => {}
+    }
+    planner.wishes
+}
+
+/// `None` for a UDP port that the user has not allowed us to send to.
+pub fn style(setup: &Setup, protocol: Protocol, port: u16) -> Option<Style> {
+    match protocol {
+        Protocol::Tcp => Some(if setup.options.connect { Style::Connect } else { Style::Syn }),
+        Protocol::Udp if port == DNS_PORT => Some(Style::DnsQuery),
+        Protocol::Udp => setup.options.udp.then_some(Style::Datagram),
+    }
+}
+
+/// Such a client has no way to ClusterIPs and pods, and is not meant to.
+pub fn is_outside(source: &Source) -> bool {
+    source.kind == SourceKind::Here || (source.kind == SourceKind::Netns && source.host == source.label())
+}
+
+/// What the source's node would choose from for this frontend.
+pub fn backends_of(
+    recording: &Recording,
+    source: &Source,
+    port: &ServicePort,
+    to: SocketAddr,
+) -> Vec<SocketAddr> {
+    let rules = recording.proxy_rules(&source.host).filter(|rules| !rules.backends.is_empty());
+    match rules {
+        Some(rules) => {
+            let frontends = rules.frontends.iter().filter(|frontend| frontend.serves(port.protocol, to));
+            frontends.flat_map(|frontend| frontend.backends.iter().copied()).unique().collect()
+        }
+        None => port
+            .serving()
+            .map(|endpoint| endpoint.address)
+            .filter(|address| address.is_ipv6() == to.is_ipv6())
+            .collect(),
+    }
+}
+
+impl Planner<'_> {
+    fn wish(
+        &mut self,
+        source: &Source,
+        to: SocketAddr,
+        protocol: Protocol,
+        aim: Aim,
+        port: Option<&ServicePort>,
+    ) {
+        let netns = self.recording.host(&source.host).and_then(|host| host.netns(source.netns));
+        let has_family =
+            netns.is_some_and(|netns| netns.addresses().any(|own| own.addr().is_ipv6() == to.is_ipv6()));
+        let is_pointless = !has_family && (source.kind != SourceKind::Node && aim != Aim::Address);
+        if let Some(style) =
+            style(self.setup, protocol, port.map_or(to.port(), |port| port.port)).filter(|_| !is_pointless)
+        {
+            let (source, service_port) = (source.clone(), port.map(|port| port.index));
+            self.wishes.push(Probe {
+                id: UNSENT,
+                source,
+                to,
+                protocol,
+                style,
+                aim,
+                service_port,
+                replaces: None,
+            });
+        }
+    }
+
+    fn service_port(&mut self, service: &Service, port: &ServicePort) {
+        let setup = self.setup;
+        let inside = setup.sources.iter().filter(|source| !is_outside(source)).count().max(1);
+        let endpoints = port.serving().take(MAX_ENDPOINTS).collect_vec();
+        let sources_each = (MAX_DIRECT_PROBES / endpoints.len().max(1)).max(1);
+        let mut position = 0;
+
+        for source in &setup.sources {
+            for (to, aim) in self.frontends(service, port, source) {
+                let tries =
+                    if aim == Aim::ClusterIp && !service.sticky { self.tries(source, port, to) } else { 1 };
+                (0..tries).for_each(|_| self.wish(source, to, port.protocol, aim.clone(), Some(port)));
+            }
+            if is_outside(source) {
+                continue;
+            }
+            for (index, endpoint) in endpoints.iter().enumerate() {
+                if (index + position) % inside < sources_each {
+                    self.wish(source, endpoint.address, port.protocol, Aim::Endpoint, Some(port));
+                }
+            }
+            position += 1;
+            if source.kind == SourceKind::Node {
+                let used = service.cluster_ips.iter().flat_map(|&ip| {
+                    backends_of(self.recording, source, port, SocketAddr::new(ip, port.port))
+                });
+                for unlisted in used.filter(|&backend| !port.may_use(backend)).take(MAX_TRIES).collect_vec() {
+                    self.wish(source, unlisted, port.protocol, Aim::Unlisted, Some(port));
+                }
+            }
+        }
+    }
+
+    fn frontends(&self, service: &Service, port: &ServicePort, source: &Source) -> Vec<(SocketAddr, Aim)> {
+        let subject = &self.setup.subject;
+        if let Goal::Address { to, .. } = subject.goal {
+            let aim = match subject.cluster.nodes_with(to.ip()).next() {
+                _ if service.cluster_ips.contains(&to.ip()) => Aim::ClusterIp,
+                Some(node) if port.node_port == Some(to.port()) => Aim::NodePort(node.name.clone()),
+                _ => Aim::External,
+            };
+            return vec![(to, aim)];
+        }
+        let at = |addresses: &[IpAddr], aim: Aim| {
+            addresses.iter().map(|&ip| (SocketAddr::new(ip, port.port), aim.clone())).collect_vec()
+        };
+        let mut frontends = Vec::new();
+        if !is_outside(source) {
+            frontends.extend(at(&service.cluster_ips, Aim::ClusterIp));
+        }
+        if source.kind != SourceKind::Pod || source.requested {
+            frontends.extend(self.node_ports(service, port, source));
+            frontends.extend(at(&service.outer_ips().copied().collect_vec(), Aim::External));
+        }
+        frontends
+    }
+
+    /// How many probes this frontend should have had by the end of the next round.
+    fn tries(&self, source: &Source, port: &ServicePort, to: SocketAddr) -> usize {
+        let backends = backends_of(self.recording, source, port, to);
+        let is_this = |probe: &Probe| {
+            probe.source == *source && probe.to == to && probe.service_port == Some(port.index)
+        };
+        let sent = self.journeys.iter().filter(|journey| is_this(journey.probe)).collect_vec();
+        let is_covered =
+            backends.iter().all(|&backend| sent.iter().any(|journey| journey.destination() == backend));
+        // A probe that nothing answers holds its round up for seconds.
+        let is_slow = sent.iter().any(|journey| journey.has_failed() && !journey.dropped_by_netfilter());
+        if backends.len() < 2 || is_covered || is_slow {
+            return sent.len().max(1);
+        }
+        (sent.len() + 3 * backends.len()).min(MAX_TRIES_PER_BACKEND * backends.len()).min(MAX_TRIES)
+    }
+
+    /// The source's own node first, then its neighbours in the list, so that all nodes get their turn.
+    fn node_ports(&self, service: &Service, port: &ServicePort, source: &Source) -> Vec<(SocketAddr, Aim)> {
+        let Some(node_port) = port.node_port else { return Vec::new() };
+        let mut nodes = self.node_addresses();
+        let own = nodes.iter().position(|(name, _)| *name == source.host).unwrap_or(0);
+        if nodes.len() > MAX_NODE_PORTS_PER_SOURCE {
+            nodes.rotate_left(own);
+            nodes.truncate(MAX_NODE_PORTS_PER_SOURCE);
+        }
+        let addresses = nodes.into_iter().flat_map(|(name, addresses)| {
+            let of_family =
+                |family: &IpAddr| addresses.iter().copied().find(|own| own.is_ipv6() == family.is_ipv6());
+            let to = |address| (SocketAddr::new(address, node_port), Aim::NodePort(name.clone()));
+            service.cluster_ips.iter().filter_map(of_family).map(to).collect_vec()
+        });
+        addresses.collect()
+    }
+
+    /// An address that several nodes share leads to none of them in particular, and is left out.
+    fn node_addresses(&self) -> Vec<(String, Vec<IpAddr>)> {
+        let cluster = &self.setup.subject.cluster;
+        let is_all = cluster.nodes.len() <= MAX_NODE_PORTS_PER_SOURCE;
+        let listed =
+            cluster.nodes.iter().filter(|node| is_all || self.recording.hosts.contains_key(&node.name)).map(
+                |node| {
+                    let own = node
+                        .addresses
+                        .iter()
+                        .copied()
+                        .filter(|&address| cluster.nodes_with(address).count() == 1);
+                    (node.name.clone(), own.collect_vec())
+                },
+            );
+        if !cluster.nodes.is_empty() {
+            return listed.collect();
+        }
+        // Without the API, a node with several addresses does not say which one has the NodePorts.
+        let nodes =
+            self.recording.known_hosts().filter(|(name, _)| self.recording.proxy_rules(name).is_some());
+        let guessed = nodes.map(|(name, host)| {
+            let own =
+                host.home.links_as(LinkRole::Uplink).flat_map(|link| &link.addresses).map(ipnet::IpNet::addr);
+            let by_family = own
+                .filter(|&address| self.recording.owner(address).is_some())
+                .into_group_map_by(IpAddr::is_ipv6);
+            (
+                name.to_owned(),
+                by_family
+                    .into_values()
+                    .filter_map(|own| own.into_iter().exactly_one().ok())
+                    .sorted()
+                    .collect(),
+            )
+        });
+        guessed.collect()
+    }
+
+    fn pod(&mut self, pod: &Pod, ports: &[PodPort]) {
+        let setup = self.setup;
+        let node = pod
+            .node
+            .as_ref()
+            .and_then(|node| self.node_addresses().into_iter().find(|(name, _)| name == node));
+        for (port, source) in itertools::iproduct!(ports, &setup.sources) {
+            for &address in pod.addresses.iter().filter(|_| !is_outside(source) || port.host_port.is_none()) {
+                self.wish(source, SocketAddr::new(address, port.port), port.protocol, Aim::Endpoint, None);
+            }
+            if let (Some(host_port), Some(&address)) =
+                (port.host_port, node.as_ref().and_then(|(_, own)| own.first()))
+                && source.kind != SourceKind::Pod
+                && !pod.host_network
+            {
+                self.wish(source, SocketAddr::new(address, host_port), port.protocol, Aim::HostPort, None);
+            }
+        }
+        pod.node.iter().for_each(|node| self.kubelet(node));
+    }
+
+    /// From where the API server runs, if we have an agent there.
+    fn kubelet(&mut self, name: &str) {
+        let setup = self.setup;
+        let cluster = &setup.subject.cluster;
+        let Some((node, &address)) =
+            cluster.node(name).and_then(|node| Some((node, node.addresses.first()?)))
+        else {
+            return;
+        };
+        let is_goal = matches!(setup.subject.goal, Goal::Node(_));
+        let candidates = || {
+            setup
+                .sources
+                .iter()
+                .filter(|source| source.kind == SourceKind::Node || (is_goal && source.requested))
+        };
+        let is_preferred = |source: &&Source| {
+            source.requested || cluster.node(&source.name).is_some_and(|node| node.control_plane)
+        };
+        let has_preferred = candidates().any(|source| is_preferred(&source));
+        for source in candidates().filter(|source| !has_preferred || is_preferred(source)) {
+            self.wish(
+                source,
+                SocketAddr::new(address, node.kubelet_port),
+                Protocol::Tcp,
+                Aim::Kubelet(name.to_owned()),
+                None,
+            );
+        }
+    }
+}

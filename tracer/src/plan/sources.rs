@@ -1,0 +1,78 @@
+//! Where probes start when the user does not say.
+
+use std::net::IpAddr;
+
+use itertools::Itertools as _;
+
+use crate::{
+    model::{Cluster, Goal, Host, Netns, Pod, Protocol, Source, SourceKind, Subject},
+    policy::{Connection, Direction, Isolation},
+    recording::Recording,
+};
+
+/// How many endpoints also try to reach themselves through their Service.
+const MAX_HAIRPINS: usize = 3;
+
+pub fn node(name: &str, host: &Host, requested: bool) -> Source {
+    Source {
+        kind: SourceKind::Node,
+        name: name.to_owned(),
+        host: name.to_owned(),
+        netns: host.home.id,
+        requested,
+    }
+}
+
+/// Each node, and on each an ordinary pod: pods' packets take another way through a node than its own.
+pub fn defaults(recording: &Recording, subject: &Subject) -> Vec<Source> {
+    let hosts = recording.known_hosts().filter(|(name, _)| recording.is_live(name)).collect_vec();
+    let mut sources = hosts.iter().map(|(name, host)| node(name, host, false)).collect_vec();
+    let targets = match (&subject.goal, &subject.service) {
+        (Goal::Pod { pod, ports }, _) => itertools::iproduct!(&pod.addresses, ports)
+            .map(|(&address, port)| (address, port.protocol, port.port))
+            .collect_vec(),
+        (_, Some(service)) => (service.ports.iter())
+            .flat_map(|port| {
+                port.serving().map(|endpoint| (endpoint.address.ip(), port.protocol, endpoint.address.port()))
+            })
+            .collect_vec(),
+        _ => return sources,
+    };
+    let is_target = |netns: &Netns| targets.iter().any(|(address, ..)| netns.has(*address));
+    let pod = |name: &str, netns: &Netns| Some(pod_source(name, netns, usable_pod(&subject.cluster, netns)?));
+
+    for (name, host) in &hosts {
+        let others = host.pods.iter().filter(|netns| !is_target(netns));
+        let admitted_first =
+            others.sorted_by_key(|netns| !is_admitted(&subject.cluster, netns, targets.first()));
+        sources.extend(admitted_first.filter_map(|netns| pod(name, netns)).next());
+    }
+    if subject.service.as_ref().is_some_and(|service| !service.cluster_ips.is_empty()) {
+        let endpoints = hosts.iter().flat_map(|(name, host)| {
+            host.pods.iter().filter(|netns| is_target(netns)).map(move |netns| (name, netns))
+        });
+        sources.extend(endpoints.filter_map(|(name, netns)| pod(name, netns)).take(MAX_HAIRPINS));
+    }
+    sources
+}
+
+fn pod_source(host: &str, netns: &Netns, name: String) -> Source {
+    Source { kind: SourceKind::Pod, name, host: host.to_owned(), netns: netns.id, requested: false }
+}
+
+/// The pod's name. Without the API's word it might be any container, such as Docker's, and is left alone.
+fn usable_pod(cluster: &Cluster, netns: &Netns) -> Option<String> {
+    let pod = netns.addresses().find_map(|address| cluster.pod_with(address.addr()));
+    // A sidecar answers every SYN by itself, which would prove nothing.
+    pod.filter(|pod| !pod.meshed && pod.unready.is_none()).map(Pod::full_name)
+}
+
+fn is_admitted(cluster: &Cluster, netns: &Netns, target: Option<&(IpAddr, Protocol, u16)>) -> bool {
+    let Some(&(to, protocol, port)) = target else { return true };
+    netns.addresses().filter(|own| own.addr().is_ipv6() == to.is_ipv6()).any(|own| {
+        let connection = Connection { from: own.addr(), to, protocol, port };
+        [Direction::Ingress, Direction::Egress].into_iter().all(|direction| {
+            Isolation::of(cluster, connection, direction).is_none_or(|isolation| isolation.admits())
+        })
+    })
+}

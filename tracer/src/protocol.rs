@@ -1,0 +1,167 @@
+//! What the collector and an agent say to each other: one JSON value a line, over any byte stream.
+//!
+//! The agent speaks first. Each request but `Probe` and `End` gets exactly one answer, in order;
+//! sightings, rule hits and socket news arrive in between, as they happen.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context as _, Result, anyhow};
+use bytes::Bytes;
+use futures_util::StreamExt as _;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt as _},
+    sync::mpsc,
+};
+use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
+use tracer_ebpf::identity::Tag;
+
+use crate::{
+    model::{Attachment, Fact, Host, NetnsId, Probe, ProbeId, Query, RuleHit, Sighting, SocketEnd},
+    words::printable,
+};
+
+pub const VERSION: u32 = 1;
+pub const MAX_FRAME_BYTES: usize = 32 << 20;
+
+/// The agent's first line. Its shape never changes, so that any two versions can tell each other.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Greeting {
+    pub protocol: u32,
+    pub version: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Request {
+    Arm(Arming),
+    /// Also trace the firewall inside this pod.
+    TraceRules(NetnsId),
+    Probe(Vec<Probe>),
+    /// Close these probes' sockets, before the kernel sends again.
+    End(Vec<ProbeId>),
+    /// Close all sockets, and report everything seen so far.
+    Flush,
+    Ask(Vec<Query>),
+}
+
+impl Request {
+    pub const fn is_answered(&self) -> bool {
+        !matches!(self, Self::Probe(_) | Self::End(_))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "independent switches")]
+pub struct Arming {
+    pub tag: u16,
+    pub udp: bool,
+    pub outside_clients: bool,
+    pub rule_trace: bool,
+    pub debug: bool,
+    pub buffer_kib: u32,
+}
+
+impl Arming {
+    pub const fn tag(&self) -> Tag {
+        let tag = Tag::new(self.tag);
+        if self.outside_clients { tag.with_outside_clients() } else { tag }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Report {
+    Hello(Box<Host>),
+    /// The agent gives up, for this reason.
+    Failed(String),
+    /// Answers `Arm` and `TraceRules`.
+    Attached(Vec<Attachment>),
+    Sent {
+        probe: ProbeId,
+        from: Option<SocketAddr>,
+        at_ns: u64,
+    },
+    Closed {
+        probe: ProbeId,
+        end: SocketEnd,
+        at_ns: u64,
+    },
+    Seen(Box<Sighting>),
+    Matched(Box<RuleHit>),
+    /// Answers `Flush`, with the number of events lost since the start.
+    Flushed {
+        lost: u64,
+    },
+    Facts(Vec<(Query, Fact)>),
+    /// A line from the kernel programs' log.
+    Log(String),
+}
+
+impl Report {
+    pub const fn is_answer(&self) -> bool {
+        matches!(self, Self::Hello(_) | Self::Attached(_) | Self::Flushed { .. } | Self::Facts(_))
+    }
+}
+
+pub struct Reader<R>(FramedRead<R, AnyDelimiterCodec>);
+
+impl<R: AsyncRead + Unpin> Reader<R> {
+    pub fn new(input: R) -> Self {
+        let codec = AnyDelimiterCodec::new_with_max_length(b"\n".to_vec(), Vec::new(), MAX_FRAME_BYTES);
+        Self(FramedRead::new(input, codec))
+    }
+
+    /// `None` once the other side has closed the stream.
+    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
+        let frame: Bytes = match self.0.next().await {
+            None => return Ok(None),
+            Some(Ok(frame)) => frame,
+            Some(Err(AnyDelimiterCodecError::Io(error))) => return Err(error.into()),
+            Some(Err(AnyDelimiterCodecError::MaxChunkLengthExceeded)) => {
+                return Err(anyhow!("a message is longer than the limit of {} MiB", MAX_FRAME_BYTES >> 20));
+            }
+        };
+        serde_json::from_slice(&frame).map(Some).with_context(|| {
+            let start = String::from_utf8_lossy(&frame[..frame.len().min(80)]);
+            format!("\"{}\" is not part of nettrace's protocol", printable(&start))
+        })
+    }
+}
+
+pub fn frame(message: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(message).expect("messages have string keys only");
+    line.push(b'\n');
+    line
+}
+
+/// Writes what comes out of the queue until it closes, so that senders never wait on the stream.
+pub async fn write_all<T: Serialize>(
+    mut queue: mpsc::UnboundedReceiver<T>,
+    mut output: impl AsyncWrite + Unpin,
+) -> std::io::Result<()> {
+    let mut batch = Vec::new();
+    while queue.recv_many(&mut batch, 256).await > 0 {
+        let bytes = batch.drain(..).map(|message| frame(&message)).collect::<Vec<_>>().concat();
+        output.write_all(&bytes).await?;
+        output.flush().await?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_login_banner_is_quoted_in_the_error() {
+        let error = Reader::new(&b"Welcome to \x1b[1mUbuntu\n"[..]).next::<Greeting>().await.unwrap_err();
+        assert!(error.to_string().starts_with(r#""Welcome to \u{1b}[1mUbuntu" is not"#), "{error}");
+    }
+
+    #[tokio::test]
+    async fn an_endless_line_is_refused_at_the_limit() {
+        let error = Reader::new(tokio::io::repeat(b'x')).next::<Report>().await.unwrap_err();
+        assert!(error.to_string().contains("32 MiB"), "{error}");
+    }
+}

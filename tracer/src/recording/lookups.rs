@@ -1,0 +1,134 @@
+//! Finding things in a recording.
+
+use std::net::IpAddr;
+
+use itertools::Itertools as _;
+
+use super::{HostRecord, Recording};
+use crate::model::{
+    DeviceHooks, Fact, Flow, Hook, Host, Link, Listener, Listing, Netns, NetnsId, Network, ProxyRules, Query,
+    RuleHit, Table,
+};
+
+/// The one namespace, on all traced hosts, that has an address.
+#[derive(Clone, Copy)]
+pub struct Owner<'a> {
+    pub name: &'a str,
+    pub host: &'a Host,
+    pub netns: &'a Netns,
+}
+
+impl Owner<'_> {
+    pub fn is_pod(&self) -> bool {
+        self.netns.id != self.host.home.id
+    }
+}
+
+impl HostRecord {
+    pub fn attached(&self, hook: Hook, target: &str) -> bool {
+        self.attachments
+            .iter()
+            .any(|each| each.hook == hook && each.target == target && each.failure.is_none())
+    }
+
+    /// Whether a packet that this host did not report really was not there.
+    pub fn saw_everything(&self) -> bool {
+        let tracepoints = ["netif_receive_skb", "net_dev_queue", "kfree_skb"];
+        self.blind.is_none()
+            && !self.unflushed
+            && self.lost_events == 0
+            && tracepoints.iter().all(|name| self.attached(Hook::Tracepoint, name))
+    }
+
+    pub fn sees_udp_delivery(&self) -> bool {
+        self.attached(Hook::Kprobe, "__udp_enqueue_schedule_skb") || self.attached(Hook::Cgroup, "ingress")
+    }
+}
+
+impl Recording {
+    pub fn host(&self, name: &str) -> Option<&Host> {
+        self.hosts.get(name)?.host.as_ref()
+    }
+
+    /// The hosts whose agents answered, even if they have stopped since.
+    pub fn known_hosts(&self) -> impl Iterator<Item = (&str, &Host)> {
+        self.hosts.iter().filter_map(|(name, record)| Some((name.as_str(), record.host.as_ref()?)))
+    }
+
+    pub fn is_live(&self, host: &str) -> bool {
+        self.hosts.get(host).is_some_and(|record| record.host.is_some() && record.blind.is_none())
+    }
+
+    pub fn saw_everything(&self, host: &str) -> bool {
+        self.hosts.get(host).is_some_and(HostRecord::saw_everything)
+    }
+
+    pub fn lost_events(&self) -> u64 {
+        self.hosts.values().fold(0, |sum, record| sum.saturating_add(record.lost_events))
+    }
+
+    pub fn link(&self, host: &str, netns: NetnsId, name: &str) -> Option<&Link> {
+        self.host(host)?.netns(netns)?.link(name)
+    }
+
+    pub fn owners(&self, address: IpAddr) -> impl Iterator<Item = Owner<'_>> {
+        self.known_hosts().filter_map(move |(name, host)| {
+            Some(Owner { name, host, netns: host.namespaces().find(|netns| netns.has(address))? })
+        })
+    }
+
+    /// `None` if no traced host has the address, or more than one.
+    pub fn owner(&self, address: IpAddr) -> Option<Owner<'_>> {
+        self.owners(address).exactly_one().ok()
+    }
+
+    pub fn hits(&self, host: &str, netns: NetnsId, flow: Flow) -> &[RuleHit] {
+        self.hosts.get(host).and_then(|record| record.hits.get(&(netns, flow))).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn fact(&self, host: &str, query: &Query) -> Option<&Fact> {
+        self.hosts.get(host)?.facts.get(query)?.as_ref()
+    }
+
+    pub fn proxy_rules(&self, host: &str) -> Option<&ProxyRules> {
+        self.hosts.get(host)?.facts.values().flatten().find_map(|fact| match fact {
+            Fact::ProxyRules(rules) => Some(rules),
+            _ => None,
+        })
+    }
+
+    /// The whole table if that was read, else the one chain.
+    pub fn listing(&self, host: &str, netns: NetnsId, table: &Table, chain: &str) -> Option<&Listing> {
+        [None, Some(chain.to_owned())].into_iter().find_map(|chain| {
+            match self.fact(host, &Query::Rules { netns, table: table.clone(), chain })? {
+                Fact::Rules(listing) => Some(listing),
+                _ => None,
+            }
+        })
+    }
+
+    pub fn network(&self, host: &str, netns: NetnsId) -> Option<&Network> {
+        match self.fact(host, &Query::Network(netns))? {
+            Fact::Network(network) => Some(network),
+            _ => None,
+        }
+    }
+
+    pub fn home_network(&self, host: &str) -> Option<&Network> {
+        self.network(host, self.host(host)?.home.id)
+    }
+
+    pub fn listeners(&self, host: &str, netns: NetnsId) -> Option<&[Listener]> {
+        match self.fact(host, &Query::Listeners(netns))? {
+            Fact::Listeners(listeners) => Some(listeners),
+            _ => None,
+        }
+    }
+
+    pub fn device_hooks(&self, host: &str, netns: NetnsId, name: &str) -> Option<&DeviceHooks> {
+        match self.fact(host, &Query::Device { netns, name: name.to_owned() })? {
+            Fact::Device(hooks) => Some(hooks),
+            _ => None,
+        }
+    }
+}

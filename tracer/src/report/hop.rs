@@ -1,0 +1,67 @@
+//! What a hop is called, in JSON and in words.
+
+use crate::{
+    diagnose::Case,
+    journey::{Hop, HopKind, Translation, netfilter_hook, rules},
+    model::{Leg, Protocol},
+};
+
+/// The fixed name, and the word for people.
+pub const fn names(kind: HopKind) -> (&'static str, &'static str) {
+    match kind {
+        HopKind::Send => ("send", "sent"),
+        HopKind::Receive => ("receive", "received"),
+        HopKind::Transmit => ("transmit", "left"),
+        HopKind::Translate(Translation::Dnat, _) => ("dnat", "DNAT"),
+        HopKind::Translate(Translation::Snat, _) => ("snat", "SNAT"),
+        HopKind::Translate(Translation::UndoDnat, _) => ("undo-dnat", "undo DNAT"),
+        HopKind::Translate(Translation::UndoSnat, _) => ("undo-snat", "undo SNAT"),
+        HopKind::Encap => ("encap", "VXLAN"),
+        HopKind::Decap => ("decap", "unwrapped"),
+        HopKind::Deliver => ("deliver", "delivered"),
+        HopKind::Drop(_) => ("drop", "DROPPED"),
+        HopKind::Netfilter(_) => ("netfilter", "netfilter"),
+        HopKind::Confirm => ("conntrack", "conntrack"),
+        HopKind::Forward => ("forward", "forwarded"),
+        HopKind::NoRoute => ("no-route", "no route"),
+        HopKind::NeighbourWait => ("neighbour-wait", "neighbour"),
+        HopKind::NeighbourFailed => ("neighbour-failed", "neighbour"),
+    }
+}
+
+pub fn detail(case: &Case, hop: &Hop) -> String {
+    let flow = hop.packet.flow;
+    let rule = rules::rule_behind(case.recording, hop);
+    let by = rule.as_ref().map_or(String::new(), |rule| format!("  {} ({})", rule.hit.chain, rule.backend()));
+    if let Some(icmp) = hop.packet.icmp {
+        return format!("ICMP {}, {} -> {}", icmp.meaning(), icmp.from, icmp.to);
+    }
+    match hop.kind {
+        HopKind::Send => format!("{flow} {}", if flow.protocol == Protocol::Tcp { "SYN" } else { "UDP" }),
+        HopKind::Translate(Translation::Dnat | Translation::UndoSnat, _) => {
+            format!("-> {}{by}", case.named(flow.destination))
+        }
+        HopKind::Translate(..) => format!("from {}{by}", flow.source),
+        HopKind::Encap => hop.packet.tunnel.map_or(String::new(), |tunnel| {
+            format!(
+                "{} -> {} vni {}",
+                tunnel.flow.source.ip(),
+                case.named(tunnel.flow.destination),
+                tunnel.vni
+            )
+        }),
+        HopKind::Drop(freed) => match rule {
+            Some(rule) => format!("{} {} ({})", rule.hit.chain, rule.text(), rule.backend()),
+            None => freed.to_string(),
+        },
+        HopKind::Deliver if hop.packet.leg == Leg::Request => {
+            format!("to the socket of {}", flow.destination)
+        }
+        HopKind::Netfilter(hook) => netfilter_hook(hook).to_owned(),
+        HopKind::Confirm => "new entry".to_owned(),
+        HopKind::NeighbourWait => "asking for the next hop's address".to_owned(),
+        HopKind::NeighbourFailed => "the next hop did not answer".to_owned(),
+        HopKind::Receive | HopKind::Transmit if hop.packet.reset => "reset".to_owned(),
+        _ => String::new(),
+    }
+}

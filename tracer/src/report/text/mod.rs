@@ -1,0 +1,204 @@
+//! The answer for people: what was traced, the table, a path, the cause and the fix.
+
+pub(super) mod page;
+mod path;
+mod table;
+
+use itertools::Itertools as _;
+
+use self::page::Page;
+use super::{BAD, FAINT, GOOD, PLAIN, STRONG, UNSURE};
+use crate::{
+    diagnose::{Diagnosis, Finding, Note, Verdict},
+    model::{Aim, Goal, Probe, Protocol, Service, Style},
+    recording::{Recording, Setup},
+    words::{count, list},
+};
+
+pub fn answer(diagnosis: &Diagnosis, verbose: bool, width: usize) -> String {
+    let case = &diagnosis.case;
+    let mut page = Page::new(width);
+    heading(&mut page, case.recording, case.setup);
+    table::write(&mut page, diagnosis);
+    if verbose {
+        case.journeys.iter().for_each(|journey| path::write(&mut page, case, journey, true));
+    }
+    let path = |page: &mut Page, probe: Option<_>| {
+        probe
+            .and_then(|id| case.journey(id))
+            .filter(|_| !verbose)
+            .into_iter()
+            .for_each(|journey| path::write(page, case, journey, false));
+        page.gap();
+    };
+
+    for each in &diagnosis.findings {
+        path(&mut page, each.probes.first().copied());
+        finding(&mut page, each);
+    }
+    for doubt in &diagnosis.doubts {
+        path(&mut page, doubt.probe.filter(|_| diagnosis.findings.is_empty()));
+        note(&mut page, if diagnosis.findings.is_empty() { "Unclear" } else { "Also" }, doubt);
+    }
+    if diagnosis.verdict == Verdict::Healthy {
+        let passed = case.journeys.iter().filter(|journey| journey.outcome.is_success()).collect_vec();
+        let telling = passed.iter().filter(|journey| !journey.is_padded()).min_by_key(|journey| {
+            (journey.dnat().is_none(), journey.probe.source.host == journey.last_of_request().node)
+        });
+        path(&mut page, telling.map(|journey| journey.probe.id));
+        let others = if diagnosis.by_design.is_empty() {
+            String::new()
+        } else {
+            format!(", and {} stopped by design", diagnosis.by_design.len())
+        };
+        page.paragraph(
+            GOOD.bold(),
+            "Healthy",
+            &format!("{} answers: {} got through{others}.", title(case.setup), count(passed.len(), "probe")),
+        );
+    }
+    if !diagnosis.notes.is_empty() {
+        page.gap();
+    }
+    diagnosis.notes.iter().for_each(|each| note(&mut page, "Note", each));
+    page.finish()
+}
+
+pub fn plan(recording: &Recording, setup: &Setup, probes: &[Probe], width: usize) -> String {
+    let mut page = Page::new(width);
+    heading(&mut page, recording, setup);
+    page.gap();
+    let rows = probes
+        .iter()
+        .dedup_by_with_count(|one, other| {
+            (&one.source, one.to, one.protocol) == (&other.source, other.to, other.protocol)
+        })
+        .map(|(times, probe)| {
+            let what = match probe.style {
+                Style::Syn | Style::Padded(_) => "SYN",
+                Style::Connect => "connection",
+                Style::DnsQuery => "DNS request",
+                Style::Datagram => "datagram",
+            };
+            let role = match probe.aim {
+                Aim::NodePort(_) => "NodePort",
+                _ => table::role(&probe.aim),
+            };
+            [probe.source.short_label(), format!("-> {}", probe.to), role.to_owned(), count(times, what)]
+                .map(|text| (PLAIN, text))
+                .to_vec()
+        });
+    page.columns(&rows.collect_vec());
+    page.gap();
+    let summary = format!(
+        "Nothing was attached or sent. A trace would start with these {}, and add more to cover backends and try full-size packets.",
+        count(probes.len(), "probe")
+    );
+    page.paragraph(STRONG, "Dry run", &summary);
+    for (name, why) in recording.hosts.iter().filter_map(|(name, host)| Some((name, host.blind.as_ref()?))) {
+        page.paragraph(FAINT, "Note", &format!("{name} is a blind spot: {why}."));
+    }
+    page.finish()
+}
+
+pub fn title(setup: &Setup) -> String {
+    match (&setup.subject.goal, &setup.subject.service) {
+        (Goal::Pod { pod, .. }, _) => format!("pod {}", pod.full_name()),
+        (Goal::Node(name), _) => format!("the kubelet of {name}"),
+        (Goal::Address { to, protocol }, _) => {
+            format!("{to}{}", if *protocol == Protocol::Udp { "/udp" } else { "" })
+        }
+        (Goal::Service, service) => service.as_ref().map(Service::full_name).unwrap_or_default(),
+    }
+}
+
+fn heading(page: &mut Page, recording: &Recording, setup: &Setup) {
+    let subject = &setup.subject;
+    let about = match (&subject.goal, &subject.service) {
+        (Goal::Pod { pod, .. }, _) => {
+            format!("{} on {}", list(&pod.addresses), pod.node.as_deref().unwrap_or("no node"))
+        }
+        (Goal::Node(name), _) => subject
+            .cluster
+            .node(name)
+            .and_then(|node| {
+                Some(std::net::SocketAddr::new(*node.addresses.first()?, node.kubelet_port).to_string())
+            })
+            .unwrap_or_default(),
+        (Goal::Address { .. }, Some(service)) => {
+            format!("Service {}  ->  {}", service.full_name(), endpoints(service))
+        }
+        (Goal::Service, Some(service)) => {
+            format!("{}  {}  ->  {}", service.kind, frontends(service), endpoints(service))
+        }
+        (_, None) => String::new(),
+    };
+    page.line(&[(STRONG, title(setup)), (PLAIN, format!("  {about}"))]);
+    let agents = recording.known_hosts().map(|(name, _)| name).collect_vec();
+    let context =
+        subject.cluster.context.as_ref().map_or("no API".to_owned(), |context| format!("context {context}"));
+    page.line(&[(
+        FAINT,
+        format!(
+            "{context}; {}",
+            if agents.is_empty() { "no agents".to_owned() } else { format!("traced on {}", list(agents)) }
+        ),
+    )]);
+}
+
+fn frontends(service: &Service) -> String {
+    match (&service.ports[..], &service.cluster_ips[..]) {
+        ([port], [address, ..]) => {
+            let protocol = if port.protocol == Protocol::Udp { "/UDP" } else { "" };
+            let node_port = port.node_port.map_or(String::new(), |port| format!(", node port {port}"));
+            format!("{}{protocol}{node_port}", std::net::SocketAddr::new(*address, port.port))
+        }
+        (ports, addresses) => {
+            addresses.iter().map(ToString::to_string).chain([format!("port {}", list(ports))]).join(", ")
+        }
+    }
+}
+
+fn endpoints(service: &Service) -> String {
+    let serving = service.ports.iter().flat_map(crate::model::ServicePort::serving);
+    let serving = serving
+        .unique_by(|endpoint| endpoint.pod.clone().unwrap_or(endpoint.address.ip().to_string()))
+        .collect_vec();
+    match serving[..] {
+        [] => "no endpoints".to_owned(),
+        [only] => {
+            let address = if service.ports.len() == 1 {
+                only.address.to_string()
+            } else {
+                only.address.ip().to_string()
+            };
+            only.pod
+                .iter()
+                .cloned()
+                .chain([address])
+                .chain(only.node.iter().map(|node| format!("on {node}")))
+                .join(" ")
+        }
+        _ => count(serving.len(), "endpoint"),
+    }
+}
+
+fn finding(page: &mut Page, finding: &Finding) {
+    page.paragraph(BAD, "Cause", &format!("{} [{}]", finding.summary, finding.cause.code()));
+    for (index, line) in finding.evidence.iter().enumerate() {
+        page.paragraph(STRONG, if index == 0 { "Evidence" } else { "" }, &format!("- {line}"));
+    }
+    page.paragraph(GOOD.bold(), "Fix", &finding.advice);
+    for (heading, commands) in finding.command_groups() {
+        heading.iter().for_each(|heading| page.paragraph(PLAIN, "", heading));
+        commands.iter().for_each(|command| page.command(command));
+    }
+}
+
+fn note(page: &mut Page, label: &str, note: &Note) {
+    page.paragraph(if label == "Note" { FAINT } else { UNSURE }, label, &note.summary);
+    if let Some(command) = &note.next {
+        page.paragraph(PLAIN, "", "To find out more:");
+        page.command(command);
+    }
+}

@@ -1,0 +1,155 @@
+//! Who reaches what: one row for each source, one column for each address.
+
+use itertools::Itertools as _;
+
+use super::page::{Cell, Page};
+use crate::{
+    diagnose::Diagnosis,
+    journey::{Journey, Outcome},
+    model::{Aim, Protocol},
+    report::{BAD, FAINT, GOOD, PLAIN, STRONG, UNSURE},
+    words::list,
+};
+
+/// More addresses of one kind than this share a column.
+const MAX_ALIKE_COLUMNS: usize = 3;
+/// In a longer table, rows that say the same are shown as one.
+const MAX_PLAIN_ROWS: usize = 8;
+
+pub const fn role(aim: &Aim) -> &'static str {
+    match aim {
+        Aim::ClusterIp => "ClusterIP",
+        Aim::NodePort(_) => "NodePorts",
+        Aim::External => "external",
+        Aim::Endpoint => "endpoint",
+        Aim::Unlisted => "unlisted",
+        Aim::HostPort => "hostPort",
+        Aim::Kubelet(_) => "kubelet",
+        Aim::Address => "address",
+        Aim::WayBack => "way back",
+    }
+}
+
+/// One table for each of a Service's ports and IP versions.
+pub fn write(page: &mut Page, diagnosis: &Diagnosis) {
+    let case = &diagnosis.case;
+    let key = |journey: &Journey| {
+        (journey.probe.service_port, journey.probe.service_port.is_some() && journey.probe.to.is_ipv6())
+    };
+    let shown = || case.journeys.iter().filter(|journey| journey.probe.aim != Aim::WayBack);
+    let keys = shown().map(key).sorted().dedup().collect_vec();
+    for &(port, ipv6) in &keys {
+        page.gap();
+        if let Some(port) = case.service().and_then(|service| service.port(port)).filter(|_| keys.len() > 1) {
+            page.line(&[(STRONG, format!("  port {port}{}", if ipv6 { ", IPv6" } else { "" }))]);
+        }
+        page.columns(&rows(diagnosis, &shown().filter(|journey| key(journey) == (port, ipv6)).collect_vec()));
+    }
+}
+
+fn rows(diagnosis: &Diagnosis, journeys: &[&Journey]) -> Vec<Vec<Cell>> {
+    let alike = journeys
+        .iter()
+        .filter(|each| !each.is_padded())
+        .map(|each| (role(&each.probe.aim), each.probe.to, each.probe.protocol))
+        .unique()
+        .counts_by(|(role, ..)| role);
+    let column = |journey: &Journey| {
+        let (probe, role) = (journey.probe, role(&journey.probe.aim));
+        let protocol =
+            if probe.protocol == Protocol::Udp && probe.service_port.is_none() { "/udp" } else { "" };
+        match (&probe.aim, alike.get(role).copied().unwrap_or(0)) {
+            _ if journey.is_padded() => "full size".to_owned(),
+            (Aim::Endpoint, count) if count > MAX_ALIKE_COLUMNS => format!("{count} endpoints"),
+            (Aim::NodePort(node), ..=MAX_ALIKE_COLUMNS) => format!("{node}:{}", probe.to.port()),
+            (Aim::Endpoint, 2..) if probe.service_port.is_some() => {
+                diagnosis.case.pod_name(probe.to.ip()).map_or(probe.to.to_string(), str::to_owned)
+            }
+            (Aim::Address | Aim::Unlisted | Aim::External, ..=MAX_ALIKE_COLUMNS)
+            | (_, 2..=MAX_ALIKE_COLUMNS) => format!("{}{protocol}", probe.to),
+            _ => role.to_owned(),
+        }
+    };
+    let order = |journey: &&&Journey| {
+        (journey.is_padded(), !journey.probe.aim.is_frontend(), matches!(journey.probe.aim, Aim::Kubelet(_)))
+    };
+    let columns = journeys.iter().sorted_by_key(order).map(|journey| column(journey)).unique().collect_vec();
+    let by_place =
+        journeys.iter().copied().into_group_map_by(|journey| (&journey.probe.source, column(journey)));
+
+    let sources = diagnosis
+        .case
+        .setup
+        .sources
+        .iter()
+        .filter(|source| journeys.iter().any(|journey| journey.probe.source == **source))
+        .collect_vec();
+    let with_times = sources.len() <= MAX_PLAIN_ROWS;
+    let rows = sources.into_iter().map(|source| {
+        let cells = columns.iter().map(|name| {
+            by_place
+                .get(&(source, name.clone()))
+                .map_or((FAINT, "-".to_owned()), |own| cell(diagnosis, own, with_times))
+        });
+        let label = match source.name.split_once('/') {
+            Some((_, pod)) => format!("pod {pod} on {}", source.host),
+            None => source.short_label(),
+        };
+        (label, cells.collect_vec())
+    });
+    let rows = rows.collect_vec();
+    let distinct = rows.iter().enumerate().filter(|(index, (_, cells))| {
+        with_times || !rows[..*index].iter().any(|(_, earlier)| earlier == cells)
+    });
+    let body = distinct.map(|(_, (label, cells))| {
+        let same = rows.iter().filter(|(_, other)| other == cells).map(|(label, _)| label).collect_vec();
+        let label = match same.len() {
+            _ if with_times => label.clone(),
+            ..=2 => list(same),
+            count => format!("{label} and {} more", count - 1),
+        };
+        [(PLAIN, label)].into_iter().chain(cells.iter().cloned()).collect()
+    });
+    let head =
+        ["from".to_owned()].into_iter().chain(columns.iter().cloned()).map(|name| (FAINT, name)).collect();
+    [head].into_iter().chain(body).collect()
+}
+
+fn cell(diagnosis: &Diagnosis, journeys: &[&Journey], with_time: bool) -> Cell {
+    if journeys[0].is_padded() {
+        return padded_cell(diagnosis, journeys);
+    }
+    let failed = journeys.iter().filter(|journey| journey.has_failed()).collect_vec();
+    let Some(worst) = failed.iter().min_by_key(|journey| diagnosis.by_design.contains(&journey.probe.id))
+    else {
+        let time = journeys.iter().filter_map(|journey| journey.round_trip()).min().filter(|_| with_time);
+        let time =
+            time.map_or(String::new(), |time| format!(" {:.1} ms", (time.as_secs_f64() * 1000.0).max(0.1)));
+        return (GOOD, format!("{}{time}", journeys[0].outcome.word()));
+    };
+    let share = if failed.len() < journeys.len() {
+        format!("{}/{} ", failed.len(), journeys.len())
+    } else {
+        String::new()
+    };
+    match worst.outcome {
+        _ if diagnosis.by_design.contains(&worst.probe.id) => (FAINT, format!("{share}by design")),
+        Outcome::Lost | Outcome::NotSent | Outcome::Unanswered => {
+            (UNSURE, format!("{share}{}", worst.outcome.word()))
+        }
+        outcome => (BAD, format!("{share}{}", outcome.word())),
+    }
+}
+
+fn padded_cell(diagnosis: &Diagnosis, journeys: &[&Journey]) -> Cell {
+    let is_blamed = |journey: &&Journey| {
+        diagnosis.findings.iter().any(|finding| finding.probes.contains(&journey.probe.id))
+    };
+    if journeys.iter().any(is_blamed) {
+        (BAD, "lost".to_owned())
+    } else if journeys.iter().all(|journey| journey.outcome == Outcome::Ok || journey.was_told_too_big()) {
+        (GOOD, "ok".to_owned())
+    } else {
+        (FAINT, "unclear".to_owned())
+    }
+}

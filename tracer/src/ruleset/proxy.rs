@@ -1,0 +1,175 @@
+//! Services, as kube-proxy has written them into a node's rules.
+//!
+//! Names come from comments and chain names. Backends come from following the jumps, because
+//! kube-proxy leaves most comments out on large clusters.
+
+use std::{
+    collections::{HashMap, HashSet},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+};
+
+use itertools::Itertools as _;
+
+use super::{Terms, nft};
+use crate::model::{Backend, Chain, FrontendKind, Protocol, ProxiedFrontend, ProxyRules, ServiceSelector};
+
+/// Gathers the frontends of any number of tables.
+pub struct Reader<'a> {
+    selector: &'a ServiceSelector,
+    rules: ProxyRules,
+}
+
+type Chains<'a> = HashMap<&'a str, &'a Chain>;
+
+/// A frontend whose backends are not looked up yet, and the chain that holds them.
+type Entrance = (ProxiedFrontend, String);
+
+impl<'a> Reader<'a> {
+    pub fn new(selector: &'a ServiceSelector) -> Self {
+        Self { selector, rules: ProxyRules::default() }
+    }
+
+    /// Takes the `nat` table or the `filter` table, which rejects Services without endpoints.
+    pub fn add_iptables(&mut self, backend: Backend, ipv6: bool, chains: &[Chain]) {
+        let entries = ["KUBE-SERVICES", "KUBE-NODEPORTS", "KUBE-EXTERNAL-SERVICES"];
+        let rules = chains.iter().filter(|chain| entries.contains(&chain.name.as_str())).flat_map(|chain| {
+            chain.rules.iter().filter_map(|rule| iptables_entrance(&chain.name, &Terms::of(&rule.text), ipv6))
+        });
+        self.add(backend, rules.collect(), chains);
+    }
+
+    pub fn add_nftables(&mut self, ipv6: bool, text: &str) {
+        let maps = ["service-ips", "service-nodeports", "no-endpoint-services", "no-endpoint-nodeports"];
+        let elements = maps.iter().flat_map(|map| nft::map_elements(text, map));
+        let entrances = elements.filter_map(|element| nftables_entrance(&element, ipv6)).collect();
+        self.add(Backend::Nftables, entrances, &nft::chains(text));
+    }
+
+    fn add(&mut self, backend: Backend, entrances: Vec<Entrance>, chains: &[Chain]) {
+        if !entrances.is_empty() && !self.rules.backends.contains(&backend) {
+            self.rules.backends.push(backend);
+        }
+        let wanted: HashSet<(String, String)> = entrances
+            .iter()
+            .filter(|(frontend, _)| match self.selector {
+                ServiceSelector::Name(name) => frontend.name == *name,
+                ServiceSelector::Address(address) => frontend.address == *address,
+            })
+            .map(|(frontend, _)| (frontend.namespace.clone(), frontend.name.clone()))
+            .collect();
+        let chains: Chains = chains.iter().map(|chain| (chain.name.as_str(), chain)).collect();
+        for (mut frontend, chain) in entrances {
+            if wanted.contains(&(frontend.namespace.clone(), frontend.name.clone())) {
+                self.follow(&chains, &chain, &mut frontend);
+                self.rules.frontends.push(frontend);
+            } else {
+                self.rules.other_services.push(format!("{}/{}", frontend.namespace, frontend.name));
+            }
+        }
+    }
+
+    fn follow(&mut self, chains: &Chains, start: &str, frontend: &mut ProxiedFrontend) {
+        let mut pending = vec![start.to_owned()];
+        let mut visited = HashSet::new();
+        while let Some(name) = pending.pop() {
+            let Some(chain) = chains.get(name.as_str()).filter(|chain| visited.insert(&chain.name)) else {
+                continue;
+            };
+            frontend.local_only |= name.starts_with("KUBE-SVL-") || name.starts_with("local-");
+            let is_dispatcher =
+                ["KUBE-SVC-", "KUBE-SVL-", "service-", "local-"].iter().any(|p| name.starts_with(p));
+            for terms in chain.rules.iter().map(|rule| Terms::of(&rule.text)) {
+                frontend.backends.extend(terms.dnat_targets());
+                frontend.sticky |= terms.has("recent") || terms.after(&["update"]).is_some();
+                self.rules.pod_ranges.extend(terms.excluded_source().filter(|_| is_dispatcher));
+                pending.extend(terms.jumps().map(str::to_owned));
+            }
+        }
+        frontend.backends = frontend.backends.iter().copied().sorted().dedup().collect();
+    }
+
+    pub fn finish(mut self) -> ProxyRules {
+        let rules = &mut self.rules;
+        rules.pod_ranges = rules.pod_ranges.iter().copied().unique().collect();
+        let others = rules.other_services.drain(..).sorted().dedup().collect();
+        if rules.frontends.is_empty() {
+            rules.other_services = others;
+        }
+        self.rules
+    }
+}
+
+/// `service` is `namespace/name`, with `:port` if the port has a name.
+fn frontend(
+    service: &str,
+    kind: FrontendKind,
+    protocol: &str,
+    address: SocketAddr,
+) -> Option<ProxiedFrontend> {
+    let (service, port_name) = service.split_once(':').unwrap_or((service, ""));
+    let (namespace, name) = service.split_once('/')?;
+    Some(ProxiedFrontend {
+        namespace: namespace.to_owned(),
+        name: name.to_owned(),
+        port_name: port_name.to_owned(),
+        kind,
+        protocol: Protocol::named(protocol)?,
+        address,
+        backends: Vec::new(),
+        local_only: false,
+        sticky: false,
+    })
+}
+
+fn any_address(ipv6: bool) -> IpAddr {
+    if ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() }
+}
+
+fn iptables_entrance(chain: &str, terms: &Terms, ipv6: bool) -> Option<Entrance> {
+    let (service, remark) = terms.comment.split_once(' ').unwrap_or((&terms.comment, ""));
+    let address = terms.ranges().next().map(|range| range.addr());
+    let kind = match (address, remark) {
+        // NodePorts have a second rule that counts connections to the loopback range.
+        (Some(address), _) if address.is_loopback() => return None,
+        (_, "health check node port") => return None,
+        (None, _) => FrontendKind::NodePort,
+        (Some(_), "external IP" | "loadbalancer IP") => FrontendKind::External,
+        (Some(_), _) if chain == "KUBE-EXTERNAL-SERVICES" => FrontendKind::External,
+        (Some(_), _) => FrontendKind::ClusterIp,
+    };
+    let address =
+        SocketAddr::new(address.unwrap_or(any_address(ipv6)), terms.after(&["--dport"])?.parse().ok()?);
+    let mut frontend = frontend(service, kind, terms.after(&["-p"])?, address)?;
+    frontend.local_only = remark == "has no local endpoints";
+    Some((frontend, terms.jumps().next()?.to_owned()))
+}
+
+/// From `10.96.0.1 . tcp . 443 : goto service-HASH-default/kubernetes/tcp/https`, or without the
+/// address for a NodePort, or with the Service in a comment where the verdict is to reject.
+fn nftables_entrance(element: &str, ipv6: bool) -> Option<Entrance> {
+    let (key, verdict) = element.rsplit_once(" : ")?;
+    let (key, comment) = key.split_once(" comment ").unwrap_or((key, ""));
+    let (address, protocol, port) = match key.split(" . ").collect_vec()[..] {
+        [address, protocol, port] => (Some(address.parse().ok()?), protocol, port),
+        [protocol, port] => (None, protocol, port),
+        _ => return None,
+    };
+    let chain = verdict.strip_prefix("goto ").unwrap_or_default();
+    let service = match chain.splitn(3, '-').collect_vec()[..] {
+        [_, _, path] => match path.split('/').collect_vec()[..] {
+            [namespace, name, _, port_name] => format!("{namespace}/{name}:{port_name}"),
+            // Long names are cut short to fit a chain's.
+            _ => path.splitn(3, '/').take(2).join("/"),
+        },
+        _ => comment.trim_matches('"').to_owned(),
+    };
+    let kind = match address {
+        None => FrontendKind::NodePort,
+        Some(_) if chain.starts_with("external-") => FrontendKind::External,
+        Some(_) => FrontendKind::ClusterIp,
+    };
+    let address = SocketAddr::new(address.unwrap_or(any_address(ipv6)), port.parse().ok()?);
+    let mut frontend = frontend(&service, kind, protocol, address)?;
+    frontend.local_only = verdict == "drop";
+    Some((frontend, chain.to_owned()))
+}

@@ -1,0 +1,147 @@
+//! What one rule matches and does, in either syntax.
+
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Accept,
+    Drop,
+    Reject,
+    Dnat,
+    Snat,
+}
+
+/// A rule's words. The comment is kept apart, so that it is never taken for a verdict.
+pub struct Terms {
+    words: Vec<String>,
+    pub comment: String,
+}
+
+impl Terms {
+    pub fn of(text: &str) -> Self {
+        let mut terms = Self { words: Vec::new(), comment: String::new() };
+        let mut words = shlex::Shlex::new(text).peekable();
+        while let Some(word) = words.next() {
+            let is_module_name = terms.words.last().is_some_and(|last| last == "-m");
+            match word.as_str() {
+                "--comment" | "comment" if !is_module_name => {
+                    terms.comment = words.next().unwrap_or_default()
+                }
+                "--log-prefix" | "--nflog-prefix" | "prefix" => drop(words.next()),
+                _ => terms.words.push(word.trim_end_matches(',').to_owned()),
+            }
+        }
+        terms
+    }
+
+    /// The word after the first of these.
+    pub fn after(&self, keys: &[&str]) -> Option<&str> {
+        self.all_after(keys).next()
+    }
+
+    fn all_after<'a>(&'a self, keys: &[&str]) -> impl Iterator<Item = &'a str> {
+        self.words.windows(2).filter(|pair| keys.contains(&pair[0].as_str())).map(|pair| pair[1].as_str())
+    }
+
+    pub fn has(&self, word: &str) -> bool {
+        self.words.iter().any(|own| own == word)
+    }
+
+    pub fn action(&self) -> Option<Action> {
+        if let Some(target) = self.after(&["-j"]) {
+            return match target {
+                "ACCEPT" => Some(Action::Accept),
+                "DROP" => Some(Action::Drop),
+                "REJECT" => Some(Action::Reject),
+                "DNAT" | "REDIRECT" => Some(Action::Dnat),
+                "SNAT" | "MASQUERADE" => Some(Action::Snat),
+                _ => None,
+            };
+        }
+        self.words.iter().rev().find_map(|word| match word.as_str() {
+            "accept" => Some(Action::Accept),
+            "drop" => Some(Action::Drop),
+            "reject" => Some(Action::Reject),
+            "dnat" | "redirect" => Some(Action::Dnat),
+            "snat" | "masquerade" => Some(Action::Snat),
+            _ => None,
+        })
+    }
+
+    /// The chains, or iptables targets, that it passes packets to.
+    pub fn jumps(&self) -> impl Iterator<Item = &str> {
+        self.all_after(&["-j", "-g", "jump", "goto"])
+    }
+
+    /// The address ranges that it requires, of source or destination.
+    pub fn ranges(&self) -> impl Iterator<Item = IpNet> {
+        self.words.windows(2).enumerate().filter_map(|(position, pair)| {
+            let negated = position.checked_sub(1).is_some_and(|before| self.words[before] == "!");
+            let is_address = matches!(pair[0].as_str(), "-s" | "-d" | "saddr" | "daddr");
+            range(&pair[1]).filter(|_| is_address && !negated)
+        })
+    }
+
+    /// The range that the source must lie outside.
+    pub fn excluded_source(&self) -> Option<IpNet> {
+        self.words.windows(3).find_map(|words| match (words[0].as_str(), words[1].as_str()) {
+            ("!", "-s") | ("saddr", "!=") => range(&words[2]),
+            _ => None,
+        })
+    }
+
+    /// Where it translates destinations to: one address, or each of a map's.
+    pub fn dnat_targets(&self) -> Vec<SocketAddr> {
+        if self.action() != Some(Action::Dnat) {
+            return Vec::new();
+        }
+        let single = self.all_after(&["--to-destination", "to"]).filter_map(|word| word.parse().ok());
+        let mapped = self.words.windows(4).filter_map(|words| match words {
+            [colon, address, dot, port] if colon == ":" && dot == "." => {
+                Some(SocketAddr::new(address.parse().ok()?, port.parse().ok()?))
+            }
+            _ => None,
+        });
+        single.chain(mapped).collect()
+    }
+}
+
+fn range(word: &str) -> Option<IpNet> {
+    word.parse().ok().or_else(|| word.parse::<IpAddr>().ok().map(IpNet::from))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_comment_is_no_verdict() {
+        assert_eq!(Terms::of(r#"-m comment --comment "-j DROP" -j ACCEPT"#).action(), Some(Action::Accept));
+        assert_eq!(Terms::of(r#"-m comment --comment drop -j LOG"#).action(), None);
+        assert_eq!(Terms::of(r#"log prefix "drop" jump zone comment "drop""#).action(), None);
+    }
+
+    #[test]
+    fn negated_ranges_are_told_from_required_ones() {
+        for text in
+            ["! -s 10.5.0.0/16 -d 10.96.0.1/32 -j X", "ip daddr 10.96.0.1 ip saddr != 10.5.0.0/16 jump x"]
+        {
+            let terms = Terms::of(text);
+            assert_eq!(terms.ranges().collect::<Vec<_>>(), ["10.96.0.1/32".parse().unwrap()]);
+            assert_eq!(terms.excluded_source(), "10.5.0.0/16".parse().ok());
+        }
+    }
+
+    #[test]
+    fn dnat_targets_in_every_spelling() {
+        let targets = |text| itertools::join(Terms::of(text).dnat_targets(), " ");
+        assert_eq!(targets("-p tcp -m tcp -j DNAT --to-destination [fd00::5]:80"), "[fd00::5]:80");
+        assert_eq!(targets("meta l4proto tcp dnat to 10.0.0.5:80"), "10.0.0.5:80");
+        assert_eq!(
+            targets("dnat ip to numgen random mod 2 map { 0 : 10.0.0.5 . 80, 1 : 10.0.0.6 . 81 }"),
+            "10.0.0.5:80 10.0.0.6:81"
+        );
+    }
+}

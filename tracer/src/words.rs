@@ -1,0 +1,68 @@
+//! Small pieces of wording that findings and messages share.
+
+use std::fmt::Display;
+
+use itertools::Itertools as _;
+
+const MOST_LISTED: usize = 6;
+
+/// "a", "a and b", "a, b and c", or the first few and a count of the rest.
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    let mut items = items.into_iter().map(|item| item.to_string()).unique().collect_vec();
+    if items.len() > MOST_LISTED {
+        let rest = items.split_off(MOST_LISTED - 1).len();
+        items.push(format!("{rest} more"));
+    }
+    match items.split_last() {
+        None => "none".to_owned(),
+        Some((last, [])) => last.clone(),
+        Some((last, others)) => format!("{} and {last}", others.join(", ")),
+    }
+}
+
+/// "1 probe", "2 probes".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// One word of a printed command, whatever the cluster put in it.
+pub fn quote(word: &str) -> String {
+    let word = printable(word);
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=@,".contains(c);
+    if !word.is_empty() && word.chars().all(plain) {
+        return word;
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+/// Escapes whatever a terminal would obey instead of showing.
+pub fn printable(text: &str) -> String {
+    let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars()
+        .map(|c| if c.is_control() || reorders(c) { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_read_as_prose_and_stay_short() {
+        assert_eq!(list(["a"]), "a");
+        assert_eq!(list(["a", "b", "a", "c"]), "a, b and c");
+        assert_eq!(list(1..=9), "1, 2, 3, 4, 5 and 4 more");
+    }
+
+    #[test]
+    fn a_quoted_word_is_one_word_to_a_shell() {
+        for word in ["eth0", "a b", "$(reboot)", "it's", "", r#"{"a":"b"}"#] {
+            assert_eq!(shlex::split(&quote(word)), Some(vec![word.to_owned()]));
+        }
+    }
+
+    #[test]
+    fn escape_sequences_are_shown_not_obeyed() {
+        assert_eq!(printable("a\x1b[2J\n\u{202e}é"), r"a\u{1b}[2J\n\u{202e}é");
+    }
+}

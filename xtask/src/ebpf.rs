@@ -1,0 +1,155 @@
+//! Builds the kernel programs. The result is committed, so that `cargo install` needs stable Rust alone.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use sha2::{Digest as _, Sha256};
+use xshell::{Cmd, Shell, cmd};
+
+use crate::{cache, debian, has_program, target_directory};
+
+const OBJECT: &str = "tracer/objects/nettrace.bpf.o";
+const SOURCE_HASH: &str = "tracer/objects/source.sha256";
+const LINKER_VERSION: &str = "0.13.0";
+/// At least as new as rustc's own, whose bitcode it must read.
+const LLVM: &str = "22";
+
+pub fn commit(sh: &Shell) -> Result<()> {
+    sh.copy_file(build(sh)?, OBJECT)?;
+    Ok(sh.write_file(SOURCE_HASH, source_hash(sh)? + "\n")?)
+}
+
+pub fn require_current(sh: &Shell) -> Result<()> {
+    ensure!(
+        sh.read_file(SOURCE_HASH)?.trim() == source_hash(sh)?,
+        "{OBJECT} is older than its source: run `cargo xtask ebpf`"
+    );
+    Ok(())
+}
+
+/// Of the crate's files, and of the versions of the crates that go into the programs.
+fn source_hash(sh: &Shell) -> Result<String> {
+    let mut files: Vec<String> = cmd!(sh, "find tracer-ebpf -name *.rs -o -name Cargo.toml")
+        .read()?
+        .lines()
+        .map(str::to_owned)
+        .collect();
+    files.sort();
+    let mut hash = Sha256::new();
+    for file in files {
+        hash.update(&file);
+        hash.update(sh.read_binary_file(&file)?);
+    }
+    let crates = cmd!(sh, "cargo tree --locked --package tracer-ebpf --features programs --edges normal,no-proc-macro --prefix none").read()?;
+    crates.lines().skip(1).for_each(|line| hash.update(line));
+    Ok(format!("{:x}", hash.finalize()))
+}
+
+/// `cargo build` or `cargo clippy` for the BPF target, which has no prebuilt `core`.
+pub fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
+    let (library, directory) = (rust_source(sh)?, target_directory(sh).join("bpf"));
+    let cargo_home = sh
+        .var_os("CARGO_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(std::env::home_dir()?.join(".cargo")))
+        .unwrap_or_default();
+    let mut remaps = vec![(library.clone(), "library"), (sh.current_dir().canonicalize()?, ".")];
+    remaps.extend(
+        sh.read_dir(cargo_home.join("registry/src"))?.into_iter().map(|registry| (registry, "crates")),
+    );
+    // The programs read registers by offsets from BTF, so the architecture named here changes nothing.
+    let flags = ["-Cdebuginfo=2", "-Clink-arg=--btf", "--cfg=bpf_target_arch=\"x86_64\""]
+        .map(str::to_owned)
+        .into_iter();
+    let flags: Vec<String> = flags
+        .chain(remaps.iter().map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display())))
+        .collect();
+    let command = cmd!(
+        sh,
+        "cargo {subcommand} --locked --package tracer-ebpf --features programs --profile ebpf --target bpfel-unknown-none -Zbuild-std=core --target-dir {directory}"
+    );
+    Ok(command
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", library)
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")))
+}
+
+pub fn build(sh: &Shell) -> Result<PathBuf> {
+    let llvm = provide_llvm(sh)?;
+    let linker = provide_linker(sh, &llvm)?;
+    cargo(sh, "build")?.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", linker).run()?;
+    let linked = target_directory(sh).join("bpf/bpfel-unknown-none/ebpf/nettrace-bpf");
+    let object = linked.with_extension("o");
+    // DWARF was needed only to make the BTF, which stays.
+    cmd!(sh, "{llvm}/bin/llvm-objcopy --strip-debug {linked} {object}").quiet().run()?;
+    Ok(object)
+}
+
+/// A copy of the nettrace binary with another object in it.
+pub fn nettrace_with(sh: &Shell, object: &Path) -> Result<PathBuf> {
+    let (built, copy) =
+        (target_directory(sh).join("debug/nettrace"), target_directory(sh).join("fresh/nettrace"));
+    if sh.read_binary_file(object)? == sh.read_binary_file(OBJECT)? {
+        return Ok(built);
+    }
+    let build = || cmd!(sh, "cargo build --locked --workspace --bins");
+    build().env("NETTRACE_BPF_OBJECT", object).run()?;
+    cmd!(sh, "install -D {built} {copy}").quiet().run()?;
+    build().run()?;
+    Ok(copy)
+}
+
+fn provide_llvm(sh: &Shell) -> Result<PathBuf> {
+    let prefix = format!("/usr/lib/llvm-{LLVM}");
+    let needs = [
+        ("bin/llvm-objcopy", format!("llvm-{LLVM}")),
+        ("include/llvm-c", format!("llvm-{LLVM}-dev")),
+        ("lib/libPolly.a", format!("libpolly-{LLVM}-dev")),
+    ];
+    let needs = needs.map(|(file, package)| (format!("{prefix}/{file}"), package));
+    let needs: Vec<(&str, &str)> = needs
+        .iter()
+        .map(|(file, package)| (file.as_str(), package.as_str()))
+        .chain([("/usr/include/zstd.h", "libzstd-dev")])
+        .collect();
+    debian::provide(sh, &needs)?;
+    Ok(prefix.into())
+}
+
+fn provide_linker(sh: &Shell, llvm: &Path) -> Result<PathBuf> {
+    let root = cache(sh)?.join("bpf-linker");
+    let linker = root.join("bin/bpf-linker");
+    if !linker.is_file() {
+        eprintln!("Building bpf-linker {LINKER_VERSION} into {}", root.display());
+        let install = cmd!(
+            sh,
+            "cargo install bpf-linker --version {LINKER_VERSION} --locked --no-default-features --features llvm-{LLVM} --root {root}"
+        );
+        install
+            .env("LLVM_PREFIX", llvm)
+            .env("PATH", format!("{}/bin:{}", llvm.display(), sh.var("PATH")?))
+            .run()?;
+    }
+    Ok(linker)
+}
+
+/// The standard library's source, from the toolchain, conda-forge or rustup.
+fn rust_source(sh: &Shell) -> Result<PathBuf> {
+    const LIBRARY: &str = "lib/rustlib/src/rust/library";
+    let own = PathBuf::from(cmd!(sh, "rustc --print sysroot").read()?).join(LIBRARY);
+    if own.is_dir() {
+        return Ok(own);
+    }
+    let version = cmd!(sh, "rustc --version").read()?.split(' ').nth(1).unwrap_or_default().to_owned();
+    let prefix = cache(sh)?.join(format!("rust-src-{version}"));
+    if !prefix.join(LIBRARY).is_dir() && has_program(sh, "micromamba") {
+        eprintln!("Installing rust-src {version} from conda-forge into {}", prefix.display());
+        // conda-forge can be behind rustup, which is tried next.
+        cmd!(sh, "micromamba create --yes --quiet --no-deps --prefix {prefix} --channel conda-forge rust-src={version}").quiet().ignore_status().run()?;
+    }
+    if prefix.join(LIBRARY).is_dir() {
+        return Ok(prefix.join(LIBRARY));
+    }
+    cmd!(sh, "rustup component add rust-src").run()?;
+    Ok(own)
+}

@@ -1,0 +1,123 @@
+//! etcd and the Kubernetes programs that the lab runs.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use sha2::{Digest as _, Sha256};
+use xshell::{Shell, cmd};
+
+use crate::{cache, has_program};
+
+const KUBERNETES: &str = "1.34.3";
+const ETCD: &str = "3.6.5";
+const PROGRAMS: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-proxy", "kubectl"];
+
+/// The directory that holds them.
+pub fn provide(sh: &Shell) -> Result<PathBuf> {
+    let prefix = cache(sh)?.join("kubernetes");
+    let bin = prefix.join("bin");
+    if PROGRAMS.iter().chain(&["etcd"]).all(|name| bin.join(name).is_file()) {
+        return Ok(bin);
+    }
+    sh.remove_path(&prefix)?;
+    if has_program(sh, "micromamba") {
+        eprintln!("Installing etcd and Kubernetes {KUBERNETES} from conda-forge into {}", prefix.display());
+        let packages = ["server", "node", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES}"));
+        cmd!(
+            sh,
+            "micromamba create --yes --quiet --prefix {prefix} --channel conda-forge etcd {packages...}"
+        )
+        .quiet()
+        .run()?;
+    } else {
+        eprintln!(
+            "Downloading etcd {ETCD} and Kubernetes {KUBERNETES} from their makers into {}",
+            prefix.display()
+        );
+        download(
+            sh,
+            &sh.create_dir(&bin)?,
+            "https://dl.k8s.io/release",
+            "https://github.com/etcd-io/etcd/releases/download",
+        )?;
+    }
+    Ok(bin)
+}
+
+fn download(sh: &Shell, bin: &Path, kubernetes_releases: &str, etcd_releases: &str) -> Result<()> {
+    let architecture = match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => bail!("Kubernetes has no server release for {other}"),
+    };
+    let scratch = sh.create_temp_dir()?;
+    for name in PROGRAMS {
+        let url = format!("{kubernetes_releases}/v{KUBERNETES}/bin/linux/{architecture}/{name}");
+        let file = verified(sh, &url, &format!("{url}.sha256"), scratch.path())?;
+        cmd!(sh, "install {file} {bin}").quiet().run()?;
+    }
+    let (release, name) = (format!("{etcd_releases}/v{ETCD}"), format!("etcd-v{ETCD}-linux-{architecture}"));
+    let archive =
+        verified(sh, &format!("{release}/{name}.tar.gz"), &format!("{release}/SHA256SUMS"), scratch.path())?;
+    Ok(cmd!(
+        sh,
+        "tar --extract --no-same-owner --file {archive} --directory {bin} --strip-components=1 {name}/etcd"
+    )
+    .quiet()
+    .run()?)
+}
+
+/// `sums` holds one bare checksum, or a list of checksums and names.
+fn verified(sh: &Shell, url: &str, sums: &str, directory: &Path) -> Result<PathBuf> {
+    let name = url.rsplit('/').next().unwrap_or(url);
+    let file = directory.join(name);
+    cmd!(sh, "curl --fail --silent --show-error --location --output {file} {url}").quiet().run()?;
+    let sums = cmd!(sh, "curl --fail --silent --show-error --location {sums}").read()?;
+    let expected = sums.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [sum] => Some(sum),
+        [sum, listed] if listed.trim_start_matches('*') == name => Some(sum),
+        _ => None,
+    });
+    let actual = format!("{:x}", Sha256::digest(sh.read_binary_file(&file)?));
+    ensure!(
+        actual == expected.with_context(|| format!("no checksum is published for {name}"))?,
+        "{url} does not match its published checksum"
+    );
+    Ok(file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[cfg(target_arch = "x86_64")]
+    fn a_release_is_installed_only_if_its_checksums_match() -> Result<()> {
+        let sh = &Shell::new()?;
+        let site = sh.create_temp_dir()?;
+        sh.change_dir(site.path());
+        let (programs, etcd) =
+            (format!("v{KUBERNETES}/bin/linux/amd64"), format!("etcd-v{ETCD}-linux-amd64"));
+        for name in PROGRAMS {
+            sh.write_file(format!("{programs}/{name}"), name)?;
+            sh.write_file(format!("{programs}/{name}.sha256"), format!("{:x}", Sha256::digest(name)))?;
+        }
+        sh.write_file(format!("v{ETCD}/{etcd}/etcd"), "etcd")?;
+        let script = format!(
+            "cd v{ETCD}; tar czf {etcd}.tar.gz {etcd}; sha256sum {etcd}/etcd {etcd}.tar.gz > SHA256SUMS"
+        );
+        cmd!(sh, "sh -ec {script}").run()?;
+        let url = format!("file://{}", site.path().display());
+
+        download(sh, &sh.create_dir("good")?, &url, &url)?;
+        assert_eq!(
+            (sh.read_file("good/kube-proxy")?.as_str(), sh.read_file("good/etcd")?.as_str()),
+            ("kube-proxy", "etcd")
+        );
+
+        sh.write_file(format!("{programs}/kube-proxy"), "tampered")?;
+        let error = download(sh, &sh.create_dir("bad")?, &url, &url).unwrap_err();
+        assert!(error.to_string().contains("does not match") && !sh.path_exists("bad/kube-proxy"), "{error}");
+        Ok(())
+    }
+}

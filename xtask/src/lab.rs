@@ -1,0 +1,70 @@
+//! Gets the lab what it needs, and runs it as root.
+
+use std::{
+    os::unix::process::CommandExt as _,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context as _, Result, bail};
+use xshell::{Cmd, Shell, cmd};
+
+use crate::{add_to_path, debian, kubernetes, sudo, target_directory};
+
+const TOOLS: [(&str, &str); 13] = [
+    ("ip", "iproute2"),
+    ("nft", "nftables"),
+    ("iptables-nft", "iptables"),
+    ("conntrack", "conntrack"),
+    ("ethtool", "ethtool"),
+    ("sysctl", "procps"),
+    ("nsenter", "util-linux"),
+    ("curl", "curl"),
+    ("openssl", "openssl"),
+    ("dnsmasq", "dnsmasq-base"),
+    ("dig", "bind9-dnsutils"),
+    ("tcpdump", "tcpdump"),
+    ("sudo", "sudo"),
+];
+
+/// What sudo must let through.
+const VARIABLES: [&str; 5] = ["PATH", "NETTRACE_BIN", "LAB_SEED", "LAB_RECORDINGS", "NO_COLOR"];
+
+pub struct Built {
+    pub lab: PathBuf,
+    pub nettrace: PathBuf,
+    pub suite: PathBuf,
+}
+
+pub fn prepare(sh: &Shell) -> Result<Built> {
+    debian::provide(sh, &TOOLS)?;
+    add_to_path(sh, &kubernetes::provide(sh)?)?;
+    let messages = cmd!(
+        sh,
+        "cargo build --locked --workspace --bins --test suite --message-format=json-render-diagnostics"
+    )
+    .read()?;
+    let suite = messages
+        .lines()
+        .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
+        .find(|message| message["target"]["name"] == "suite");
+    let suite = suite
+        .as_ref()
+        .and_then(|suite| suite["executable"].as_str())
+        .context("cargo built no test suite")?
+        .into();
+    let debug = target_directory(sh).join("debug");
+    Ok(Built { lab: debug.join("lab"), nettrace: debug.join("nettrace"), suite })
+}
+
+pub fn as_root<'a>(sh: &'a Shell, program: &Path) -> Result<Cmd<'a>> {
+    let variables = VARIABLES.iter().filter_map(|name| Some(format!("{name}={}", sh.var(name).ok()?)));
+    let sudo = sudo(sh)?;
+    Ok(cmd!(sh, "env {sudo...} env {variables...} {program}").quiet())
+}
+
+/// Becomes the lab's program, so that the terminal and the exit status are its own.
+pub fn command(sh: &Shell, subcommand: Option<&str>, arguments: &[String]) -> Result<()> {
+    let lab = prepare(sh)?.lab;
+    bail!("cannot run the lab: {}", Command::from(as_root(sh, &lab)?.args(subcommand).args(arguments)).exec())
+}

@@ -1,0 +1,109 @@
+//! Builds, tests and demonstrates nettrace, and installs what that takes.
+
+mod debian;
+mod ebpf;
+mod install;
+mod kubernetes;
+mod lab;
+mod lint;
+mod vm;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+use clap::Parser;
+use xshell::{Shell, cmd};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Start the lab, break it, trace it and clean up
+    #[command(disable_help_flag = true)]
+    Demo(Passed),
+    /// Lint, then run every test that needs no virtual machine. A filter runs only the tests that it matches
+    Test { filter: Option<String> },
+    /// Check formatting and run clippy and shellcheck, on the kernel programs too
+    Lint,
+    /// A lab that stays: up, break NAME, shell NODE, down
+    #[command(disable_help_flag = true)]
+    Lab(Passed),
+    /// Score the diagnosis on random faults: --seed N, --runs N
+    #[command(disable_help_flag = true)]
+    Chaos(Passed),
+    /// Rebuild the committed kernel programs
+    Ebpf,
+    /// Run scenarios under QEMU on Debian's kernels, which have kprobes
+    Vm {
+        /// 6.1 or 5.10. The default is both
+        kernel: Option<String>,
+    },
+    /// Install from this repository with stable Rust alone, and run the founding cases on that binary
+    Install,
+}
+
+/// For the lab's own command line.
+#[derive(clap::Args)]
+struct Passed {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<String>,
+}
+
+fn main() -> Result<()> {
+    let sh = &Shell::new()?;
+    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    sh.set_var("PATH", format!("{}:/usr/sbin:/sbin", sh.var("PATH")?));
+    match Task::parse() {
+        Task::Demo(passed) => lab::command(sh, Some("demo"), &passed.arguments),
+        Task::Chaos(passed) => lab::command(sh, Some("chaos"), &passed.arguments),
+        Task::Lab(passed) => lab::command(sh, None, &passed.arguments),
+        Task::Test { filter } => test(sh, filter.as_deref()),
+        Task::Lint => lint::run(sh),
+        Task::Ebpf => ebpf::commit(sh),
+        Task::Vm { kernel } => vm::run(sh, kernel.as_deref()),
+        Task::Install => install::check(sh),
+    }
+}
+
+fn test(sh: &Shell, filter: Option<&str>) -> Result<()> {
+    ebpf::require_current(sh)?;
+    if filter.is_none() {
+        lint::run(sh)?;
+    }
+    cmd!(sh, "cargo test --locked --workspace --lib -- {filter...}").run()?;
+    let suite = lab::prepare(sh)?.suite;
+    lab::as_root(sh, &suite)?.args(["--test-threads", "3"]).args(filter).run()?;
+    if filter.is_none() {
+        // The committed programs have passed. These are what today's compiler makes of their source.
+        let fresh = ebpf::build(sh)?;
+        let binary = ebpf::nettrace_with(sh, &fresh)?;
+        let _binary = sh.push_env("NETTRACE_BIN", binary);
+        lab::as_root(sh, &suite)?.args(["--test-threads", "3", "kernel::"]).run()?;
+    }
+    Ok(())
+}
+
+/// Where downloaded and built tools are kept between checkouts.
+fn cache(sh: &Shell) -> Result<PathBuf> {
+    let home =
+        sh.var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    Ok(sh.create_dir(home.context("there is no home directory")?.join("nettrace"))?)
+}
+
+fn target_directory(sh: &Shell) -> PathBuf {
+    sh.current_dir().join(sh.var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+}
+
+fn has_program(sh: &Shell, name: &str) -> bool {
+    std::env::split_paths(&sh.var_os("PATH").unwrap_or_default())
+        .any(|directory| directory.join(name).is_file())
+}
+
+fn add_to_path(sh: &Shell, directory: &Path) -> Result<()> {
+    sh.set_var("PATH", format!("{}:{}", directory.display(), sh.var("PATH")?));
+    Ok(())
+}
+
+/// The words that go before a command that needs root.
+fn sudo(sh: &Shell) -> Result<Option<&'static str>> {
+    Ok((cmd!(sh, "id -u").read()? != "0").then_some("sudo"))
+}
