@@ -54,6 +54,9 @@ impl Scenario {
     pub fn run(&self, lab: &mut Lab) -> Result<Answer> {
         let fault = (self.break_it)(lab)?;
         let answer = fault.diagnose(lab)?;
+        if let Ok(directory) = std::env::var("LAB_RECORDINGS") {
+            lab.trace(&format!("{} --record {directory}/{}.ntr", fault.arguments(lab), self.name))?;
+        }
         let finding = &answer.findings[0];
         ensure!(
             fault.mend.is_some() || !finding.commands.is_empty(),

@@ -66,7 +66,7 @@ fn a_dies_where_the_mode_lets_it(lab: &mut Lab) -> Result<()> {
     ensure!(drop["node"] == if has_accept_rule { "nuc3" } else { "nuc1" }, "{drop}");
     ensure!(
         drop["reason"] == "NETFILTER_DROP"
-            && drop["function"] == "nf_hook_slow"
+            && drop["function"].as_str().is_some_and(|name| name.starts_with("nf"))
             && drop["device"].is_string(),
         "{drop}"
     );

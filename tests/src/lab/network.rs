@@ -45,8 +45,8 @@ impl Lab {
             self.world.on_lan(host)
         );
         if self.world.dual_stack {
-            script += &format!(
-                "ip addr add {}/64 dev {device} nodad; ip -6 route replace default via {}",
+            script = format!(
+                "{script}ip addr add {}/64 dev {device} nodad; ip -6 route replace default via {}",
                 World::on_lan_v6(host),
                 World::on_lan_v6(GATEWAY_HOST)
             );

@@ -1,4 +1,5 @@
 //! Ways to break the lab: the five founding cases, then one file for each kind of fault.
+#![allow(clippy::wildcard_imports, reason = "every scenario speaks the vocabulary that is imported here")]
 
 mod bad_checksum;
 mod bpf_drop;

@@ -40,17 +40,17 @@ pub async fn run(station: Station, mut input: Reader<impl AsyncRead + Unpin>, ou
             request = input.next() => request?,
             ready = readable(armed.iter().flat_map(Armed::descriptors).collect()) => {
                 ready?;
-                armed.iter_mut().for_each(|armed| armed.drain(outbox));
+                if let Some(armed) = &mut armed { armed.drain(outbox); }
                 continue;
             }
         };
         match (request, &mut armed) {
             (None, _) => return Ok(()),
             (Some(Request::Ask(queries)), _) => {
-                outbox.send(Report::Facts(facts::answer(&inventory, queries)))
+                outbox.send(Report::Facts(facts::answer(&inventory, queries)));
             }
             (Some(Request::Arm(arming)), None) => {
-                armed = Some(Armed::new(&inventory, arming, watches, outbox)?)
+                armed = Some(Armed::new(&inventory, arming, watches, outbox)?);
             }
             (Some(Request::TraceRules(netns)), Some(armed)) => {
                 outbox.send(Report::Attached(armed.trace_rules(&inventory, netns)));

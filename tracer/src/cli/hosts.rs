@@ -10,7 +10,7 @@ use crate::{
     agent::{self, Namespace, Station},
     cluster::{Api, local_node::Machine, names},
     collector::{Fleet, Transport},
-    model::{Cluster, Goal, Pod, Source, SourceKind, Subject},
+    model::{Cluster, Goal, Pod, Service, Source, SourceKind, Subject},
     plan::sources,
     recording::{Entry, Recording},
     words::{list, quote},
@@ -85,13 +85,14 @@ pub fn choose_nodes(subject: &Subject, starts: &[Start], flags: &Flags) -> Resul
     let named = named.collect_vec();
     let needed = named.iter().chain(starts.iter().filter_map(Start::node)).cloned().unique().collect_vec();
     // `addr` may well be about a machine that is no node.
-    if !cluster.nodes.is_empty() && !matches!(subject.goal, Goal::Address { .. }) {
-        for name in needed.iter().filter(|name| cluster.node(name).is_none()).take(1) {
-            bail!(
-                "the cluster has no node named {name}{}",
-                names::suggestion(name, cluster.nodes.iter().map(|node| node.name.as_str()))
-            );
-        }
+    if !cluster.nodes.is_empty()
+        && !matches!(subject.goal, Goal::Address { .. })
+        && let Some(name) = needed.iter().find(|name| cluster.node(name).is_none())
+    {
+        bail!(
+            "the cluster has no node named {name}{}",
+            names::suggestion(name, cluster.nodes.iter().map(|node| node.name.as_str()))
+        );
     }
     if flags.via.is_none() {
         return this_node(subject, &needed, starts, flags);
@@ -104,11 +105,8 @@ pub fn choose_nodes(subject: &Subject, starts: &[Start], flags: &Flags) -> Resul
     if flags.all_nodes || cluster.nodes.len() <= MAX_DEFAULT_NODES {
         return Ok(Ok(all.chain(needed).unique().collect()));
     }
-    let behind = subject
-        .service
-        .iter()
-        .flat_map(|service| service.endpoints())
-        .filter_map(|endpoint| endpoint.node.clone());
+    let behind =
+        subject.service.iter().flat_map(Service::endpoints).filter_map(|endpoint| endpoint.node.clone());
     let control_plane = cluster.nodes.iter().find(|node| node.control_plane).map(|node| node.name.clone());
     let of_goal = match &subject.goal {
         Goal::Pod { pod, .. } => vec![pod.node.clone(), control_plane],

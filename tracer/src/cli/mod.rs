@@ -48,7 +48,7 @@ pub fn run() -> ExitCode {
 
 async fn dispatch(cli: &Cli) -> Result<ExitCode> {
     match &cli.command {
-        Command::Trace(command) => trace::run(&command.target(&cli.flags)?, &cli.flags).await,
+        Command::Trace(command) => Box::pin(trace::run(&command.target(&cli.flags)?, &cli.flags)).await,
         Command::Explain { file } => {
             let recording = recording::read(file)?;
             ensure!(recording.setup.is_some(), "{} ends before its trace began", file.display());

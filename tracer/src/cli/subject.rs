@@ -58,7 +58,7 @@ impl Draft {
         match api.nodes().await {
             Ok(nodes) => subject.cluster.nodes = nodes,
             Err(gap) if gap.is_refusal() && !matches!(target, Target::Node(_)) => {
-                subject.cluster.note_gap(gap.to_string())
+                subject.cluster.note_gap(gap.to_string());
             }
             Err(gap) => bail!(gap),
         }
@@ -122,7 +122,7 @@ impl Draft {
                 self.subject.service = Some(narrowed(service, port.as_ref())?);
             }
             (Some(_), _, Goal::Address { to, protocol }) => {
-                self.subject.service = from_rules::service_at(recording, *to, *protocol)
+                self.subject.service = from_rules::service_at(recording, *to, *protocol);
             }
             _ => {}
         }

@@ -84,7 +84,7 @@ async fn trace(fleet: &mut Fleet, target: &Target, flags: &Flags, progress: &Pro
         collector::trace(fleet, flags.timeout, |step| progress.say(step)).await?;
     }
     fleet.record(Entry::Finished)?;
-    obstacle.map_or(Ok(()), |obstacle| unless_the_api_shows_a_fault(obstacle, &fleet.recording, flags))
+    obstacle.map_or(Ok(()), |obstacle| unless_the_api_shows_a_fault(&obstacle, &fleet.recording, flags))
 }
 
 fn no_agents(recording: &Recording) -> Option<anyhow::Error> {
@@ -97,7 +97,11 @@ fn no_agents(recording: &Recording) -> Option<anyhow::Error> {
 }
 
 /// Some faults need neither root nor agents to be seen.
-fn unless_the_api_shows_a_fault(obstacle: anyhow::Error, recording: &Recording, flags: &Flags) -> Result<()> {
+fn unless_the_api_shows_a_fault(
+    obstacle: &anyhow::Error,
+    recording: &Recording,
+    flags: &Flags,
+) -> Result<()> {
     let diagnosis = Diagnosis::of(recording)?;
     if !diagnosis.findings.is_empty() && !flags.dry_run {
         return Ok(());

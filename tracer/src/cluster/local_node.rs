@@ -10,7 +10,7 @@ pub struct Machine {
     pub hostname: String,
     addresses: Vec<IpAddr>,
     boot_id: String,
-    machine_id: String,
+    id: String,
 }
 
 impl Machine {
@@ -23,7 +23,7 @@ impl Machine {
                 .map(if_addrs::Interface::ip)
                 .collect(),
             boot_id: crate::agent::boot_id(),
-            machine_id: std::fs::read_to_string("/etc/machine-id").unwrap_or_default().trim().to_owned(),
+            id: std::fs::read_to_string("/etc/machine-id").unwrap_or_default().trim().to_owned(),
         }
     }
 
@@ -34,8 +34,7 @@ impl Machine {
         let has_any = |addresses: &[IpAddr]| addresses.iter().any(|address| self.addresses.contains(address));
         // The boot id is out of date after a reboot until the kubelet is back.
         let is_same_machine = |node: &Node| {
-            node.boot_id == self.boot_id
-                || (!node.machine_id.is_empty() && node.machine_id == self.machine_id)
+            node.boot_id == self.boot_id || (!node.machine_id.is_empty() && node.machine_id == self.id)
         };
         let candidates = nodes.iter().filter(|node| {
             if has_any(&node.addresses) {
@@ -74,7 +73,7 @@ mod tests {
             hostname: hostname.to_owned(),
             addresses,
             boot_id: boot_id.to_owned(),
-            machine_id: "m".to_owned(),
+            id: "m".to_owned(),
         };
         machine.among(nodes).map(|node| node.name.clone())
     }

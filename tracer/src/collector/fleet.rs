@@ -106,10 +106,8 @@ impl Fleet {
                 Ok(Report::Log(line)) => log::debug!("{host}: kernel: {}", printable(&line)),
                 Ok(report) => {
                     match &report {
-                        Report::Sent { probe, .. } | Report::Closed { probe, .. } => {
-                            drop(probes.insert(*probe))
-                        }
-                        Report::Seen(sighting) => drop(probes.insert(sighting.probe)),
+                        Report::Sent { probe, .. } | Report::Closed { probe, .. } => probes.extend([*probe]),
+                        Report::Seen(sighting) => probes.extend([sighting.probe]),
                         _ => agent.answers_due = agent.answers_due.saturating_sub(report.is_answer().into()),
                     }
                     self.record(Entry::Report { host, report })?;

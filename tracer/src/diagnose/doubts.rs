@@ -101,7 +101,7 @@ fn again(case: &Case, flags: &str) -> String {
     }
 }
 
-fn traced<'a>(case: &Case<'a>) -> Vec<String> {
+fn traced(case: &Case<'_>) -> Vec<String> {
     case.recording.hosts.keys().filter(|name| case.is_node(name)).map(|name| quote(name)).collect()
 }
 

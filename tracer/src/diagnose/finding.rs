@@ -11,6 +11,7 @@ const MAX_EVIDENCE: usize = 8;
 
 /// The codes are fixed. Each has an entry in `docs/causes.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[cfg_attr(test, derive(clap::ValueEnum))]
 #[serde(rename_all = "kebab-case")]
 pub enum Cause {
     BadChecksum,

@@ -10,6 +10,8 @@ mod doubts;
 mod finding;
 mod notes;
 mod routing;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashSet;
 

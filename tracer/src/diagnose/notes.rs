@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     journey::sizes::{self, Limit},
-    model::{Aim, DNS_PORT, EndpointState, Goal, Hook, Protocol, Service, SourceKind},
+    model::{Aim, DNS_PORT, EndpointState, Goal, Hook, Protocol, Service, ServicePort, SourceKind},
     plan::probes::{self, MAX_ENDPOINTS},
     words::{count, list},
 };
@@ -149,12 +149,7 @@ fn endpoints(case: &Case, service: &Service) -> Vec<Note> {
             format!("Not ready, and so given no traffic: {}.", list(of_state(EndpointState::Unready))),
         ));
     }
-    if service
-        .ports
-        .iter()
-        .flat_map(crate::model::ServicePort::serving)
-        .any(|each| each.state == EndpointState::Draining)
-    {
+    if service.ports.iter().flat_map(ServicePort::serving).any(|each| each.state == EndpointState::Draining) {
         notes.push(Note::new(
             "terminating-endpoints",
             format!(
@@ -172,31 +167,28 @@ fn endpoints(case: &Case, service: &Service) -> Vec<Note> {
             "Session affinity ties each source to one endpoint, so the others were probed only directly.",
         ));
     }
-    for port in service.ports.iter().filter(|port| port.serving().count() > 1) {
-        let own = || {
-            case.journeys
-                .iter()
-                .filter(|each| each.probe.service_port == Some(port.index) && !each.is_padded())
-        };
-        let direct =
-            own().filter(|each| each.probe.aim == Aim::Endpoint).map(|each| each.probe.to).unique().count();
-        let balanced = own()
-            .filter_map(|each| Some(each.dnat()?.packet.flow.destination))
-            .filter(|&backend| port.may_use(backend))
-            .unique()
-            .count();
-        let limit = if port.serving().count() > MAX_ENDPOINTS {
-            format!(", which is the limit of {MAX_ENDPOINTS}")
-        } else {
-            String::new()
-        };
-        let summary = format!(
-            "Port {port} has {} endpoints: {direct} probed directly{limit}, and {balanced} chosen by the Service for some probe.",
-            port.serving().count()
-        );
-        notes.extend(own().next().map(|_| Note::new("coverage", summary)));
-    }
+    notes.extend(service.ports.iter().filter_map(|port| coverage(case, port)));
     notes
+}
+
+/// A dual-stack pod is one endpoint, so only the port's first IP version is counted.
+fn coverage(case: &Case, port: &ServicePort) -> Option<Note> {
+    let ipv6 = port.serving().next()?.address.is_ipv6();
+    let total = port.serving().filter(|each| each.address.is_ipv6() == ipv6).count();
+    let own = || {
+        case.journeys
+            .iter()
+            .filter(|each| each.probe.service_port == Some(port.index) && each.probe.to.is_ipv6() == ipv6)
+    };
+    let direct =
+        own().filter(|each| each.probe.aim == Aim::Endpoint).map(|each| each.probe.to).unique().count();
+    let chosen = own().filter_map(|each| Some(each.dnat()?.packet.flow.destination));
+    let chosen = chosen.filter(|&backend| port.may_use(backend)).unique().count();
+    let limit = if total > MAX_ENDPOINTS { ", which is the limit" } else { "" };
+    let summary = format!(
+        "Port {port} has {total} endpoints: {direct} probed directly{limit}, and {chosen} chosen by the Service for some probe."
+    );
+    (total > 1 && own().next().is_some()).then(|| Note::new("coverage", summary))
 }
 
 /// The API server's proxy URL reports "no endpoints" for a sound Service whose ports all have names.
@@ -213,8 +205,8 @@ fn proxy_url(service: &Service) -> Option<Note> {
     if let Some(address) =
         service.cluster_ips.first().filter(|_| service.ports.iter().any(|port| port.port == DNS_PORT))
     {
-        summary += &format!(
-            " That proxy speaks only HTTP, so it cannot test DNS. Use `dig @{address} kubernetes.default.svc.cluster.local` on a node."
+        summary = format!(
+            "{summary} That proxy speaks only HTTP, so it cannot test DNS. Use `dig @{address} kubernetes.default.svc.cluster.local` on a node."
         );
     }
     Some(Note::new("proxy-url", summary))

@@ -18,13 +18,15 @@ fn never_fatal(freed: &Freed) -> bool {
         "udp_destruct_sock",
         "udp_destruct_common",
     ];
-    freed.because(&["PACKET_SOCK_ERROR", "QUEUE_PURGE"])
+    (freed.because(&["PACKET_SOCK_ERROR", "QUEUE_PURGE"]) && !freed.for_want_of_a_neighbour())
         || freed.function.as_deref().is_some_and(|name| FUNCTIONS.contains(&name))
 }
 
 /// Whether a drop ends the probe by itself, with no wait for a copy that may have gone on.
 pub fn is_final(freed: &Freed) -> bool {
-    freed.by_netfilter() || (freed.reason.is_some() && !freed.as_meant_for_another_host())
+    freed.by_netfilter()
+        || freed.for_want_of_a_neighbour()
+        || (freed.reason.is_some() && !freed.as_meant_for_another_host())
 }
 
 /// A bridge or switch that does not know an address sends the frame to everyone. Forgets the
@@ -55,10 +57,12 @@ pub fn discard_flooded(recording: &Recording, sightings: &mut Vec<(&str, &Sighti
 pub fn discard_harmless_frees(record: &ProbeRecord, [request, reply, error]: &mut [Vec<Visit>; 3]) {
     let end = record.closed.as_ref().map(|(end, _)| end);
     let is_answered = matches!(end, Some(SocketEnd::Answered { .. }));
-    let is_welcomed = reply.iter().flat_map(|visit| &visit.sightings).any(|sighting| !sighting.packet.reset);
-    // No socket waits for the answer to a padded probe.
-    let reply_is_done =
-        is_answered || end == Some(&SocketEnd::Refused) || matches!(record.probe.style, Style::Padded(_));
+    // Any answer will do for a padded probe, and no socket waits for it.
+    let is_padded = matches!(record.probe.style, Style::Padded(_));
+    let is_welcomed =
+        reply.iter().flat_map(|visit| &visit.sightings).any(|sighting| is_padded || !sighting.packet.reset);
+
+    let reply_is_done = is_answered || end == Some(&SocketEnd::Refused) || is_padded;
 
     for (visits, got_through) in
         [(request, is_answered || is_welcomed), (reply, reply_is_done), (error, true)]

@@ -79,7 +79,9 @@ pub fn derive<'a>(record: &'a ProbeRecord, [request, reply, error]: &[Vec<Visit<
     {
         hops.push(Hop { kind: HopKind::Deliver, seen_by: Vec::new(), ..last.clone() });
     }
-    reply.iter().for_each(|visit| extend(&mut hops, visit, false));
+    for visit in reply {
+        extend(&mut hops, visit, false);
+    }
 
     if let (Some(last), Some((SocketEnd::Answered { .. }, at_ns))) = (hops.last(), &record.closed)
         && (last.packet.leg != Leg::Reply || last.kind != HopKind::Deliver)
@@ -89,7 +91,9 @@ pub fn derive<'a>(record: &'a ProbeRecord, [request, reply, error]: &[Vec<Visit<
         let packet = Packet { leg: Leg::Reply, flow, ..sent };
         hops.push(Hop { kind: HopKind::Deliver, at_ns: *at_ns, packet, device: None, ..hops[0].clone() });
     }
-    error.iter().for_each(|visit| extend(&mut hops, visit, false));
+    for visit in error {
+        extend(&mut hops, visit, false);
+    }
     hops
 }
 

@@ -1,13 +1,12 @@
 //! Names the firewall rule behind a translation or a drop.
 //!
-//! The kernel's trace knows flows, not probes. That is enough: a translation changes the flow and a
-//! drop ends it, so the rule that did either is the last one that the flow matched.
+//! The kernel's trace knows flows, not probes. That is enough, since each probe has flows of its own.
 
 use std::fmt;
 
 use super::{Hop, HopKind, Translation};
 use crate::{
-    model::{Chain, Engine, Listing, Position, Query, Rule, RuleHit},
+    model::{Chain, Engine, Listing, Position, Query, Rule, RuleHit, RuleVerdict},
     recording::Recording,
     ruleset::{Action, Terms},
 };
@@ -86,40 +85,37 @@ impl fmt::Display for NamedRule<'_> {
     }
 }
 
-/// Each engine's last word on the flow.
-fn suspects<'a>(recording: &'a Recording, hop: &Hop) -> impl Iterator<Item = &'a RuleHit> {
-    let hits = match hop.kind {
-        HopKind::Translate(Translation::Dnat | Translation::Snat, before) => {
-            recording.hits(hop.node, hop.netns, before)
-        }
-        HopKind::Drop(freed) if freed.by_netfilter() => {
-            recording.hits(hop.node, hop.netns, hop.packet.outer())
-        }
-        _ => &[],
+/// The rules that can have done it. The legacy engine gives no verdicts, but a translation is the
+/// last match in its `nat` table, and a drop the last of all.
+fn suspects<'a>(recording: &'a Recording, hop: &Hop) -> Vec<&'a RuleHit> {
+    let (flow, verdict) = match hop.kind {
+        HopKind::Translate(Translation::Dnat | Translation::Snat, before) => (before, RuleVerdict::Accept),
+        HopKind::Drop(freed) if freed.by_netfilter() => (hop.packet.outer(), RuleVerdict::Drop),
+        _ => return Vec::new(),
     };
-    [Engine::Nft, Engine::Legacy]
-        .into_iter()
-        .filter_map(|engine| hits.iter().rfind(|hit| hit.table.engine == engine))
+    let is_able = |hit: &&RuleHit| {
+        verdict == RuleVerdict::Drop || hit.table.name == "nat" || !hit.table.is_named_as_iptables()
+    };
+    let hits = || recording.hits(hop.node, hop.netns, flow).iter().rev().filter(is_able);
+    let legacy = hits().find(|hit| hit.table.engine == Engine::Legacy);
+    hits().filter(|hit| hit.verdict == Some(verdict)).chain(legacy).collect()
 }
 
 /// The listings that [`rule_behind`] needs. A drop gets its whole table, to see what else is accepted.
 pub fn queries(recording: &Recording, hop: &Hop) -> Vec<Query> {
-    let is_drop = matches!(hop.kind, HopKind::Drop(_));
-    let worth_reading = |hit: &&RuleHit| match hit.dropped {
-        Some(dropped) => dropped == is_drop,
-        None => is_drop || hit.table.name == "nat",
-    };
     let query = |hit: &RuleHit| {
-        let chain = (!is_drop && hit.table.engine == Engine::Nft).then(|| hit.chain.clone());
+        let chain = (hit.verdict == Some(RuleVerdict::Accept)).then(|| hit.chain.clone());
         Query::Rules { netns: hit.netns, table: hit.table.clone(), chain }
     };
-    suspects(recording, hop).filter(worth_reading).map(query).collect()
+    suspects(recording, hop).into_iter().map(query).collect()
 }
 
 pub fn rule_behind<'a>(recording: &'a Recording, hop: &Hop) -> Option<NamedRule<'a>> {
-    suspects(recording, hop).map(|hit| NamedRule::of(recording, hop.node, hit)).find(|rule| match hop.kind {
-        HopKind::Translate(Translation::Dnat, _) => rule.action() == Some(Action::Dnat),
-        HopKind::Translate(..) => rule.action() == Some(Action::Snat),
-        _ => rule.hit.dropped.unwrap_or_else(|| matches!(rule.action(), Some(Action::Drop | Action::Reject))),
+    suspects(recording, hop).into_iter().map(|hit| NamedRule::of(recording, hop.node, hit)).find(|rule| {
+        match hop.kind {
+            HopKind::Translate(Translation::Dnat, _) => rule.action() == Some(Action::Dnat),
+            HopKind::Translate(..) => rule.action() == Some(Action::Snat),
+            _ => rule.hit.verdict.is_some() || matches!(rule.action(), Some(Action::Drop | Action::Reject)),
+        }
     })
 }

@@ -71,7 +71,18 @@ pub struct RuleHit {
     pub chain: String,
     pub position: Position,
     /// The legacy engine gives no verdict: its rule's text tells.
-    pub dropped: Option<bool>,
+    pub verdict: Option<RuleVerdict>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RuleVerdict {
+    /// A translation counts as one.
+    Accept,
+    /// So does a reject.
+    Drop,
+    /// A jump, a return or a queue.
+    Other,
 }
 
 /// A table, or one chain of it, as its own tool prints it.

@@ -82,12 +82,20 @@ impl Freed {
     }
 
     pub fn by_netfilter(&self) -> bool {
-        self.is(&["NETFILTER_DROP"], &["nf_hook_slow"])
+        self.is(&["NETFILTER_DROP"], &["nf_hook_slow", "nft_do_chain"])
     }
 
     /// Without a reason, these functions free packets for other causes too: check for the socket.
     pub fn for_want_of_a_socket(&self) -> bool {
         self.is(&["NO_SOCKET"], &["tcp_v4_rcv", "tcp_v6_rcv", "__udp4_lib_rcv", "__udp6_lib_rcv"])
+    }
+
+    /// Only the first packets that waited get the reason. The rest of the queue is purged.
+    pub fn for_want_of_a_neighbour(&self) -> bool {
+        const FUNCTIONS: [&str; 4] =
+            ["arp_error_report", "ndisc_error_report", "__neigh_event_send", "neigh_invalidate"];
+        self.because(&["NEIGH_FAILED", "NEIGH_QUEUEFULL"])
+            || self.function.as_deref().is_some_and(|function| FUNCTIONS.contains(&function))
     }
 
     pub fn as_meant_for_another_host(&self) -> bool {

@@ -43,9 +43,9 @@ pub fn defaults(recording: &Recording, subject: &Subject) -> Vec<Source> {
 
     for (name, host) in &hosts {
         let others = host.pods.iter().filter(|netns| !is_target(netns));
-        let admitted_first =
+        let mut admitted_first =
             others.sorted_by_key(|netns| !is_admitted(&subject.cluster, netns, targets.first()));
-        sources.extend(admitted_first.filter_map(|netns| pod(name, netns)).next());
+        sources.extend(admitted_first.find_map(|netns| pod(name, netns)));
     }
     if subject.service.as_ref().is_some_and(|service| !service.cluster_ips.is_empty()) {
         let endpoints = hosts.iter().flat_map(|(name, host)| {

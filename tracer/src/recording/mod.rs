@@ -140,7 +140,7 @@ impl Recording {
             Report::Attached(attachments) => record.attachments.extend(attachments),
             Report::Flushed { lost } => (record.lost_events, record.unflushed) = (lost, false),
             Report::Facts(facts) => {
-                record.facts.extend(facts.into_iter().map(|(query, fact)| (query, Some(fact))))
+                record.facts.extend(facts.into_iter().map(|(query, fact)| (query, Some(fact))));
             }
             Report::Matched(hit) => record.hits.entry((hit.netns, hit.flow)).or_default().push(*hit),
             Report::Sent { probe, from, at_ns } => {

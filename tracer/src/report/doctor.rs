@@ -117,7 +117,7 @@ fn checks(record: &HostRecord) -> Vec<Check> {
     } else {
         Err(why_no_delivery.unwrap_or_default())
     };
-    let proxy = record.facts.values().flatten().map(|fact| match fact {
+    let mut proxy = record.facts.values().flatten().map(|fact| match fact {
         Fact::ProxyRules(rules) if !rules.backends.is_empty() => {
             Ok(format!("kube-proxy's are in {}", list(&rules.backends)))
         }
@@ -154,7 +154,7 @@ fn checks(record: &HostRecord) -> Vec<Check> {
         ),
         Check::new(
             "Service rules",
-            proxy.last().unwrap_or(Err("not read".to_owned())),
+            proxy.next().unwrap_or(Err("not read".to_owned())),
             "Services can be traced only with the API, and stale rules are found only when a probe meets them.",
         ),
     ]

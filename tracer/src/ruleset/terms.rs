@@ -27,7 +27,7 @@ impl Terms {
             let is_module_name = terms.words.last().is_some_and(|last| last == "-m");
             match word.as_str() {
                 "--comment" | "comment" if !is_module_name => {
-                    terms.comment = words.next().unwrap_or_default()
+                    terms.comment = words.next().unwrap_or_default();
                 }
                 "--log-prefix" | "--nflog-prefix" | "prefix" => drop(words.next()),
                 _ => terms.words.push(word.trim_end_matches(',').to_owned()),
@@ -119,7 +119,7 @@ mod tests {
     #[test]
     fn a_comment_is_no_verdict() {
         assert_eq!(Terms::of(r#"-m comment --comment "-j DROP" -j ACCEPT"#).action(), Some(Action::Accept));
-        assert_eq!(Terms::of(r#"-m comment --comment drop -j LOG"#).action(), None);
+        assert_eq!(Terms::of(r"-m comment --comment drop -j LOG").action(), None);
         assert_eq!(Terms::of(r#"log prefix "drop" jump zone comment "drop""#).action(), None);
     }
 

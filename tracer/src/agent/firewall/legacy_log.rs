@@ -110,6 +110,6 @@ fn hit(netns: NetnsId, message: &NetfilterMessage) -> Option<RuleHit> {
             "policy" => Position::Policy,
             _ => return None,
         },
-        dropped: None,
+        verdict: None,
     })
 }

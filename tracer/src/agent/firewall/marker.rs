@@ -105,22 +105,23 @@ fn matches(tag: &Tag, tunnel_ports: &[u16]) -> Vec<Match> {
 
 /// The ways to be ours, for a transport header this far into the outermost one.
 fn marks(tag: &Tag, start: usize) -> Vec<(u8, Match)> {
-    const SYN_OR_RESET: u8 = 0x06;
+    const SYN: u8 = 0x02;
+    const RESET: u8 = 0x04;
     let (sequence, acknowledgement, flags, options) = (start + 4, start + 8, start + 13, start + 20);
-    let opens_or_resets = || {
+    let has_flag = |any_of: u8| {
         let mask = Expressions::Bitwise(vec![
             Bitwise::SourceRegister(Register::Reg1),
             Bitwise::DestinationRegister(Register::Reg1),
             Bitwise::Length(1),
-            Bitwise::Mask(DataAttribute::Value(vec![SYN_OR_RESET])),
+            Bitwise::Mask(DataAttribute::Value(vec![any_of])),
             Bitwise::Xor(DataAttribute::Value(vec![0])),
         ]);
         vec![load(flags, 1), mask, compare(Operator::NotEqual, &[0])]
     };
     let tag_bytes = &tag.value.to_be_bytes()[2..];
     let mut marks = vec![
-        (TCP, [equals(sequence, tag_bytes), opens_or_resets()].concat()),
-        (TCP, [equals(acknowledgement, tag_bytes), opens_or_resets()].concat()),
+        (TCP, [equals(sequence, tag_bytes), has_flag(SYN)].concat()),
+        (TCP, [equals(acknowledgement, tag_bytes), has_flag(SYN | RESET)].concat()),
         (UDP, equals(start + UdpHdr::LEN + LABEL_OFFSET, &tag.label)),
     ];
     if tag.first_mss != 0 {
@@ -130,7 +131,7 @@ fn marks(tag: &Tag, start: usize) -> Vec<(u8, Match)> {
             compare(Operator::GreatherThanEqual, &option(tag.first_mss)),
             compare(Operator::LessThan, &option(tag.first_mss + u32::from(OUTSIDE_SERIALS))),
         ];
-        marks.push((TCP, [opens_or_resets(), in_range].concat()));
+        marks.push((TCP, [has_flag(SYN), in_range].concat()));
     }
     marks
 }

@@ -14,7 +14,7 @@ use nix::libc;
 use super::{marker::TABLE_PREFIX, tables};
 use crate::{
     agent::{decode, netlink::Netlink},
-    model::{Engine, Flow, NetnsId, Position, RuleHit, Table},
+    model::{Engine, Flow, NetnsId, Position, RuleHit, RuleVerdict, Table},
 };
 
 // `enum nft_trace_attributes`
@@ -79,6 +79,11 @@ impl NftEvents {
             }
             _ => return None,
         };
+        let verdict = match verdict {
+            libc::NF_ACCEPT => RuleVerdict::Accept,
+            libc::NF_DROP => RuleVerdict::Drop,
+            _ => RuleVerdict::Other,
+        };
         let name = text(TABLE).filter(|name| !name.starts_with(TABLE_PREFIX))?;
         let table = Table {
             engine: Engine::Nft,
@@ -86,14 +91,7 @@ impl NftEvents {
             name,
         };
         let flow = (*self.flows.get(&id)?)?;
-        Some(RuleHit {
-            netns,
-            flow,
-            table,
-            chain: text(CHAIN)?,
-            position,
-            dropped: Some(verdict == libc::NF_DROP),
-        })
+        Some(RuleHit { netns, flow, table, chain: text(CHAIN)?, position, verdict: Some(verdict) })
     }
 }
 

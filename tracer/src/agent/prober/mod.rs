@@ -102,7 +102,7 @@ impl Worker {
                     }
                 }
                 Some(Order::End(probes)) => {
-                    self.close(|id, _| probes.contains(&id).then_some(SocketEnd::Abandoned))
+                    self.close(|id, _| probes.contains(&id).then_some(SocketEnd::Abandoned));
                 }
                 Some(Order::EndAll(done)) => {
                     self.close(|_, _| Some(SocketEnd::Abandoned));

@@ -41,7 +41,10 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     let pod = pod.filter(|_| hop.packet.tunnel.is_none());
     let mut lasting = String::new();
     if let Some((pod, covered)) = pod.and_then(|pod| Some((pod, ranges_that_miss(&rule, pod)?))) {
-        what += &format!(" The rules that accept by address cover {}, and the pod is {pod}.", list(&covered));
+        what = format!(
+            "{what} The rules that accept by address cover {}, and the pod is {pod}.",
+            list(&covered)
+        );
         if let Some(range) = cluster_range(case, hop.node, pod, &covered) {
             lasting = format!(
                 "The cluster's pod range is {range}, but the CNI hands out {}. Move the CNI's pool into the cluster's range and recreate the pods. Until then: ",

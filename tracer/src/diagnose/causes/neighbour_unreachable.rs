@@ -12,13 +12,11 @@ use crate::{
 
 /// The next hop and device, if the packet was given up waiting for it, or is waiting still.
 pub fn failed_to_resolve<'a>(case: &Case<'a>, journey: &Journey) -> Option<(IpAddr, &'a str)> {
-    const FUNCTIONS: [&str; 4] =
-        ["arp_error_report", "ndisc_error_report", "__neigh_event_send", "neigh_invalidate"];
     let end = journey.end();
     let (next, device) = routing::next_hop(case, end)?;
     let has_failed = match journey.drop() {
         Some((_, freed)) => {
-            freed.is(&["NEIGH_FAILED", "NEIGH_QUEUEFULL"], &FUNCTIONS)
+            freed.for_want_of_a_neighbour()
                 || journey.hops.iter().any(|hop| hop.kind == HopKind::NeighbourFailed)
         }
         None => {

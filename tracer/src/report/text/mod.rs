@@ -190,8 +190,12 @@ fn finding(page: &mut Page, finding: &Finding) {
     }
     page.paragraph(GOOD.bold(), "Fix", &finding.advice);
     for (heading, commands) in finding.command_groups() {
-        heading.iter().for_each(|heading| page.paragraph(PLAIN, "", heading));
-        commands.iter().for_each(|command| page.command(command));
+        if let Some(heading) = heading {
+            page.paragraph(PLAIN, "", &heading);
+        }
+        for command in commands {
+            page.command(command);
+        }
     }
 }
 

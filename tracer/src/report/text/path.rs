@@ -79,7 +79,7 @@ fn row(case: &Case, journey: &Journey, hop: &Hop, every_hop: bool) -> Vec<Cell> 
         remarks.push(format!("+{} us", hop.at_ns.saturating_sub(first) / 1000));
         remarks.extend(hop.seen_by.iter().map(ToString::to_string));
         match hop.kind {
-            HopKind::Drop(freed) if rule.is_some() => detail += &format!(": {freed}"),
+            HopKind::Drop(freed) if rule.is_some() => detail = format!("{detail}: {freed}"),
             HopKind::Translate(..) => detail.extend(rule.map(|rule| format!(": {}", rule.text()))),
             _ => {}
         }
