@@ -8,6 +8,7 @@ pub mod answer;
 pub mod chaos;
 pub mod client;
 pub mod lab;
+pub mod machines;
 pub mod sandbox;
 pub mod scenario;
 pub mod scenarios;

@@ -26,7 +26,7 @@ pub const TESTS: &[Test] = &[
 fn blind_spots(lab: &mut Lab) -> Result<()> {
     let failures = [
         ("echo no such host >&2; exit 255", "exit status: 255: no such host"),
-        ("echo Welcome to nuc2; exec sleep 60", "\"Welcome to nuc2\" is not part of"),
+        ("exec yes", "not part of nettrace's protocol"),
         (r#"echo '{"protocol":99,"version":"9.0.0"}'; exec sleep 60"#, "version 9.0.0"),
         ("exec sleep 60", "within --setup-timeout"),
     ];
@@ -58,7 +58,10 @@ fn one_node(lab: &mut Lab) -> Result<()> {
     let note = answer.note("inconclusive")?;
     contains(&note.summary, &["left nuc1 toward nuc3, which was not traced"])?;
 
-    let next = note.next.as_ref().context("no next step")?.replace("ssh {node} sudo", &lab.via());
+    // The lab has no kubelets to launch pods on.
+    let next = note.next.as_ref().context("no next step")?;
+    contains(next, &["svc jira --launch --nodes nuc1,nuc3"])?;
+    let next = next.replace("--launch", &format!("--via '{}'", lab.via()));
     let followed = Answer::of(
         &mut lab.nettrace(&lab.node(0), next.strip_prefix("nettrace ").context("not our command")?)?,
     )?;

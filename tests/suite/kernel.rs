@@ -138,7 +138,8 @@ fn copies(lab: &mut Lab) -> Result<()> {
     let recording = lab.master.directory.join("copies.ntr");
     let answer = lab.trace(&format!("svc jira --record {}", recording.display()))?.is("healthy")?;
     contains(&std::fs::read_to_string(recording)?, &["OTHERHOST"]).context("the kernel freed no copies")?;
-    ensure!(answer.hops().all(|hop| hop["kind"] != "drop"), "a copy counts as a drop");
+    let dropped = answer.probes.iter().find(|probe| probe.hops.iter().any(|hop| hop["kind"] == "drop"));
+    ensure!(dropped.is_none(), "a copy counts as a drop: {dropped:?}");
     expect_the_whole_way(lab, "svc jira", "10.10.0.11:32760")?;
 
     lab.stop("jira-0");

@@ -2,12 +2,16 @@
 //!
 //! `LAB_SEED` draws other worlds for the catalogue, and a failure shows the world that it had.
 
+mod agent_pods;
 mod agents;
+mod cluster;
+mod debug_pod;
 mod founding;
 mod kernel;
 mod output;
 mod probes;
 mod services;
+mod shipping;
 mod targets;
 mod vm;
 
@@ -18,6 +22,7 @@ use itertools::iproduct;
 use libtest_mimic::{Arguments, Trial};
 use nettrace_lab::{
     lab::Lab,
+    machines::Machines,
     sandbox, scenarios,
     system::{Netns, built},
     world::{Mode, World},
@@ -111,6 +116,9 @@ fn main() -> Result<ExitCode> {
         ("targets", targets::TESTS),
         ("probes", probes::TESTS),
         ("agents", agents::TESTS),
+        ("agent_pods", agent_pods::TESTS),
+        ("debug_pod", debug_pod::TESTS),
+        ("shipping", shipping::TESTS),
         ("output", output::TESTS),
         ("services", services::TESTS),
     ];
@@ -127,5 +135,16 @@ fn main() -> Result<ExitCode> {
         .chain(vm::TESTS.iter().map(|test| test.trial(format!("vm::{}", test.name), Mode::IptablesNft)));
     trials
         .extend(in_vm.map(|trial| trial.with_kind("needs kprobes: cargo xtask vm").with_ignored_flag(true)));
-    Ok(libtest_mimic::run(&arguments, trials).exit_code())
+    trials.extend(cluster::TESTS.iter().map(|&(name, test)| {
+        let trial = trial(format!("cluster::{name}"), move || test(Machines::shared()?));
+        trial.with_kind("needs VMs: cargo xtask vm cluster").with_ignored_flag(true)
+    }));
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    if std::env::var_os("LAB_KEEP").is_some() {
+        println!(
+            "The machines stay until Ctrl-C. `nsenter --all --target PID` enters, with the PID of a QEMU."
+        );
+        nix::unistd::pause();
+    }
+    Ok(conclusion.exit_code())
 }

@@ -5,7 +5,9 @@
 //! into a [`recording`]. From there on nothing touches a kernel, a network or a clock: [`journey`]
 //! joins each probe's sightings, [`diagnose`] explains the failed ones, and [`report`] prints.
 
-#[cfg(target_os = "linux")]
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "much of the model is built by the agent"))]
+
+#[cfg_attr(not(target_os = "linux"), path = "agent/absent.rs")]
 mod agent;
 pub mod cli;
 mod cluster;

@@ -1,9 +1,9 @@
 //! What the collector and an agent say to each other: one JSON value a line, over any byte stream.
 //!
-//! The agent speaks first. Each request but `Probe` and `End` gets exactly one answer, in order;
+//! The agent speaks first. Each request but `Probe`, `End` and `Leave` gets exactly one answer, in order;
 //! sightings, rule hits and socket news arrive in between, as they happen.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::{Context as _, Result, anyhow};
 use bytes::Bytes;
@@ -22,7 +22,19 @@ use crate::{
 };
 
 pub const VERSION: u32 = 1;
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 pub const MAX_FRAME_BYTES: usize = 32 << 20;
+
+/// Where an agent works.
+#[derive(Clone, Debug)]
+pub enum Station {
+    /// The calling thread's namespace, and the pods behind it.
+    Node,
+    /// The namespace that this file names.
+    Netns(PathBuf),
+    /// An outside client: it opens sockets, attaches nothing and needs no privileges.
+    Outside,
+}
 
 /// The agent's first line. Its shape never changes, so that any two versions can tell each other.
 #[derive(Debug, Serialize, Deserialize)]
@@ -43,11 +55,13 @@ pub enum Request {
     /// Close all sockets, and report everything seen so far.
     Flush,
     Ask(Vec<Query>),
+    /// Clean up and exit, as when the input closes.
+    Leave,
 }
 
 impl Request {
     pub const fn is_answered(&self) -> bool {
-        !matches!(self, Self::Probe(_) | Self::End(_))
+        !matches!(self, Self::Probe(_) | Self::End(_) | Self::Leave)
     }
 }
 
@@ -60,6 +74,9 @@ pub struct Arming {
     pub rule_trace: bool,
     pub debug: bool,
     pub buffer_kib: u32,
+    /// The agent leaves after this long, since a connection that is lost does not close.
+    #[serde(default)]
+    pub lifetime_seconds: u64,
 }
 
 impl Arming {
@@ -113,20 +130,24 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     }
 
     /// `None` once the other side has closed the stream.
-    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
-        let frame: Bytes = match self.0.next().await {
-            None => return Ok(None),
-            Some(Ok(frame)) => frame,
-            Some(Err(AnyDelimiterCodecError::Io(error))) => return Err(error.into()),
-            Some(Err(AnyDelimiterCodecError::MaxChunkLengthExceeded)) => {
-                return Err(anyhow!("a message is longer than the limit of {} MiB", MAX_FRAME_BYTES >> 20));
+    pub async fn line(&mut self) -> Result<Option<Bytes>> {
+        self.0.next().await.transpose().map_err(|error| match error {
+            AnyDelimiterCodecError::Io(error) => error.into(),
+            AnyDelimiterCodecError::MaxChunkLengthExceeded => {
+                anyhow!("a message is longer than the limit of {} MiB", MAX_FRAME_BYTES >> 20)
             }
-        };
-        serde_json::from_slice(&frame).map(Some).with_context(|| {
-            let start = String::from_utf8_lossy(&frame[..frame.len().min(80)]);
-            format!("\"{}\" is not part of nettrace's protocol", printable(&start))
         })
     }
+
+    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
+        let Some(line) = self.line().await? else { return Ok(None) };
+        let complaint = || format!("{} is not part of nettrace's protocol", excerpt(&line));
+        serde_json::from_slice(&line).map(Some).with_context(complaint)
+    }
+}
+
+pub fn excerpt(line: &[u8]) -> String {
+    format!("\"{}\"", printable(&String::from_utf8_lossy(&line[..line.len().min(80)])))
 }
 
 pub fn frame(message: &impl Serialize) -> Vec<u8> {
@@ -154,7 +175,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_login_banner_is_quoted_in_the_error() {
+    async fn rubbish_is_quoted_in_the_error() {
         let error = Reader::new(&b"Welcome to \x1b[1mUbuntu\n"[..]).next::<Greeting>().await.unwrap_err();
         assert!(error.to_string().starts_with(r#""Welcome to \u{1b}[1mUbuntu" is not"#), "{error}");
     }

@@ -1,9 +1,11 @@
 //! Debian packages.
 
+use std::path::PathBuf;
+
 use anyhow::{Context as _, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{has_program, sudo};
+use crate::{cache, has_program, sudo};
 
 /// Installs the packages of those programs and files that are missing.
 pub fn provide(sh: &Shell, needs: &[(&str, &str)]) -> Result<()> {
@@ -28,4 +30,46 @@ pub fn provide(sh: &Shell, needs: &[(&str, &str)]) -> Result<()> {
         "env {sudo...} env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends {missing...}"
     );
     install.quiet().ignore_stdout().run().with_context(|| format!("cannot install {names}"))
+}
+
+/// Unpacks a package of any release and architecture into the cache, with an apt configuration of
+/// its own, and returns its root. Of a kernel's metapackage it takes the kernel.
+pub fn unpack(sh: &Shell, package: &str, release: &str, architecture: &str) -> Result<PathBuf> {
+    const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+    let root = cache(sh)?.join(format!("{package}-{release}-{architecture}"));
+    if root.is_dir() {
+        return Ok(root);
+    }
+    provide(sh, &[(KEYRING, "debian-archive-keyring")])?;
+    eprintln!("Downloading {package} of Debian {release} into {}", root.display());
+    let work = sh.create_dir(root.with_extension("partial"))?;
+    let _directory = sh.push_dir(&work);
+    sh.write_file(
+        "sources.list",
+        format!("deb [signed-by={KEYRING}] http://deb.debian.org/debian {release} main\n"),
+    )?;
+    sh.write_file("status", "")?;
+    sh.create_dir("lists/partial")?;
+    let directories = [
+        ("Etc::sourcelist", "sources.list"),
+        ("Etc::sourceparts", "none"),
+        ("State::lists", "lists"),
+        ("State::status", "status"),
+        ("Cache", "."),
+    ];
+    let options: &Vec<String> = &directories
+        .map(|(name, file)| format!("-oDir::{name}={}", work.join(file).display()))
+        .into_iter()
+        .chain(["Architecture", "Architectures"].map(|name| format!("-oAPT::{name}={architecture}")))
+        .chain(["-oAPT::Sandbox::User=root".to_owned()])
+        .collect();
+    cmd!(sh, "apt-get -qq {options...} update").quiet().run()?;
+    let depends = cmd!(sh, "apt-cache {options...} depends {package}").read()?;
+    let kernel = depends.split_whitespace().skip(1).find(|word| word.starts_with("linux-image-"));
+    let package = kernel.unwrap_or(package);
+    cmd!(sh, "apt-get -qq {options...} download {package}").quiet().run()?;
+    cmd!(sh, "sh -ec 'dpkg-deb --extract ./*.deb root'").quiet().run()?;
+    std::fs::rename(work.join("root"), &root)?;
+    sh.remove_path(&work)?;
+    Ok(root)
 }

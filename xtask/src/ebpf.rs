@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use sha2::{Digest as _, Sha256};
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{cache, debian, has_program, target_directory};
+use crate::{cache, debian, target_directory, toolchain};
 
 const OBJECT: &str = "tracer/objects/nettrace.bpf.o";
 const SOURCE_HASH: &str = "tracer/objects/source.sha256";
@@ -47,23 +47,12 @@ fn source_hash(sh: &Shell) -> Result<String> {
 
 /// `cargo build` or `cargo clippy` for the BPF target, which has no prebuilt `core`.
 pub fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
-    let (library, directory) = (rust_source(sh)?, target_directory(sh).join("bpf"));
-    let cargo_home = sh
-        .var_os("CARGO_HOME")
-        .map(PathBuf::from)
-        .or_else(|| Some(std::env::home_dir()?.join(".cargo")))
-        .unwrap_or_default();
-    let mut remaps = vec![(library.clone(), "library"), (sh.current_dir().canonicalize()?, ".")];
-    remaps.extend(
-        sh.read_dir(cargo_home.join("registry/src"))?.into_iter().map(|registry| (registry, "crates")),
-    );
+    let (library, directory) = (toolchain::rust_source(sh)?, target_directory(sh).join("bpf"));
     // The programs read registers by offsets from BTF, so the architecture named here changes nothing.
     let flags = ["-Cdebuginfo=2", "-Clink-arg=--btf", "--cfg=bpf_target_arch=\"x86_64\""]
         .map(str::to_owned)
         .into_iter();
-    let flags: Vec<String> = flags
-        .chain(remaps.iter().map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display())))
-        .collect();
+    let flags: Vec<String> = flags.chain(toolchain::without_paths(sh, Some(&library))?).collect();
     let command = cmd!(
         sh,
         "cargo {subcommand} --locked --package tracer-ebpf --features programs --profile ebpf --target bpfel-unknown-none -Zbuild-std=core --target-dir {directory}"
@@ -131,25 +120,4 @@ fn provide_linker(sh: &Shell, llvm: &Path) -> Result<PathBuf> {
             .run()?;
     }
     Ok(linker)
-}
-
-/// The standard library's source, from the toolchain, conda-forge or rustup.
-fn rust_source(sh: &Shell) -> Result<PathBuf> {
-    const LIBRARY: &str = "lib/rustlib/src/rust/library";
-    let own = PathBuf::from(cmd!(sh, "rustc --print sysroot").read()?).join(LIBRARY);
-    if own.is_dir() {
-        return Ok(own);
-    }
-    let version = cmd!(sh, "rustc --version").read()?.split(' ').nth(1).unwrap_or_default().to_owned();
-    let prefix = cache(sh)?.join(format!("rust-src-{version}"));
-    if !prefix.join(LIBRARY).is_dir() && has_program(sh, "micromamba") {
-        eprintln!("Installing rust-src {version} from conda-forge into {}", prefix.display());
-        // conda-forge can be behind rustup, which is tried next.
-        cmd!(sh, "micromamba create --yes --quiet --no-deps --prefix {prefix} --channel conda-forge rust-src={version}").quiet().ignore_status().run()?;
-    }
-    if prefix.join(LIBRARY).is_dir() {
-        return Ok(prefix.join(LIBRARY));
-    }
-    cmd!(sh, "rustup component add rust-src").run()?;
-    Ok(own)
 }

@@ -10,7 +10,15 @@ use crate::{cache, has_program};
 
 const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.6.5";
-const PROGRAMS: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-proxy", "kubectl"];
+pub const PROGRAMS: [&str; 7] = [
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-proxy",
+    "kube-scheduler",
+    "kubeadm",
+    "kubectl",
+    "kubelet",
+];
 
 /// The directory that holds them.
 pub fn provide(sh: &Shell) -> Result<PathBuf> {

@@ -11,7 +11,7 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::{add_to_path, debian, kubernetes, sudo, target_directory};
 
-const TOOLS: [(&str, &str); 13] = [
+const TOOLS: [(&str, &str); 15] = [
     ("ip", "iproute2"),
     ("nft", "nftables"),
     ("iptables-nft", "iptables"),
@@ -25,10 +25,22 @@ const TOOLS: [(&str, &str); 13] = [
     ("dig", "bind9-dnsutils"),
     ("tcpdump", "tcpdump"),
     ("sudo", "sudo"),
+    ("ssh", "openssh-client"),
+    // Unlike OpenSSH's package, this one starts no server on the machine.
+    ("dropbear", "dropbear-bin"),
 ];
 
 /// What sudo must let through.
-const VARIABLES: [&str; 5] = ["PATH", "NETTRACE_BIN", "LAB_SEED", "LAB_RECORDINGS", "NO_COLOR"];
+const VARIABLES: [&str; 8] = [
+    "PATH",
+    "NETTRACE_BIN",
+    "LAB_SEED",
+    "LAB_RECORDINGS",
+    "LAB_MACHINE",
+    "LAB_KEEP",
+    "LAB_SLOWNESS",
+    "NO_COLOR",
+];
 
 pub struct Built {
     pub lab: PathBuf,

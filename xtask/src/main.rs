@@ -1,11 +1,15 @@
 //! Builds, tests and demonstrates nettrace, and installs what that takes.
 
+mod cluster;
 mod debian;
+mod dist;
 mod ebpf;
+mod image;
 mod install;
 mod kubernetes;
 mod lab;
 mod lint;
+mod toolchain;
 mod vm;
 
 use std::path::{Path, PathBuf};
@@ -34,9 +38,17 @@ enum Task {
     Ebpf,
     /// Run scenarios under QEMU on Debian's kernels, which have kprobes
     Vm {
-        /// 6.1 or 5.10. The default is both
+        /// 6.1 or 5.10; the default is both. Or `cluster`: two VMs with real kubelets, set up as by Vagrant
         kernel: Option<String>,
     },
+    /// Build the release into dist/: static binaries, an OCI image, completions, a man page, checksums
+    Dist {
+        /// Only for this architecture
+        #[arg(long, value_parser = ["x86_64", "aarch64"])]
+        only: Option<String>,
+    },
+    /// Check that the collector compiles for macOS
+    Macos,
     /// Install from this repository with stable Rust alone, and run the founding cases on that binary
     Install,
 }
@@ -49,6 +61,13 @@ struct Passed {
 }
 
 fn main() -> Result<()> {
+    // `cargo run` sets these for us. Passed on, they would make build scripts that watch them run again.
+    for (name, _) in std::env::vars_os() {
+        if ["CARGO_MANIFEST_", "CARGO_PKG_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            // SAFETY: no other thread runs yet.
+            unsafe { std::env::remove_var(name) };
+        }
+    }
     let sh = &Shell::new()?;
     sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
     sh.set_var("PATH", format!("{}:/usr/sbin:/sbin", sh.var("PATH")?));
@@ -59,6 +78,9 @@ fn main() -> Result<()> {
         Task::Test { filter } => test(sh, filter.as_deref()),
         Task::Lint => lint::run(sh),
         Task::Ebpf => ebpf::commit(sh),
+        Task::Dist { only } => dist::build(sh, only.as_deref()).map(drop),
+        Task::Macos => dist::check_macos(sh),
+        Task::Vm { kernel } if kernel.as_deref() == Some("cluster") => cluster::run(sh),
         Task::Vm { kernel } => vm::run(sh, kernel.as_deref()),
         Task::Install => install::check(sh),
     }

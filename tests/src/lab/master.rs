@@ -64,7 +64,9 @@ impl Master {
         let (directory, token) = (self.directory.display().to_string(), &self.token);
         fs::write(
             self.directory.join("tokens.csv"),
-            format!("{token},admin,1,system:masters\nnobody-{token},nobody,2\n"),
+            format!(
+                "{token},admin,1,system:masters\nnobody-{token},nobody,2\noperator-{token},operator,3,nettrace-operators\n"
+            ),
         )?;
         self.netns.sh(&format!(
             "ip link set lo up; cd {directory}
@@ -81,7 +83,7 @@ impl Master {
                  --token-auth-file={directory}/tokens.csv --authorization-mode=RBAC --enable-priority-and-fairness=false \
                  --service-account-issuer=https://kubernetes --service-account-key-file={directory}/api.crt \
                  --service-account-signing-key-file={directory}/api.key --service-cluster-ip-range={SERVICE_RANGE},{SERVICE_RANGE_V6} \
-                 --disable-admission-plugins=ServiceAccount,TaintNodesByCondition"
+                 --allow-privileged --disable-admission-plugins=ServiceAccount,TaintNodesByCondition"
             ),
         )?;
         eventually("the API server is ready", || {
@@ -104,9 +106,13 @@ impl Master {
         Ok(())
     }
 
-    /// `user` is `admin`, or `nobody`, who may do nothing.
+    /// `user` is `admin`, `nobody`, who may do nothing, or `operator`, who is in the manifest's group.
+    pub fn token_of(&self, user: &str) -> String {
+        if user == "admin" { self.token.clone() } else { format!("{user}-{}", self.token) }
+    }
+
     pub fn write_kubeconfig(&self, name: &str, server: Ipv4Addr, user: &str) -> Result<PathBuf> {
-        let token = if user == "admin" { self.token.clone() } else { format!("{user}-{}", self.token) };
+        let token = self.token_of(user);
         let cluster = json!({"server": format!("https://{server}:{API_PORT}"), "tls-server-name": "kubernetes", "certificate-authority": self.directory.join("api.crt")});
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "lab",

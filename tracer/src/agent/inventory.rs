@@ -19,6 +19,7 @@ use super::{
     links,
     netlink::{Netlink, attribute},
     netns::Namespace,
+    node_files,
 };
 use crate::model::{Host, LinkRole, Netns, NetnsId, Route};
 
@@ -64,6 +65,7 @@ impl Inventory {
             kernel: nix::sys::utsname::uname()?.release().to_string_lossy().into_owned(),
             home: Netns { id: home.id, path: String::new(), links },
             pods,
+            kubelet_flags_file: kubelet_flags_file(),
         };
         Ok(Self { host, namespaces })
     }
@@ -71,6 +73,14 @@ impl Inventory {
     pub fn namespace(&self, id: NetnsId) -> Result<&Namespace> {
         self.namespaces.get(&id).context("that network namespace is not one of this node's")
     }
+}
+
+fn kubelet_flags_file() -> Option<String> {
+    let sets_flags = |file: &&str| {
+        let text = std::fs::read_to_string(node_files::path(file)).unwrap_or_default();
+        text.lines().any(|line| line.starts_with("KUBELET_EXTRA_ARGS=") && !line.contains('\''))
+    };
+    ["/etc/default/kubelet", "/etc/sysconfig/kubelet"].into_iter().find(sets_flags).map(str::to_owned)
 }
 
 /// Tells one running kernel from all others.

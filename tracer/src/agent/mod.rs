@@ -13,11 +13,10 @@ mod kernel;
 mod links;
 mod netlink;
 mod netns;
+mod node_files;
 pub mod privileges;
 mod prober;
 mod session;
-
-use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
 use tokio::{
@@ -26,18 +25,7 @@ use tokio::{
 };
 
 pub use self::{inventory::boot_id, netns::Namespace};
-use crate::protocol::{self, Greeting, Reader, Report};
-
-/// Where an agent works.
-#[derive(Clone, Debug)]
-pub enum Station {
-    /// The calling thread's namespace, and the pods behind it.
-    Node,
-    /// The namespace that this file names.
-    Netns(PathBuf),
-    /// An outside client: it opens sockets, attaches nothing and needs no privileges.
-    Outside,
-}
+use crate::protocol::{self, Greeting, Reader, Report, Station};
 
 /// Never blocks, and drops reports once the collector is gone.
 #[derive(Clone)]
@@ -55,7 +43,7 @@ pub async fn serve(
     input: impl AsyncRead + Unpin,
     mut output: impl AsyncWrite + Unpin,
 ) -> Result<()> {
-    let greeting = Greeting { protocol: protocol::VERSION, version: env!("CARGO_PKG_VERSION").to_owned() };
+    let greeting = Greeting { protocol: protocol::VERSION, version: protocol::RELEASE.to_owned() };
     tokio::io::AsyncWriteExt::write_all(&mut output, &protocol::frame(&greeting)).await?;
 
     let (outbox, queue) = mpsc::unbounded_channel();

@@ -1,10 +1,13 @@
 //! One collector's requests, from the greeting to the clean-up.
 
-use std::os::fd::BorrowedFd;
+use std::{os::fd::BorrowedFd, time::Duration};
 
 use anyhow::Result;
 use futures_util::future::select_all;
-use tokio::io::{AsyncRead, Interest, unix::AsyncFd};
+use tokio::{
+    io::{AsyncRead, Interest, unix::AsyncFd},
+    time::{Instant, sleep_until},
+};
 
 use super::{
     Outbox, Station, facts, firewall::RuleTrace, inventory::Inventory, kernel::Tracer, netns::Namespace,
@@ -14,6 +17,9 @@ use crate::{
     model::{Attachment, NetnsId},
     protocol::{Arming, Reader, Report, Request},
 };
+
+/// Longer than the longest time-outs add up to.
+const MAX_LIFETIME: Duration = Duration::from_hours(4);
 
 /// Fields drop in this order: sockets close before the hooks that watch them go.
 struct Armed {
@@ -35,9 +41,11 @@ pub async fn run(station: Station, mut input: Reader<impl AsyncRead + Unpin>, ou
     outbox.send(Report::Hello(Box::new(inventory.host.clone())));
 
     let mut armed: Option<Armed> = None;
+    let mut deadline = Instant::now() + MAX_LIFETIME;
     loop {
         let request = tokio::select! {
             request = input.next() => request?,
+            () = sleep_until(deadline) => anyhow::bail!("the collector has outstayed its time-outs"),
             ready = readable(armed.iter().flat_map(Armed::descriptors).collect()) => {
                 ready?;
                 if let Some(armed) = &mut armed { armed.drain(outbox); }
@@ -45,11 +53,12 @@ pub async fn run(station: Station, mut input: Reader<impl AsyncRead + Unpin>, ou
             }
         };
         match (request, &mut armed) {
-            (None, _) => return Ok(()),
+            (None | Some(Request::Leave), _) => return Ok(()),
             (Some(Request::Ask(queries)), _) => {
                 outbox.send(Report::Facts(facts::answer(&inventory, queries)));
             }
             (Some(Request::Arm(arming)), None) => {
+                deadline = Instant::now() + Duration::from_secs(arming.lifetime_seconds).min(MAX_LIFETIME);
                 armed = Some(Armed::new(&inventory, arming, watches, outbox)?);
             }
             (Some(Request::TraceRules(netns)), Some(armed)) => {

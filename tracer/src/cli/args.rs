@@ -6,7 +6,10 @@ use anyhow::{Result, ensure};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::target::{Origin, Target};
-use crate::{cluster::Access, collector::Via};
+use crate::{
+    cluster::Access,
+    collector::{Via, spec},
+};
 
 #[derive(Parser)]
 #[command(
@@ -15,7 +18,8 @@ use crate::{cluster::Access, collector::Via};
     max_term_width = 110,
     after_help = "Examples:
   sudo nettrace svc jira                          from this node
-  nettrace svc jira --via 'ssh {node} sudo'       from every node, following packets across them
+  nettrace svc jira --launch                      from every node, in temporary pods
+  nettrace svc jira --via 'ssh {node} sudo'       from every node, over ssh
   sudo nettrace addr 10.96.0.10:53/udp
 
 Exit status: 0 healthy, 1 broken, 2 bad usage or could not trace, 3 inconclusive."
@@ -38,6 +42,13 @@ pub enum Command {
     },
     /// Say what this node's kernel and privileges allow, and what each gap costs
     Doctor,
+    /// Print the DaemonSet and RBAC for standing agents
+    Manifest,
+    /// Print a shell's completions
+    Completion { shell: clap_complete::Shell },
+    /// Print the manual page
+    #[command(hide = true)]
+    Man,
     /// The per-node half, which speaks to the collector on standard input and output
     Agent,
 }
@@ -87,10 +98,11 @@ pub enum Format {
 
 const CLUSTER: &str = "Cluster";
 const WHERE: &str = "Where to trace";
+const AGENTS: &str = "Agents";
 const PROBES: &str = "Probes";
 const OUTPUT: &str = "Output";
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[expect(clippy::struct_excessive_bools, reason = "one for each flag")]
 pub struct Flags {
     /// Look only in this namespace
@@ -103,6 +115,9 @@ pub struct Flags {
     #[arg(long, global = true, value_name = "NAME", help_heading = CLUSTER)]
     pub context: Option<String>,
 
+    /// Start temporary agent pods where no agent stands, and remove them afterwards
+    #[arg(long, global = true, conflicts_with = "via", help_heading = WHERE)]
+    pub launch: bool,
     /// Start each node's agent through this command prefix, such as 'ssh {node} sudo'; {ip} works too
     #[arg(long, global = true, value_name = "PREFIX", help_heading = WHERE)]
     pub via: Option<Via>,
@@ -115,9 +130,19 @@ pub struct Flags {
     /// Where probes start: node/NAME, pod/[NS/]NAME, netns/NAME or here. Repeatable
     #[arg(long, global = true, value_name = "SOURCE", value_delimiter = ',', help_heading = WHERE)]
     pub from: Vec<Origin>,
-    /// Where nettrace is on the nodes, for --via
-    #[arg(long, global = true, value_name = "PATH", default_value = "nettrace", help_heading = WHERE)]
-    pub agent_path: String,
+
+    /// For --launch and manifest: any image with sh and tar, or nettrace's own
+    #[arg(long, global = true, env = "NETTRACE_IMAGE", default_value = spec::STOCK_IMAGE, help_heading = AGENTS)]
+    pub image: String,
+    /// The namespace of agent pods [default: nettrace for standing ones, kube-system for --launch]
+    #[arg(long, global = true, value_name = "NAME", value_parser = super::target::namespace, help_heading = AGENTS)]
+    pub agent_namespace: Option<String>,
+    /// A Linux nettrace to send to nodes of its architecture. Repeatable
+    #[arg(long, global = true, value_name = "FILE", help_heading = AGENTS)]
+    pub agent_binary: Vec<PathBuf>,
+    /// For --via: where nettrace is on the nodes. Nothing is then sent to them
+    #[arg(long, global = true, value_name = "PATH", requires = "via", help_heading = AGENTS)]
+    pub agent_path: Option<String>,
 
     /// Complete TCP handshakes, so that the application sees each connection
     #[arg(long, global = true, help_heading = PROBES)]
@@ -160,6 +185,11 @@ pub struct Flags {
 }
 
 impl Flags {
+    /// The longest that a trace can need its agents: to start, to attach, to trace and to clean up.
+    pub fn lifetime(&self) -> Duration {
+        2 * self.setup_timeout + self.timeout + Duration::from_secs(20)
+    }
+
     pub fn access(&self) -> Access {
         Access { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
     }

@@ -3,7 +3,11 @@
 mod args;
 mod doctor;
 mod hosts;
+mod manifest;
+mod offer;
 mod output;
+mod reach;
+mod sources;
 mod subject;
 mod target;
 mod trace;
@@ -11,23 +15,31 @@ mod trace;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use clap::Parser as _;
+use clap::{CommandFactory as _, FromArgMatches as _};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::args::{Cli, Command};
 use crate::{
-    agent::{self, Station},
+    agent,
+    protocol::Station,
     recording,
-    words::printable,
+    words::{printable, program},
 };
 
 /// Bad usage, or no trace could be made. clap uses the same.
 const COULD_NOT_TRACE: u8 = 2;
 
 pub fn run() -> ExitCode {
-    let cli = Cli::parse();
+    #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
+    use_built_in_name_services();
+    let cli = Cli::from_arg_matches(&Cli::command().bin_name(program()).get_matches())
+        .unwrap_or_else(|error| error.exit());
     let level = if cli.flags.debug { log::LevelFilter::Debug } else { log::LevelFilter::Warn };
-    env_logger::Builder::new().filter_module("nettrace", level).format_target(false).init();
+    env_logger::Builder::new()
+        .filter_module("nettrace", level)
+        .format_target(false)
+        .format_timestamp(cli.flags.debug.then_some(env_logger::TimestampPrecision::Millis))
+        .init();
 
     let outcome =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(
@@ -55,10 +67,35 @@ async fn dispatch(cli: &Cli) -> Result<ExitCode> {
             output::answer(&recording, &cli.flags)
         }
         Command::Doctor => doctor::run(&cli.flags).await,
+        Command::Manifest => manifest::run(&cli.flags),
+        Command::Completion { shell } => print_with(|text| {
+            clap_complete::generate(*shell, &mut Cli::command(), "nettrace", text);
+            Ok(())
+        }),
+        Command::Man => print_with(|text| clap_mangen::Man::new(Cli::command()).render(text)),
         Command::Agent => {
             let serving = agent::serve(Station::Node, tokio::io::stdin(), tokio::io::stdout());
             until_interrupted(serving).await.map(|()| ExitCode::SUCCESS)
         }
+    }
+}
+
+fn print_with(write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> Result<ExitCode> {
+    let mut text = Vec::new();
+    write(&mut text)?;
+    output::print(&String::from_utf8(text)?).map(|()| ExitCode::SUCCESS)
+}
+
+/// A static glibc would load the node's NSS modules, which are built for another glibc and can crash it.
+#[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
+fn use_built_in_name_services() {
+    use std::ffi::{c_char, c_int};
+    unsafe extern "C" {
+        fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
+    }
+    for (database, services) in [(c"hosts", c"files dns"), (c"passwd", c"files")] {
+        // SAFETY: both are C strings that live for ever, and no other thread runs yet.
+        unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
     }
 }
 

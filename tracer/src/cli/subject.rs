@@ -11,7 +11,8 @@ use super::{
 use crate::{
     cluster::{Api, Unavailable, from_rules, names},
     model::{
-        Cluster, Endpoint, EndpointState, Goal, Pod, PodPort, Protocol, Service, ServiceSelector, Subject,
+        Cluster, Endpoint, EndpointState, Fact, Goal, Pod, PodPort, Protocol, Query, Service,
+        ServiceSelector, Subject,
     },
     recording::Recording,
     words::list,
@@ -100,8 +101,14 @@ impl Draft {
         Ok(())
     }
 
+    /// What to ask each node before the trace.
+    pub fn questions(&self, target: &Target) -> Vec<Query> {
+        let pods = self.unresolved.as_ref().map(|_| Query::Pods);
+        self.selector(target).map(Query::ProxyRules).into_iter().chain(pods).collect()
+    }
+
     /// Which of kube-proxy's rules bear on the target.
-    pub fn selector(&self, target: &Target) -> Option<ServiceSelector> {
+    fn selector(&self, target: &Target) -> Option<ServiceSelector> {
         match (&self.subject.service, target, &self.subject.goal) {
             (Some(service), ..) => Some(ServiceSelector::Name(service.name.clone())),
             (_, Target::Service(name, _), _) => Some(ServiceSelector::Name(name.name.clone())),
@@ -114,6 +121,12 @@ impl Draft {
 
     /// Takes from the nodes' rules what the API did not give.
     pub fn complete(mut self, target: &Target, recording: &Recording) -> Result<Subject> {
+        for (node, _) in recording.known_hosts() {
+            if let Some(Fact::Pods(pods)) = recording.fact(node, &Query::Pods) {
+                let placed = pods.iter().map(|pod| Pod { node: Some(node.to_owned()), ..pod.clone() });
+                self.subject.cluster.pods.extend(placed);
+            }
+        }
         match (&self.unresolved, target, &self.subject.goal) {
             (Some(gap), Target::Service(name, port), _) => {
                 let service = from_rules::service(recording, name).map_err(|error| {

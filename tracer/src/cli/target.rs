@@ -177,6 +177,10 @@ fn parse_name(text: &str, flag: Option<&str>) -> Result<Name> {
     Ok(Name { namespace: own.or(flag.as_deref()).map(checked).transpose()?, name: checked(name)? })
 }
 
+pub fn namespace(text: &str) -> Result<String> {
+    checked(&text.trim().to_lowercase())
+}
+
 fn checked(name: &str) -> Result<String> {
     let is_valid = (1..=253).contains(&name.len())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));

@@ -8,8 +8,10 @@ use tokio::time::Instant;
 
 use super::{
     args::Flags,
-    hosts::{self, Start},
+    hosts, offer,
     output::{self, LINE_BREAK, Progress},
+    reach::Reach,
+    sources::{self, Start},
     subject::Draft,
     target::Target,
     until_interrupted,
@@ -17,11 +19,11 @@ use super::{
 use crate::{
     collector::{self, Fleet},
     diagnose::Diagnosis,
-    model::{Goal, Protocol, Query, Source, SourceKind, Subject},
-    plan::{self, sources},
+    model::{Goal, Protocol, Source, SourceKind, Subject},
+    plan,
     protocol::{Arming, Request},
-    recording::{Entry, Options, Recording, Setup, Writer},
-    words::{count, quote},
+    recording::{AgentPods, Entry, Options, Recording, Setup, Writer},
+    words::{count, program, quote},
 };
 
 pub const SLOW_START: &str = "its agent was not ready within --setup-timeout";
@@ -29,12 +31,19 @@ pub const SLOW_START: &str = "its agent was not ready within --setup-timeout";
 pub async fn run(target: &Target, flags: &Flags) -> Result<ExitCode> {
     let mut fleet = Fleet::new(flags.record.as_deref().map(Writer::open).transpose()?);
     let progress = Progress::new(flags);
-    let traced = until_interrupted(trace(&mut fleet, target, flags, &progress)).await;
+    let traced = until_interrupted(Box::pin(trace(&mut fleet, target, flags, &progress))).await;
     drop(progress);
     // Before printing: a pager that is left open must not keep the agents attached.
     let recording = fleet.dismiss().await;
     traced?;
-    if flags.dry_run { output::plan(&recording, flags) } else { output::answer(&recording, flags) }
+    if flags.dry_run {
+        return output::plan(&recording, flags);
+    }
+    let status = output::answer(&recording, flags)?;
+    if until_interrupted(offer::launch(&recording, flags)).await.unwrap_or(false) {
+        return Box::pin(run(target, &Flags { launch: true, nodes: Vec::new(), ..flags.clone() })).await;
+    }
+    Ok(status)
 }
 
 async fn trace(fleet: &mut Fleet, target: &Target, flags: &Flags, progress: &Progress) -> Result<()> {
@@ -47,22 +56,26 @@ async fn trace(fleet: &mut Fleet, target: &Target, flags: &Flags, progress: &Pro
                 .await?,
         );
     }
-    let (nodes, mut obstacle) = hosts::choose_nodes(&draft.subject, &starts, flags)?
+    let reach = Reach::find(flags, draft.api.as_ref(), &draft.subject.cluster).await?;
+    let (nodes, mut obstacle) = hosts::choose_nodes(&draft.subject, &starts, &reach, flags)?
         .map_or_else(|why| (Vec::new(), Some(why)), |nodes| (nodes, None));
 
     progress.say(format!("starting {}", count(nodes.len(), "agent")));
     let deadline = Instant::now() + flags.setup_timeout;
-    hosts::start_nodes(fleet, &nodes, &draft.subject.cluster, flags)?;
-    if let Some(selector) = draft.selector(target) {
-        fleet.send_to_all(&Request::Ask(vec![Query::ProxyRules(selector)]))?;
+    reach.start(fleet, &nodes, &draft.subject.cluster)?;
+    if flags.via.is_none() {
+        progress.keep_turning();
     }
+    fleet.send_to_all(&Request::Ask(draft.questions(target)))?;
     let surroundings = async {
         if let Some(api) = draft.api.as_ref().filter(|_| !matches!(target, Target::Node(_))) {
             api.add_surroundings(&mut draft.subject.cluster, draft.subject.service.as_ref(), &nodes).await;
         }
     };
-    tokio::join!(fleet.await_answers(deadline, SLOW_START), surroundings).0?;
-    let requested = if obstacle.is_none() { hosts::start_sources(fleet, &starts)? } else { Vec::new() };
+    let (started, (), agent_pods) =
+        tokio::join!(fleet.await_answers(deadline, SLOW_START), surroundings, reach.agent_pods());
+    started?;
+    let requested = if obstacle.is_none() { sources::start(fleet, &starts)? } else { Vec::new() };
 
     // One node that never answered has used up the first deadline, and the others still need theirs.
     let deadline = Instant::now() + flags.setup_timeout;
@@ -70,8 +83,9 @@ async fn trace(fleet: &mut Fleet, target: &Target, flags: &Flags, progress: &Pro
     obstacle = obstacle.or_else(|| no_agents(&fleet.recording));
     let subject =
         draft.complete(target, &fleet.recording).map_err(|error| obstacle.take().unwrap_or(error))?;
-    let sources = if starts.is_empty() { sources::defaults(&fleet.recording, &subject) } else { requested };
-    let setup = setup(subject, sources, target, flags);
+    let sources =
+        if starts.is_empty() { plan::sources::defaults(&fleet.recording, &subject) } else { requested };
+    let setup = setup(subject, sources, agent_pods, target, flags);
     let arming = arming(&setup, flags);
     fleet.record(Entry::Setup(Box::new(setup)))?;
 
@@ -110,7 +124,13 @@ fn unless_the_api_shows_a_fault(
     Err(anyhow!("{obstacle:#}{}", notes.map(|note| format!("{LINE_BREAK}note: {}", note.summary)).join("")))
 }
 
-fn setup(subject: Subject, sources: Vec<Source>, target: &Target, flags: &Flags) -> Setup {
+fn setup(
+    subject: Subject,
+    sources: Vec<Source>,
+    agent_pods: AgentPods,
+    target: &Target,
+    flags: &Flags,
+) -> Setup {
     let path = flags.kubeconfig.as_ref().map(|path| path.to_string_lossy().into_owned());
     let cluster_flags = [("--kubeconfig", &path), ("--context", &flags.context)];
     let cluster_flags = cluster_flags
@@ -122,6 +142,13 @@ fn setup(subject: Subject, sources: Vec<Source>, target: &Target, flags: &Flags)
         .iter()
         .map(|origin| format!(" --from {}", quote(&origin.to_string())))
         .chain(flags.udp.then(|| " --udp".to_owned()));
+    let image = Some(&flags.image).filter(|image| *image != collector::spec::STOCK_IMAGE).cloned();
+    let binaries =
+        flags.agent_binary.iter().map(|path| ("--agent-binary", Some(path.to_string_lossy().into_owned())));
+    let agent_flags = [("--image", image), ("--agent-namespace", flags.agent_namespace.clone())]
+        .into_iter()
+        .chain(binaries);
+    let agent_flags = agent_flags.filter_map(|(flag, value)| Some(format!(" {flag} {}", quote(&value?))));
     let names_port =
         matches!(target, Target::Service(_, Some(_)) | Target::Pod(_, Some(_)) | Target::Address { .. });
     Setup {
@@ -134,9 +161,14 @@ fn setup(subject: Subject, sources: Vec<Source>, target: &Target, flags: &Flags)
             rule_trace: !flags.no_rule_trace,
             full_size: !flags.no_full_size,
         },
-        command: format!("nettrace {target}{cluster_flags}{}", probe_flags.format("")),
+        command: format!(
+            "{} {target}{cluster_flags}{}",
+            program(),
+            probe_flags.chain(agent_flags).format("")
+        ),
         kubectl: format!("kubectl{cluster_flags}"),
         via: flags.via.as_ref().map(|via| via.text.clone()),
+        agent_pods,
     }
 }
 
@@ -161,5 +193,6 @@ fn arming(setup: &Setup, flags: &Flags) -> Arming {
         rule_trace: setup.options.rule_trace,
         debug: flags.debug,
         buffer_kib: flags.buffer,
+        lifetime_seconds: flags.lifetime().as_secs(),
     }
 }

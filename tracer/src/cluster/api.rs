@@ -1,10 +1,13 @@
-//! A read-only line to the API server, on which nothing waits long.
+//! A line to the API server, on which nothing waits long.
 
 use std::{fmt, fmt::Debug, time::Duration};
 
 use anyhow::Result;
-use k8s_openapi::NamespaceResourceScope;
-use kube::{Client, Resource, api::ListParams};
+use k8s_openapi::{NamespaceResourceScope, api::authorization::v1::SelfSubjectAccessReview};
+use kube::{
+    Client, Resource,
+    api::{ListParams, PostParams},
+};
 use serde::de::DeserializeOwned;
 
 use super::Access;
@@ -38,6 +41,7 @@ impl fmt::Display for Unavailable {
 
 impl std::error::Error for Unavailable {}
 
+#[derive(Clone)]
 pub struct Api {
     client: Client,
     server: String,
@@ -66,6 +70,28 @@ impl Api {
         self.client.default_namespace()
     }
 
+    pub fn objects<K: Object + Resource<Scope = NamespaceResourceScope>>(
+        &self,
+        namespace: &str,
+    ) -> kube::Api<K> {
+        kube::Api::namespaced(self.client.clone(), namespace)
+    }
+
+    pub async fn may_launch_in(&self, namespace: &str) -> bool {
+        let may_create = async |subresource: &str| {
+            let wish = serde_json::json!({"verb": "create", "resource": "pods", "subresource": subresource, "namespace": namespace});
+            let review = serde_json::from_value(
+                serde_json::json!({"metadata": {}, "spec": {"resourceAttributes": wish}}),
+            )
+            .ok()?;
+            let reviews = kube::Api::<SelfSubjectAccessReview>::all(self.client.clone());
+            let answer =
+                tokio::time::timeout(CONNECT_TIME, reviews.create(&PostParams::default(), &review)).await;
+            Some(answer.ok()?.ok()?.status?.allowed)
+        };
+        tokio::join!(may_create(""), may_create("exec")) == (Some(true), Some(true))
+    }
+
     pub async fn list<K: Object>(&self, filter: ListParams) -> Result<Vec<K>, Unavailable> {
         self.pages(kube::Api::all(self.client.clone()), filter).await
     }
@@ -76,9 +102,7 @@ impl Api {
         K: Object + Resource<Scope = NamespaceResourceScope>,
     {
         match namespace {
-            Some(namespace) => {
-                self.pages(kube::Api::namespaced(self.client.clone(), namespace), filter).await
-            }
+            Some(namespace) => self.pages(self.objects(namespace), filter).await,
             None => self.list(filter).await,
         }
     }

@@ -9,7 +9,8 @@ use k8s_openapi::{
 };
 
 use crate::model::{
-    Endpoint, EndpointState, Node, Pod, PodPort, Protocol, Service, ServicePort, TrafficPolicy,
+    Endpoint, EndpointState, Node, Pod, PodPort, Protocol, Readiness, SIDECARS, Service, ServicePort,
+    TrafficPolicy,
 };
 
 const KUBELET_PORT: u16 = 10250;
@@ -21,7 +22,6 @@ const ADDRESS_ANNOTATIONS: [&str; 4] = [
     "projectcalico.org/IPv4Address",
     "projectcalico.org/IPv6Address",
 ];
-const SIDECARS: [&str; 4] = ["istio-proxy", "linkerd-proxy", "kuma-sidecar", "consul-dataplane"];
 
 fn parsed<T: std::str::FromStr>(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<T> {
     texts.into_iter().filter_map(|text| text.as_ref().trim().parse().ok()).collect()
@@ -45,6 +45,8 @@ pub fn node(node: core::Node) -> Node {
         parsed(ADDRESS_ANNOTATIONS.iter().filter_map(|key| annotations.get(*key)?.split('/').next()));
     let addresses = if internal.is_empty() { external.clone() } else { internal };
     let info = status.node_info.unwrap_or_default();
+    let ready = status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready");
+    let taints = spec.taints.iter().flatten().filter(|taint| taint.effect != "PreferNoSchedule");
     Node {
         name: metadata.name.unwrap_or_default(),
         other_addresses: annotated
@@ -64,6 +66,15 @@ pub fn node(node: core::Node) -> Node {
             .is_some_and(|labels| CONTROL_PLANE_LABELS.iter().any(|key| labels.contains_key(*key))),
         boot_id: info.boot_id,
         machine_id: info.machine_id,
+        readiness: match ready.map(|ready| (ready.status.as_str(), ready)) {
+            Some(("Unknown", _)) => Readiness::Silent,
+            Some(("False", ready)) => {
+                Readiness::NotReady(ready.message.clone().or(ready.reason.clone()).unwrap_or_default())
+            }
+            _ => Readiness::Ready,
+        },
+        system: Some(info.operating_system).filter(|system| !system.is_empty()),
+        taints: taints.map(|taint| format!("{}:{}", taint.key, taint.effect)).collect(),
     }
 }
 

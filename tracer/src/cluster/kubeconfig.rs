@@ -9,7 +9,7 @@ use kube::{
 };
 use nix::unistd::{User, geteuid};
 
-use super::{Unavailable, names};
+use super::{Unavailable, in_pod, names};
 
 /// Where kubeadm, k3s and RKE2 leave the administrator's, then a worker's own, which can read nodes.
 const ON_NODES: [&str; 4] = [
@@ -35,7 +35,7 @@ impl Access {
                 bail!("there is no kubeconfig to hold the context {context}: name one with --kubeconfig");
             }
             let config =
-                Config::incluster().map_err(|_| Unavailable::Silent("no kubeconfig was found".to_owned()))?;
+                in_pod::config().ok_or_else(|| Unavailable::Silent("no kubeconfig was found".to_owned()))?;
             return Ok((config, "this pod's service account".to_owned()));
         };
         let Some(context) =
@@ -72,19 +72,26 @@ impl Access {
                 .map(|first| files.try_fold(first?, |all, next| Ok(all.merge(next?)?)))
                 .transpose();
         }
-        let homes = sudo_user().map(|user| user.dir).into_iter().chain(env::home_dir());
+        let homes = sudo_user().map(|user| user.home).into_iter().chain(env::home_dir());
         let mut candidates = homes.map(|home| home.join(".kube/config")).chain(ON_NODES.map(PathBuf::from));
         candidates.find(|path| std::fs::File::open(path).is_ok()).as_ref().map(read).transpose()
     }
 }
 
-fn sudo_user() -> Option<User> {
-    let name = env::var("SUDO_USER").ok().filter(|_| geteuid().is_root())?;
-    User::from_name(&name).ok()?.filter(|user| !user.uid.is_root())
+struct SudoUser {
+    name: String,
+    home: PathBuf,
+}
+
+/// The static binary cannot look up a user who is known only to LDAP, and who still must not get root.
+fn sudo_user() -> Option<SudoUser> {
+    let name = env::var("SUDO_USER").ok().filter(|name| name != "root" && geteuid().is_root())?;
+    let home = User::from_name(&name).ok().flatten().map_or(format!("/home/{name}").into(), |user| user.dir);
+    Some(SudoUser { name, home })
 }
 
 /// A credential plugin needs its user's home directory, and must not be handed root.
-fn run_plugins_as(user: &User, kubeconfig: &mut Kubeconfig) {
+fn run_plugins_as(user: &SudoUser, kubeconfig: &mut Kubeconfig) {
     for credentials in kubeconfig.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
         credentials.auth_provider.iter_mut().for_each(|provider| drop(provider.config.remove("cmd-path")));
         let Some(plugin) = &mut credentials.exec else { continue };

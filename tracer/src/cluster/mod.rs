@@ -3,6 +3,7 @@
 mod api;
 mod convert;
 pub mod from_rules;
+pub mod in_pod;
 mod kubeconfig;
 pub mod local_node;
 mod lookup;

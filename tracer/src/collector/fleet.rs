@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -11,7 +12,10 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::transport::{Connection, News, Transport};
+use super::{
+    Launch, Transport,
+    connection::{Connection, News, Postbox},
+};
 use crate::{
     model::ProbeId,
     protocol::{Report, Request},
@@ -24,21 +28,25 @@ const CLEAN_UP_TIME: Duration = Duration::from_secs(20);
 
 pub struct Fleet {
     pub recording: Recording,
+    /// Its pods are removed after the agents have left.
+    pub launch: Option<Arc<Launch>>,
     file: Option<Writer>,
     agents: BTreeMap<String, Agent>,
-    news: mpsc::Receiver<News>,
-    postbox: mpsc::Sender<News>,
+    news: mpsc::Receiver<(String, News)>,
+    postbox: mpsc::Sender<(String, News)>,
 }
 
 struct Agent {
     connection: Connection,
     answers_due: usize,
+    /// What its start is waiting for.
+    stage: Option<String>,
 }
 
 impl Fleet {
     pub fn new(file: Option<Writer>) -> Self {
         let (postbox, news) = mpsc::channel(4096);
-        Self { recording: Recording::default(), file, agents: BTreeMap::new(), news, postbox }
+        Self { recording: Recording::default(), launch: None, file, agents: BTreeMap::new(), news, postbox }
     }
 
     pub fn record(&mut self, entry: Entry) -> Result<()> {
@@ -48,12 +56,10 @@ impl Fleet {
     }
 
     /// Its hello is the first answer that is due.
-    pub fn start(&mut self, host: &str, transport: &Transport) -> Result<()> {
-        match transport.connect(host, self.postbox.clone()) {
-            Ok(connection) => drop(self.agents.insert(host.to_owned(), Agent { connection, answers_due: 1 })),
-            Err(error) => self.lose(host, format!("{error:#}"))?,
-        }
-        Ok(())
+    pub fn start(&mut self, host: &str, transport: Transport) {
+        let connection =
+            Connection::open(transport, Postbox { host: host.to_owned(), sender: self.postbox.clone() });
+        self.agents.insert(host.to_owned(), Agent { connection, answers_due: 1, stage: None });
     }
 
     pub fn send(&mut self, host: &str, request: Request) -> Result<()> {
@@ -77,17 +83,16 @@ impl Fleet {
     /// Agents that still owe an answer at the deadline are given up, for this reason.
     pub async fn await_answers(&mut self, deadline: Instant, reason: &str) -> Result<()> {
         loop {
-            let late: Vec<String> = self
-                .agents
-                .iter()
-                .filter(|(_, agent)| agent.answers_due > 0)
-                .map(|(host, _)| host.clone())
-                .collect();
+            let late = self.agents.iter().filter(|(_, agent)| agent.answers_due > 0);
+            let late: Vec<(String, Option<String>)> =
+                late.map(|(host, agent)| (host.clone(), agent.stage.clone())).collect();
             if late.is_empty() {
                 return Ok(());
             }
             if Instant::now() >= deadline {
-                return late.iter().try_for_each(|host| self.lose(host, reason.to_owned()));
+                return late.into_iter().try_for_each(|(host, stage)| {
+                    self.lose(&host, stage.map_or(reason.to_owned(), |stage| format!("{reason}: {stage}")))
+                });
             }
             self.receive(deadline).await?;
         }
@@ -102,9 +107,11 @@ impl Fleet {
                 continue;
             };
             match news {
-                Err(reason) | Ok(Report::Failed(reason)) => self.lose(&host, reason)?,
-                Ok(Report::Log(line)) => log::debug!("{host}: kernel: {}", printable(&line)),
-                Ok(report) => {
+                News::Waiting(stage) => agent.stage = Some(stage),
+                News::Gone(reason) | News::Report(Report::Failed(reason)) => self.lose(&host, reason)?,
+                News::Report(Report::Log(line)) => log::debug!("{host}: kernel: {}", printable(&line)),
+                News::Report(report) => {
+                    agent.stage = None;
                     match &report {
                         Report::Sent { probe, .. } | Report::Closed { probe, .. } => probes.extend([*probe]),
                         Report::Seen(sighting) => probes.extend([sighting.probe]),
@@ -125,7 +132,7 @@ impl Fleet {
         self.record(Entry::Blind { host: host.to_owned(), reason })
     }
 
-    /// Closes every agent's input, and waits until they have cleaned up.
+    /// Tells every agent to leave, and waits until they have cleaned up.
     pub async fn dismiss(self) -> Recording {
         drop(self.news);
         let deadline = Instant::now() + CLEAN_UP_TIME;
@@ -135,6 +142,9 @@ impl Fleet {
             }
         });
         futures_util::future::join_all(farewells).await;
+        if let Some(launch) = self.launch {
+            launch.remove().await;
+        }
         self.recording
     }
 }

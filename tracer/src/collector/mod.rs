@@ -1,6 +1,8 @@
 //! Runs a trace: starts the agents, sends each round that the planner asks for, and records it all.
 
+mod connection;
 mod fleet;
+mod pods;
 mod round;
 mod transport;
 
@@ -11,7 +13,8 @@ use tokio::time::Instant;
 
 pub use self::{
     fleet::Fleet,
-    transport::{Transport, Via},
+    pods::{AgentPod, Launch, Place, Standing, spec},
+    transport::{Bundles, Transport, Via},
 };
 use crate::{plan, protocol::Request};
 

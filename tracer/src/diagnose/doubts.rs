@@ -7,6 +7,7 @@ use super::{Case, Note, routing};
 use crate::{
     journey::{HopKind, Journey, Outcome},
     model::SocketEnd,
+    recording::AgentPods,
     words::{count, list, quote},
 };
 
@@ -92,12 +93,10 @@ fn describe(case: &Case, journey: &Journey) -> (String, Option<String>) {
 }
 
 fn again(case: &Case, flags: &str) -> String {
-    let setup = case.setup;
-    match &setup.via {
-        Some(via) => {
-            format!("{} --via {} --nodes {} {flags}", setup.command, quote(via), traced(case).join(","))
-        }
-        None => format!("sudo {} {flags}", setup.command),
+    let command = &case.setup.command;
+    match case.setup.reach() {
+        Some(reach) => format!("{command}{reach} --nodes {} {flags}", traced(case).join(",")),
+        None => format!("sudo {command} {flags}"),
     }
 }
 
@@ -115,11 +114,15 @@ fn follow(case: &Case, journey: &Journey, next: Option<&str>) -> String {
     let others =
         next.into_iter().chain(case.node_of(journey.destination().ip())).chain(behind.take(3)).map(quote);
     let nodes = traced(case).into_iter().chain(others).unique().join(",");
-    format!(
-        "{} --via {} --nodes {nodes}",
-        case.setup.command,
-        quote(case.setup.via.as_deref().unwrap_or("ssh {node} sudo"))
-    )
+    // Pods are no way to a machine that is no node, or to one where they have just failed.
+    let takes_pods = next
+        .is_some_and(|next| case.cluster().node(next).is_some() && !case.recording.hosts.contains_key(next));
+    let reach = match (&case.setup.via, case.setup.agent_pods) {
+        (None, AgentPods::Allowed | AgentPods::Launched) if takes_pods => " --launch".to_owned(),
+        (None, AgentPods::Standing) if takes_pods => String::new(),
+        (via, _) => format!(" --via {}", quote(via.as_deref().unwrap_or("ssh {node} sudo"))),
+    };
+    format!("{}{reach} --nodes {nodes}", case.setup.command)
 }
 
 /// No probe failed for a reason unknown, and none shows that the target works.

@@ -280,7 +280,7 @@ fn untested(case: &Case, has_mtu_fault: bool) -> Option<Note> {
         gaps.push(format!(
             "traffic that starts on {} ({})",
             list(untraced),
-            if setup.via.is_some() { "--nodes" } else { "--via" }
+            if setup.reach().is_some() { "--nodes" } else { "--launch or --via" }
         ));
     }
     if let Goal::Pod { ports, .. } = &setup.subject.goal

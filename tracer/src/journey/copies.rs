@@ -6,6 +6,15 @@ use crate::{
     recording::{ProbeRecord, Recording},
 };
 
+/// A frame that a bridge sent to all its ports, and that none of them took.
+#[derive(Clone, Copy)]
+pub struct Flood<'a> {
+    pub host: &'a str,
+    pub bridge: &'a str,
+    /// One of the copies, which may be all that shows how the packet was translated.
+    pub sighting: &'a Sighting,
+}
+
 /// Sniffers and raw sockets get clones, and a closing socket frees what it was given.
 fn never_fatal(freed: &Freed) -> bool {
     const FUNCTIONS: [&str; 8] = [
@@ -30,8 +39,11 @@ pub fn is_final(freed: &Freed) -> bool {
 }
 
 /// A bridge or switch that does not know an address sends the frame to everyone. Forgets the
-/// bystanders, which received it only to free it.
-pub fn discard_flooded(recording: &Recording, sightings: &mut Vec<(&str, &Sighting)>) {
+/// bystanders, which received it only to free it, and returns the flood if there was no one else.
+pub fn discard_flooded<'a>(
+    recording: &'a Recording,
+    sightings: &mut Vec<(&'a str, &'a Sighting)>,
+) -> Option<Flood<'a>> {
     let link =
         |host: &str, sighting: &Sighting| recording.link(host, sighting.netns, sighting.device.as_ref()?);
     let is_bystanders = |&(name, sighting): &(&str, &Sighting)| {
@@ -43,14 +55,26 @@ pub fn discard_flooded(recording: &Recording, sightings: &mut Vec<(&str, &Sighti
         matches!(&sighting.point, Point::Drop(freed) if freed.as_meant_for_another_host()) && !is_addressee
     };
     let strays: Vec<(&str, &Sighting)> = sightings.iter().copied().filter(is_bystanders).collect();
-    sightings.retain(|&(host, each)| {
+    let is_stray = |&mut (host, each): &mut (&str, &Sighting)| {
         let leads_to = link(host, each).and_then(|link| link.peer).filter(|_| each.point == Point::Transmit);
-        !strays.iter().any(|&(its_host, stray)| {
+        strays.iter().any(|&(its_host, stray)| {
             let is_at = (each.netns, &each.device, each.packet) == (stray.netns, &stray.device, stray.packet)
                 && each.point != Point::Transmit;
             its_host == host && (is_at || (leads_to == Some(stray.netns) && each.packet == stray.packet))
         })
-    });
+    };
+    let discarded: Vec<(&str, &Sighting)> = sightings.extract_if(.., is_stray).collect();
+    let from_bridge = |&(host, sighting): &(&'a str, &'a Sighting)| {
+        let port =
+            link(host, sighting)?.bridge_port.as_ref().filter(|_| sighting.point == Point::Transmit)?;
+        Some(Flood { host, bridge: &port.bridge, sighting })
+    };
+    discarded.iter().filter_map(from_bridge).find(|flood| {
+        let is_later =
+            |&(host, each): &(&str, &Sighting)| host == flood.host && each.at_ns > flood.sighting.at_ns;
+        let mut kept = sightings.iter().filter_map(from_bridge);
+        !sightings.iter().any(is_later) && !kept.any(|copy| copy.sighting.packet == flood.sighting.packet)
+    })
 }
 
 /// Leaves at most one drop on each of the request and the reply, and none on an ICMP error.
@@ -72,8 +96,10 @@ pub fn discard_harmless_frees(record: &ProbeRecord, [request, reply, error]: &mu
         let trailing = all()
             .rev()
             .map_while(|each| if let Point::Drop(freed) = &each.point { Some((each, freed)) } else { None });
+        // The way back is tested against a closed port.
+        let is_expected = |freed: &Freed| never_fatal(freed) || (is_padded && freed.for_want_of_a_socket());
         let fatal =
-            trailing.filter(|(_, freed)| !got_through && !never_fatal(freed)).last().map(|(each, _)| each);
+            trailing.filter(|(_, freed)| !got_through && !is_expected(freed)).last().map(|(each, _)| each);
         for visit in visits.iter_mut() {
             visit.sightings.retain(|&each| {
                 !matches!(each.point, Point::Drop(_)) || fatal.is_some_and(|fatal| std::ptr::eq(fatal, each))

@@ -26,6 +26,8 @@ pub enum HopKind<'a> {
     Send,
     Receive,
     Transmit,
+    /// A bridge knew no port for the frame and tried them all, in vain.
+    Flood,
     /// With the flow as it was before.
     Translate(Translation, Flow),
     Encap,
@@ -158,6 +160,20 @@ fn extend<'a>(hops: &mut Vec<Hop<'a>>, visit: &Visit<'a>, mut continues: bool) {
             _ => hops.push(Hop { seen_by: vec![sighting.hook], ..hop }),
         }
         continues = true;
+    }
+    if let (Some(flood), Some(previous)) = (visit.flood, hops.last().cloned()) {
+        let Sighting { netns, at_ns, packet, hook, .. } = *flood.sighting;
+        let hop = Hop {
+            node: visit.host,
+            netns,
+            device: Some(flood.bridge),
+            at_ns,
+            kind: HopKind::Flood,
+            packet,
+            seen_by: Vec::new(),
+        };
+        hops.extend(changes(&previous, &hop, &mut translator));
+        hops.push(Hop { seen_by: vec![hook], ..hop });
     }
 }
 

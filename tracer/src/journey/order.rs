@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use itertools::Itertools as _;
 
-use super::copies;
+use super::copies::{self, Flood};
 use crate::{
     model::{Leg, LinkRole, Point, Sighting},
     recording::{ProbeRecord, Recording},
@@ -16,9 +16,10 @@ pub struct Visit<'a> {
     /// It came over the wire, as opposed to being made here.
     pub arrived: bool,
     pub sightings: Vec<&'a Sighting>,
+    pub flood: Option<Flood<'a>>,
 }
 
-pub fn visits<'a>(recording: &Recording, record: &'a ProbeRecord, leg: Leg) -> Vec<Visit<'a>> {
+pub fn visits<'a>(recording: &'a Recording, record: &'a ProbeRecord, leg: Leg) -> Vec<Visit<'a>> {
     let source = &record.probe.source;
     let closed_ns = record.closed.as_ref().map_or(u64::MAX, |(_, at_ns)| *at_ns);
     let is_relevant = |(host, sighting): &&(String, Sighting)| match leg {
@@ -48,8 +49,12 @@ pub fn visits<'a>(recording: &Recording, record: &'a ProbeRecord, leg: Leg) -> V
             )
         })
         .collect_vec();
-    copies::discard_flooded(recording, &mut sightings);
-    chain(split(recording, sightings))
+    let flood = copies::discard_flooded(recording, &mut sightings);
+    let mut visits = chain(split(recording, sightings));
+    if let Some(last) = visits.last_mut() {
+        last.flood = flood.filter(|flood| flood.host == last.host);
+    }
+    visits
 }
 
 fn split<'a>(recording: &Recording, sightings: Vec<(&'a str, &'a Sighting)>) -> Vec<Visit<'a>> {
@@ -65,7 +70,7 @@ fn split<'a>(recording: &Recording, sightings: Vec<(&'a str, &'a Sighting)>) -> 
         match visits.last_mut() {
             Some(visit) if visit.host == host && !(arrived && has_left) => visit.sightings.push(sighting),
             _ => {
-                visits.push(Visit { host, arrived, sightings: vec![sighting] });
+                visits.push(Visit { host, arrived, sightings: vec![sighting], flood: None });
                 has_left = false;
             }
         }

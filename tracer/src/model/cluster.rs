@@ -14,6 +14,9 @@ use super::Protocol;
 
 pub type Labels = BTreeMap<String, String>;
 
+/// The containers that service meshes add to a pod.
+pub const SIDECARS: [&str; 4] = ["istio-proxy", "linkerd-proxy", "kuma-sidecar", "consul-dataplane"];
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Subject {
     pub goal: Goal,
@@ -80,6 +83,24 @@ pub struct Node {
     /// Identifies a machine, so it stays out of recordings.
     #[serde(skip)]
     pub machine_id: String,
+    #[serde(default)]
+    pub readiness: Readiness,
+    /// The operating system, as Kubernetes names it.
+    #[serde(default)]
+    pub system: Option<String>,
+    #[serde(default)]
+    pub taints: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Readiness {
+    #[default]
+    Ready,
+    /// With the kubelet's reason.
+    NotReady(String),
+    /// The kubelet has stopped reporting.
+    Silent,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

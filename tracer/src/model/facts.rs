@@ -4,12 +4,14 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Listing, NetnsId, Network, Protocol, ProxyRules, ServiceSelector, Table};
+use super::{Listing, NetnsId, Network, Pod, Protocol, ProxyRules, ServiceSelector, Table};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Query {
     ProxyRules(ServiceSelector),
+    /// As far as the node itself knows them.
+    Pods,
     /// One chain, or with `None` the whole table.
     Rules {
         netns: NetnsId,
@@ -28,6 +30,7 @@ pub enum Query {
 #[serde(rename_all = "kebab-case")]
 pub enum Fact {
     ProxyRules(ProxyRules),
+    Pods(Vec<Pod>),
     Rules(Listing),
     Network(Network),
     Listeners(Vec<Listener>),

@@ -16,6 +16,9 @@ pub struct Host {
     pub kernel: String,
     pub home: Netns,
     pub pods: Vec<Netns>,
+    /// The file that sets `KUBELET_EXTRA_ARGS`, on a node set up from kubeadm's packages.
+    #[serde(default)]
+    pub kubelet_flags_file: Option<String>,
 }
 
 impl Host {

@@ -52,6 +52,32 @@ pub struct Setup {
     pub kubectl: String,
     /// The prefix that started the agents.
     pub via: Option<String>,
+    #[serde(default)]
+    pub agent_pods: AgentPods,
+}
+
+/// Whether agents ran in pods, or could have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum AgentPods {
+    #[default]
+    Unavailable,
+    /// The user may launch them, and did not.
+    Allowed,
+    Standing,
+    Launched,
+}
+
+impl Setup {
+    /// The flags that reached other nodes, each after a space. `None` if only this node was traced.
+    pub fn reach(&self) -> Option<String> {
+        match (&self.via, self.agent_pods) {
+            (Some(via), _) => Some(format!(" --via {}", crate::words::quote(via))),
+            (_, AgentPods::Launched) => Some(" --launch".to_owned()),
+            (_, AgentPods::Standing) => Some(String::new()),
+            (_, AgentPods::Allowed | AgentPods::Unavailable) => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -128,7 +154,7 @@ impl Recording {
                 }
                 self.hosts.values_mut().for_each(|record| record.unflushed = true);
             }
-            Request::Arm(_) | Request::End(_) | Request::Flush => {}
+            Request::Arm(_) | Request::End(_) | Request::Flush | Request::Leave => {}
         }
     }
 

@@ -16,6 +16,7 @@ pub const fn names(kind: HopKind) -> (&'static str, &'static str) {
         HopKind::Translate(Translation::Snat, _) => ("snat", "SNAT"),
         HopKind::Translate(Translation::UndoDnat, _) => ("undo-dnat", "undo DNAT"),
         HopKind::Translate(Translation::UndoSnat, _) => ("undo-snat", "undo SNAT"),
+        HopKind::Flood => ("flood", "flooded"),
         HopKind::Encap => ("encap", "VXLAN"),
         HopKind::Decap => ("decap", "unwrapped"),
         HopKind::Deliver => ("deliver", "delivered"),
@@ -58,6 +59,7 @@ pub fn detail(case: &Case, hop: &Hop) -> String {
             format!("to the socket of {}", flow.destination)
         }
         HopKind::Netfilter(hook) => netfilter_hook(hook).to_owned(),
+        HopKind::Flood => "to every port, and none took it".to_owned(),
         HopKind::Confirm => "new entry".to_owned(),
         HopKind::NeighbourWait => "asking for the next hop's address".to_owned(),
         HopKind::NeighbourFailed => "the next hop did not answer".to_owned(),

@@ -3,6 +3,7 @@
 pub mod device;
 mod listeners;
 mod neighbours;
+mod pods;
 mod proxy;
 pub mod routes;
 mod settings;
@@ -30,7 +31,7 @@ pub fn answer(inventory: &Inventory, queries: Vec<Query>) -> Vec<(Query, Fact)> 
 
 fn look_up(inventory: &Inventory, query: &Query) -> Result<Fact> {
     let id = match query {
-        Query::ProxyRules(_) => inventory.host.home.id,
+        Query::ProxyRules(_) | Query::Pods => inventory.host.home.id,
         Query::Rules { netns, .. }
         | Query::Network(netns)
         | Query::Listeners(netns)
@@ -41,6 +42,7 @@ fn look_up(inventory: &Inventory, query: &Query) -> Result<Fact> {
     namespace.run(|| match query {
         Query::ProxyRules(selector) => proxy::read(selector).map(Fact::ProxyRules),
         Query::Rules { table, chain, .. } => listing::read(table, chain.as_deref()).map(Fact::Rules),
+        Query::Pods => Ok(Fact::Pods(pods::read(&inventory.host))),
         Query::Network(_) => network(netns).map(Fact::Network),
         Query::Listeners(_) => listeners::read().map(Fact::Listeners),
         Query::Device { name, .. } => {

@@ -1,18 +1,14 @@
 //! Rules as text, from the node's own tools, so that they read as the operator knows them.
 
-use std::process::{Command, Stdio};
-
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use itertools::Itertools as _;
 
 use super::tables;
 use crate::{
+    agent::node_files::run,
     model::{Backend, Engine, Listing, Table},
     ruleset::{iptables, nft},
 };
-
-/// After `PATH`: some users' lacks the first two, and k3s brings its own iptables.
-const EXTRA_PATH: &str = "/usr/sbin:/sbin:/var/lib/rancher/k3s/data/current/bin/aux";
 
 /// For a rule's text, with the handles by which the kernel's trace names rules.
 pub fn read(table: &Table, chain: Option<&str>) -> Result<Listing> {
@@ -76,12 +72,4 @@ fn with_handles(mut listing: Listing, table: &Table, chain: Option<&str>) -> Res
     }
     ensure!(handles.is_empty(), "iptables does not show every chain of this table");
     Ok(listing)
-}
-
-fn run(program: &str, arguments: &[&str]) -> Result<String> {
-    let path = std::env::var("PATH").into_iter().chain([EXTRA_PATH.to_owned()]).join(":");
-    let output = Command::new(program).args(arguments).env("PATH", path).stdin(Stdio::null()).output();
-    let output = output.with_context(|| format!("cannot run {program}"))?;
-    ensure!(output.status.success(), "{program} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

@@ -19,10 +19,11 @@ pub struct KernelTypes {
 
 impl KernelTypes {
     pub fn read() -> Result<Self> {
-        let directory = Path::new(DIRECTORY);
-        let btf = Btf::from_file(directory.join("vmlinux")).context("the kernel has no BTF")?;
+        // From memory: reading from a file, the parser makes a system call for each type.
+        let read = |name: &str| std::fs::read(Path::new(DIRECTORY).join(name));
+        let btf = Btf::from_bytes(&read("vmlinux").context("the kernel has no BTF")?)?;
         let modules: Vec<Btf> =
-            MODULES.iter().filter_map(|name| Btf::from_split_file(directory.join(name), &btf).ok()).collect();
+            MODULES.iter().filter_map(|name| Btf::from_split_bytes(&read(name).ok()?, &btf).ok()).collect();
         let register = |function: &str, argument_type: &str, usual: usize| {
             let position =
                 std::iter::once(&btf).chain(&modules).find_map(|btf| argument(btf, function, argument_type));

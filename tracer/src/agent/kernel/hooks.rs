@@ -1,7 +1,10 @@
 //! Attaches the programs that read kernel memory. Each is held by a file descriptor, so the kernel
 //! removes it however this process ends.
 
-use std::{fs::File, path::Path};
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use aya::{
@@ -14,7 +17,10 @@ use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use tracer_ebpf::config::KPROBES;
 
 use super::btf::KernelTypes;
-use crate::model::{Attachment, Hook};
+use crate::{
+    agent::node_files,
+    model::{Attachment, Hook},
+};
 
 const TRACEPOINTS: [(&str, &str); 3] =
     [("nt_receive", "netif_receive_skb"), ("nt_transmit", "net_dev_queue"), ("nt_drop", "kfree_skb")];
@@ -65,7 +71,8 @@ where
 
 /// Under lockdown the programs load, but every read fails and they would see nothing in silence.
 fn require_no_lockdown() -> Result<()> {
-    let lockdown = std::fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
+    let lockdown =
+        std::fs::read_to_string(node_files::path("/sys/kernel/security/lockdown")).unwrap_or_default();
     ensure!(!lockdown.contains("[confidentiality]"), "kernel lockdown forbids reading kernel memory");
     Ok(())
 }
@@ -85,16 +92,14 @@ fn attach_kprobe(programs: &mut Ebpf, name: &str, function: &str) -> Result<()> 
 
 fn attach_cgroup(programs: &mut Ebpf) -> Result<()> {
     let is_unified =
-        |path: &&str| statfs(*path).is_ok_and(|mount| mount.filesystem_type() == CGROUP2_SUPER_MAGIC);
+        |path: &PathBuf| statfs(path).is_ok_and(|mount| mount.filesystem_type() == CGROUP2_SUPER_MAGIC);
     let root = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"]
+        .map(node_files::path)
         .into_iter()
         .find(is_unified)
         .context("cgroup v2 is not mounted")?;
     // Only the true root lacks this file. Below it, the program would miss other pods' sockets.
-    ensure!(
-        !Path::new(root).join("cgroup.events").exists(),
-        "only part of the cgroup tree is visible from here"
-    );
+    ensure!(!root.join("cgroup.events").exists(), "only part of the cgroup tree is visible from here");
     let program: &mut CgroupSkb = program(programs, "nt_socket")?;
     program.load()?;
     // A link always shares the hook with other programs, and takes no flags.

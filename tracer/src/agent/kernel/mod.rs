@@ -17,6 +17,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable as _;
+use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 use tracer_ebpf::config::{Config, Layout};
 
 use self::{btf::KernelTypes, events::Decoder, tc::AddedQdisc};
@@ -101,6 +102,8 @@ fn load(host: &Host, arming: &Arming, layout: Layout) -> Result<Ebpf> {
     let config =
         Config { tag: arming.tag(), home_netns: host.home.id.0, follow_tuples: follow_tuples.into() };
     let log_level = if arming.debug { u8::MAX } else { 0 };
+    // Before Linux 5.11 maps count against this limit. Later kernels work without, so a refusal is no error.
+    let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
     let mut loader = EbpfLoader::new();
     loader
         // The object has no relocations against the kernel's types.

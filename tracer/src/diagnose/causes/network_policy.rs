@@ -8,7 +8,7 @@ use crate::{
         Hop, Journey,
         rules::{self, NamedRule},
     },
-    model::Pod,
+    model::{Pod, SourceKind},
     policy::{Connection, Direction, Isolation},
     words::list,
 };
@@ -50,7 +50,13 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         let is_for_pod = [connection.from, connection.to].iter().any(|&end| {
             case.recording.owner(end).is_some_and(|owner| owner.is_pod() && owner.name == hop.node)
         });
-        return (is_engines && is_for_pod && isolations.is_empty())
+        // Cilium enforces in TC. Without the API, its drop of one pod's probe may well be a policy.
+        let source = &journey.probe.source;
+        let may_be_policy = freed.because(&["TC_INGRESS", "TC_EGRESS"])
+            && case.service().is_some_and(|service| service.from_rules)
+            && source.kind == SourceKind::Pod
+            && !source.requested;
+        return ((is_engines || may_be_policy) && is_for_pod && isolations.is_empty())
             .then(|| unseen_policy(journey, hop, seen));
     };
     // A policy that nothing enforces must not be blamed for some other rule's drop.

@@ -9,7 +9,7 @@ use super::{Blame, Case, Cause, Explanation};
 use crate::{
     journey::Journey,
     model::{Aim, Goal, LinkRole, Node},
-    words::list,
+    words::{list, quote},
 };
 
 pub fn in_the_api(case: &Case) -> Vec<Blame> {
@@ -37,9 +37,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         .evidence([format!("{name} has {own}"), case.ending(journey)]);
     let has_arrived =
         journey.hops.iter().any(|hop| hop.node == name && hop.node != journey.probe.source.host);
-    blame
-        .inferred()
-        .advice(advice(case, &[node]))
+    with_fix(case, blame.inferred(), &[node])
         .found()
         .filter(|_| !has_arrived && !journey.dropped_by_netfilter())
 }
@@ -86,9 +84,23 @@ fn shared(case: &Case, node: &Node) -> Option<Blame> {
         .involving(names())
         .evidence([format!("the Node objects of {} all have the address {address}", list(names()))])
         .evidence(seen)
-        .observed_if(strayed.is_some())
-        .advice(advice(case, &nodes));
+        .observed_if(strayed.is_some());
+    let blame = with_fix(case, blame, &nodes);
     Some(strayed.into_iter().fold(blame, Blame::explaining))
+}
+
+/// Commands only for nodes whose agents found the file that the kubelet's flags are kept in.
+fn with_fix(case: &Case, blame: Blame, nodes: &[&Node]) -> Blame {
+    nodes.iter().fold(blame.advice(advice(case, nodes)), |blame, node| {
+        let file = case.recording.host(&node.name).and_then(|host| host.kubelet_flags_file.as_deref());
+        let commands = file.zip(better_address(case, node)).map(|(file, address)| {
+            let edit = format!(
+                r#"/^KUBELET_EXTRA_ARGS=/ {{ s/ *--node-ip[= ][^ "]*//; s/="?/&--node-ip={address} / }}"#
+            );
+            [format!("sed -Ei {} {}", quote(&edit), quote(file)), "systemctl restart kubelet".to_owned()]
+        });
+        blame.run_on(Some(&node.name), commands.into_iter().flatten())
+    })
 }
 
 fn advice(case: &Case, nodes: &[&Node]) -> String {
@@ -98,7 +110,7 @@ fn advice(case: &Case, nodes: &[&Node]) -> String {
         .collect_vec();
     let flag = if values.is_empty() {
         "--node-ip set to that node's address on the network that the nodes share (`ip -brief address` there lists them, \
-         and with --via nettrace names it)"
+         and with --via, or run there, nettrace names it)"
             .to_owned()
     } else {
         list(values)

@@ -1,0 +1,131 @@
+//! Nodes that lack nettrace, or have the wrong one, and the other forms that the binary takes.
+
+use std::{fs, os::unix::fs::symlink, path::PathBuf};
+
+use anyhow::{Result, ensure};
+use nettrace_lab::{
+    answer::{Answer, Run, contains},
+    lab::{Lab, NODES},
+    system::{built, eventually, output},
+};
+
+use crate::{Test, as_nobody, test};
+
+pub const TESTS: &[Test] = &[
+    test("ssh_sends_the_binary_past_a_banner_and_leaves_nothing", ssh),
+    test("another_version_is_replaced_and_another_processor_named", mismatches),
+    test("it_is_a_kubectl_plugin_with_completions_and_a_man_page", plugin),
+];
+
+fn ssh(lab: &mut Lab) -> Result<()> {
+    let home = lab.master.directory.join("ssh");
+    let home = home.display();
+    lab.netns("client").sh(&format!(
+        "rm -rf {home}; mkdir -p {home}/.ssh; cd {home}
+         ssh-keygen -q -t ed25519 -N '' -f key; cp key.pub .ssh/authorized_keys; chown 65534 key
+         dropbearkey -t ed25519 -f host-key
+         echo root:x:0:0::{home}:/bin/bash >passwd
+         printf 'echo Welcome; PATH=/usr/sbin:/usr/bin:/sbin:/bin' >.bashrc"
+    ))?;
+    for node in NODES {
+        // Each node has its own /run, and the first two may not run programs from it.
+        let options = if node < 2 { "noexec" } else { "exec" };
+        let server = format!(
+            "mount --bind {home}/passwd /etc/passwd; mkdir {home}/{node}; mount -t tmpfs -o {options} run {home}/{node}
+             mount -t tmpfs shm /dev/shm; mkdir -p {home}/{node}/{prefix}; mount --rbind /run/{prefix} {home}/{node}/{prefix}
+             mount --rbind /run/netns $(mkdir {home}/{node}/netns; echo {home}/{node}/netns); mount --rbind {home}/{node} /run
+             exec dropbear -F -E -r {home}/host-key -P {home}/{node}.pid",
+            prefix = lab.master.prefix
+        );
+        lab.start(
+            &format!("sshd-{node}"),
+            lab.node(node).command("unshare").args(["--mount", "sh", "-ec", &server]),
+        )?;
+    }
+    let via = format!(
+        "ssh -F none -i {home}/key -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null root@{{ip}}"
+    );
+    let on_node = |node: usize, script: &str| {
+        let prefix = via.replace("{ip}", &lab.world.node_address(node).to_string());
+        lab.netns("client").sh(&format!("{prefix} '{script}'"))
+    };
+    NODES
+        .iter()
+        .try_for_each(|&node| eventually("ssh works", || on_node(node, "! command -v nettrace")).map(drop))?;
+
+    lab.node(2).sh("iptables-nft -I FORWARD -j DROP")?;
+    let answer = Answer::of(as_nobody(lab, &lab.netns("client"), "svc jira")?.args(["--via", &via]))?;
+    ensure!(
+        answer.only("firewall")?.nodes == ["nuc3"] && answer.note("blind-spot").is_err(),
+        "{}",
+        answer.digest()
+    );
+    for node in NODES {
+        let left = on_node(node, "ls /run /dev/shm")?;
+        ensure!(left.starts_with("Welcome") && !left.contains("nettrace."), "{left}");
+    }
+    Ok(())
+}
+
+/// A directory for `PATH`, with shell scripts of these names.
+fn programs(lab: &Lab, directory: &str, scripts: &[(&str, &str)]) -> Result<PathBuf> {
+    let directory = lab.master.directory.join(directory);
+    for (name, script) in scripts {
+        let mut install = lab.netns("client").command("sh");
+        output(
+            install
+                .args(["-c", r#"printf '#!/bin/sh\n%s\n' "$1" | install -D /dev/stdin "$2""#, "sh", script])
+                .arg(directory.join(name)),
+        )?;
+    }
+    Ok(directory)
+}
+
+fn mismatches(lab: &mut Lab) -> Result<()> {
+    let newer = (
+        "nettrace",
+        r#"[ "$1" = agent ] && echo '{"protocol":99,"version":"9.0.0"}' || echo nettrace 9.0.0"#,
+    );
+    let foreign = if cfg!(target_arch = "aarch64") { "x86_64" } else { "aarch64" };
+    let uname = ("uname", &*format!("echo {foreign}"));
+    let trace = |name: &str, scripts: &[(&str, &str)], arguments: &str| {
+        let via = format!(
+            "{} env PATH={}:/usr/sbin:/usr/bin:/sbin:/bin",
+            lab.via(),
+            programs(lab, name, scripts)?.display()
+        );
+        Run::of(
+            lab.nettrace(&lab.netns("client"), &format!("svc jira --nodes nuc3 {arguments}"))?
+                .args(["--via", &via]),
+        )
+    };
+    let replaced = trace("newer", &[newer], "")?;
+    ensure!(replaced.status == Some(0), "{}{}", replaced.stdout, replaced.stderr);
+    contains(&replaced.stderr, &["nuc3 has nettrace 9.0.0"])?;
+    trace("newer", &[newer], "--agent-path nettrace")?
+        .refused(&["version 9.0.0, which cannot work with this one"])?;
+    trace("both", &[newer, uname], "")?.refused(&["version 9.0.0"])?;
+    trace("foreign", &[uname], "")?.refused(&[&format!("its processor is {foreign}"), "--agent-binary"])?;
+    trace("foreign", &[uname], "--agent-binary /etc/passwd")?
+        .refused(&["/etc/passwd", "not a 64-bit Linux program"])
+}
+
+fn plugin(lab: &mut Lab) -> Result<()> {
+    let (client, directory) = (lab.netns("client"), lab.master.directory.join("plugins"));
+    fs::create_dir(&directory)?;
+    symlink(built("nettrace")?, directory.join("kubectl-nettrace"))?;
+    let kubectl = |arguments: &str| {
+        let mut command = client.command("kubectl");
+        command.arg("nettrace").args(arguments.split(' ')).env("KUBECONFIG", lab.kubeconfig());
+        Run::of(command.env("PATH", format!("{}:{}", directory.display(), std::env::var("PATH")?)))
+    };
+    contains(&kubectl("--help")?.stdout, &["Usage: kubectl nettrace"])?;
+    kubectl("svc jira")?.refused(&["not a node of context lab", "kubectl nettrace svc jira --launch"])?;
+    contains(&kubectl("man")?.stdout, &[".TH nettrace 1", r"\-\-launch"])?;
+
+    let complete = format!(
+        "source <('{}' completion bash); COMP_WORDS=(nettrace svc --lau); COMP_CWORD=2; _nettrace nettrace --lau svc; echo $COMPREPLY",
+        built("nettrace")?.display()
+    );
+    contains(&output(client.command("bash").args(["-c", &complete]))?, &["--launch"])
+}

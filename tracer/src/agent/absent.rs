@@ -1,0 +1,39 @@
+//! Stands where the agent would on a system other than Linux, which runs only the collector.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::{model::NetnsId, protocol::Station};
+
+const NEEDS_LINUX: &str =
+    "probes and agents run only on Linux, so from here use --launch or --via, without --from here";
+
+pub struct Namespace {
+    pub id: NetnsId,
+}
+
+impl Namespace {
+    pub fn open(_: &Path) -> Result<Self> {
+        bail!(NEEDS_LINUX)
+    }
+
+    pub fn current() -> Result<Self> {
+        bail!(NEEDS_LINUX)
+    }
+}
+
+pub const fn boot_id() -> String {
+    String::new()
+}
+
+pub fn serve(_: Station, _: impl AsyncRead, _: impl AsyncWrite) -> impl Future<Output = Result<()>> {
+    std::future::ready(privileges::require())
+}
+
+pub mod privileges {
+    pub fn require() -> anyhow::Result<()> {
+        anyhow::bail!(super::NEEDS_LINUX)
+    }
+}

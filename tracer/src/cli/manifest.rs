@@ -1,0 +1,73 @@
+//! `manifest`: the DaemonSet and RBAC for standing agents.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{
+    args::{Flags, Format},
+    output,
+};
+use crate::collector::spec;
+
+const GROUP: &str = "nettrace-operators";
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+pub fn run(flags: &Flags) -> Result<ExitCode> {
+    let namespace = flags.agent_namespace.as_ref().or(flags.namespace.as_ref());
+    let namespace = namespace.map_or(spec::STANDING_NAMESPACE, String::as_str);
+    let objects = objects(namespace, &flags.image);
+    let text = match flags.output {
+        Format::Json => format!("{:#}\n", json!({"apiVersion": "v1", "kind": "List", "items": objects})),
+        Format::Text => format!(
+            "# Standing agents for nettrace. They attach nothing until a trace starts.\n\
+             # Whoever may exec into these pods is root on every node: that is the group {GROUP}.\n{}",
+            serde_saphyr::to_string_multiple(&objects)?
+        ),
+    };
+    output::print(&text)?;
+    if namespace != spec::STANDING_NAMESPACE {
+        log::warn!("traces find these agents only with --agent-namespace {namespace}");
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn objects(namespace: &str, image: &str) -> Vec<Value> {
+    let labels = spec::labels("standing-agent");
+    let (everywhere, within) =
+        (json!({"name": "nettrace"}), json!({"name": "nettrace", "namespace": namespace}));
+    let role = |kind: &str, metadata: &Value, rules: Value| {
+        [
+            json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata, "rules": rules}),
+            json!({
+                "apiVersion": format!("{RBAC}/v1"), "kind": format!("{kind}Binding"), "metadata": metadata,
+                "roleRef": {"apiGroup": RBAC, "kind": kind, "name": "nettrace"},
+                "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": GROUP}],
+            }),
+        ]
+    };
+    let listing =
+        |group: &str, kinds: &[&str]| json!({"apiGroups": [group], "resources": kinds, "verbs": ["list"]});
+    let reading = json!([
+        listing("", &["services", "pods", "nodes", "namespaces"]),
+        listing("discovery.k8s.io", &["endpointslices"]),
+        listing("networking.k8s.io", &["networkpolicies"]),
+    ]);
+    // A WebSocket opens with GET, and newer API servers ask for `create` as well.
+    let exec = json!([{"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["get", "create"]}]);
+    let agents = [
+        json!({
+            "apiVersion": "v1", "kind": "Namespace",
+            "metadata": {"name": namespace, "labels": {"pod-security.kubernetes.io/enforce": "privileged"}},
+        }),
+        json!({
+            "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": within,
+            "spec": {
+                "selector": {"matchLabels": labels},
+                "template": {"metadata": {"labels": labels}, "spec": spec::standing(image)},
+            },
+        }),
+    ];
+    [agents, role("ClusterRole", &everywhere, reading), role("Role", &within, exec)].concat()
+}

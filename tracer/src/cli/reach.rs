@@ -1,0 +1,116 @@
+//! How each node gets its agent: in this process, through `--via`, or in a pod.
+
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, ensure};
+
+use super::{args::Flags, hosts};
+use crate::{
+    cluster::Api,
+    collector::{AgentPod, Bundles, Fleet, Launch, Place, Standing, Transport, spec},
+    model::{Cluster, Host, Link, Netns},
+    protocol::{Report, Station},
+    recording::{AgentPods, Entry},
+    words::list,
+};
+
+pub struct Reach<'a> {
+    flags: &'a Flags,
+    api: Option<Api>,
+    standing: Option<Standing>,
+    bundles: Arc<Bundles>,
+}
+
+impl<'a> Reach<'a> {
+    pub async fn find(flags: &'a Flags, api: Option<&Api>, cluster: &Cluster) -> Result<Self> {
+        let api = api.filter(|_| flags.via.is_none() && !cluster.nodes.is_empty()).cloned();
+        ensure!(
+            api.is_some() || !flags.launch,
+            "--launch needs the API's list of nodes, and {}. Without it, use --via 'ssh {{node}} sudo' --nodes a,b",
+            list(&cluster.gaps)
+        );
+        let standing = match &api {
+            Some(api) => Some(
+                Standing::find(api, flags.agent_namespace.as_deref().unwrap_or(spec::STANDING_NAMESPACE))
+                    .await,
+            ),
+            None => None,
+        };
+        let bundles = Arc::new(Bundles::of(&flags.agent_binary)?);
+        Ok(Self { flags, api, standing: standing.filter(Standing::is_installed), bundles })
+    }
+
+    pub fn goes_beyond_this_node(&self) -> bool {
+        self.flags.via.is_some() || self.flags.launch || self.standing.is_some()
+    }
+
+    pub async fn agent_pods(&self) -> AgentPods {
+        match &self.api {
+            _ if self.flags.launch => AgentPods::Launched,
+            _ if self.standing.is_some() => AgentPods::Standing,
+            Some(api) if api.may_launch_in(self.launch_namespace()).await => AgentPods::Allowed,
+            _ => AgentPods::Unavailable,
+        }
+    }
+
+    fn launch_namespace(&self) -> &str {
+        self.flags.agent_namespace.as_deref().unwrap_or(spec::LAUNCH_NAMESPACE)
+    }
+
+    pub fn start(&self, fleet: &mut Fleet, nodes: &[String], cluster: &Cluster) -> Result<()> {
+        let launch = self.api.clone().filter(|_| self.flags.launch).map(|api| {
+            let namespace = self.launch_namespace().to_owned();
+            Arc::new(Launch::new(api, namespace, self.flags.image.clone(), self.flags.lifetime()))
+        });
+        fleet.launch = launch.clone().filter(|_| !self.flags.dry_run);
+        for name in nodes {
+            match self.transport(name, cluster, launch.as_ref()) {
+                Ok(Transport::Pod { pod, .. })
+                    if self.flags.dry_run && matches!(pod.place, Place::Launched(_)) =>
+                {
+                    fleet
+                        .record(Entry::Report { host: name.clone(), report: outline(&pod.node.addresses) })?;
+                }
+                Ok(transport) => fleet.start(name, transport),
+                Err(error) => fleet.record(Entry::Blind { host: name.clone(), reason: error.to_string() })?,
+            }
+        }
+        Ok(())
+    }
+
+    fn transport(&self, name: &str, cluster: &Cluster, launch: Option<&Arc<Launch>>) -> Result<Transport> {
+        let (node, bundles) = (cluster.node(name), self.bundles.clone());
+        let address = node.and_then(|node| node.addresses.first().copied());
+        let twins = address.into_iter().flat_map(|address| cluster.nodes_with(address));
+        let twins: Vec<String> = twins.map(|twin| twin.name.clone()).filter(|twin| twin != name).collect();
+        if let Some(via) = &self.flags.via {
+            ensure!(
+                twins.is_empty() || !via.text.contains("{ip}"),
+                "{{ip}} could lead to another node, since {} registered the same address. Use {{node}}",
+                list(twins)
+            );
+            let program = self.flags.agent_path.clone();
+            return Ok(Transport::Command { prefix: via.to(name, address)?, program, bundles });
+        }
+        let is_at_hand =
+            || hosts::local_node(cluster).as_deref() == Some(name) && hosts::require_root().is_ok();
+        let Some(api) = self.api.clone().filter(|_| self.goes_beyond_this_node() && !is_at_hand()) else {
+            return Ok(Transport::InProcess(Station::Node));
+        };
+        let node = node.context("it is no node of the cluster, so only --via can reach it")?.clone();
+        let place = match (self.standing.as_ref().map(|standing| standing.on(&node)), launch) {
+            (Some(Ok(place)), _) => place,
+            (_, Some(launch)) => Place::Launched(launch.clone()),
+            (standing, None) => standing.context("it has no agent")??,
+        };
+        let pod = AgentPod { api, node, place, twins, patience: self.flags.setup_timeout / 3 };
+        Ok(Transport::Pod { pod: Box::new(pod), bundles })
+    }
+}
+
+/// A dry run launches nothing, so it plans with what the API knows of the node.
+fn outline(addresses: &[std::net::IpAddr]) -> Report {
+    let link =
+        Link { addresses: addresses.iter().map(|&address| address.into()).collect(), ..Link::default() };
+    Report::Hello(Box::new(Host { home: Netns { links: vec![link], ..Netns::default() }, ..Host::default() }))
+}

@@ -1,0 +1,99 @@
+//! The collector's end of one agent, from starting it until it has cleaned up.
+
+use anyhow::Result;
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinHandle,
+};
+
+use super::transport::{Stream, Transport};
+use crate::protocol::{self, Report, Request};
+
+pub enum News {
+    /// What the start is waiting for, to be blamed if the time runs out.
+    Waiting(String),
+    Report(Report),
+    /// Why no more will come.
+    Gone(String),
+}
+
+/// Where one host's news goes.
+pub struct Postbox {
+    pub host: String,
+    pub sender: mpsc::Sender<(String, News)>,
+}
+
+impl Postbox {
+    /// Nobody listens once the trace is over.
+    async fn post(&self, news: News) {
+        let _ = self.sender.send((self.host.clone(), news)).await;
+    }
+
+    pub async fn waiting(&self, stage: impl Into<String>) {
+        self.post(News::Waiting(stage.into())).await;
+    }
+}
+
+pub struct Connection {
+    requests: Option<mpsc::UnboundedSender<Request>>,
+    /// Dropping it calls off a start. Sending on it also gives up an agent that has started.
+    abandon: Option<oneshot::Sender<()>>,
+    /// Ends when the agent has.
+    task: JoinHandle<()>,
+}
+
+impl Connection {
+    pub fn open(transport: Transport, postbox: Postbox) -> Self {
+        let (requests, queue) = mpsc::unbounded_channel();
+        let (abandon, mut abandoned) = oneshot::channel();
+        let task = tokio::spawn(async move {
+            let started = tokio::select! {
+                started = transport.start(&postbox) => started,
+                _ = &mut abandoned => return,
+            };
+            let conversation = async { converse(started?, queue, &postbox).await };
+            let Err(error) = tokio::select! {
+                ending = conversation => ending,
+                Ok(()) = abandoned => return,
+            };
+            postbox.post(News::Gone(format!("{error:#}"))).await;
+        });
+        Self { requests: Some(requests), abandon: Some(abandon), task }
+    }
+
+    pub const fn is_open(&self) -> bool {
+        self.requests.is_some()
+    }
+
+    /// If the stream is broken, the reading side reports it.
+    pub fn send(&self, request: Request) {
+        let _ = self.requests.as_ref().map(|requests| requests.send(request));
+    }
+
+    /// For an agent that may never notice its input closing.
+    pub fn abandon(&mut self) {
+        self.requests = None;
+        let _ = self.abandon.take().map(|abandon| abandon.send(()));
+    }
+
+    pub async fn close(self) {
+        // Not every stream can be closed one way only, and we want to hear the agent finish.
+        self.send(Request::Leave);
+        drop(self.abandon);
+        let _ = self.task.await;
+    }
+}
+
+/// Returns when the agent has closed its output, which it does after cleaning up.
+async fn converse(
+    stream: Stream,
+    queue: mpsc::UnboundedReceiver<Request>,
+    postbox: &Postbox,
+) -> Result<std::convert::Infallible> {
+    let Stream { mut input, output, ending } = stream;
+    tokio::spawn(protocol::write_all(queue, output));
+    while let Some(report) = input.next().await? {
+        postbox.post(News::Report(report)).await;
+    }
+    Err(ending.await.into())
+}

@@ -1,0 +1,124 @@
+//! The binary that is sent to a node that has none, packed once for each architecture.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use flate2::{Compression, write::GzEncoder};
+use itertools::Itertools as _;
+use object::{Architecture, Object as _, ReadCache};
+use tokio::sync::OnceCell;
+
+use crate::words::list;
+
+/// As `uname -m` has them.
+const MACHINES: [(Architecture, &str); 2] =
+    [(Architecture::X86_64, "x86_64"), (Architecture::Aarch64, "aarch64")];
+
+pub struct Bundle {
+    pub archive: Vec<u8>,
+    /// Runs nettrace from the directory that the archive was unpacked in.
+    pub command: String,
+}
+
+struct Binary {
+    path: PathBuf,
+    machine: &'static str,
+    is_running: bool,
+    packed: OnceCell<Arc<Bundle>>,
+}
+
+pub struct Bundles(Vec<Binary>);
+
+impl Bundles {
+    /// The named files, then the running binary, then those of a release that lie beside it.
+    pub fn of(named: &[PathBuf]) -> Result<Self> {
+        let mut binaries: Vec<Binary> = named
+            .iter()
+            .map(|path| Binary::at(path, false).with_context(|| format!("--agent-binary {}", path.display())))
+            .try_collect()?;
+        if let Ok(running) = std::env::current_exe() {
+            let beside =
+                MACHINES.map(|(_, machine)| running.with_file_name(format!("nettrace-linux-{machine}")));
+            binaries.extend(Binary::at(&running, true));
+            binaries.extend(beside.iter().filter_map(|path| Binary::at(path, false).ok()));
+        }
+        Ok(Self(binaries))
+    }
+
+    pub async fn for_machine(&self, machine: &str) -> Result<Arc<Bundle>> {
+        let binary = self.0.iter().find(|binary| binary.machine == machine).ok_or_else(|| {
+            if !MACHINES.iter().any(|(_, known)| *known == machine) {
+                return anyhow!("its processor is {machine}, for which nettrace has no agent");
+            }
+            anyhow!(
+                "its processor is {machine}, and the Linux binaries at hand are for {}: name nettrace-linux-{machine} with --agent-binary",
+                list(self.0.iter().map(|binary| binary.machine))
+            )
+        })?;
+        let (path, is_running) = (binary.path.clone(), binary.is_running);
+        let pack =
+            || async { tokio::task::spawn_blocking(move || pack(&path, is_running).map(Arc::new)).await? };
+        binary.packed.get_or_try_init(pack).await.cloned().context("cannot pack the agent")
+    }
+}
+
+impl Binary {
+    fn at(path: &Path, is_running: bool) -> Result<Self> {
+        let data = ReadCache::new(File::open(path)?);
+        let file = object::read::elf::ElfFile64::<object::Endianness, _>::parse(&data);
+        let architecture = file.ok().context("it is not a 64-bit Linux program")?.architecture();
+        let machine = MACHINES.iter().find(|(each, _)| *each == architecture);
+        let (_, machine) =
+            machine.with_context(|| format!("it is for {architecture:?}, not x86_64 or aarch64"))?;
+        Ok(Self { path: path.to_owned(), machine, is_running, packed: OnceCell::new() })
+    }
+}
+
+fn pack(program: &Path, is_running: bool) -> Result<Bundle> {
+    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+    let mut add = |name: &str, path: &Path| {
+        let (file, mut header) = (File::open(path)?, tar::Header::new_gnu());
+        header.set_size(file.metadata()?.len());
+        header.set_mode(0o700);
+        header.set_uid(0);
+        header.set_gid(0);
+        archive.append_data(&mut header, name, file)
+    };
+    add("nettrace", program)?;
+
+    // `cargo install` links to this machine's C library, which a stock image or an older node lacks.
+    let mut command = "./nettrace".to_owned();
+    for (name, path) in if is_running { shared_libraries(program)? } else { Vec::new() } {
+        ensure!(name == crate::words::quote(&name), "the library {name:?} has an odd name");
+        add(&name, &path)?;
+        if name.starts_with("ld-") {
+            command = format!("./{name} --library-path . ./nettrace");
+        }
+    }
+    Ok(Bundle { archive: archive.into_inner()?.finish()?, command })
+}
+
+/// Those that this process has mapped, each by the name that the loader looks for.
+fn shared_libraries(program: &Path) -> Result<Vec<(String, PathBuf)>> {
+    let maps = fs::read_to_string("/proc/self/maps")?;
+    let files = maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..]))).unique();
+    let libraries =
+        files.filter(|path| *path != program).filter_map(|path| Some((soname(path)?, path.to_owned())));
+    Ok(libraries.collect())
+}
+
+fn soname(path: &Path) -> Option<String> {
+    use object::read::elf::{Dyn as _, ElfFile64};
+
+    let data = ReadCache::new(File::open(path).ok()?);
+    let file = ElfFile64::<object::Endianness, _>::parse(&data).ok()?;
+    let (endian, sections) = (file.endian(), file.elf_section_table());
+    let (entries, strings) = sections.dynamic(endian, &data).ok()??;
+    let entry = entries.iter().find(|entry| entry.tag(endian) == object::elf::DT_SONAME)?;
+    let name = entry.string(endian, sections.strings(endian, &data, strings).ok()?).ok()?;
+    Some(String::from_utf8_lossy(name).into_owned())
+}

@@ -1,0 +1,94 @@
+//! The files of a release.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::{debian, ebpf, image, target_directory, toolchain};
+
+/// As Rust and `uname` name each, and as Debian and OCI do.
+const ARCHITECTURES: [(&str, &str); 2] = [("x86_64", "amd64"), ("aarch64", "arm64")];
+const COMPLETIONS: [(&str, &str); 3] =
+    [("bash", "nettrace.bash"), ("fish", "nettrace.fish"), ("zsh", "_nettrace")];
+
+/// Returns the directory.
+pub fn build(sh: &Shell, only: Option<&str>) -> Result<PathBuf> {
+    ebpf::require_current(sh)?;
+    let directory = sh.current_dir().canonicalize()?.join("dist");
+    sh.remove_path(&directory)?;
+    sh.create_dir(&directory)?;
+    let mut variants = Vec::new();
+    for (machine, architecture) in ARCHITECTURES {
+        if only.is_some_and(|only| only != machine) {
+            continue;
+        }
+        let binary = directory.join(format!("nettrace-linux-{machine}"));
+        sh.copy_file(static_binary(sh, machine)?, &binary)?;
+        // Writing these also proves that each binary runs.
+        let emulator = &emulator(sh, machine)?;
+        sh.write_file(
+            directory.join("nettrace.1"),
+            cmd!(sh, "env {emulator...} {binary} man").read()? + "\n",
+        )?;
+        for (shell, file) in COMPLETIONS {
+            let script = cmd!(sh, "env {emulator...} {binary} completion {shell}").read()?;
+            sh.write_file(directory.join(file), script + "\n")?;
+        }
+        let busybox = debian::unpack(sh, "busybox-static", "bookworm", architecture)?;
+        variants.push(image::Variant { architecture, nettrace: binary, busybox });
+    }
+    image::write(&directory.join("nettrace-image.tar"), &variants)?;
+
+    let _directory = sh.push_dir(&directory);
+    let files = sh.read_dir(".")?;
+    let names = files.iter().filter_map(|path| path.file_name());
+    sh.write_file("SHA256SUMS", cmd!(sh, "sha256sum -- {names...}").read()? + "\n")?;
+    eprintln!("The release is in {}", directory.display());
+    Ok(directory)
+}
+
+fn static_binary(sh: &Shell, machine: &str) -> Result<PathBuf> {
+    let (target, compiler) = (format!("{machine}-unknown-linux-gnu"), format!("{machine}-linux-gnu-gcc"));
+    if machine != std::env::consts::ARCH {
+        let (package, architecture) =
+            (machine.replace('_', "-"), if machine == "x86_64" { "amd64" } else { "arm64" });
+        let library = format!("/usr/{machine}-linux-gnu/lib/libc.a");
+        debian::provide(
+            sh,
+            &[
+                (&compiler, &format!("gcc-{package}-linux-gnu")),
+                (&library, &format!("libc6-dev-{architecture}-cross")),
+            ],
+        )?;
+    }
+    let flags = ["-Ctarget-feature=+crt-static", &format!("-Clinker={compiler}")];
+    toolchain::cargo(sh, "build", &target, &flags)?.arg("--release").run()?;
+    let binary = target_directory(sh).join(target).join("release/nettrace");
+    require_static(sh, &binary)?;
+    Ok(binary)
+}
+
+fn require_static(sh: &Shell, binary: &Path) -> Result<()> {
+    let headers = cmd!(sh, "readelf --program-headers --dynamic {binary}").read()?;
+    ensure!(!headers.contains("INTERP") && !headers.contains("NEEDED"), "{} is not static", binary.display());
+    Ok(())
+}
+
+fn emulator(sh: &Shell, machine: &str) -> Result<Option<String>> {
+    if machine == std::env::consts::ARCH {
+        return Ok(None);
+    }
+    // Not the -static or -binfmt package, which would register handlers for the whole machine.
+    let emulator = format!("qemu-{machine}");
+    debian::provide(sh, &[(&emulator, "qemu-user")])?;
+    Ok(Some(emulator))
+}
+
+/// Only the Rust is checked: the dependencies' C needs Apple's SDK, so their build scripts get no real compiler.
+pub fn check_macos(sh: &Shell) -> Result<()> {
+    let tool = sh.current_dir().canonicalize()?.join("xtask/no-compiler.sh");
+    let clippy = toolchain::cargo(sh, "clippy", "aarch64-apple-darwin", &[])?;
+    let clippy = clippy.env("CC_aarch64_apple_darwin", &tool).env("AR_aarch64_apple_darwin", &tool);
+    Ok(clippy.env("SDKROOT", "/").args(["--", "-D", "warnings"]).run()?)
+}
