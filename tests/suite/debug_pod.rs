@@ -52,7 +52,10 @@ fn real_address(lab: &mut Lab) -> Result<()> {
 fn no_permission(lab: &mut Lab) -> Result<()> {
     lab.node(2).sh("iptables-nft -I OUTPUT -p tcp --dport 8082 -j DROP")?;
     let answer = Answer::of(&mut in_debug_pod(lab, "nobody", "")?)?;
-    contains(&answer.only("firewall")?.text(), &["On nuc3", "-A OUTPUT -p tcp -m tcp --dport 8082 -j DROP"])?;
+    contains(
+        &answer.only("firewall")?.text(),
+        &["On nuc3", "chain OUTPUT: -p tcp -m tcp --dport 8082 -j DROP"],
+    )?;
     // The kubelet's credentials, which would have been allowed, are left alone.
     contains(&answer.note("no-api")?.summary, &["kube-proxy's rules on nuc3", "may not list"])
 }

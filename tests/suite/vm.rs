@@ -66,21 +66,24 @@ pub fn every_program_loads_and_sees() -> Result<()> {
         anyhow::Ok(command)
     };
 
-    // With the log on, the verifier has more of each program to check.
-    for arguments in ["doctor -o json", "doctor -o json --debug"] {
-        let report: Value = serde_json::from_str(&Run::of(&mut nettrace(arguments)?)?.stdout)?;
-        let attachments = report["nodes"][0]["attachments"].as_array().with_context(|| report.to_string())?;
-        let programs: Vec<&Value> = attachments
-            .iter()
-            .filter(|each| each["hook"] != "rule-trace" && each["hook"] != "drop-reasons")
-            .collect();
-        ensure!(programs.iter().all(|each| each["failure"].is_null()), "{report:#}");
-        ensure!(
-            ["tracepoint", "tc", "kprobe", "cgroup"]
-                .iter()
-                .all(|hook| programs.iter().any(|each| each["hook"] == *hook)),
-            "{report:#}"
+    // With the log on, the verifier has more to check. The cgroup program is used only without kprobes.
+    let runs =
+        [("", "", "kprobe"), ("", "--debug", "kprobe"), ("/sys/bus/event_source", "--debug", "cgroup")];
+    for (hidden, flags, last_hook) in runs {
+        let script = format!(
+            "[ -z '{hidden}' ] || mount -t tmpfs empty {hidden}; '{}' doctor -o json --setup-timeout=600 {flags}",
+            built("nettrace")?.display()
         );
+        let doctor = Run::of(near.command("unshare").args(["--mount", "sh", "-ec", &script]))?;
+        let report: Value = serde_json::from_str(&doctor.stdout).context(doctor.stderr)?;
+        let attachments = report["nodes"][0]["attachments"].as_array().with_context(|| report.to_string())?;
+        for hook in ["tracepoint", "tc", last_hook] {
+            let programs: Vec<&Value> = attachments.iter().filter(|each| each["hook"] == hook).collect();
+            ensure!(
+                !programs.is_empty() && programs.iter().all(|each| each["failure"].is_null()),
+                "{hook}: {report:#}"
+            );
+        }
     }
 
     let via = "--via=nsenter\t--net=/run/netns/{node} --nodes=near,far --from=node/near";

@@ -4,7 +4,7 @@
 use std::{
     collections::{HashMap, HashSet},
     os::unix::fs::MetadataExt as _,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context as _, Result};
@@ -23,7 +23,7 @@ use super::{
 };
 use crate::model::{Host, LinkRole, Netns, NetnsId, Route};
 
-/// Where runtimes keep namespaces. `/proc` has the rest, such as those that a debug pod cannot see.
+/// Where runtimes keep namespaces. `/proc` has the rest.
 const NAMED: [&str; 2] = ["/run/netns", "/run/docker/netns"];
 
 pub struct Inventory {
@@ -90,9 +90,12 @@ pub fn boot_id() -> String {
 
 /// Opens the namespaces that this one knows by these ids.
 fn find_peers(wanted: &HashSet<i32>) -> Result<HashMap<i32, (Namespace, PathBuf)>> {
-    let entries = |directory: &'static str| std::fs::read_dir(directory).into_iter().flatten().flatten();
-    let named = NAMED.into_iter().flat_map(entries).map(|entry| entry.path());
-    let candidates = named.chain(entries("/proc").map(|process| process.path().join("ns/net")));
+    let entries = |directory: &'static str| {
+        let found = std::fs::read_dir(node_files::path(directory)).into_iter().flatten().flatten();
+        found.map(move |entry| Path::new(directory).join(entry.file_name()))
+    };
+    let named = NAMED.into_iter().flat_map(entries);
+    let candidates = named.chain(entries("/proc").map(|process| process.join("ns/net")));
 
     let netlink = Netlink::open(NETLINK_ROUTE)?;
     let (mut peers, mut tried) = (HashMap::new(), HashSet::new());
@@ -101,9 +104,10 @@ fn find_peers(wanted: &HashSet<i32>) -> Result<HashMap<i32, (Namespace, PathBuf)
             break;
         }
         // Processes and pods come and go, so a candidate that fails is merely not a peer.
-        let is_new = std::fs::metadata(&path).is_ok_and(|file| tried.insert(file.ino()));
+        let reachable = node_files::path(&path.to_string_lossy());
+        let is_new = std::fs::metadata(&reachable).is_ok_and(|file| tried.insert(file.ino()));
         if is_new
-            && let Ok(namespace) = Namespace::open(&path)
+            && let Ok(namespace) = Namespace::open(&reachable)
             && let Some(id) = peer_id(&netlink, &namespace).filter(|id| wanted.contains(id))
         {
             peers.insert(id, (namespace, path));
