@@ -9,6 +9,11 @@ use crate::{cache, has_program, sudo};
 
 /// Installs the packages of those programs and files that are missing.
 pub fn provide(sh: &Shell, needs: &[(&str, &str)]) -> Result<()> {
+    // One package can push out another that came from a different suite.
+    install_missing(sh, needs).and_then(|()| install_missing(sh, needs))
+}
+
+fn install_missing(sh: &Shell, needs: &[(&str, &str)]) -> Result<()> {
     let is_there =
         |need: &str| if need.starts_with('/') { sh.path_exists(need) } else { has_program(sh, need) };
     let missing: Vec<&str> =

@@ -35,6 +35,7 @@ pub fn run(sh: &Shell, only: Option<&str>) -> Result<()> {
     );
     let tools = [
         ("qemu-system-x86_64", "qemu-system-x86"),
+        ("qemu-img", "qemu-utils"),
         ("/usr/share/doc/busybox-static", "busybox-static"),
         ("cpio", "cpio"),
         ("depmod", "kmod"),

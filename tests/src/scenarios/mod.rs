@@ -19,6 +19,7 @@ pub mod founding_c;
 pub mod founding_d;
 pub mod founding_e;
 mod hairpin_off;
+mod hairpin_off_slow_path;
 mod kernel_drop;
 mod link_down;
 mod listen_queue_full;
@@ -74,6 +75,7 @@ pub const CATALOGUE: &[&Scenario] = &[
     &firewall_split::SCENARIO,
     &forwarding_off::SCENARIO,
     &hairpin_off::SCENARIO,
+    &hairpin_off_slow_path::SCENARIO,
     &kernel_drop::SCENARIO,
     &link_down::POD_PORT,
     &link_down::BRIDGE,

@@ -16,10 +16,12 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     let pod = host.pod_with(journey.destination().ip()).filter(|pod| pod.id == source.netns)?;
     let port =
         host.port_of(pod.id).filter(|port| port.bridge_port.as_ref().is_some_and(|port| !port.hairpin))?;
-    // Where the node routed it instead, it left by the bridge's own device, and hairpin has no say.
-    if !end.is_plain_request()
-        || journey.failing_leg().any(|hop| hop.kind == HopKind::Transmit && journey.is_at_home(hop))
-    {
+    // Where the node routed it instead, it left by the bridge's own device, and hairpin has no say. A bridged
+    // packet passes that device too while its ARP entry is unconfirmed, and then dies at the port.
+    let was_routed =
+        journey.failing_leg().any(|hop| hop.kind == HopKind::Transmit && journey.is_at_home(hop))
+            && journey.drop().is_none_or(|(hop, _)| hop.device != Some(&port.name));
+    if !end.is_plain_request() || was_routed {
         return None;
     }
     let what = format!(
