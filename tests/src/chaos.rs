@@ -81,6 +81,8 @@ pub fn run(first_seed: u64, runs: u64, jobs: usize) -> Result<Tally> {
 fn one(seed: u64, tally: &Mutex<Tally>) -> Result<()> {
     let rng = &mut Rng::with_seed(seed);
     let count = [0, 1, 1, 1, 1, 1, 2, 2, 2, 2][rng.usize(..10)];
+    let record = std::env::var("LAB_RECORDINGS").map(|directory| format!(" --record {directory}/{seed}.ntr"));
+    let record = record.unwrap_or_default();
     loop {
         let (scenarios, world) = draw(rng, count);
         let names = scenarios.iter().map(|scenario| scenario.name).join(" + ");
@@ -93,7 +95,7 @@ fn one(seed: u64, tally: &Mutex<Tally>) -> Result<()> {
             });
             match faults {
                 Err(_) if count == 2 => Ok(None),
-                faults => Ok(Some((faults?, lab.trace(&lab.svc())?))),
+                faults => Ok(Some((faults?, lab.trace(&format!("{}{record}", lab.svc()))?))),
             }
         });
         let mut tally = tally.lock().expect("no holder panics");

@@ -55,7 +55,10 @@ impl Scenario {
         let fault = (self.break_it)(lab)?;
         let answer = fault.diagnose(lab)?;
         if let Ok(directory) = std::env::var("LAB_RECORDINGS") {
-            lab.trace(&format!("{} --record {directory}/{}.ntr", fault.arguments(lab), self.name))?;
+            // A founding case runs in several labs at once.
+            let partial = format!("{directory}/{}", lab.master.prefix);
+            lab.trace(&format!("{} --record {partial}", fault.arguments(lab)))?;
+            std::fs::rename(partial, format!("{directory}/{}.ntr", self.name))?;
         }
         let finding = &answer.findings[0];
         ensure!(

@@ -15,8 +15,11 @@ pub const TC: Scenario = Scenario::new("bpf-drop-tc", |lab| {
     Ok(fault.says(format!("TC program on the {direction} of {}", pod.port)).says("deny_all"))
 });
 
-pub const XDP: Scenario = Scenario::new("bpf-drop-xdp", |lab| {
-    let (pod, mode) = (lab.backend(), lab.draw(&["xdpgeneric", "xdpdrv"]));
+pub const XDP: Scenario = Scenario::new("bpf-drop-xdp", |lab| attach_xdp(lab, "xdpdrv"));
+pub const GENERIC_XDP: Scenario = Scenario::new("bpf-drop-generic-xdp", |lab| attach_xdp(lab, "xdpgeneric"));
+
+fn attach_xdp(lab: &Lab, mode: &str) -> Result<Fault> {
+    let pod = lab.backend();
     let object = assemble(lab, "xdp", 1)?;
     // It drops ARP too, which would be another fault.
     let mac =
@@ -27,7 +30,7 @@ pub const XDP: Scenario = Scenario::new("bpf-drop-xdp", |lab| {
     pod.netns.sh(&format!("ip link set dev eth0 {mode} obj {object} sec xdp"))?;
     let fault = Fault::new("bpf-drop", lab.client_of(&pod)).on(lab.name(pod.node));
     Ok(fault.says(format!("XDP program on the ingress of eth0 (pod {})", pod.name)).says("deny_all"))
-});
+}
 
 /// An object file with a program that returns one verdict.
 fn assemble(lab: &Lab, section: &str, verdict: u8) -> Result<String> {

@@ -63,6 +63,7 @@ pub const CATALOGUE: &[&Scenario] = &[
     &bad_checksum::SCENARIO,
     &bpf_drop::TC,
     &bpf_drop::XDP,
+    &bpf_drop::GENERIC_XDP,
     &bridge_netfilter_off::SCENARIO,
     &cidr_mismatch::SCENARIO,
     &cidr_overlap::VPN,
@@ -90,6 +91,7 @@ pub const CATALOGUE: &[&Scenario] = &[
     &mtu::SCENARIO,
     &neighbour_unreachable::HOST,
     &neighbour_unreachable::POD,
+    &neighbour_unreachable::ROUTED_POD,
     &network_policy::SCENARIO,
     &no_endpoints::SELECTOR,
     &no_endpoints::UNREADY,
@@ -105,6 +107,7 @@ pub const CATALOGUE: &[&Scenario] = &[
     &overlay_misconfigured::NAT_CARD,
     &rp_filter::SCENARIO,
     &stale_service_rules::SCENARIO,
+    &stale_service_rules::TERMINATING,
     &stale_service_rules::EMPTY,
 ];
 

@@ -24,7 +24,16 @@ pub const HOST: Scenario = Scenario::new("neighbour-unreachable-host", |lab| {
 .chaos(Chaos::Never);
 
 /// A pod's sandbox is gone, and the API still lists it as ready.
-pub const POD: Scenario = Scenario::new("neighbour-unreachable-pod", |lab| {
+pub const POD: Scenario = Scenario::new("neighbour-unreachable-pod", vanish)
+    .shaped(|world| world.bridged = true)
+    .chaos(Chaos::First);
+
+/// With no bridge, its route goes too, and the packets fall into the CNI's blackhole.
+pub const ROUTED_POD: Scenario = Scenario::new("neighbour-unreachable-routed-pod", vanish)
+    .shaped(|world| world.bridged = false)
+    .chaos(Chaos::First);
+
+fn vanish(lab: &mut Lab) -> Result<Fault> {
     let pod = lab.backend();
     lab.add_backend(pod.node)?;
     lab.await_endpoints()?;
@@ -35,5 +44,4 @@ pub const POD: Scenario = Scenario::new("neighbour-unreachable-pod", |lab| {
         lab.master.delete(&lab.pod_path(&pod.name))?;
         lab.await_rules(&NODES, |rules| !rules.contains(&lab.endpoint(&pod).to_string()))
     }))
-})
-.chaos(Chaos::First);
+}

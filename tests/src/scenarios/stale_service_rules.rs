@@ -2,19 +2,30 @@
 
 use super::*;
 
-pub const SCENARIO: Scenario = Scenario::new("stale-service-rules", |lab| {
+pub const SCENARIO: Scenario =
+    Scenario::new("stale-service-rules", |lab| move_pod(lab, 0)).chaos(Chaos::First);
+
+/// The API still lists the old pod, as terminating.
+pub const TERMINATING: Scenario =
+    Scenario::new("stale-service-rules-terminating", |lab| move_pod(lab, 3600)).chaos(Chaos::First);
+
+fn move_pod(lab: &mut Lab, grace_seconds: u32) -> Result<Fault> {
     let (node, old) = (lab.draw(&NODES), lab.backend());
     lab.freeze_proxy(node);
     let new = lab.add_backend((old.node + 1) % 3)?;
-    lab.remove_pod(&old)?;
+    lab.unplug_pod(&old)?;
+    lab.master.request(
+        "DELETE",
+        &lab.pod_path(&old.name),
+        Some(&json!({"gracePeriodSeconds": grace_seconds})),
+    )?;
     let others: Vec<usize> = NODES.into_iter().filter(|&other| other != node).collect();
     let (old, new) = (lab.endpoint(&old).to_string(), lab.endpoint(&new).to_string());
     lab.await_rules(&others, |rules| rules.contains(&new) && !rules.contains(&old))?;
     let fault =
         Fault::new("stale-service-rules", Client::new(&lab.node(node), lab.cluster_ip())).on(lab.name(node));
     Ok(fault.says(format!("to {old}, which is no longer")).says(new))
-})
-.chaos(Chaos::First);
+}
 
 /// It hangs while the Service has no ready pod.
 pub const EMPTY: Scenario = Scenario::new("stale-service-rules-empty", |lab| {

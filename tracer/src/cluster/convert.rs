@@ -124,7 +124,7 @@ fn why_unready(status: &core::PodStatus) -> Option<String> {
         waiting
             .or(phase)
             .or(ready.and_then(|ready| ready.reason.clone()))
-            .unwrap_or_else(|| "not ready".to_owned()),
+            .unwrap_or_else(|| "the kubelet gives no reason".to_owned()),
     )
 }
 

@@ -40,7 +40,10 @@ impl<'a> Case<'a> {
 
     /// The node whose job it was to translate a probe of the Service, if the probe got there.
     pub fn entry_node(&self, journey: &Journey<'a>) -> Option<&'a str> {
-        let mut at_home = journey.leg(Leg::Request).filter(|hop| journey.is_at_home(hop)).map(|hop| hop.node);
+        // Something unwatched may have translated it on the way.
+        let untranslated =
+            journey.leg(Leg::Request).filter(|hop| hop.packet.flow.destination == journey.probe.to);
+        let mut at_home = untranslated.filter(|hop| journey.is_at_home(hop)).map(|hop| hop.node);
         match &journey.probe.aim {
             Aim::NodePort(node) => at_home.find(|each| each == node),
             Aim::ClusterIp | Aim::External => at_home.find(|each| self.is_node(each)),

@@ -138,6 +138,8 @@ pub struct Blame {
     what: String,
     evidence: Vec<String>,
     advice: String,
+    /// Who gains access to what through the commands.
+    exposed: Vec<(String, String)>,
     commands: Vec<FixCommand>,
     basis: Basis,
     probe: Option<(ProbeId, usize)>,
@@ -161,6 +163,7 @@ impl Blame {
             what,
             evidence,
             advice: String::new(),
+            exposed: Vec::new(),
             commands,
             basis: Basis::Observed,
             probe: None,
@@ -184,6 +187,11 @@ impl Blame {
 
     pub fn advice(self, advice: impl Into<String>) -> Self {
         Self { advice: advice.into(), ..self }
+    }
+
+    pub fn opening(mut self, what: String, to_whom: String) -> Self {
+        self.exposed.push((to_whom, what));
+        self
     }
 
     /// Commands for the node that is blamed.
@@ -255,9 +263,16 @@ fn finding(mut blames: Vec<Blame>) -> Finding {
         .take(MAX_EVIDENCE)
         .cloned()
         .collect(),
-        advice: first.advice.clone(),
+        advice: [first.advice.clone()].into_iter().chain(exposure(&blames)).join(" "),
         commands: blames.iter().flat_map(|blame| blame.commands.iter().cloned()).unique().collect(),
         basis: blames.iter().map(|blame| blame.basis).min().unwrap_or(Basis::Inferred),
         probes: blames.iter().filter_map(|blame| blame.probe).map(|(id, _)| id).collect(),
     }
+}
+
+/// Of all nodes' commands together, which can differ in how much they open.
+fn exposure(blames: &[Blame]) -> impl Iterator<Item = String> {
+    let exposed = blames.iter().flat_map(|blame| blame.exposed.iter().cloned()).unique();
+    let by_client = exposed.into_group_map().into_iter().sorted();
+    by_client.map(|(to_whom, opened)| format!("This opens {} to {to_whom}.", list(opened.iter().sorted())))
 }

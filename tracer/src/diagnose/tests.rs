@@ -4,6 +4,7 @@ use std::{collections::HashSet, fs::File, path::Path};
 
 use clap::ValueEnum as _;
 use flate2::read::GzDecoder;
+use itertools::Itertools as _;
 
 use super::{Diagnosis, Verdict, finding::Cause};
 use crate::{
@@ -42,18 +43,34 @@ fn each_cause_has_a_sample_that_reads_as_before_and_an_entry_in_the_manual() {
 
 #[test]
 fn a_node_that_went_blind_costs_certainty_and_adds_no_cause() {
-    for (name, mut recording) in samples() {
-        let causes = |recording: &Recording| -> (HashSet<Cause>, Verdict) {
-            let diagnosis = Diagnosis::of(recording).unwrap();
-            (diagnosis.findings.iter().map(|finding| finding.cause).collect(), diagnosis.verdict)
-        };
-        let (right, _) = causes(&recording);
-        for host in recording.hosts.keys().cloned().collect::<Vec<_>>() {
-            recording.probes.values_mut().for_each(|probe| probe.sightings.retain(|(by, _)| *by != host));
-            recording.apply(Entry::Blind { host: host.clone(), reason: "its agent stopped".to_owned() });
-            let (found, verdict) = causes(&recording);
-            assert!(found.is_subset(&right), "{name} without {host}: {found:?}");
-            assert_ne!(verdict, Verdict::Healthy, "{name} without {host}");
+    let claims = |recording: &Recording| -> HashSet<String> {
+        let diagnosis = Diagnosis::of(recording).unwrap();
+        // Only a watching node shows that a padded probe arrived.
+        let is_hedged = diagnosis.notes.iter().any(|note| note.summary.contains("full-size packets"));
+        let health = (diagnosis.verdict == Verdict::Healthy && !is_hedged).then(|| "healthy".to_owned());
+        // That one claims no more than the drop that was seen.
+        let causes = diagnosis
+            .findings
+            .iter()
+            .map(|finding| finding.cause)
+            .filter(|&cause| cause != Cause::KernelDrop);
+        causes.map(Cause::code).chain(health).collect()
+    };
+    let mut wrong = Vec::new();
+    for (name, whole) in samples() {
+        let right = claims(&whole);
+        for hosts in whole.hosts.keys().powerset() {
+            let mut recording = whole.clone();
+            for &host in &hosts {
+                recording.probes.values_mut().for_each(|probe| probe.sightings.retain(|(by, _)| by != host));
+                recording.apply(Entry::Blind { host: host.clone(), reason: "its agent stopped".to_owned() });
+            }
+            wrong.extend(
+                claims(&recording)
+                    .difference(&right)
+                    .map(|cause| format!("{name} without {hosts:?}: {cause:?}")),
+            );
         }
     }
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }

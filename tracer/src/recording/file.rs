@@ -1,7 +1,7 @@
 //! A recording on disk: a header line, then one entry a line.
 
 use std::{
-    fs::{File, Permissions},
+    fs::{File, Permissions, TryLockError},
     io::{BufRead as _, BufReader, BufWriter, Read as _, Write as _},
     os::unix::fs::{OpenOptionsExt as _, PermissionsExt as _},
     path::{Path, PathBuf},
@@ -38,7 +38,10 @@ impl Writer {
     pub fn open(path: &Path) -> Result<Self> {
         let created = !path.exists();
         let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path);
-        let file = BufWriter::new(file.with_context(|| Self::complaint(path))?);
+        let file = file.with_context(|| Self::complaint(path))?;
+        let is_taken = file.metadata()?.is_file() && matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        ensure!(!is_taken, "{}: another trace is writing it", Self::complaint(path));
+        let file = BufWriter::new(file);
         let header = frame(&Header { format: FORMAT.to_owned(), version: VERSION });
         Ok(Self { path: path.to_owned(), file, held: Some(header), created })
     }
@@ -118,4 +121,19 @@ fn parse(path: &Path) -> Result<Recording> {
         }
     }
     Ok(recording)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Writer;
+
+    #[test]
+    fn two_traces_cannot_write_one_file() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let first = Writer::open(file.path()).unwrap();
+        let refusal = Writer::open(file.path()).err().unwrap().to_string();
+        assert!(refusal.contains("another trace is writing it"), "{refusal}");
+        drop(first);
+        Writer::open(file.path()).unwrap();
+    }
 }

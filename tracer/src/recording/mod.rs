@@ -90,7 +90,7 @@ pub struct Options {
     pub full_size: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Recording {
     pub setup: Option<Setup>,
     pub hosts: BTreeMap<String, HostRecord>,
@@ -98,7 +98,7 @@ pub struct Recording {
     pub finished: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct HostRecord {
     /// `None` if its agent never answered.
     pub host: Option<Host>,
@@ -113,7 +113,7 @@ pub struct HostRecord {
     pub unflushed: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ProbeRecord {
     pub probe: Probe,
     pub from: Option<SocketAddr>,

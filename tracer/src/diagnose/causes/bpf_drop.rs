@@ -12,7 +12,11 @@ use crate::{
 pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
     let end = journey.end();
     let (node, netns, device, is_xdp, egress) = match journey.drop() {
-        Some((_, freed)) if freed.because(&["XDP"]) => (end.node, end.netns, end.device?, true, false),
+        Some((_, freed))
+            if freed.because(&["XDP"]) || freed.function.iter().any(|name| name.contains("xdp")) =>
+        {
+            (end.node, end.netns, end.device?, true, false)
+        }
         Some((_, freed)) if freed.because(&["TC_INGRESS"]) => {
             (end.node, end.netns, end.device?, false, false)
         }

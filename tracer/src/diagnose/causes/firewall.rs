@@ -47,19 +47,16 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         );
         if let Some(range) = cluster_range(case, hop.node, pod, &covered) {
             lasting = format!(
-                "The cluster's pod range is {range}, but the CNI hands out {}. Move the CNI's pool into the cluster's range and recreate the pods. Until then: ",
+                "The cluster's pod range is {range}, but the CNI hands out {}. Move the CNI's pool into the cluster's range and recreate the pods. The rest is a stopgap. ",
                 cidr_mismatch::actual_range(case, pod)
             );
         }
     }
     let split = split(case, journey, &rule);
-    let (advice, commands) = firewall_fix::for_rule(case, journey, &rule);
-    Blame::on(hop.node, Cause::Firewall, [what].into_iter().chain(split).join(" "))
+    let blame = Blame::on(hop.node, Cause::Firewall, [what].into_iter().chain(split).join(" "))
         .key(format!("{rule}"))
-        .evidence([rule.to_string(), case.ending(journey)])
-        .advice(lasting + &advice)
-        .run(commands)
-        .found()
+        .evidence([rule.to_string(), case.ending(journey)]);
+    firewall_fix::add_to(blame, &lasting, case, journey, &rule).found()
 }
 
 fn victims(case: &Case, hop: &Hop) -> String {

@@ -3,12 +3,12 @@
 use ipnet::IpNet;
 use itertools::Itertools as _;
 
-use super::{Case, cidr_mismatch::actual_range};
+use super::{Blame, Case, cidr_mismatch::actual_range};
 use crate::{
     diagnose::routing::pod_network_node,
     journey::{Hop, HopKind, Journey, rules::NamedRule},
     model::{Backend, Leg, Position, Protocol},
-    words::{list, quote},
+    words::quote,
 };
 
 /// Traffic to one server, or with `replies`, from it.
@@ -20,26 +20,14 @@ struct Opening {
     replies: bool,
 }
 
-/// The advice and the commands.
-pub fn for_rule(case: &Case, journey: &Journey, rule: &NamedRule) -> (String, Vec<String>) {
+/// Adds the advice, which follows `preface`, and the commands.
+pub fn add_to(blame: Blame, preface: &str, case: &Case, journey: &Journey, rule: &NamedRule) -> Blame {
     let hop = journey.end();
     if rule.hit.table.name == "firewalld" {
-        return through_firewalld(case, hop, is_forwarded(case, journey, hop));
+        let (advice, command) = through_firewalld(case, hop, is_forwarded(case, journey, hop));
+        return blame.advice(format!("{preface}{advice}")).run([command]);
     }
     let openings = openings(case, journey, hop, rule);
-    let opened = list(openings.iter().map(|each| match (each.server, each.port) {
-        (Some(server), None) => server.to_string(),
-        (_, port) => port.map_or(String::new(), |(protocol, port)| format!("{protocol} port {port}")),
-    }));
-    let to_whom = openings[0]
-        .clients
-        .map_or("any client that can reach the node".to_owned(), |clients| clients.to_string());
-    let exposure = if hop.packet.leg == Leg::Reply && hop.packet.tunnel.is_none() {
-        String::new()
-    } else {
-        format!(" This opens {opened} to {to_whom}.")
-    };
-
     let commands = openings
         .iter()
         .filter_map(|opening| command(rule, opening))
@@ -49,7 +37,15 @@ pub fn for_rule(case: &Case, journey: &Journey, rule: &NamedRule) -> (String, Ve
     } else {
         "Remove that rule, or accept this traffic ahead of it"
     };
-    (format!("{how}, and make the same change in whatever writes the rules.{exposure}"), commands.collect())
+    let advice = format!("{preface}{how}, and make the same change in whatever writes the rules.");
+    openings.iter().filter(|each| !each.replies).fold(blame.advice(advice).run(commands), |blame, each| {
+        let what = match each.port {
+            Some((protocol, port)) => format!("{protocol} port {port}"),
+            None => each.server.iter().join(""),
+        };
+        let anyone = || "any client that can reach the node".to_owned();
+        blame.opening(what, each.clients.map_or_else(anyone, |clients| clients.to_string()))
+    })
 }
 
 fn openings(case: &Case, journey: &Journey, hop: &Hop, rule: &NamedRule) -> Vec<Opening> {
@@ -151,7 +147,7 @@ fn command(rule: &NamedRule, opening: &Opening) -> Option<String> {
 
 /// firewalld rewrites its table and may own it, so the fix goes through it. Its zones open ports for
 /// input, and forward only for sources that they trust.
-fn through_firewalld(case: &Case, hop: &Hop, is_forwarded: bool) -> (String, Vec<String>) {
+fn through_firewalld(case: &Case, hop: &Hop, is_forwarded: bool) -> (String, String) {
     let flow = hop.packet.outer();
     let (opened, command) = if is_forwarded {
         let pods = actual_range(case, flow.destination.ip());
@@ -162,7 +158,7 @@ fn through_firewalld(case: &Case, hop: &Hop, is_forwarded: bool) -> (String, Vec
     };
     (
         format!("Let it through firewalld, and repeat with --permanent to keep it. This {opened}."),
-        vec![format!("firewall-cmd {command}")],
+        format!("firewall-cmd {command}"),
     )
 }
 

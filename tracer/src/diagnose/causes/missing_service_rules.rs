@@ -29,7 +29,11 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
             "the packet for {to} left {node} untranslated, through {}",
             hop.device.unwrap_or_default()
         ),
-        _ if journey.outcome == Outcome::Refused && journey.end().node == node => {
+        // A node that may have missed the DNAT may also have missed the packet's way to a pod that refused it.
+        _ if journey.outcome == Outcome::Refused
+            && journey.end().node == node
+            && (case.recording.saw_everything(node) || has_rule(node) == Some(false)) =>
+        {
             format!("the packet for {to} stayed untranslated, and {node} itself refused it")
         }
         // Whatever stopped it, it could not have got through.

@@ -66,7 +66,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
 const DELETE_POD: &str = "The API lists a pod whose network is gone. Check the kubelet and the container runtime there, and delete the pod so that it is made again.";
 
 /// While its old MAC is cached, or where pods are routed, no ARP fails for a pod that is gone.
-fn vanished_pod(case: &Case, journey: &Journey) -> Option<Blame> {
+pub fn vanished_pod(case: &Case, journey: &Journey) -> Option<Blame> {
     let to = journey.destination().ip();
     let pod = case.cluster().pod_with(to).filter(|_| case.recording.owners(to).next().is_none())?;
     let node = pod.node.as_deref().filter(|node| {

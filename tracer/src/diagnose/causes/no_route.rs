@@ -1,6 +1,6 @@
 //! The routing tables have no way for the packet, or refuse it. Often no packet is ever made.
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Blame, Case, Cause, Explanation, neighbour_unreachable};
 use crate::{
     diagnose::routing::{self, route_command},
     journey::{HopKind, Journey},
@@ -20,6 +20,11 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     };
     let lookup = network.lookup(Some(from), to);
     if end.kind == HopKind::Transmit || lookup.usable().is_some() {
+        return None;
+    }
+
+    // Calico's blackhole under its pods' routes is doing its job if the pod is gone.
+    if matches!(lookup, Lookup::Route(_)) && neighbour_unreachable::vanished_pod(case, journey).is_some() {
         return None;
     }
 

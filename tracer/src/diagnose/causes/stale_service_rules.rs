@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use super::{Blame, Case, Cause, Explanation};
 use crate::{
     journey::Journey,
-    model::{Aim, Service, ServicePort},
+    model::{Aim, Service, ServicePort, TrafficPolicy},
     words::{list, quote},
 };
 
@@ -32,7 +32,11 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     let current = if service.from_rules {
         better_informed(case, port, backend)?
     } else {
-        (!port.may_use(backend)).then(|| listed(case, port))?
+        // Only a Local policy sends to a terminating pod while others are ready.
+        let is_local = [service.internal_policy, service.external_policy].contains(&TrafficPolicy::Local);
+        let is_current =
+            port.serving().any(|each| each.address == backend) || (is_local && port.may_use(backend));
+        (!is_current).then(|| listed(case, port))?
     };
     let what = format!(
         "kube-proxy's rules are out of date: they still send {} to {backend}, which is no longer its endpoint.",
@@ -57,7 +61,7 @@ fn listed(case: &Case, port: &ServicePort) -> String {
 
 /// With no API to ask: a node that has dropped this backend, and whose own probes get through.
 fn better_informed(case: &Case, port: &ServicePort, backend: SocketAddr) -> Option<String> {
-    if case.service()?.internal_policy == crate::model::TrafficPolicy::Local {
+    if case.service()?.internal_policy == TrafficPolicy::Local {
         return None;
     }
     case.journeys
