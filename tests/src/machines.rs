@@ -78,11 +78,12 @@ impl Machines {
             (number - 1) * CLOCK_ERROR_SECONDS
         ))?;
         let arguments = format!(
-            "-accel kvm -accel tcg -cpu max -smp 2 -m 2048 -display none -rtc base={} -device virtio-rng-pci \
+            "-accel {} -cpu max -smp 2 -m 2048 -display none -rtc base={} -device virtio-rng-pci \
              -drive file={disk},if=virtio,cache=unsafe -serial file:{DIRECTORY}/{name}.console \
              -netdev user,id=nat,ipv6=off,hostfwd=tcp:127.0.0.1:220{number}-:22 -device virtio-net-pci,netdev=nat \
              -netdev tap,id=private,ifname={name},script=no,downscript=no \
              -device virtio-net-pci,netdev=private,mac=52:54:00:00:56:0{number}",
+            std::env::var("LAB_ACCEL").unwrap_or_else(|_| "tcg".to_owned()),
             clock.trim()
         );
         let mut qemu = self.workstation.command("qemu-system-x86_64");

@@ -31,13 +31,14 @@ const TOOLS: [(&str, &str); 15] = [
 ];
 
 /// What sudo must let through.
-const VARIABLES: [&str; 8] = [
+const VARIABLES: [&str; 9] = [
     "PATH",
     "NETTRACE_BIN",
     "LAB_SEED",
     "LAB_RECORDINGS",
     "LAB_MACHINE",
     "LAB_KEEP",
+    "LAB_ACCEL",
     "LAB_SLOWNESS",
     "NO_COLOR",
 ];

@@ -86,8 +86,8 @@ fn boot(sh: &Shell, root: &Path, job: &str) -> Result<()> {
         format!("cd '{}' && find . | cpio --quiet --create --format newc > ../initramfs", image.display());
     cmd!(sh, "sh -ec {pack}").quiet().run()?;
 
-    let accelerator =
-        if std::fs::File::options().write(true).open("/dev/kvm").is_ok() { "kvm" } else { "tcg" };
+    // Inside a VM, /dev/kvm can open and then hang the guest.
+    let accelerator = sh.var("LAB_ACCEL").unwrap_or_else(|_| "tcg".to_owned());
     cmd!(sh, "timeout --foreground 3600 qemu-system-x86_64 -accel {accelerator} -cpu max -smp 2 -m 3072 -nic none -display none -no-reboot")
         .args(["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"])
         .args(["-chardev", &format!("stdio,id=console,logfile={}", console.display()), "-serial", "chardev:console"])
