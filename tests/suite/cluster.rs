@@ -106,8 +106,9 @@ fn debug_pod(machines: &Machines) -> Result<()> {
     import_image(machines)?;
     break_a(machines)?;
     let debug = |profile: &str| {
-        let line =
-            format!("kubectl debug node/nuc2 -it --profile={profile} --image={IMAGE} -- nettrace svc jira");
+        let line = format!(
+            "stty cols 120 rows 40; kubectl debug node/nuc2 -it --profile={profile} --image={IMAGE} -- nettrace svc jira"
+        );
         Run::of(machines.command("script", "--quiet /dev/null --command").arg(line)).map(|run| run.stdout)
     };
     // Paragraphs are wrapped and labels coloured, so only single words are sure to be whole.
@@ -138,7 +139,7 @@ fn standing(machines: &Machines) -> Result<()> {
     let traced = (|| {
         machines.kubectl("-n nettrace rollout status --timeout=10m daemonset/nettrace")?;
         expect_nothing_left(machines).context("while the agents are idle")?;
-        let user = "kubeadm kubeconfig user --client-name operator --org nettrace-operators";
+        let user = "kubeadm kubeconfig user --config /etc/nettrace-lab/kubeadm.yaml --client-name operator --org nettrace-operators";
         std::fs::write(&kubeconfig, machines.sh(NAMES[0], user)?)?;
         let answer = Answer::of(machines.nettrace("svc jira")?.env("KUBECONFIG", &kubeconfig))?;
         ensure!(answer.note("no-api").is_err(), "{}", answer.digest());

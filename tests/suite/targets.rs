@@ -47,7 +47,7 @@ fn from_rules(lab: &mut Lab) -> Result<()> {
     let forbidden = lab.master.write_kubeconfig("forbidden", lab.api_address, "nobody")?;
     for (kubeconfig, why) in [
         (dead, "cannot be reached"),
-        (forbidden, "may not list services"),
+        (forbidden, "may not list nodes, services"),
         ("/nonexistent".into(), "no kubeconfig"),
     ] {
         let answer = Answer::of(on_node("svc jira")?.env("KUBECONFIG", kubeconfig))?.is("healthy")?;

@@ -45,4 +45,5 @@ import_image '"localhost/pause:lab", "localhost/busybox:lab"'
 rm -r root
 install -D /usr/sbin/dnsmasq root/bin/dnsmasq
 ldd /usr/sbin/dnsmasq | grep --only-matching '/[^ ]*' | xargs cp --parents --dereference --target-directory root
+cp --parents /etc/passwd /etc/group root
 import_image '"localhost/dnsmasq:lab"'

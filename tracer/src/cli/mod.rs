@@ -32,6 +32,7 @@ const COULD_NOT_TRACE: u8 = 2;
 pub fn run() -> ExitCode {
     #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
     use_built_in_name_services();
+    output::await_audience();
     let cli = Cli::from_arg_matches(&Cli::command().bin_name(program()).get_matches())
         .unwrap_or_else(|error| error.exit());
     let level = if cli.flags.debug { log::LevelFilter::Debug } else { log::LevelFilter::Warn };

@@ -2,19 +2,22 @@
 
 use std::{
     borrow::Cow,
-    io::{ErrorKind, Write as _},
+    io::{ErrorKind, IsTerminal as _, Write as _},
     process::ExitCode,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context as _, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use terminal_size::terminal_size_of;
 
 use super::args::{Flags, Format};
-use crate::{diagnose::Diagnosis, plan, protocol::Request, recording::Recording, report};
+use crate::{cluster::in_pod, diagnose::Diagnosis, plan, protocol::Request, recording::Recording, report};
 
 /// Breaks a line in an error message. A newline from anywhere else is escaped.
 pub const LINE_BREAK: char = '\u{2028}';
+
+const ATTACH_TIME: Duration = Duration::from_secs(15);
 
 pub fn answer(recording: &Recording, flags: &Flags) -> Result<ExitCode> {
     let diagnosis = Diagnosis::of(recording)?;
@@ -40,10 +43,16 @@ pub fn plan(recording: &Recording, flags: &Flags) -> Result<ExitCode> {
 }
 
 pub fn width() -> usize {
-    if std::io::IsTerminal::is_terminal(&std::io::stdout()) {
-        textwrap::termwidth().clamp(60, 120)
-    } else {
-        110
+    terminal_size_of(std::io::stdout()).map_or(110, |(columns, _)| usize::from(columns.0).clamp(60, 120))
+}
+
+/// kubectl attaches to a pod that is running already, and never shows what was printed before. The pod's terminal
+/// has no size until then.
+pub fn await_audience() {
+    let deadline = Instant::now() + ATTACH_TIME;
+    let is_new_pod = in_pod::is_in_pod() && std::io::stdout().is_terminal();
+    while is_new_pod && terminal_size_of(std::io::stdout()).is_none() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(20));
     }
 }
 

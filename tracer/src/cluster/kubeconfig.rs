@@ -36,7 +36,7 @@ impl Access {
             }
             let config =
                 in_pod::config().ok_or_else(|| Unavailable::Silent("no kubeconfig was found".to_owned()))?;
-            return Ok((config, "this pod's service account".to_owned()));
+            return Ok((config, "service-account".to_owned()));
         };
         let Some(context) =
             self.context.clone().or(kubeconfig.current_context.clone()).filter(|name| !name.is_empty())

@@ -58,13 +58,13 @@ fn sight(case: &Case) -> Vec<Note> {
             "no-api",
             format!(
                 "The Service was read from kube-proxy's rules on {nodes}, not from the API: {}.",
-                list(&cluster.gaps)
+                cluster.describe_gaps()
             ),
         ));
     } else if !cluster.gaps.is_empty() {
         notes.push(Note::new(
             "no-api",
-            format!("Some names and checks are missing: {}.", list(&cluster.gaps)),
+            format!("Some names and checks are missing: {}.", cluster.describe_gaps()),
         ));
     }
     for (name, host) in &recording.hosts {
@@ -293,6 +293,16 @@ fn untested(case: &Case, has_mtu_fault: bool) -> Option<Note> {
             service.outer_ips().next().is_some() || service.ports.iter().any(|port| port.node_port.is_some());
         if is_exposed && !setup.sources.iter().any(probes::is_outside) {
             gaps.push("the path from outside the cluster (--from here)".to_owned());
+        }
+        let has_node_port_probe = case.journeys.iter().any(|each| matches!(each.probe.aim, Aim::NodePort(_)));
+        let is_from_node = setup.sources.iter().any(|source| source.kind == SourceKind::Node);
+        if let Some(port) = service
+            .ports
+            .iter()
+            .find_map(|port| port.node_port)
+            .filter(|_| is_from_node && !has_node_port_probe)
+        {
+            gaps.push(format!("the node ports, for want of a node's address (nettrace addr IP:{port})"));
         }
         gaps.extend(
             service.proxying_balancers.iter().map(|name| format!("the load balancer {name} (nettrace addr)")),

@@ -7,6 +7,7 @@ use std::{
 };
 
 use ipnet::IpNet;
+use itertools::Itertools as _;
 use k8s_openapi::api::networking::v1::NetworkPolicySpec;
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +54,14 @@ impl Cluster {
         if !self.gaps.contains(&gap) {
             self.gaps.push(gap);
         }
+    }
+
+    /// As a clause, with the refusals of one context in one.
+    pub fn describe_gaps(&self) -> String {
+        const REFUSAL: &str = " may not list ";
+        let refused = self.gaps.iter().filter_map(|gap| gap.split_once(REFUSAL)).into_group_map();
+        let refusals = refused.into_iter().map(|(who, kinds)| format!("{who}{REFUSAL}{}", kinds.join(", ")));
+        refusals.chain(self.gaps.iter().filter(|gap| !gap.contains(REFUSAL)).cloned()).join("; ")
     }
 
     pub fn node(&self, name: &str) -> Option<&Node> {
