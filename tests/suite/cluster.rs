@@ -170,7 +170,8 @@ fn over_ssh(machines: &Machines) -> Result<()> {
 }
 
 fn killed(machines: &Machines) -> Result<()> {
-    let arguments = format!("addr 192.168.56.77:80 --launch {STOCK} --setup-timeout 60");
+    import_image(machines)?;
+    let arguments = format!("addr 192.168.56.77:80 --launch --image {IMAGE} --setup-timeout 60");
     let mut collector = machines.command(built("nettrace")?, &arguments).stdout(Stdio::null()).spawn()?;
     let attached = machines
         .sh("nuc2", "for _ in $(seq 600); do tc qdisc | grep -q clsact && exit; sleep 0.2; done; exit 1");
