@@ -31,12 +31,11 @@ fn listed(lab: &Lab, path: &str) -> Result<Vec<Value>> {
         .unwrap_or_default())
 }
 
-/// Launches on nuc2 from nuc1, and returns why nuc2 is blind. `kubelet` gets the pod's path.
-fn launch(
-    lab: &Lab,
-    arguments: &str,
-    kubelet: Option<&(dyn Fn(&str) -> Result<Value> + Sync)>,
-) -> Result<String> {
+/// It gets the pod's path.
+type Kubelet<'a> = &'a (dyn Fn(&str) -> Result<Value> + Sync);
+
+/// Launches on nuc2 from nuc1, and returns why nuc2 is blind.
+fn launch(lab: &Lab, arguments: &str, kubelet: Option<Kubelet>) -> Result<String> {
     let mut command =
         lab.nettrace(&lab.node(0), &format!("svc jira --launch --nodes nuc1,nuc2 {arguments}"))?;
     let answer = std::thread::scope(|scope| {

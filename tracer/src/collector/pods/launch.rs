@@ -71,7 +71,7 @@ impl Launch {
                 State::Running => return Ok(name),
                 State::Failed(why) => bail!("its pod {why}{}", circumstances(node, &why)),
                 State::Waiting(why) => {
-                    postbox.waiting(format!("its pod {why}{}", circumstances(node, &why))).await
+                    postbox.waiting(format!("its pod {why}{}", circumstances(node, &why))).await;
                 }
             }
             sleep(POLL_INTERVAL).await;
