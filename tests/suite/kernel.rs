@@ -4,6 +4,7 @@ use anyhow::{Context as _, Result, ensure};
 use nettrace_lab::{
     answer::{Probe, Run, contains},
     lab::{Lab, NODES},
+    scenarios::founding_e,
     system::eventually,
 };
 use serde_json::{Value, json};
@@ -13,6 +14,7 @@ use crate::{Test, test};
 pub const TESTS: &[Test] = &[
     test("tcp_is_followed_there_and_back_in_both_families", tcp).shaped(|world| world.dual_stack = true),
     test("any_udp_reply_is_followed_back", udp),
+    test("a_reply_that_repeats_the_query_is_no_request", echoes),
     test("an_icmp_error_is_followed_and_its_freeing_is_no_drop", icmp),
     test("flooded_and_sniffed_copies_are_no_drops", copies),
     test("the_programs_log_only_under_debug", debug),
@@ -102,6 +104,27 @@ pub fn udp(lab: &mut Lab) -> Result<()> {
     lab.add_service("game", &json!({"type": "NodePort", "selector": {"app": "jira"}, "ports": [{"port": 7777, "nodePort": 30777, "protocol": "UDP"}]}))?;
     lab.await_rules(&NODES, |rules| rules.contains("10.5.124.202:7777"))?;
     expect_the_whole_way(lab, "svc game --udp", "10.10.0.11:30777")
+}
+
+fn echoes(lab: &mut Lab) -> Result<()> {
+    founding_e::set_up(lab)?;
+    lab.serve("echo", &lab.backend().netns, "--echo 0.0.0.0:7777")?;
+    lab.add_service(
+        "echo",
+        &json!({"selector": {"app": "jira"}, "ports": [{"port": 7777, "protocol": "UDP"}]}),
+    )?;
+    lab.await_rules(&NODES, |rules| rules.contains("10.5.124.202:7777"))?;
+    for (target, port) in [("kube-dns:dns", 53), ("echo:7777", 7777)] {
+        let arguments = format!("svc {target} --from node/nuc1");
+        let answer = lab.trace(&arguments)?.is("healthy")?;
+        let there = steps(answer.probe("node/nuc1", "cluster-ip")?, "request");
+        ensure!(!there.contains(&"nuc1 deliver".to_owned()) && there.len() > 5, "{there:?}");
+
+        lab.node(0).sh(&format!("iptables-nft -I INPUT -p udp --sport {port} -j DROP"))?;
+        let answer = lab.trace(&arguments)?;
+        contains(&answer.only("firewall")?.text(), &["On nuc1", "drops replies from"])?;
+    }
+    Ok(())
 }
 
 fn icmp(lab: &mut Lab) -> Result<()> {

@@ -9,7 +9,7 @@ use network_types::{
     vxlan::VxlanHdr,
 };
 use tracer_ebpf::{
-    headers::{self, Bytes as _, Layer},
+    headers::{self, Bytes as _, Layer, Mark},
     identity::Tag,
 };
 
@@ -36,8 +36,13 @@ pub fn packet(bytes: &[u8], tag: &Tag, reply: bool) -> Option<Packet> {
         bytes.read::<Ipv4Hdr>(own.start)?.ttl
     };
     let is_tcp = flow.protocol == Protocol::Tcp && icmp.is_none();
+    let is_dns_answer = flow.protocol == Protocol::Udp
+        && located.mark == Mark::Label
+        && bytes
+            .read::<[u8; 3]>(located.inner.payload + UdpHdr::LEN)
+            .is_some_and(|[_, _, flags]| flags & 0x80 != 0);
     Some(Packet {
-        leg: match (icmp, reply) {
+        leg: match (icmp, reply || is_dns_answer) {
             (Some(_), _) => Leg::Error,
             (None, true) => Leg::Reply,
             (None, false) => Leg::Request,

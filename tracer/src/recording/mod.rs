@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 pub use self::file::{Writer, read};
 use crate::{
     model::{
-        Attachment, Fact, Flow, Host, NetnsId, Probe, ProbeId, Query, RuleHit, Sighting, SocketEnd, Source,
-        Subject,
+        Attachment, Fact, Flow, Host, Leg, NetnsId, Probe, ProbeId, Query, RuleHit, Sighting, SocketEnd,
+        Source, Subject,
     },
     protocol::{Report, Request},
 };
@@ -123,6 +123,17 @@ pub struct ProbeRecord {
     pub sightings: Vec<(String, Sighting)>,
 }
 
+impl ProbeRecord {
+    /// The kernel takes an echoed datagram for a request wherever NAT gives it a tuple that no hook saw on the way there.
+    fn recognise_replies(&mut self, first: usize) {
+        for (_, Sighting { packet, .. }) in &mut self.sightings[first..] {
+            if packet.leg == Leg::Request && Some(packet.flow.destination) == self.from {
+                packet.leg = Leg::Reply;
+            }
+        }
+    }
+}
+
 /// Far more than a packet and its retransmissions cause. Past this, a routing loop adds nothing.
 const MAX_SIGHTINGS: usize = 2000;
 
@@ -172,6 +183,7 @@ impl Recording {
             Report::Sent { probe, from, at_ns } => {
                 if let Some(probe) = self.probes.get_mut(&probe) {
                     (probe.from, probe.sent_ns) = (from, at_ns);
+                    probe.recognise_replies(0);
                 }
             }
             Report::Closed { probe, end, at_ns } => {
@@ -185,6 +197,7 @@ impl Recording {
                     && probe.sightings.len() < MAX_SIGHTINGS
                 {
                     probe.sightings.push((host, *sighting));
+                    probe.recognise_replies(probe.sightings.len() - 1);
                 }
             }
             Report::Log(_) => {}

@@ -28,6 +28,15 @@ pub struct Server {
     /// Answer each datagram with a word of its own
     #[arg(long)]
     chatty: Option<SocketAddr>,
+    /// Send each datagram back
+    #[arg(long)]
+    echo: Option<SocketAddr>,
+}
+
+enum Reply {
+    None,
+    Word,
+    Echo,
 }
 
 impl Server {
@@ -38,9 +47,10 @@ impl Server {
             let own = SocketAddr::from(([127, 0, 0, 1], address.port()));
             Ok((listen(address, 1)?, TcpStream::connect(own)?, TcpStream::connect(own)?))
         });
-        let datagram_servers = [(self.silent, None), (self.chatty, Some("pong"))]
-            .into_iter()
-            .filter_map(|(address, answer)| Some((address?, answer)));
+        let datagram_servers =
+            [(self.silent, Reply::None), (self.chatty, Reply::Word), (self.echo, Reply::Echo)]
+                .into_iter()
+                .filter_map(|(address, answer)| Some((address?, answer)));
         let datagram_servers = datagram_servers
             .map(|(address, answer)| Ok((UdpSocket::bind(address)?, answer)))
             .collect::<Result<Vec<_>>>()?;
@@ -62,9 +72,14 @@ impl Server {
             }
             for (socket, answer) in datagram_servers {
                 scope.spawn(move || {
-                    while let Ok((_, from)) = socket.recv_from(&mut [0; 2048]) {
+                    let mut datagram = [0; 2048];
+                    while let Ok((length, from)) = socket.recv_from(&mut datagram) {
                         println!("took a datagram");
-                        let _ = answer.map(|answer| socket.send_to(answer.as_bytes(), from));
+                        let _ = match answer {
+                            Reply::None => continue,
+                            Reply::Word => socket.send_to(b"pong", from),
+                            Reply::Echo => socket.send_to(&datagram[..length], from),
+                        };
                     }
                 });
             }
