@@ -10,7 +10,7 @@ use crate::{cache, debian, dist, kubernetes, lab, sudo};
 
 const RECIPE: [&str; 2] = ["xtask/vm/machine.sh", "vagrant/guest/packages"];
 
-pub fn run(sh: &Shell) -> Result<()> {
+pub fn run(sh: &Shell, filter: Option<&str>) -> Result<()> {
     ensure!(
         std::env::consts::ARCH == "x86_64",
         "the VMs run this machine's binaries, which must be for x86_64"
@@ -20,7 +20,9 @@ pub fn run(sh: &Shell) -> Result<()> {
     sh.set_var("LAB_MACHINE", machine(sh)?);
     sh.set_var("NETTRACE_BIN", dist::build(sh, Some("x86_64"))?.join("nettrace-linux-x86_64"));
     sh.set_var("LAB_SLOWNESS", "20");
-    Ok(lab::as_root(sh, &suite)?.args(["--ignored", "--test-threads", "1", "cluster::"]).run()?)
+    Ok(lab::as_root(sh, &suite)?
+        .args(["--ignored", "--test-threads", "1", filter.unwrap_or("cluster::")])
+        .run()?)
 }
 
 /// A directory with a disk, its kernel and a key to log in with. The VMs have no network to install

@@ -40,6 +40,8 @@ enum Task {
     Vm {
         /// 6.1 or 5.10; the default is both. Or `cluster`: two VMs with real kubelets, set up as by Vagrant
         kernel: Option<String>,
+        /// Only the tests that this matches
+        filter: Option<String>,
     },
     /// Build the release into dist/: static binaries, an OCI image, completions, a man page, checksums
     Dist {
@@ -80,8 +82,10 @@ fn main() -> Result<()> {
         Task::Ebpf => ebpf::commit(sh),
         Task::Dist { only } => dist::build(sh, only.as_deref()).map(drop),
         Task::Macos => dist::check_macos(sh),
-        Task::Vm { kernel } if kernel.as_deref() == Some("cluster") => cluster::run(sh),
-        Task::Vm { kernel } => vm::run(sh, kernel.as_deref()),
+        Task::Vm { kernel, filter } if kernel.as_deref() == Some("cluster") => {
+            cluster::run(sh, filter.as_deref())
+        }
+        Task::Vm { kernel, filter } => vm::run(sh, kernel.as_deref(), filter.as_deref()),
         Task::Install => install::check(sh),
     }
 }

@@ -25,7 +25,7 @@ const KERNELS: [Kernel; 2] = [
 
 const PASSED: &str = "guest exit status 0";
 
-pub fn run(sh: &Shell, only: Option<&str>) -> Result<()> {
+pub fn run(sh: &Shell, only: Option<&str>, filter: Option<&str>) -> Result<()> {
     let kernels: Vec<&Kernel> =
         KERNELS.iter().filter(|kernel| only.is_none_or(|only| only == kernel.version)).collect();
     ensure!(!kernels.is_empty(), "the choices are 5.10, 6.1 and cluster");
@@ -49,10 +49,10 @@ pub fn run(sh: &Shell, only: Option<&str>) -> Result<()> {
     for kernel in kernels {
         eprintln!("Booting Linux {}", kernel.version);
         let job = format!(
-            "PATH='{}' '{}/suite' --ignored --test-threads 1 {}\n",
+            "PATH='{}' '{}/suite' --ignored --test-threads 1 '{}'\n",
             sh.var("PATH")?,
             programs.display(),
-            kernel.filter
+            filter.unwrap_or(kernel.filter)
         );
         let root = debian::unpack(sh, "linux-image-amd64", kernel.release, "amd64")?;
         boot(sh, &root, &job).with_context(|| format!("on Linux {}", kernel.version))?;
