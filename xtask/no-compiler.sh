@@ -1,7 +1,10 @@
 #!/bin/sh
-# Stands in for a C compiler and an archiver where nothing is linked: it leaves their outputs empty.
-for word in "$@"; do
-    case $word in
-    *.o | *.a) : >>"$word" ;;
+# Stands in for a C compiler and archiver whose output is never linked: it makes each output file empty.
+previous=
+for word; do
+    case $previous:$word in
+    *:-\?) exit 1 ;; # Only Microsoft's compiler takes this.
+    -o:* | *:*.a) : >"$word" ;;
     esac
+    previous=$word
 done
