@@ -102,10 +102,15 @@ pub fn nothing_is_left(lab: &mut Lab) -> Result<()> {
         lab.node(0).sh("ip neigh flush all")?;
         let child = command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         eventually("the probe is out", || {
-            contains(&lab.node(0).sh("ss -Htn state syn-sent")?, &[lab.world.on_lan(77).to_string()])
+            let waiting = lab.node(0).run(|| Ok(fs::read_to_string("/proc/thread-self/net/arp")?))?;
+            contains(&waiting, &[lab.world.on_lan(77).to_string()])
         })?;
-        ensure!(footprint(lab)? != before, "the footprint misses what an agent adds");
-        killpg(Pid::from_raw(child.id().cast_signed()), signal)?;
+        // Held still, so that a slow machine does not finish the trace while it is looked at.
+        let group = Pid::from_raw(child.id().cast_signed());
+        killpg(group, Signal::SIGSTOP)?;
+        let during = footprint(lab);
+        [signal, Signal::SIGCONT].into_iter().try_for_each(|signal| killpg(group, signal))?;
+        ensure!(during? != before, "the footprint misses what an agent adds");
         let output = child.wait_with_output()?;
         ensure!(output.status.code() == Some(2) && output.stdout.is_empty(), "{output:?}");
         ensure!(footprint(lab)? == before, "{signal} left:\n{}", footprint(lab)?);

@@ -14,9 +14,8 @@ use crate::{Test, agents, kernel, test};
 pub const TESTS: &[Test] = &[
     test("a_has_hops_from_kprobes", a).shaped(founding_a::SCENARIO.shape),
     test("b_has_hops_from_kprobes", b),
-    test("both_ways_over_tcp_and_udp_and_nothing_is_left", |lab| {
-        kernel::tcp(lab).and_then(|()| kernel::udp(lab)).and_then(|()| agents::nothing_is_left(lab))
-    }),
+    test("both_ways_over_tcp_and_udp", |lab| kernel::tcp(lab).and_then(|()| kernel::udp(lab))),
+    test("nothing_is_left", agents::nothing_is_left),
 ];
 
 fn from_kprobes(answer: &Answer, from: &str, node: &str) -> Result<Vec<String>> {
