@@ -106,8 +106,7 @@ fn mismatches(lab: &mut Lab) -> Result<()> {
         .refused(&["version 9.0.0, which cannot work with this one"])?;
     trace("both", &[newer, uname], "")?.refused(&["version 9.0.0"])?;
     trace("foreign", &[uname], "")?.refused(&[&format!("its processor is {foreign}"), "--agent-binary"])?;
-    trace("foreign", &[uname], "--agent-binary /etc/passwd")?
-        .refused(&["/etc/passwd", "not a 64-bit Linux program"])
+    trace("foreign", &[uname], "--agent-binary /etc/passwd")?.refused(&["/etc/passwd", "not a Linux program"])
 }
 
 fn plugin(lab: &mut Lab) -> Result<()> {

@@ -1,9 +1,12 @@
 //! Finds a probe's identity in a packet, through one tunnel and one ICMP error.
 #![expect(clippy::inline_always, reason = "the verifier cannot follow structs returned by calls")]
 
+use core::sync::atomic::AtomicUsize;
+
 use bytemuck::{Pod, Zeroable};
 use network_types::{
     eth::EthHdr,
+    geneve::GeneveHdr,
     ip::{IpProto, Ipv4Hdr, Ipv6Hdr},
     tcp::TcpHdr,
     udp::UdpHdr,
@@ -14,11 +17,13 @@ use crate::identity::{LABEL_OFFSET, Tag};
 
 pub const TCP: u8 = IpProto::Tcp as u8;
 pub const UDP: u8 = IpProto::Udp as u8;
+pub const IPIP: u8 = IpProto::Ipv4 as u8;
+const IPV6_FRAGMENT: u8 = IpProto::Ipv6Frag as u8;
 const ICMP: u8 = IpProto::Icmp as u8;
 const ICMPV6: u8 = IpProto::Ipv6Icmp as u8;
 const ICMP_LEN: usize = 8;
 
-/// From the start of the outer UDP header to the inner IP header.
+/// From the start of the outer UDP header to the inner IP header. Geneve adds its options to it.
 pub const VXLAN_OVERHEAD: usize = UdpHdr::LEN + size_of::<VxlanHdr>() + EthHdr::LEN;
 
 /// A type that can be read straight from the wire.
@@ -58,6 +63,15 @@ impl Bytes for [u8] {
             Some(value.assume_init())
         }
     }
+}
+
+/// The same number, with nothing left that the verifier knows of it. That of Linux 6.1 would
+/// otherwise walk the rest of the program again for each header length, 15 times as far in all.
+#[inline(always)]
+fn forgotten(offset: usize) -> usize {
+    static ZERO: AtomicUsize = AtomicUsize::new(0);
+    // SAFETY: nothing writes it. Volatile, or the compiler would see that too.
+    offset.wrapping_add(unsafe { ZERO.as_ptr().read_volatile() })
 }
 
 /// One IP header.
@@ -102,6 +116,11 @@ impl Layer {
                 Some(Self { start, payload, protocol: ip.proto, ipv6: false })
             }
             // IPv6 keeps its next header where IPv4 keeps its fragment flags.
+            6 if ip.frags[0] == IPV6_FRAGMENT => {
+                let fragment @ [protocol, _, high, low, ..]: [u8; 8] = bytes.read(start + Ipv6Hdr::LEN)?;
+                let payload = start + Ipv6Hdr::LEN + fragment.len();
+                (high == 0 && low >> 3 == 0).then_some(Self { start, payload, protocol, ipv6: true })
+            }
             6 => Some(Self { start, payload: start + Ipv6Hdr::LEN, protocol: ip.frags[0], ipv6: true }),
             _ => None,
         }
@@ -153,7 +172,8 @@ pub struct Located {
 pub fn locate(bytes: &(impl Bytes + ?Sized), tag: &Tag) -> Option<Located> {
     let (mut start, mut tunnel, mut icmp) = (0, None, None);
     for _ in 0..3 {
-        let inner = Layer::at(bytes, start)?;
+        let inner = Layer::at(bytes, forgotten(start))?;
+        let inner = Layer { payload: forgotten(inner.payload), ..inner };
         let (mark, probe, length) = match inner.protocol {
             TCP => tcp_mark(bytes, inner.payload, tag, icmp.is_some())?,
             UDP => match bytes.read::<UdpBody>(inner.payload + UdpHdr::LEN) {
@@ -161,12 +181,17 @@ pub fn locate(bytes: &(impl Bytes + ?Sized), tag: &Tag) -> Option<Located> {
                     let serial = u16::from_be_bytes([body[0], body[1]]);
                     (Mark::Label, tag.probe(serial), UdpHdr::LEN + LABEL_OFFSET + tag.label.len())
                 }
-                Some(body) if tunnel.is_none() && is_vxlan(&body) => {
-                    (tunnel, start) = (Some(inner), inner.payload + VXLAN_OVERHEAD);
+                Some(body) if tunnel.is_none() && (is_geneve(&body) || is_vxlan(&body)) => {
+                    let options = if is_geneve(&body) { 4 * usize::from(body[0] & 0x3f) } else { 0 };
+                    (tunnel, start) = (Some(inner), inner.payload + VXLAN_OVERHEAD + options);
                     continue;
                 }
                 _ => (Mark::Bare, 0, UdpHdr::LEN),
             },
+            IPIP if tunnel.is_none() => {
+                (tunnel, start) = (Some(inner), inner.payload);
+                continue;
+            }
             ICMP | ICMPV6 if icmp.is_none() => {
                 let [kind] = bytes.read(inner.payload)?;
                 let is_error = if inner.protocol == ICMP { matches!(kind, 3 | 11 | 12) } else { kind < 128 };
@@ -178,13 +203,13 @@ pub fn locate(bytes: &(impl Bytes + ?Sized), tag: &Tag) -> Option<Located> {
             }
             _ => return None,
         };
-        return Some(Located { mark, probe, inner, tunnel, icmp, needs: inner.payload + length });
+        return Some(Located { mark, probe, inner, tunnel, icmp, needs: forgotten(inner.payload + length) });
     }
     None
 }
 
 /// The start of a datagram: enough for our label, or for a VXLAN and an Ethernet header.
-type UdpBody = [u8; VXLAN_OVERHEAD - UdpHdr::LEN];
+pub type UdpBody = [u8; VXLAN_OVERHEAD - UdpHdr::LEN];
 
 #[inline(always)]
 fn has_label(body: &UdpBody, tag: &Tag) -> bool {
@@ -197,6 +222,13 @@ fn has_label(body: &UdpBody, tag: &Tag) -> bool {
 fn is_vxlan(body: &UdpBody) -> bool {
     const VNI_PRESENT: u8 = 0x08;
     body[0] & VNI_PRESENT != 0 && matches!(u16::from_be_bytes([body[20], body[21]]), 0x0800 | 0x86dd)
+}
+
+/// Version 0, with an Ethernet frame inside.
+#[inline(always)]
+pub fn is_geneve(body: &UdpBody) -> bool {
+    const { assert!(GeneveHdr::LEN == size_of::<VxlanHdr>()) };
+    body[0] >> 6 == 0 && u16::from_be_bytes([body[2], body[3]]) == 0x6558
 }
 
 #[inline(always)]

@@ -49,6 +49,10 @@ pub enum Request {
     Arm(Arming),
     /// Also trace the firewall inside this pod.
     TraceRules(NetnsId),
+    /// Where the tracepoints are missing, put TC programs on these pods' ports.
+    WatchPods(Vec<NetnsId>),
+    /// Remove what killed agents have left.
+    Clean,
     Probe(Vec<Probe>),
     /// Close these probes' sockets, before the kernel sends again.
     End(Vec<ProbeId>),
@@ -65,7 +69,7 @@ impl Request {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[expect(clippy::struct_excessive_bools, reason = "independent switches")]
 pub struct Arming {
     pub tag: u16,
@@ -77,6 +81,9 @@ pub struct Arming {
     /// The agent leaves after this long, since a connection that is lost does not close.
     #[serde(default)]
     pub lifetime_seconds: u64,
+    /// A file on the node, for a kernel that has no BTF of its own.
+    #[serde(default)]
+    pub btf: Option<String>,
 }
 
 impl Arming {
@@ -92,7 +99,7 @@ pub enum Report {
     Hello(Box<Host>),
     /// The agent gives up, for this reason.
     Failed(String),
-    /// Answers `Arm` and `TraceRules`.
+    /// Answers `Arm`, `TraceRules` and `WatchPods`.
     Attached(Vec<Attachment>),
     Sent {
         probe: ProbeId,
@@ -111,13 +118,18 @@ pub enum Report {
         lost: u64,
     },
     Facts(Vec<(Query, Fact)>),
+    /// Answers `Clean`, with what was removed.
+    Cleaned(Vec<String>),
     /// A line from the kernel programs' log.
     Log(String),
 }
 
 impl Report {
     pub const fn is_answer(&self) -> bool {
-        matches!(self, Self::Hello(_) | Self::Attached(_) | Self::Flushed { .. } | Self::Facts(_))
+        matches!(
+            self,
+            Self::Hello(_) | Self::Attached(_) | Self::Flushed { .. } | Self::Facts(_) | Self::Cleaned(_)
+        )
     }
 }
 

@@ -36,7 +36,7 @@ pub fn observe_arrival(skb: usize, occasion: &Occasion) -> Option<()> {
     Some(())
 }
 
-#[inline(never)]
+#[inline(always)]
 fn observe_at(skb: usize, start: usize, occasion: &Occasion) {
     report(&Skb { address: skb, start }, occasion);
 }

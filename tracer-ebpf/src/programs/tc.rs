@@ -20,46 +20,64 @@ const NEXT: i32 = TC_ACT_UNSPEC;
 
 #[classifier]
 fn nt_tc_ingress(context: TcContext) -> i32 {
-    report(&Frame(context), &Occasion::new(Point::Receive, Hook::Tc));
-    NEXT
+    observe(&Frame { context, start: EthHdr::LEN }, Point::Receive)
 }
 
 #[classifier]
 fn nt_tc_egress(context: TcContext) -> i32 {
-    report(&Frame(context), &Occasion::new(Point::Transmit, Hook::Tc));
+    observe(&Frame { context, start: EthHdr::LEN }, Point::Transmit)
+}
+
+/// For devices that have no Ethernet header, such as IPIP's and WireGuard's.
+#[classifier]
+fn nt_tc_ip_in(context: TcContext) -> i32 {
+    observe(&Frame { context, start: 0 }, Point::Receive)
+}
+
+#[classifier]
+fn nt_tc_ip_out(context: TcContext) -> i32 {
+    observe(&Frame { context, start: 0 }, Point::Transmit)
+}
+
+#[inline(always)]
+fn observe(frame: &Frame, point: Point) -> i32 {
+    report(frame, &Occasion::new(point, Hook::Tc));
     NEXT
 }
 
-/// The agent attaches only to Ethernet devices.
-struct Frame(TcContext);
+struct Frame {
+    context: TcContext,
+    /// The outermost IP header.
+    start: usize,
+}
 
 impl Bytes for Frame {
     #[inline(always)]
     fn read<T: Wire>(&self, offset: usize) -> Option<T> {
-        self.0.load(EthHdr::LEN + offset).ok()
+        self.context.load(self.start + offset).ok()
     }
 }
 
 impl Packet for Frame {
     #[inline(always)]
     fn length(&self) -> Option<usize> {
-        (self.0.len() as usize).checked_sub(EthHdr::LEN)
+        (self.context.len() as usize).checked_sub(self.start)
     }
 
     #[inline(always)]
     fn place(&self) -> Option<Place> {
         // SAFETY: the context is valid while the program runs.
-        let ifindex = unsafe { (*self.0.skb.skb).ifindex };
+        let ifindex = unsafe { (*self.context.skb.skb).ifindex };
         Some(Place { netns: setting!(CONFIG.home_netns), ifindex, device: [0; 16] })
     }
 
     #[inline(always)]
     #[expect(clippy::cast_possible_truncation, reason = "header sizes")]
     fn copy_to(&self, headers: &mut [u8]) -> Option<()> {
-        let (skb, length) = (self.0.skb.skb.cast(), headers.len() as u32);
+        let (skb, length) = (self.context.skb.skb.cast(), headers.len() as u32);
         // SAFETY: the helper writes at most `length` bytes.
         let result =
-            unsafe { bpf_skb_load_bytes(skb, EthHdr::LEN as u32, headers.as_mut_ptr().cast(), length) };
+            unsafe { bpf_skb_load_bytes(skb, self.start as u32, headers.as_mut_ptr().cast(), length) };
         (result == 0).then_some(())
     }
 }

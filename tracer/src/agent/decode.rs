@@ -13,7 +13,7 @@ use tracer_ebpf::{
     identity::Tag,
 };
 
-use crate::model::{Flow, IcmpError, Leg, Packet, Protocol, Tunnel};
+use crate::model::{Encapsulation, Flow, IcmpError, Leg, Packet, Protocol, Tunnel};
 
 /// `reply` is the kernel's verdict, since only it knows the tuples that it has seen.
 pub fn packet(bytes: &[u8], tag: &Tag, reply: bool) -> Option<Packet> {
@@ -26,8 +26,17 @@ pub fn packet(bytes: &[u8], tag: &Tag, reply: bool) -> Option<Packet> {
     });
     // A tunnel that an ICMP error merely quotes is not the one that this packet travels in.
     let carrier = located.tunnel.filter(|layer| layer.start == 0).and_then(|layer| {
-        let vni = bytes.read::<VxlanHdr>(layer.payload + UdpHdr::LEN)?.vni();
-        Some(Tunnel { flow: self::flow(bytes, &layer)?, vni })
+        let (flow, header) = (self::flow(bytes, &layer)?, layer.payload + UdpHdr::LEN);
+        if flow.protocol == Protocol::Ipip {
+            return Some(Tunnel { flow, kind: Encapsulation::Ipip, vni: None });
+        }
+        let kind = if headers::is_geneve(&bytes.read(header)?) {
+            Encapsulation::Geneve
+        } else {
+            Encapsulation::Vxlan
+        };
+        // Both keep it in the same place.
+        Some(Tunnel { flow, kind, vni: Some(bytes.read::<VxlanHdr>(header)?.vni()) })
     });
     let own = located.icmp.unwrap_or(located.inner);
     let ttl = if own.ipv6 {
@@ -63,9 +72,14 @@ fn flow(bytes: &[u8], layer: &Layer) -> Option<Flow> {
     let protocol = match layer.protocol {
         headers::TCP => Protocol::Tcp,
         headers::UDP => Protocol::Udp,
+        headers::IPIP => Protocol::Ipip,
         _ => return None,
     };
-    let (source, destination) = ends(bytes, layer)?;
+    let (mut source, mut destination) = ends(bytes, layer)?;
+    if protocol == Protocol::Ipip {
+        source.set_port(0);
+        destination.set_port(0);
+    }
     Some(Flow { protocol, source, destination })
 }
 

@@ -15,6 +15,7 @@ use netlink_packet_route::{
 use netlink_sys::protocols::NETLINK_ROUTE;
 
 use super::{
+    cgroups,
     facts::routes,
     links,
     netlink::{Netlink, attribute},
@@ -66,6 +67,7 @@ impl Inventory {
             home: Netns { id: home.id, path: String::new(), links },
             pods,
             kubelet_flags_file: kubelet_flags_file(),
+            connect_programs: cgroups::connect_programs(),
         };
         Ok(Self { host, namespaces })
     }

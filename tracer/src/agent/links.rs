@@ -8,14 +8,18 @@ use netlink_packet_route::{
     RouteNetlinkMessage as Message,
     address::{AddressAttribute, AddressMessage, AddressScope},
     link::{
-        InfoBridgePort, InfoData, InfoKind, InfoPortData, InfoVxlan, LinkAttribute, LinkExtentMask,
-        LinkFlags, LinkInfo, LinkLayerType, LinkMessage, LinkXdp,
+        InfoBridgePort, InfoData, InfoGeneve, InfoKind, InfoPortData, InfoPortKind, InfoVxlan, LinkAttribute,
+        LinkExtentMask, LinkFlags, LinkInfo, LinkLayerType, LinkMessage, LinkXdp,
     },
 };
 use netlink_sys::protocols::NETLINK_ROUTE;
 
 use super::netlink::{Netlink, attribute};
-use crate::model::{BridgePort, Link, LinkRole, Vxlan};
+use crate::model::{BridgePort, Encapsulation, Link, LinkRole, SwitchPort, Vxlan};
+
+/// Where kube-proxy and kube-router hold the Services' addresses for IPVS. The names are fixed in their code.
+const SERVICE_DEVICES: [&str; 2] = ["kube-ipvs0", "kube-dummy-if"];
+const OPEN_VSWITCH: &str = "openvswitch";
 
 /// Each link, with the id by which this namespace knows its other end's, if that is elsewhere.
 pub fn read() -> Result<Vec<(Link, Option<i32>)>> {
@@ -70,10 +74,17 @@ fn link(message: &LinkMessage, addresses: Vec<IpNet>, all: &[LinkMessage]) -> Li
             Some(BridgePort { bridge, hairpin: port.contains(&InfoBridgePort::HairpinMode(true)) })
         });
     let xdp = attribute!(attributes, LinkAttribute::Xdp(xdp) => xdp.as_slice()).unwrap_or_default();
+    let kind = attribute!(info, LinkInfo::Kind(kind) => kind);
+    let geneve = attribute!(info, LinkInfo::Data(InfoData::Geneve(settings)) => settings);
+    let (service_addresses, addresses) = if SERVICE_DEVICES.contains(&name(message).as_str()) {
+        (addresses.iter().map(IpNet::addr).collect(), Vec::new())
+    } else {
+        (Vec::new(), addresses)
+    };
     Link {
         index: header.index,
         name: name(message),
-        role: role(message, attribute!(info, LinkInfo::Kind(kind) => kind), &addresses),
+        role: role(message, kind, &addresses),
         mac: attribute!(attributes, LinkAttribute::Address(bytes) => mac(bytes))
             .filter(|_| header.link_layer_type == LinkLayerType::Ether),
         mtu: attribute!(attributes, LinkAttribute::Mtu(mtu) => *mtu).unwrap_or_default(),
@@ -84,6 +95,22 @@ fn link(message: &LinkMessage, addresses: Vec<IpNet>, all: &[LinkMessage]) -> Li
         peer: None,
         vxlan: attribute!(info, LinkInfo::Data(InfoData::Vxlan(settings)) => vxlan(settings)),
         xdp_program: attribute!(xdp, LinkXdp::ProgId(id) => *id),
+        encapsulation: match kind {
+            Some(InfoKind::Vxlan) => Some(Encapsulation::Vxlan),
+            Some(InfoKind::Geneve) => Some(Encapsulation::Geneve),
+            Some(InfoKind::IpIp) => Some(Encapsulation::Ipip),
+            Some(InfoKind::Wireguard) => Some(Encapsulation::Wireguard),
+            _ => None,
+        },
+        geneve_port: geneve.and_then(|settings| attribute!(settings, InfoGeneve::Port(port) => *port)),
+        switch_port: info.iter().find_map(|each| match each {
+            LinkInfo::Kind(InfoKind::Other(kind)) if kind == OPEN_VSWITCH => Some(SwitchPort::Internal),
+            LinkInfo::PortKind(InfoPortKind::Other(kind)) if kind == OPEN_VSWITCH => {
+                Some(SwitchPort::Attached)
+            }
+            _ => None,
+        }),
+        service_addresses,
     }
 }
 
@@ -108,6 +135,7 @@ fn role(message: &LinkMessage, kind: Option<&InfoKind>, addresses: &[IpNet]) -> 
             LinkRole::PodPort
         }
         Some(Kind::Bridge) => LinkRole::Bridge,
+        Some(Kind::Other(kind)) if kind == OPEN_VSWITCH => LinkRole::Bridge,
         Some(
             Kind::Vxlan
             | Kind::Geneve

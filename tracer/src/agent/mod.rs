@@ -5,11 +5,13 @@
 //! end, an error and a signal all clean up the same way. Netlink acts in the calling thread's
 //! network namespace, so a session stays on one thread, which is in the node's.
 
+mod cgroups;
 mod decode;
 mod facts;
 mod firewall;
 mod inventory;
 mod kernel;
+mod leftovers;
 mod links;
 mod netlink;
 mod netns;

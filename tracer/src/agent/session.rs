@@ -10,8 +10,8 @@ use tokio::{
 };
 
 use super::{
-    Outbox, Station, facts, firewall::RuleTrace, inventory::Inventory, kernel::Tracer, netns::Namespace,
-    privileges, prober::Prober,
+    Outbox, Station, facts, firewall::RuleTrace, inventory::Inventory, kernel::Tracer, leftovers,
+    netns::Namespace, privileges, prober::Prober,
 };
 use crate::{
     model::{Attachment, NetnsId},
@@ -57,12 +57,18 @@ pub async fn run(station: Station, mut input: Reader<impl AsyncRead + Unpin>, ou
             (Some(Request::Ask(queries)), _) => {
                 outbox.send(Report::Facts(facts::answer(&inventory, queries)));
             }
+            (Some(Request::Clean), _) => outbox.send(Report::Cleaned(leftovers::sweep(&inventory, true)?)),
             (Some(Request::Arm(arming)), None) => {
                 deadline = Instant::now() + Duration::from_secs(arming.lifetime_seconds).min(MAX_LIFETIME);
                 armed = Some(Armed::new(&inventory, arming, watches, outbox)?);
             }
             (Some(Request::TraceRules(netns)), Some(armed)) => {
                 outbox.send(Report::Attached(armed.trace_rules(&inventory, netns)));
+            }
+            (Some(Request::WatchPods(pods)), Some(Armed { tracer: Some(tracer), .. })) => {
+                outbox.send(Report::Attached(
+                    tracer.watch(pods.iter().filter_map(|&pod| inventory.host.port_of(pod))),
+                ));
             }
             (Some(Request::Probe(probes)), Some(armed)) => armed.prober.launch(probes),
             (Some(Request::End(probes)), Some(armed)) => armed.prober.end(probes),
@@ -82,8 +88,11 @@ impl Armed {
         let mut armed = Self { prober, arming, rule_traces: Vec::new(), tracer: None };
         let mut attachments = Vec::new();
         if watches {
-            armed.tracer = Some(Tracer::attach(&inventory.host, &arming, outbox, &mut attachments)?);
-            if arming.rule_trace {
+            if let Err(error) = leftovers::sweep(inventory, false) {
+                log::warn!("cannot remove what a killed run has left: {error:#}");
+            }
+            armed.tracer = Some(Tracer::attach(&inventory.host, &armed.arming, outbox, &mut attachments)?);
+            if armed.arming.rule_trace {
                 attachments.extend(armed.trace_rules(inventory, inventory.host.home.id));
             }
         }
@@ -92,10 +101,8 @@ impl Armed {
     }
 
     fn trace_rules(&mut self, inventory: &Inventory, netns: NetnsId) -> Vec<Attachment> {
-        let links = inventory.host.netns(netns).into_iter().flat_map(|netns| &netns.links);
-        let tunnel_ports: Vec<u16> = links.filter_map(|link| Some(link.vxlan.as_ref()?.port)).collect();
-        let (trace, attachments) =
-            RuleTrace::start(inventory.namespace(netns), self.arming.tag(), &tunnel_ports);
+        let links = inventory.host.netns(netns).map_or(&[][..], |netns| &netns.links);
+        let (trace, attachments) = RuleTrace::start(inventory.namespace(netns), self.arming.tag(), links);
         self.rule_traces.extend(trace);
         attachments
     }

@@ -42,6 +42,8 @@ pub enum Command {
     },
     /// Say what this node's kernel and privileges allow, and what each gap costs
     Doctor,
+    /// Remove what a killed run left on an old kernel
+    Cleanup,
     /// Print the DaemonSet and RBAC for standing agents
     Manifest,
     /// Print a shell's completions
@@ -143,6 +145,9 @@ pub struct Flags {
     /// For --via: where nettrace is on the nodes. Nothing is then sent to them
     #[arg(long, global = true, value_name = "PATH", requires = "via", help_heading = AGENTS)]
     pub agent_path: Option<String>,
+    /// The kernel's type information, for nodes that have none. The file must be on those nodes
+    #[arg(long, global = true, value_name = "FILE", value_parser = absolute, help_heading = AGENTS)]
+    pub btf: Option<String>,
 
     /// Complete TCP handshakes, so that the application sees each connection
     #[arg(long, global = true, help_heading = PROBES)]
@@ -193,6 +198,11 @@ impl Flags {
     pub fn access(&self) -> Access {
         Access { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
     }
+}
+
+/// An agent's working directory is not the user's.
+fn absolute(path: &str) -> Result<String> {
+    Ok(std::path::absolute(path)?.display().to_string())
 }
 
 /// A bare number is seconds.

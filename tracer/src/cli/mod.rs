@@ -1,6 +1,7 @@
 //! The command line.
 
 mod args;
+mod cleanup;
 mod doctor;
 mod hosts;
 mod manifest;
@@ -9,6 +10,7 @@ mod output;
 mod reach;
 mod sources;
 mod subject;
+mod survey;
 mod target;
 mod trace;
 
@@ -68,6 +70,7 @@ async fn dispatch(cli: &Cli) -> Result<ExitCode> {
             output::answer(&recording, &cli.flags)
         }
         Command::Doctor => doctor::run(&cli.flags).await,
+        Command::Cleanup => cleanup::run(&cli.flags).await,
         Command::Manifest => manifest::run(&cli.flags),
         Command::Completion { shell } => print_with(|text| {
             clap_complete::generate(*shell, &mut Cli::command(), "nettrace", text);

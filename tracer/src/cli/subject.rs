@@ -107,10 +107,20 @@ impl Draft {
         self.selector(target).map(Query::ProxyRules).into_iter().chain(pods).collect()
     }
 
+    /// In IPVS, one node may know the name of a Service that the others know only by its address.
+    pub fn second_question(&self, recording: &Recording) -> Option<Query> {
+        self.unresolved.as_ref().and_then(|_| from_rules::named_in_ipvs(recording)).map(Query::ProxyRules)
+    }
+
     /// Which of kube-proxy's rules bear on the target.
     fn selector(&self, target: &Target) -> Option<ServiceSelector> {
         match (&self.subject.service, target, &self.subject.goal) {
-            (Some(service), ..) => Some(ServiceSelector::Name(service.name.clone())),
+            (Some(service), ..) => Some(ServiceSelector::Known {
+                namespace: service.namespace.clone(),
+                name: service.name.clone(),
+                addresses: service.cluster_ips.iter().chain(service.outer_ips()).copied().collect(),
+                node_ports: service.ports.iter().filter_map(|port| port.node_port).collect(),
+            }),
             (_, Target::Service(name, _), _) => Some(ServiceSelector::Name(name.name.clone())),
             (.., Goal::Address { to, .. }) if self.unresolved.is_some() => {
                 Some(ServiceSelector::Address(*to))

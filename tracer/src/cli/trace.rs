@@ -19,7 +19,7 @@ use super::{
 use crate::{
     collector::{self, Fleet},
     diagnose::Diagnosis,
-    model::{Goal, Protocol, Source, SourceKind, Subject},
+    model::{Goal, Link, Protocol, Source, SourceKind, Subject},
     plan,
     protocol::{Arming, Request},
     recording::{AgentPods, Entry, Options, Recording, Setup, Writer},
@@ -77,6 +77,9 @@ async fn trace(fleet: &mut Fleet, target: &Target, flags: &Flags, progress: &Pro
     started?;
     let requested = if obstacle.is_none() { sources::start(fleet, &starts)? } else { Vec::new() };
 
+    if let Some(question) = draft.second_question(&fleet.recording) {
+        fleet.send_to_all(&Request::Ask(vec![question]))?;
+    }
     // One node that never answered has used up the first deadline, and the others still need theirs.
     let deadline = Instant::now() + flags.setup_timeout;
     fleet.await_answers(deadline, SLOW_START).await?;
@@ -86,13 +89,17 @@ async fn trace(fleet: &mut Fleet, target: &Target, flags: &Flags, progress: &Pro
     let sources =
         if starts.is_empty() { plan::sources::defaults(&fleet.recording, &subject) } else { requested };
     let setup = setup(subject, sources, agent_pods, target, flags);
-    let arming = arming(&setup, flags);
+    let arming = arming(&setup, &fleet.recording, flags);
     fleet.record(Entry::Setup(Box::new(setup)))?;
 
     if !flags.dry_run && obstacle.is_none() {
         progress.say("attaching to the kernel");
         progress.keep_turning();
         fleet.send_to_all(&Request::Arm(arming))?;
+        fleet.await_answers(deadline, SLOW_START).await?;
+        for (host, request) in plan::pods_to_watch(&fleet.recording) {
+            fleet.send(&host, request)?;
+        }
         fleet.await_answers(deadline, SLOW_START).await?;
         obstacle = no_agents(&fleet.recording);
         collector::trace(fleet, flags.timeout, |step| progress.say(step)).await?;
@@ -145,9 +152,13 @@ fn setup(
     let image = Some(&flags.image).filter(|image| *image != collector::spec::STOCK_IMAGE).cloned();
     let binaries =
         flags.agent_binary.iter().map(|path| ("--agent-binary", Some(path.to_string_lossy().into_owned())));
-    let agent_flags = [("--image", image), ("--agent-namespace", flags.agent_namespace.clone())]
-        .into_iter()
-        .chain(binaries);
+    let agent_flags = [
+        ("--image", image),
+        ("--agent-namespace", flags.agent_namespace.clone()),
+        ("--btf", flags.btf.clone()),
+    ]
+    .into_iter()
+    .chain(binaries);
     let agent_flags = agent_flags.filter_map(|(flag, value)| Some(format!(" {flag} {}", quote(&value?))));
     let names_port =
         matches!(target, Target::Service(_, Some(_)) | Target::Pod(_, Some(_)) | Target::Address { .. });
@@ -172,7 +183,7 @@ fn setup(
     }
 }
 
-fn arming(setup: &Setup, flags: &Flags) -> Arming {
+fn arming(setup: &Setup, recording: &Recording, flags: &Flags) -> Arming {
     let subject = &setup.subject;
     let ports = match &subject.goal {
         Goal::Pod { ports, .. } => ports.iter().map(|port| (port.protocol, port.port)).collect_vec(),
@@ -184,15 +195,20 @@ fn arming(setup: &Setup, flags: &Flags) -> Arming {
             .map(|port| (port.protocol, port.port))
             .collect(),
     };
+    // A broken WireGuard tunnel is tested with datagrams.
+    let has_wireguard =
+        recording.known_hosts().any(|(_, host)| host.home.links.iter().any(Link::is_wireguard));
     Arming {
         tag: setup.options.tag,
-        udp: ports.into_iter().any(|(protocol, port)| {
-            protocol == Protocol::Udp && plan::probes::style(setup, protocol, port).is_some()
-        }),
+        udp: has_wireguard
+            || ports.into_iter().any(|(protocol, port)| {
+                protocol == Protocol::Udp && plan::probes::style(setup, protocol, port).is_some()
+            }),
         outside_clients: setup.sources.iter().any(|source| source.kind == SourceKind::Here),
         rule_trace: setup.options.rule_trace,
         debug: flags.debug,
         buffer_kib: flags.buffer,
         lifetime_seconds: flags.lifetime().as_secs(),
+        btf: flags.btf.clone(),
     }
 }

@@ -8,8 +8,8 @@ use itertools::Itertools as _;
 use super::names::Name;
 use crate::{
     model::{
-        Endpoint, EndpointState, Fact, FrontendKind, Protocol, ProxiedFrontend, Service, ServicePort,
-        TrafficPolicy,
+        Backend, Endpoint, EndpointState, Fact, FrontendKind, Protocol, ProxiedFrontend, Service,
+        ServicePort, ServiceSelector, TrafficPolicy,
     },
     recording::Recording,
     words::list,
@@ -17,6 +17,21 @@ use crate::{
 
 fn frontends(recording: &Recording) -> impl Iterator<Item = &ProxiedFrontend> {
     recording.hosts.keys().filter_map(|host| recording.proxy_rules(host)).flat_map(|rules| &rules.frontends)
+}
+
+/// The one Service that was found in IPVS, if some node did not find it.
+pub fn named_in_ipvs(recording: &Recording) -> Option<ServiceSelector> {
+    let mut rules = recording.hosts.keys().filter_map(|host| recording.proxy_rules(host));
+    rules.find(|rules| rules.frontends.is_empty())?;
+    let found =
+        frontends(recording).filter(|each| each.ipvs.is_some() && each.kind == FrontendKind::ClusterIp);
+    let only = found.unique_by(|each| each.address.ip()).exactly_one().ok()?;
+    Some(ServiceSelector::Known {
+        namespace: only.namespace.clone(),
+        name: only.name.clone(),
+        addresses: vec![only.address.ip()],
+        node_ports: Vec::new(),
+    })
 }
 
 pub fn service(recording: &Recording, name: &Name) -> Result<Service> {
@@ -37,7 +52,7 @@ pub fn service(recording: &Recording, name: &Name) -> Result<Service> {
             .find_map(|fact| if let Fact::Unknown(why) = fact { Some(why.as_str()) } else { None });
         bail!(
             "no kube-proxy rules could be read on {nodes} ({})",
-            failure.unwrap_or("there are none for iptables or nftables")
+            failure.unwrap_or("there are none for iptables, nftables or IPVS")
         );
     }
     let elsewhere = frontends(recording).map(|each| format!("{}/{}", each.namespace, each.name));
@@ -47,6 +62,13 @@ pub fn service(recording: &Recording, name: &Name) -> Result<Service> {
         .chain(elsewhere)
         .unique()
         .collect_vec();
+    if rules.iter().any(|rules| rules.backends.contains(&Backend::Ipvs)) {
+        bail!(
+            "IPVS keeps no names, and no pod on {nodes} has the address of Service {} in its environment. Use `nettrace addr IP:PORT`: IPVS holds {}",
+            name.name,
+            list(&known)
+        );
+    }
     Err(name.not_found("Service", &format!("kube-proxy on {nodes}"), &known))
 }
 

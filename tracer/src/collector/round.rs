@@ -7,7 +7,7 @@ use itertools::Itertools as _;
 use tokio::time::Instant;
 
 use super::Fleet;
-use crate::{journey::Journey, model::ProbeId, protocol::Request, words::count};
+use crate::{journey::Journey, model::ProbeId, protocol::Request, recording::HostRecord, words::count};
 
 /// What we know of a probe that is still out.
 struct Watch {
@@ -27,7 +27,9 @@ pub async fn await_fates(
         progress(format!("waiting for {}", count(open.len(), "probe")));
         let moved: BTreeSet<ProbeId> = fleet.receive(wake).await?;
         let (recording, now) = (&fleet.recording, Instant::now());
-        for (id, watch) in open.iter_mut().filter(|(id, _)| moved.contains(id)) {
+        // There a rule's verdict can end a probe, and it does not say which.
+        let is_reduced = recording.hosts.values().any(HostRecord::is_reduced);
+        for (id, watch) in open.iter_mut().filter(|(id, _)| is_reduced || moved.contains(id)) {
             let journey = Journey::of(recording, &recording.probes[id]);
             // A retransmission adds no hop, and earns no more time.
             if journey.hops.len() != watch.hops || journey.patience().is_zero() {

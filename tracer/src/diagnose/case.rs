@@ -4,9 +4,12 @@ use std::net::{IpAddr, SocketAddr};
 
 use crate::{
     journey::{Hop, HopKind, Journey, rules},
-    model::{Aim, Cluster, Leg, NetnsId, Network, ProbeId, ProxiedFrontend, Service, ServicePort},
+    model::{
+        Aim, AttachedProgram, Cluster, Leg, NetnsId, Network, ProbeId, ProgramAttachment, ProxiedFrontend,
+        Service, ServicePort,
+    },
     recording::{Recording, Setup},
-    words::quote,
+    words::{list, quote},
 };
 
 pub struct Case<'a> {
@@ -163,11 +166,22 @@ impl<'a> Case<'a> {
         self.kubectl(namespace, &format!("patch {kind} {} --type=json -p {}", quote(name), quote(&patch)))
     }
 
+    /// The TC programs that were the first to get a packet that a device received.
+    pub fn programs_at(&self, hop: &Hop) -> Vec<&'a AttachedProgram> {
+        let hooks = hop.device.and_then(|device| self.recording.device_hooks(hop.node, hop.netns, device));
+        let programs = hooks.into_iter().flat_map(|hooks| &hooks.programs);
+        programs
+            .filter(|each| {
+                hop.kind == HopKind::Receive && !each.egress && each.attachment != ProgramAttachment::Xdp
+            })
+            .collect()
+    }
+
     /// One line of evidence on where a journey ended.
     pub fn ending(&self, journey: &Journey) -> String {
         let end = journey.end();
         let packet = match (end.packet.leg, end.packet.tunnel) {
-            (_, Some(tunnel)) => format!("the VXLAN packet {}", tunnel.flow),
+            (_, Some(tunnel)) => format!("the {} packet {}", tunnel.kind.name(), tunnel.flow),
             (Leg::Reply, None) => format!("the reply {}", end.packet.flow),
             (_, None) => format!("the packet {}", end.packet.flow),
         };
@@ -188,8 +202,19 @@ impl<'a> Case<'a> {
 
     /// One line of evidence on the translation of the probed address, with its rule if known.
     pub fn translation(&self, journey: &Journey) -> Option<String> {
-        let hop = journey.dnat()?;
-        let rule = rules::rule_behind(self.recording, hop).map_or(String::new(), |rule| format!(" ({rule})"));
+        let hop = journey.dnat().or_else(|| Some(journey.rewritten_in_connect()?.0))?;
+        let rule = rules::rule_behind(self.recording, hop).map(|rule| rule.to_string());
+        let rule =
+            rule.or_else(|| translator(journey, hop)).map_or(String::new(), |rule| format!(" ({rule})"));
         Some(format!("{} translated {} to {}{rule}", hop.node, journey.probe.to, hop.packet.flow.destination))
     }
+}
+
+/// What made a translation, where that was no firewall rule.
+pub fn translator(journey: &Journey, hop: &Hop) -> Option<String> {
+    let in_ipvs = journey
+        .virtual_server(hop)
+        .map(|server| format!("IPVS virtual server {}, scheduler {}", server.address, server.scheduler));
+    let in_connect = journey.rewritten_in_connect().filter(|(rewrite, _)| std::ptr::eq(*rewrite, hop));
+    in_connect.map(|(_, programs)| format!("in connect(), by {}", list(programs))).or(in_ipvs)
 }

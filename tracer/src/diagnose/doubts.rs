@@ -24,7 +24,19 @@ pub fn about(case: &Case, unexplained: &[&Journey]) -> Vec<Note> {
         let summary = format!("{} failed, and the cause is out of sight. {why}", count(alike.len(), "probe"));
         Note { next: next.clone(), probe: Some(example.probe.id), ..Note::new(CODE, summary) }
     };
-    kinds.map(note).collect()
+    kinds.map(note).chain(resent(case)).collect()
+}
+
+fn resent(case: &Case) -> Option<Note> {
+    let resent =
+        case.journeys.iter().filter_map(|journey| Some((journey, journey.second_draw()?))).collect_vec();
+    let (example, node) = resent.first()?;
+    let summary = format!(
+        "{} got through only when TCP sent again, so one backend may be out of reach. The first packet from {} ended on {node}, where a reduced trace shows no drops but the firewall's.",
+        count(resent.len(), "probe"),
+        example.probe.source.label()
+    );
+    Some(Note { probe: Some(example.probe.id), ..Note::new(CODE, summary) })
 }
 
 fn describe(case: &Case, journey: &Journey) -> (String, Option<String>) {
@@ -59,15 +71,22 @@ fn describe(case: &Case, journey: &Journey) -> (String, Option<String>) {
         _ => String::new(),
     };
     let is_unwatched = recording.hosts.get(node).is_some_and(|host| host.attachments.is_empty());
-    if !(journey.is_departure(end) || (is_unwatched && end.kind == HopKind::Send)) {
+    if !(journey.leaves_host(end) || (is_unwatched && end.kind == HopKind::Send)) {
         let place = end.device.map_or(String::new(), |device| format!(" at {device}"));
-        return (
-            format!(
-                "They were last seen on {node}{place}{}, with no drop reported.{heard}",
-                case.inside(end)
-            ),
-            Some(again(case, "-v")),
-        );
+        let programs = case.programs_at(end);
+        let taker = if programs.is_empty() {
+            String::new()
+        } else {
+            format!(" The TC program {} gets them first there.", list(programs))
+        };
+        let seen = format!("They were last seen on {node}{place}{}", case.inside(end));
+        if recording.is_reduced(node) {
+            return (
+                format!("{seen}, where a reduced trace shows no drops but the firewall's.{taker}{heard}"),
+                None,
+            );
+        }
+        return (format!("{seen}, with no drop reported.{taker}{heard}"), Some(again(case, "-v")));
     }
 
     let gateway = routing::next_hop(case, end).map(|(next, _)| next).filter(|&next| next != to);
@@ -79,6 +98,12 @@ fn describe(case: &Case, journey: &Journey) -> (String, Option<String>) {
         Some(next) if recording.host(next).is_none() => (
             format!("They left {node} toward {next}, which was not traced.{heard}"),
             Some(follow(case, journey, Some(next))),
+        ),
+        Some(next) if journey.enters_wireguard(end) && recording.saw_everything(next) => (
+            format!(
+                "They went into WireGuard on {node} and did not come out on {next}, though the two ends' settings agree.{heard}"
+            ),
+            Some("wg show".to_owned()),
         ),
         Some(next) => (
             format!("They left {node} toward {next}, which could not watch for them.{heard}"),

@@ -21,7 +21,7 @@ use serde::Serialize;
 
 use self::finding::Explanation;
 pub use self::{
-    case::Case,
+    case::{Case, translator},
     finding::{Finding, Note},
 };
 use crate::{
@@ -67,7 +67,10 @@ impl<'a> Diagnosis<'a> {
 
         let mut blames = causes::of_the_whole(&case);
         let (mut intended, mut by_design, mut unexplained) = (Vec::new(), HashSet::new(), Vec::new());
-        for journey in case.journeys.iter().filter(|journey| journey.has_failed()) {
+        // A tunnel's probes only serve to explain the ones that were lost in it.
+        for journey in
+            case.journeys.iter().filter(|journey| journey.has_failed() && journey.probe.aim != Aim::Tunnel)
+        {
             // In a recording that was cut short, a probe may simply not have got anywhere yet.
             let is_settled = journey.outcome != Outcome::NotSent
                 && (journey.socket_end().is_some() || journey.drop().is_some());
@@ -109,6 +112,6 @@ fn proves_health(journey: &Journey, is_shut_in: bool) -> bool {
         source.host == last.node && (source.kind == SourceKind::Node || source.netns == last.netns);
     journey.outcome.is_success()
         && !journey.is_padded()
-        && journey.probe.aim != Aim::Unlisted
+        && !matches!(journey.probe.aim, Aim::Unlisted | Aim::Tunnel)
         && !(is_shut_in && (is_always_let_in || matches!(journey.probe.aim, Aim::Kubelet(_))))
 }

@@ -67,12 +67,12 @@ fn sight(case: &Case) -> Vec<Note> {
             format!("Some names and checks are missing: {}.", cluster.describe_gaps()),
         ));
     }
+    notes.extend(reduced(case));
     for (name, host) in &recording.hosts {
         notes.extend(
             host.blind.as_ref().map(|why| Note::new("blind-spot", format!("{name} is a blind spot: {why}."))),
         );
-        let mut essential =
-            host.attachments.iter().filter(|each| matches!(each.hook, Hook::Tracepoint | Hook::RuleTrace));
+        let mut essential = host.attachments.iter().filter(|each| each.hook == Hook::RuleTrace);
         let gap = essential.find_map(|each| {
             Some(format!(
                 "On {name}, the {} for {} is missing: {}.",
@@ -96,6 +96,23 @@ fn sight(case: &Case) -> Vec<Note> {
         notes.push(Note::new("cut-short", "The recording was cut short, and is read up to the cut."));
     }
     notes
+}
+
+fn reduced(case: &Case) -> Vec<Note> {
+    let reasons = case.recording.hosts.iter().filter_map(|(name, host)| {
+        let mut tracepoints = host.attachments.iter().filter(|each| each.hook == Hook::Tracepoint);
+        Some((tracepoints.find_map(|each| each.failure.as_ref())?, name))
+    });
+    let note = |(why, names): (&String, Vec<&String>)| {
+        Note::new(
+            "hook-unavailable",
+            format!(
+                "The trace on {} is reduced to devices, firewall rules and the node's state: {why}.",
+                list(names)
+            ),
+        )
+    };
+    reasons.into_group_map().into_iter().sorted().map(note).collect()
 }
 
 fn pod_range(case: &Case, service: &Service) -> Option<Note> {

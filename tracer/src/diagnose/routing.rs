@@ -21,7 +21,14 @@ pub fn routed_at<'j, 'a>(journey: &'j Journey<'a>) -> Vec<&'j Hop<'a>> {
             hop.packet.tunnel.is_none() || hop.kind == HopKind::Encap
         }))
     };
-    stays.into_iter().filter_map(last_of).collect()
+    // What Open vSwitch takes in and hands on never meets the node's routes.
+    let is_switched = |at: &Hop| {
+        journey
+            .failing_leg()
+            .rfind(|hop| hop.kind == HopKind::Receive && hop.is_beside(at))
+            .is_some_and(|hop| journey.enters_switch(hop))
+    };
+    stays.into_iter().filter_map(last_of).filter(|hop| !is_switched(hop)).collect()
 }
 
 /// The node behind which an address of the pod network lies: a pod's, a bridge's or a tunnel's.

@@ -5,17 +5,19 @@
 //! after, so they show with or without kprobes.
 
 mod copies;
+mod data_paths;
 mod hops;
 mod order;
 mod patience;
 pub mod rules;
 pub mod sizes;
+mod unseen;
 
 use std::{collections::HashSet, net::SocketAddr, time::Duration};
 
 pub use self::hops::{Hop, HopKind, Translation, netfilter_hook};
 use crate::{
-    model::{Freed, IcmpError, Leg, Link, LinkRole, Netns, Probe, ProbeId, SocketEnd, Style},
+    model::{Aim, Freed, IcmpError, Leg, Link, LinkRole, Netns, Probe, ProbeId, SocketEnd, Style},
     recording::{ProbeRecord, Recording},
 };
 
@@ -77,6 +79,7 @@ impl<'a> Journey<'a> {
         copies::discard_harmless_frees(record, &mut legs);
         let hops = hops::derive(record, &legs);
         let mut journey = Self { recording, record, probe: &record.probe, hops, outcome: Outcome::Lost };
+        journey.add_unseen();
         journey.outcome = journey.judge();
         journey
     }
@@ -89,6 +92,10 @@ impl<'a> Journey<'a> {
             (Some(SocketEnd::Answered { .. }), ..) => Outcome::Ok,
             // All that a padded probe asks is whether its size gets there.
             (.., Style::Padded(_)) if replied || self.arrived() => Outcome::Ok,
+            // WireGuard discards what it cannot read.
+            _ if self.probe.aim == Aim::Tunnel && self.arrived() && !self.dropped_by_netfilter() => {
+                Outcome::Reached
+            }
             (_, Some((hop, freed)), _) if freed.for_want_of_a_socket() && hop.is_plain_request() => {
                 Outcome::Refused
             }
@@ -150,7 +157,9 @@ impl<'a> Journey<'a> {
     /// Whether the request got to the namespace that has its destination address.
     pub fn arrived(&self) -> bool {
         let (last, to) = (self.last_of_request(), self.destination().ip());
-        let came_in = self.leg(Leg::Request).any(|hop| hop.kind == HopKind::Receive && hop.is_beside(last));
+        // A TC program can put a packet straight into a pod, past the tracepoint.
+        let came_in = !last.is_beside(&self.hops[0])
+            || self.leg(Leg::Request).any(|hop| hop.kind == HopKind::Receive && hop.is_beside(last));
         let netns = self.recording.host(last.node).and_then(|host| host.netns(last.netns));
         came_in
             && last.packet.tunnel.is_none()

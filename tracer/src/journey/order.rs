@@ -4,7 +4,10 @@ use std::cmp::Reverse;
 
 use itertools::Itertools as _;
 
-use super::copies::{self, Flood};
+use super::{
+    copies::{self, Flood},
+    unseen,
+};
 use crate::{
     model::{Leg, LinkRole, Point, Sighting},
     recording::{ProbeRecord, Recording},
@@ -49,6 +52,7 @@ pub fn visits<'a>(recording: &'a Recording, record: &'a ProbeRecord, leg: Leg) -
             )
         })
         .collect_vec();
+    unseen::discard_flooded(recording, &mut sightings);
     let flood = copies::discard_flooded(recording, &mut sightings);
     let mut visits = chain(split(recording, sightings));
     if let Some(last) = visits.last_mut() {

@@ -23,7 +23,7 @@ impl Journey<'_> {
             None if self.outcome == Outcome::Reached => MOMENT,
             None if self.is_padded() && self.was_told_too_big() => Duration::ZERO,
             None if self.is_padded() => PADDED,
-            None if self.is_departure(self.end()) => ON_THE_WIRE,
+            None if self.leaves_host(self.end()) || self.enters_switch(self.end()) => ON_THE_WIRE,
             None => IN_A_NODE,
         }
     }

@@ -6,7 +6,7 @@ use std::fmt;
 
 use super::{Hop, HopKind, Translation};
 use crate::{
-    model::{Chain, Engine, Listing, Position, Query, Rule, RuleHit, RuleVerdict},
+    model::{Chain, Engine, Hook, Listing, Position, Query, Rule, RuleHit, RuleVerdict},
     recording::Recording,
     ruleset::{Action, Terms},
 };
@@ -83,6 +83,10 @@ impl fmt::Display for NamedRule<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}, table {}, chain {}: {}", self.backend(), self.table(), self.hit.chain, self.text())
     }
+}
+
+pub fn are_traced(recording: &Recording, node: &str) -> bool {
+    recording.hosts.get(node).is_some_and(|host| host.attached(Hook::RuleTrace, "nftables"))
 }
 
 /// The rules that can have done it. The legacy engine gives no verdicts, but a translation is the

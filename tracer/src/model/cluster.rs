@@ -167,7 +167,12 @@ pub struct Service {
 
 impl Service {
     pub fn full_name(&self) -> String {
-        format!("{}/{}", self.namespace, self.name)
+        // IPVS may not tell the namespace.
+        if self.namespace.is_empty() {
+            self.name.clone()
+        } else {
+            format!("{}/{}", self.namespace, self.name)
+        }
     }
 
     /// The addresses that are meant for clients outside the cluster.

@@ -1,6 +1,6 @@
 //! Questions about a node's state, and their answers.
 
-use std::net::SocketAddr;
+use std::{fmt, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -82,6 +82,13 @@ pub struct AttachedProgram {
     pub name: String,
     pub egress: bool,
     pub attachment: ProgramAttachment,
+}
+
+impl fmt::Display for AttachedProgram {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.name)?;
+        self.id.iter().try_for_each(|id| write!(out, " (id {id})"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

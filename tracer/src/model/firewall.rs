@@ -25,6 +25,8 @@ pub enum Backend {
     IptablesNft,
     IptablesLegacy,
     Nftables,
+    /// It holds Services, and no firewall rules.
+    Ipvs,
 }
 
 impl fmt::Display for Backend {
@@ -33,6 +35,7 @@ impl fmt::Display for Backend {
             Self::IptablesNft => "iptables-nft",
             Self::IptablesLegacy => "iptables-legacy",
             Self::Nftables => "nftables",
+            Self::Ipvs => "IPVS",
         })
     }
 }
@@ -122,6 +125,13 @@ pub enum ServiceSelector {
     /// In any namespace.
     Name(String),
     Address(SocketAddr),
+    /// As `Name`, with the addresses that tell it in IPVS, which keeps no names.
+    Known {
+        namespace: String,
+        name: String,
+        addresses: Vec<IpAddr>,
+        node_ports: Vec<u16>,
+    },
 }
 
 /// What kube-proxy has told one node about the selected Services.
@@ -132,7 +142,7 @@ pub struct ProxyRules {
     pub frontends: Vec<ProxiedFrontend>,
     /// Traffic to a ClusterIP from outside these is masqueraded.
     pub pod_ranges: Vec<IpNet>,
-    /// Every `namespace/name`, but only if the selector matched none.
+    /// Every `namespace/name`, or in IPVS every address, but only if the selector matched none.
     pub other_services: Vec<String>,
 }
 
@@ -158,6 +168,42 @@ pub struct ProxiedFrontend {
     /// A `Local` traffic policy applies, so nodes differ on purpose.
     pub local_only: bool,
     pub sticky: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ipvs: Option<VirtualServer>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct VirtualServer {
+    pub protocol: Protocol,
+    pub address: SocketAddr,
+    pub scheduler: String,
+    pub persistent: bool,
+    pub real_servers: Vec<RealServer>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RealServer {
+    pub address: SocketAddr,
+    /// Zero for one that is kept only until its connections end.
+    pub weight: u32,
+    /// Those that have ended are remembered for two minutes, and count.
+    pub connections: u32,
+    /// Though its weight is zero, a client that uses a remembered port again is sent to it.
+    pub gets_reused_ports: bool,
+}
+
+impl VirtualServer {
+    /// Where a new connection can end up.
+    pub fn backends(&self) -> impl Iterator<Item = SocketAddr> {
+        self.real_servers
+            .iter()
+            .filter(|each| each.weight > 0 || each.gets_reused_ports)
+            .map(|each| each.address)
+    }
+
+    pub fn real_server(&self, address: SocketAddr) -> Option<&RealServer> {
+        self.real_servers.iter().find(|each| each.address == address)
+    }
 }
 
 impl ProxiedFrontend {

@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::{Encapsulation, Tunnel};
+
 /// A network namespace's inode number, which is unique within one running kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NetnsId(pub u32);
@@ -19,6 +21,9 @@ pub struct Host {
     /// The file that sets `KUBELET_EXTRA_ARGS`, on a node set up from kubeadm's packages.
     #[serde(default)]
     pub kubelet_flags_file: Option<String>,
+    /// The cgroup programs that may change or refuse a probe's address in `connect()`, as "name (id N)".
+    #[serde(default)]
+    pub connect_programs: Vec<String>,
 }
 
 impl Host {
@@ -32,6 +37,13 @@ impl Host {
 
     pub fn pod_with(&self, address: IpAddr) -> Option<&Netns> {
         self.pods.iter().find(|pod| pod.has(address))
+    }
+
+    /// What is here that can handle Services in kube-proxy's place, in words.
+    pub fn other_data_paths(&self) -> Vec<String> {
+        let programs = self.connect_programs.iter().map(|program| format!("the connect() program {program}"));
+        let has_switch = self.home.links.iter().any(|link| link.switch_port.is_some());
+        programs.chain(has_switch.then(|| "Open vSwitch".to_owned())).collect()
     }
 
     /// The node's end of a pod's veth.
@@ -104,6 +116,43 @@ pub struct Link {
     pub vxlan: Option<Vxlan>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub xdp_program: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encapsulation: Option<Encapsulation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub geneve_port: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub switch_port: Option<SwitchPort>,
+    /// The Services' addresses, which IPVS needs every node to hold. They are not in `addresses`.
+    #[serde(skip)]
+    pub service_addresses: Vec<IpAddr>,
+}
+
+impl Link {
+    pub fn is_wireguard(&self) -> bool {
+        self.encapsulation == Some(Encapsulation::Wireguard)
+    }
+
+    pub fn unwraps(&self, tunnel: &Tunnel) -> bool {
+        let port = tunnel.flow.destination.port();
+        match tunnel.kind {
+            Encapsulation::Vxlan => {
+                self.vxlan.as_ref().is_some_and(|own| Some(own.vni) == tunnel.vni && own.port == port)
+            }
+            Encapsulation::Geneve => self.geneve_port == Some(port),
+            // The module gives every namespace an idle device, which has no address.
+            kind => self.encapsulation == Some(kind) && !self.addresses.is_empty(),
+        }
+    }
+}
+
+/// How a device belongs to Open vSwitch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SwitchPort {
+    /// The switch takes what the device receives.
+    Attached,
+    /// The switch made the device, and takes what the node sends through it.
+    Internal,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,10 @@
 //! The tables and settings that steer packets through one network namespace.
 
-use std::{collections::BTreeMap, fmt, net::IpAddr};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::{IpAddr, SocketAddr},
+};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -19,6 +23,54 @@ pub struct Network {
     /// By path below `/proc/sys`, since a device's name may hold dots.
     pub settings: BTreeMap<String, u64>,
     pub firewall_tables: Vec<Table>,
+    #[serde(default)]
+    pub neighbour_tables: Vec<NeighbourTable>,
+    #[serde(default)]
+    pub wireguard: Vec<Wireguard>,
+    /// TCP and UDP packets that have failed their checksum here.
+    #[serde(default)]
+    pub checksum_errors: u64,
+}
+
+/// The ARP or the ND table. There is one of each for all namespaces of a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NeighbourTable {
+    pub ipv6: bool,
+    pub entries: u32,
+    pub limit: u32,
+    /// How often it has refused an entry.
+    pub overflows: u64,
+}
+
+/// A WireGuard device's settings, without any secret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wireguard {
+    pub device: String,
+    pub public_key: String,
+    pub port: u16,
+    pub peers: Vec<WireguardPeer>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WireguardPeer {
+    pub public_key: String,
+    pub endpoint: Option<SocketAddr>,
+    pub allowed: Vec<IpNet>,
+}
+
+impl Wireguard {
+    /// The peer that packets for this address go to, and from which alone its packets are taken.
+    pub fn peer_for(&self, address: IpAddr) -> Option<&WireguardPeer> {
+        let ranges = self.peers.iter().flat_map(|peer| peer.allowed.iter().map(move |range| (peer, range)));
+        ranges
+            .filter(|(_, range)| range.contains(&address))
+            .max_by_key(|(_, range)| range.prefix_len())
+            .map(|(peer, _)| peer)
+    }
+
+    pub fn peer_with(&self, public_key: &str) -> Option<&WireguardPeer> {
+        self.peers.iter().find(|peer| peer.public_key == public_key)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

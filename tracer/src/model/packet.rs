@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 pub enum Protocol {
     Tcp,
     Udp,
+    /// Only ever the outside of a tunnel. Its flows have port 0.
+    Ipip,
 }
 
 impl Protocol {
@@ -25,13 +27,19 @@ impl Protocol {
         match self {
             Self::Tcp => "tcp",
             Self::Udp => "udp",
+            // To them, "ipip" is another protocol.
+            Self::Ipip => "4",
         }
     }
 }
 
 impl fmt::Display for Protocol {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.keyword().to_uppercase())
+        out.write_str(match self {
+            Self::Tcp => "TCP",
+            Self::Udp => "UDP",
+            Self::Ipip => "IPIP",
+        })
     }
 }
 
@@ -44,14 +52,55 @@ pub struct Flow {
 
 impl fmt::Display for Flow {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} -> {}", self.source, self.destination)
+        match self.protocol {
+            Protocol::Ipip => write!(out, "{} -> {}", self.source.ip(), self.destination.ip()),
+            Protocol::Tcp | Protocol::Udp => write!(out, "{} -> {}", self.source, self.destination),
+        }
+    }
+}
+
+impl Protocol {
+    /// What a firewall must let through, in words.
+    pub fn with_port(self, port: u16) -> String {
+        if self == Self::Ipip { "IP protocol 4".to_owned() } else { format!("{self} port {port}") }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Encapsulation {
+    #[default]
+    Vxlan,
+    Geneve,
+    Ipip,
+    /// Only devices have this one: its packets hide what they carry.
+    Wireguard,
+}
+
+impl Encapsulation {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Vxlan => "VXLAN",
+            Self::Geneve => "Geneve",
+            Self::Ipip => "IPIP",
+            Self::Wireguard => "WireGuard",
+        }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Tunnel {
     pub flow: Flow,
-    pub vni: u32,
+    #[serde(default)]
+    pub kind: Encapsulation,
+    pub vni: Option<u32>,
+}
+
+/// "VXLAN, UDP port 8472".
+impl fmt::Display for Tunnel {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}, {}", self.kind.name(), self.flow.protocol.with_port(self.flow.destination.port()))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -97,6 +97,8 @@ pub enum Aim {
     Address,
     /// The client, from the server's side, to try the way back at full size.
     WayBack,
+    /// The port of a WireGuard peer. The tunnel's own packets cannot be told apart, so a datagram takes their way.
+    Tunnel,
 }
 
 impl Aim {

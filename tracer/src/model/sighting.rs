@@ -98,6 +98,15 @@ impl Freed {
             || self.function.as_deref().is_some_and(|function| FUNCTIONS.contains(&function))
     }
 
+    /// Without a reason, check that the device has a program.
+    pub fn at_tc_ingress(&self) -> bool {
+        self.is(&["TC_INGRESS"], &["__netif_receive_skb_core", "sch_handle_ingress"])
+    }
+
+    pub fn at_tc_egress(&self) -> bool {
+        self.is(&["TC_EGRESS"], &["__dev_queue_xmit", "sch_handle_egress"])
+    }
+
     pub fn as_meant_for_another_host(&self) -> bool {
         self.is(&["OTHERHOST"], &["ip_rcv_core", "ip6_rcv_core"])
     }

@@ -39,6 +39,19 @@ fn about_failure<'a>(journey: &Journey<'a>, wanted: &mut Vec<(&'a str, Query)>) 
         let last = journey.last_of_request();
         wanted.push((last.node, Query::Listeners(last.netns)));
     }
+    wanted.extend(
+        journey
+            .last_legacy_hit()
+            .map(|hit| (end.node, Query::Rules { netns: hit.netns, table: hit.table.clone(), chain: None })),
+    );
+    if !journey.dropped_by_netfilter() {
+        // A TC program there may have sent it astray.
+        let entrance =
+            journey.failing_leg().rfind(|hop| hop.kind == HopKind::Receive && journey.is_at_home(hop));
+        wanted.extend(entrance.and_then(|hop| {
+            Some((hop.node, Query::Device { netns: hop.netns, name: hop.device?.to_owned() }))
+        }));
+    }
     if journey.dropped_by_netfilter() {
         wanted.extend(
             twin_table(journey)

@@ -28,7 +28,7 @@ pub fn wanted(setup: &Setup, journeys: &[Journey]) -> Vec<Probe> {
         journey.outcome == Outcome::Ok
             && matches!(journey.probe.aim, Aim::Endpoint | Aim::Address | Aim::Kubelet(_))
             && journey.probe.source.kind != SourceKind::Here
-            && journey.hops.iter().any(|hop| journey.is_departure(hop))
+            && journey.hops.iter().any(|hop| journey.leaves_host(hop))
     });
     let far_host =
         |journey: &Journey<'_>| journey.arrived().then(|| journey.last_of_request().node.to_owned());

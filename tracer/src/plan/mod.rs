@@ -7,6 +7,7 @@ pub mod facts;
 mod full_size;
 pub mod probes;
 pub mod sources;
+pub mod tunnels;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -14,8 +15,8 @@ use itertools::Itertools as _;
 use tracer_ebpf::identity::{FIRST_OUTSIDE_SERIAL, OUTSIDE_SERIALS, Tag};
 
 use crate::{
-    journey::{self, Journey},
-    model::{Hook, Probe, ProbeId, SourceKind},
+    journey::{self, Journey, rules},
+    model::{Host, Probe, ProbeId, SourceKind},
     protocol::Request,
     recording::{Recording, Setup},
 };
@@ -23,6 +24,8 @@ use crate::{
 /// Keeps an agent well below the usual limit of 1,024 open files.
 const MAX_PROBES_PER_ROUND: usize = 256;
 const MAX_PROBES: usize = 8192;
+/// Each detach waits for a grace period.
+const MAX_WATCHED_PODS: usize = 32;
 
 /// A wish has this id until it is sent.
 const UNSENT: ProbeId = ProbeId(0);
@@ -63,7 +66,26 @@ pub fn next(recording: &Recording, may_probe: bool) -> Round {
         ..journey.probe.clone()
     });
     let wishes = probes::wanted(recording, setup, &journeys).into_iter().chain(repeats);
-    send(recording, setup, wishes.chain(full_size::wanted(setup, &journeys)))
+    let wishes = wishes.chain(tunnels::wanted(&journeys)).chain(full_size::wanted(setup, &journeys));
+    send(recording, setup, wishes)
+}
+
+/// Without tracepoints, a pod's packets are seen only by TC programs on its port.
+pub fn pods_to_watch(recording: &Recording) -> Round {
+    let Some(setup) = &recording.setup else { return Vec::new() };
+    let wishes = probes::wanted(recording, setup, &[]);
+    let reduced = recording.known_hosts().filter(|(name, _)| recording.is_reduced(name));
+    let request = |(name, host): (&str, &Host)| {
+        let sources = setup
+            .sources
+            .iter()
+            .filter(|source| source.host == name)
+            .filter_map(|source| host.netns(source.netns));
+        let targets = wishes.iter().filter_map(|wish| host.pod_with(wish.to.ip()));
+        let pods = sources.chain(targets).map(|pod| pod.id).filter(|&id| id != host.home.id);
+        (name.to_owned(), Request::WatchPods(pods.unique().take(MAX_WATCHED_PODS).collect()))
+    };
+    reduced.map(request).collect()
 }
 
 /// Pods' firewalls are traced only once one of them has dropped a probe.
@@ -73,11 +95,7 @@ fn met_firewall_in_a_pod(journey: &Journey) -> bool {
         && journey.probe.replaces.is_none()
         && journey.dropped_by_netfilter()
         && !journey.is_at_home(end)
-        && journey
-            .recording
-            .hosts
-            .get(end.node)
-            .is_some_and(|host| host.attached(Hook::RuleTrace, "nftables"))
+        && rules::are_traced(journey.recording, end.node)
 }
 
 fn send(recording: &Recording, setup: &Setup, wishes: impl Iterator<Item = Probe>) -> Round {

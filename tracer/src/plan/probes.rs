@@ -51,6 +51,7 @@ pub fn style(setup: &Setup, protocol: Protocol, port: u16) -> Option<Style> {
         Protocol::Tcp => Some(if setup.options.connect { Style::Connect } else { Style::Syn }),
         Protocol::Udp if port == DNS_PORT => Some(Style::DnsQuery),
         Protocol::Udp => setup.options.udp.then_some(Style::Datagram),
+        Protocol::Ipip => None,
     }
 }
 

@@ -40,6 +40,11 @@ impl HostRecord {
             && tracepoints.iter().all(|name| self.attached(Hook::Tracepoint, name))
     }
 
+    /// It cannot read kernel memory, so it has only TC programs and the rule trace.
+    pub fn is_reduced(&self) -> bool {
+        self.attachments.iter().any(|each| each.hook == Hook::Tracepoint && each.failure.is_some())
+    }
+
     pub fn sees_udp_delivery(&self) -> bool {
         self.attached(Hook::Kprobe, "__udp_enqueue_schedule_skb") || self.attached(Hook::Cgroup, "ingress")
     }
@@ -61,6 +66,10 @@ impl Recording {
 
     pub fn saw_everything(&self, host: &str) -> bool {
         self.hosts.get(host).is_some_and(HostRecord::saw_everything)
+    }
+
+    pub fn is_reduced(&self, host: &str) -> bool {
+        self.hosts.get(host).is_some_and(HostRecord::is_reduced)
     }
 
     pub fn lost_events(&self) -> u64 {
@@ -90,8 +99,9 @@ impl Recording {
         self.hosts.get(host)?.facts.get(query)?.as_ref()
     }
 
+    /// As the best informed selector found them.
     pub fn proxy_rules(&self, host: &str) -> Option<&ProxyRules> {
-        self.hosts.get(host)?.facts.values().flatten().find_map(|fact| match fact {
+        self.hosts.get(host)?.facts.values().flatten().rev().find_map(|fact| match fact {
             Fact::ProxyRules(rules) => Some(rules),
             _ => None,
         })

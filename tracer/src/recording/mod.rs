@@ -105,6 +105,7 @@ pub struct HostRecord {
     pub blind: Option<String>,
     pub attachments: Vec<Attachment>,
     pub rules_traced_in: BTreeSet<NetnsId>,
+    pub cleaned: Vec<String>,
     pub lost_events: u64,
     /// `None` for a question that is not answered yet.
     pub facts: BTreeMap<Query, Option<Fact>>,
@@ -165,7 +166,12 @@ impl Recording {
                 }
                 self.hosts.values_mut().for_each(|record| record.unflushed = true);
             }
-            Request::Arm(_) | Request::End(_) | Request::Flush | Request::Leave => {}
+            Request::Arm(_)
+            | Request::WatchPods(_)
+            | Request::Clean
+            | Request::End(_)
+            | Request::Flush
+            | Request::Leave => {}
         }
     }
 
@@ -175,6 +181,7 @@ impl Recording {
             Report::Hello(hello) => record.host = Some(*hello),
             Report::Failed(reason) => record.blind = Some(reason),
             Report::Attached(attachments) => record.attachments.extend(attachments),
+            Report::Cleaned(removed) => record.cleaned.extend(removed),
             Report::Flushed { lost } => (record.lost_events, record.unflushed) = (lost, false),
             Report::Facts(facts) => {
                 record.facts.extend(facts.into_iter().map(|(query, fact)| (query, Some(fact))));

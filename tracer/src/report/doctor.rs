@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{BAD, GOOD, STRONG, UNSURE, json, text::page::Page};
 use crate::{
-    model::{Attachment, Fact, Hook},
+    model::{Attachment, Fact, Hook, Host},
     recording::{HostRecord, Recording},
     words::{count, list},
 };
@@ -117,24 +117,26 @@ fn checks(record: &HostRecord) -> Vec<Check> {
     } else {
         Err(why_no_delivery.unwrap_or_default())
     };
+    let others = record.host.iter().flat_map(Host::other_data_paths).collect::<Vec<_>>();
     let mut proxy = record.facts.values().flatten().map(|fact| match fact {
         Fact::ProxyRules(rules) if !rules.backends.is_empty() => {
             Ok(format!("kube-proxy's are in {}", list(&rules.backends)))
         }
         Fact::Unknown(why) => Err(why.clone()),
-        _ => Err("kube-proxy has none in iptables or nftables".to_owned()),
+        _ if others.is_empty() => Err("kube-proxy has none in iptables, nftables or IPVS".to_owned()),
+        _ => Err(format!("there are none to read, and {} may handle Services here", list(&others))),
     });
     vec![
         agent,
         hooks(
             "tracepoints",
             Hook::Tracepoint,
-            "Drops and hops inside the node go unseen, so most traces are inconclusive.",
+            "Traces are reduced to devices, firewall rules and the node's state. Other drops go unseen, and are inconclusive.",
         ),
         hooks(
             "drop reasons",
             Hook::DropReasons,
-            "Drops are known only by function, so some causes are given as kernel-drop.",
+            "Drops are known only by function. The causes found are the same, with less evidence.",
         ),
         hooks(
             "TC programs",
@@ -152,12 +154,20 @@ fn checks(record: &HostRecord) -> Vec<Check> {
             delivery,
             "A silent UDP server counts as reached when its namespace receives the packet and drops nothing.",
         ),
+        Check::new("data path", Ok(data_path(record)), ""),
         Check::new(
             "Service rules",
             proxy.next().unwrap_or(Err("not read".to_owned())),
             "Services can be traced only with the API, and stale rules are found only when a probe meets them.",
         ),
     ]
+}
+
+fn data_path(record: &HostRecord) -> String {
+    let links = record.host.iter().flat_map(|host| &host.home.links).filter(|link| link.up);
+    let tunnels = links.filter_map(|link| Some(format!("{} ({})", link.encapsulation?.name(), link.name)));
+    let parts: Vec<String> = tunnels.chain(record.host.iter().flat_map(Host::other_data_paths)).collect();
+    if parts.is_empty() { "plain routing".to_owned() } else { list(parts) }
 }
 
 pub fn json(checkup: &Checkup) -> String {

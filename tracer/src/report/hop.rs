@@ -1,14 +1,16 @@
 //! What a hop is called, in JSON and in words.
 
 use crate::{
-    diagnose::Case,
-    journey::{Hop, HopKind, Translation, netfilter_hook, rules},
-    model::{Leg, Protocol},
+    diagnose::{Case, translator},
+    journey::{Hop, HopKind, Journey, Translation, netfilter_hook, rules},
+    model::{Encapsulation, Leg, Protocol},
 };
 
 /// The fixed name, and the word for people.
-pub const fn names(kind: HopKind) -> (&'static str, &'static str) {
-    match kind {
+pub fn names(journey: &Journey, hop: &Hop) -> (&'static str, &'static str) {
+    match hop.kind {
+        _ if journey.enters_wireguard(hop) => ("encap", Encapsulation::Wireguard.name()),
+        _ if journey.leaves_wireguard(hop) => ("decap", "unwrapped"),
         HopKind::Send => ("send", "sent"),
         HopKind::Receive => ("receive", "received"),
         HopKind::Transmit => ("transmit", "left"),
@@ -17,7 +19,7 @@ pub const fn names(kind: HopKind) -> (&'static str, &'static str) {
         HopKind::Translate(Translation::UndoDnat, _) => ("undo-dnat", "undo DNAT"),
         HopKind::Translate(Translation::UndoSnat, _) => ("undo-snat", "undo SNAT"),
         HopKind::Flood => ("flood", "flooded"),
-        HopKind::Encap => ("encap", "VXLAN"),
+        HopKind::Encap => ("encap", hop.packet.tunnel.map_or("wrapped", |tunnel| tunnel.kind.name())),
         HopKind::Decap => ("decap", "unwrapped"),
         HopKind::Deliver => ("deliver", "delivered"),
         HopKind::Drop(_) => ("drop", "DROPPED"),
@@ -30,10 +32,11 @@ pub const fn names(kind: HopKind) -> (&'static str, &'static str) {
     }
 }
 
-pub fn detail(case: &Case, hop: &Hop) -> String {
+pub fn detail(case: &Case, journey: &Journey, hop: &Hop) -> String {
     let flow = hop.packet.flow;
     let rule = rules::rule_behind(case.recording, hop);
-    let by = rule.as_ref().map_or(String::new(), |rule| format!("  {} ({})", rule.hit.chain, rule.backend()));
+    let by = rule.as_ref().map(|rule| format!("{} ({})", rule.hit.chain, rule.backend()));
+    let by = by.or_else(|| translator(journey, hop)).map_or(String::new(), |by| format!("  {by}"));
     if let Some(icmp) = hop.packet.icmp {
         return format!("ICMP {}, {} -> {}", icmp.meaning(), icmp.from, icmp.to);
     }
@@ -44,12 +47,11 @@ pub fn detail(case: &Case, hop: &Hop) -> String {
         }
         HopKind::Translate(..) => format!("from {}{by}", flow.source),
         HopKind::Encap => hop.packet.tunnel.map_or(String::new(), |tunnel| {
-            format!(
-                "{} -> {} vni {}",
-                tunnel.flow.source.ip(),
-                case.named(tunnel.flow.destination),
-                tunnel.vni
-            )
+            let (from, to) = (tunnel.flow.source.ip(), tunnel.flow.destination);
+            match tunnel.vni {
+                Some(vni) => format!("{from} -> {} vni {vni}", case.named(to)),
+                None => format!("{from} -> {}{}", to.ip(), case.whose(to.ip())),
+            }
         }),
         HopKind::Drop(freed) => match rule {
             Some(rule) => format!("{} {} ({})", rule.hit.chain, rule.text(), rule.backend()),
@@ -64,6 +66,7 @@ pub fn detail(case: &Case, hop: &Hop) -> String {
         HopKind::NeighbourWait => "asking for the next hop's address".to_owned(),
         HopKind::NeighbourFailed => "the next hop did not answer".to_owned(),
         HopKind::Receive | HopKind::Transmit if hop.packet.reset => "reset".to_owned(),
+        _ if journey.enters_switch(hop) => "into Open vSwitch".to_owned(),
         _ => String::new(),
     }
 }

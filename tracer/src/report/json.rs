@@ -30,7 +30,7 @@ pub fn answer(diagnosis: &Diagnosis) -> String {
         if let Some(SocketEnd::Failed(error) | SocketEnd::NotSent(error)) = journey.socket_end() {
             fields["error"] = json!(error);
         }
-        fields["hops"] = journey.hops.iter().map(|each| hop(case, each)).collect();
+        fields["hops"] = journey.hops.iter().map(|each| hop(case, journey, each)).collect();
         fields
     };
     document(&json!({
@@ -69,6 +69,7 @@ fn agents(recording: &Recording) -> Value {
             "node": name,
             "kernel": record.host.as_ref().map(|host| &host.kernel),
             "hooks": hooks.collect_vec(),
+            "reduced": record.is_reduced(),
             "blind": record.blind,
             "lost_events": record.lost_events,
         })
@@ -103,6 +104,7 @@ fn probe(probe: &Probe) -> Value {
         Aim::Kubelet(_) => "kubelet",
         Aim::Address => "address",
         Aim::WayBack => "way-back",
+        Aim::Tunnel => "tunnel",
     };
     let mut fields =
         json!({"from": probe.source.label(), "to": probe.to, "protocol": probe.protocol, "aim": aim});
@@ -112,10 +114,10 @@ fn probe(probe: &Probe) -> Value {
     fields
 }
 
-fn hop(case: &Case, hop: &Hop) -> Value {
+fn hop(case: &Case, journey: &Journey, hop: &Hop) -> Value {
     let mut fields = json!({
         "node": hop.node,
-        "kind": hop::names(hop.kind).0,
+        "kind": hop::names(journey, hop).0,
         "device": hop.device,
         "leg": hop.packet.leg,
         "source": hop.packet.flow.source,
@@ -126,8 +128,9 @@ fn hop(case: &Case, hop: &Hop) -> Value {
     let rule = rules::rule_behind(case.recording, hop);
     let optional = [
         ("pod", json!(case.pod_at(hop.node, hop.netns).as_ref().and_then(|pod| pod.strip_prefix("pod ")))),
-        ("detail", json!(Some(hop::detail(case, hop)).filter(|detail| !detail.is_empty()))),
-        ("tunnel", json!(hop.packet.tunnel.map(|tunnel| json!({"source": tunnel.flow.source, "destination": tunnel.flow.destination, "vni": tunnel.vni})))),
+        ("detail", json!(Some(hop::detail(case, journey, hop)).filter(|detail| !detail.is_empty()))),
+        ("tunnel", json!(hop.packet.tunnel.map(|tunnel| json!({"kind": tunnel.kind, "source": tunnel.flow.source, "destination": tunnel.flow.destination, "vni": tunnel.vni})))),
+        ("ipvs", json!(journey.virtual_server(hop).map(|server| json!({"virtual_server": server.address, "scheduler": server.scheduler, "real_server": hop.packet.flow.destination})))),
         ("reason", json!(freed.and_then(|freed| freed.reason.as_ref()))),
         ("function", json!(freed.and_then(|freed| freed.function.as_ref()))),
         ("rule", json!(rule.map(|rule| json!({"backend": rule.backend(), "table": rule.table(), "chain": rule.hit.chain, "text": rule.text()})))),

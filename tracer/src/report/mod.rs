@@ -1,5 +1,6 @@
 //! The answer, in each form that it is printed in.
 
+pub mod cleanup;
 pub mod doctor;
 mod hop;
 pub mod json;

@@ -1,6 +1,7 @@
-//! Reads firewall rules from the text that `iptables` and `nft` print.
+//! Reads firewall rules from the text that `iptables` and `nft` print, and IPVS from procfs.
 
 pub mod iptables;
+pub mod ipvs;
 pub mod nft;
 pub mod proxy;
 mod terms;

@@ -10,7 +10,7 @@ use std::{
 
 use itertools::Itertools as _;
 
-use super::{Terms, nft};
+use super::{Terms, ipvs, nft};
 use crate::model::{Backend, Chain, FrontendKind, Protocol, ProxiedFrontend, ProxyRules, ServiceSelector};
 
 /// Gathers the frontends of any number of tables.
@@ -36,6 +36,21 @@ impl<'a> Reader<'a> {
             chain.rules.iter().filter_map(|rule| iptables_entrance(&chain.name, &Terms::of(&rule.text), ipv6))
         });
         self.add(backend, rules.collect(), chains);
+        // Beside IPVS, and in old releases, the rule that masquerades outsiders is here.
+        let services =
+            chains.iter().filter(|chain| chain.name == "KUBE-SERVICES").flat_map(|chain| &chain.rules);
+        let masquerading = services.filter(|rule| rule.text.ends_with("-j KUBE-MARK-MASQ"));
+        self.rules
+            .pod_ranges
+            .extend(masquerading.take(2).filter_map(|rule| Terms::of(&rule.text).excluded_source()));
+    }
+
+    pub fn add_ipvs(&mut self, table: ipvs::Table) {
+        self.rules.backends.push(Backend::Ipvs);
+        self.rules.frontends.extend(table.frontends());
+        let held =
+            table.servers.into_iter().filter(|server| table.service_addresses.contains(&server.address.ip()));
+        self.rules.other_services.extend(held.map(|server| server.address.to_string()));
     }
 
     pub fn add_nftables(&mut self, ipv6: bool, text: &str) {
@@ -52,7 +67,7 @@ impl<'a> Reader<'a> {
         let wanted: HashSet<(String, String)> = entrances
             .iter()
             .filter(|(frontend, _)| match self.selector {
-                ServiceSelector::Name(name) => frontend.name == *name,
+                ServiceSelector::Name(name) | ServiceSelector::Known { name, .. } => frontend.name == *name,
                 ServiceSelector::Address(address) => frontend.address == *address,
             })
             .map(|(frontend, _)| (frontend.namespace.clone(), frontend.name.clone()))
@@ -118,6 +133,7 @@ fn frontend(
         backends: Vec::new(),
         local_only: false,
         sticky: false,
+        ipvs: None,
     })
 }
 

@@ -70,9 +70,50 @@ fn a_probe_is_found_through_every_mix_of_families_tunnel_and_error() {
                 let packet = packet(captured, &TAG, false).unwrap();
                 assert_eq!((packet.leg, packet.ttl, packet.flow.source.port()), (leg, 61, 4000));
                 assert_eq!(packet.flow.destination.is_ipv6(), inner_v6);
-                assert_eq!(packet.tunnel.map(|tunnel| tunnel.vni), is_tunnelled.then_some(42));
+                assert_eq!(packet.tunnel.and_then(|tunnel| tunnel.vni), is_tunnelled.then_some(42));
             }
         }
+    }
+}
+
+#[test]
+fn a_probe_is_found_inside_ipip_and_inside_geneve_with_options() {
+    let syn = built!(ip(false).tcp(4000, 80, PROBE, 100).syn(), &[]);
+    let mut ipip = Vec::new();
+    ip(false).write(&mut ipip, etherparse::IpNumber::IPV4, &syn).unwrap();
+    let geneve = |words: u8| {
+        let options = vec![7; 4 * usize::from(words)];
+        built!(
+            ip(true).udp(50_000, 6081),
+            &[&[words, 0, 0x65, 0x58, 0, 0, 42, 0][..], &options, &[9; 12], &[8, 0], &syn].concat()
+        )
+    };
+    for (bytes, expected) in [
+        (ipip, "IPIP, IP protocol 4"),
+        (geneve(0), "Geneve, UDP port 6081"),
+        (geneve(8), "Geneve, UDP port 6081"),
+    ] {
+        let packet = packet(&bytes, &TAG, false).unwrap();
+        assert_eq!(
+            (packet.tunnel.unwrap().to_string().as_str(), packet.flow.destination.port()),
+            (expected, 80)
+        );
+    }
+}
+
+#[test]
+fn only_the_first_ipv6_fragment_holds_an_identity() {
+    let syn = built!(ip(true).tcp(4000, 80, PROBE, 100).syn(), &[]);
+    for (offset, expected) in [(0, Some((Mark::TcpRequest, PROBE))), (1, None), (32, None)] {
+        let header = etherparse::Ipv6FragmentHeader::new(
+            etherparse::IpNumber::TCP,
+            offset.try_into().unwrap(),
+            true,
+            5,
+        );
+        let mut fragment = [&syn[..40], &header.to_bytes(), &syn[40..]].concat();
+        fragment[6] = etherparse::IpNumber::IPV6_FRAGMENTATION_HEADER.0;
+        assert_eq!(identity(&fragment, &TAG), expected);
     }
 }
 

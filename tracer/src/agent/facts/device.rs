@@ -62,7 +62,11 @@ pub fn filters(netlink: &Netlink, device: u32, egress: bool) -> Result<Vec<TcMes
         .collect())
 }
 
-fn program_with_id(id: u32) -> Option<ProgramInfo> {
+pub fn is_ours(filter: &TcMessage) -> bool {
+    filter_program(filter, false).is_some_and(|program| program.name.starts_with(OUR_PREFIX))
+}
+
+pub fn program_with_id(id: u32) -> Option<ProgramInfo> {
     loaded_programs().flatten().find(|info| info.id() == id)
 }
 

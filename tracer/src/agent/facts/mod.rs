@@ -1,12 +1,14 @@
 //! Answers questions about the node's state. Nothing here changes anything.
 
 pub mod device;
+mod ipvs;
 mod listeners;
 mod neighbours;
 mod pods;
 mod proxy;
 pub mod routes;
 mod settings;
+mod wireguard;
 
 use std::collections::HashMap;
 
@@ -40,7 +42,7 @@ fn look_up(inventory: &Inventory, query: &Query) -> Result<Fact> {
     let namespace = inventory.namespace(id)?;
     let netns = inventory.host.netns(id).context("no such namespace")?;
     namespace.run(|| match query {
-        Query::ProxyRules(selector) => proxy::read(selector).map(Fact::ProxyRules),
+        Query::ProxyRules(selector) => proxy::read(&inventory.host, selector).map(Fact::ProxyRules),
         Query::Rules { table, chain, .. } => listing::read(table, chain.as_deref()).map(Fact::Rules),
         Query::Pods => Ok(Fact::Pods(pods::read(&inventory.host))),
         Query::Network(_) => network(netns).map(Fact::Network),
@@ -60,5 +62,9 @@ fn network(netns: &Netns) -> Result<Network> {
         tunnel_peers: neighbours::tunnel_peers(&names).context("cannot read the forwarding database")?,
         settings: settings::read(netns),
         firewall_tables: tables::all(),
+        // These three only refine a cause, and not every kernel has them.
+        neighbour_tables: neighbours::tables().unwrap_or_default(),
+        wireguard: netns.links.iter().filter(|link| link.is_wireguard()).flat_map(wireguard::read).collect(),
+        checksum_errors: settings::checksum_errors(),
     })
 }

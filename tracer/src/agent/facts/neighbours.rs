@@ -7,6 +7,7 @@ use netlink_packet_core::parse_ip;
 use netlink_packet_route::{
     AddressFamily, RouteNetlinkMessage as Message,
     neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState},
+    neighbour_table::{NeighbourTableAttribute as TableAttribute, NeighbourTableMessage},
 };
 use netlink_sys::protocols::NETLINK_ROUTE;
 
@@ -16,7 +17,7 @@ use crate::{
         links::mac,
         netlink::{Netlink, attribute},
     },
-    model::{Neighbour, TunnelPeer},
+    model::{Neighbour, NeighbourTable, TunnelPeer},
 };
 
 pub fn read(names: &DeviceNames) -> Result<Vec<Neighbour>> {
@@ -29,6 +30,24 @@ pub fn tunnel_peers(names: &DeviceNames) -> Result<Vec<TunnelPeer>> {
         Some(TunnelPeer { device: entry.device, mac: entry.mac?, destination: entry.address })
     };
     Ok(dump(AddressFamily::Bridge, names)?.into_iter().filter_map(peer).collect())
+}
+
+/// Over netlink, since only the first namespace has the limits in `/proc/sys`.
+pub fn tables() -> Result<Vec<NeighbourTable>> {
+    let messages =
+        Netlink::open(NETLINK_ROUTE)?.dump(Message::GetNeighbourTable(NeighbourTableMessage::default()))?;
+    let table = |message: &Message| {
+        let Message::NewNeighbourTable(NeighbourTableMessage { header, attributes, .. }) = message else {
+            return None;
+        };
+        Some(NeighbourTable {
+            ipv6: header.family == AddressFamily::Inet6,
+            entries: attribute!(attributes, TableAttribute::Config(config) => config.entries)?,
+            limit: attribute!(attributes, TableAttribute::Threshold3(limit) => *limit)?,
+            overflows: attribute!(attributes, TableAttribute::Stats(stats) => stats.table_fulls)?,
+        })
+    };
+    Ok(messages.iter().filter_map(table).collect())
 }
 
 fn dump(family: AddressFamily, names: &DeviceNames) -> Result<Vec<Neighbour>> {

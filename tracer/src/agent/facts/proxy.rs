@@ -2,13 +2,14 @@
 
 use anyhow::Result;
 
+use super::ipvs;
 use crate::{
     agent::firewall::{listing, tables},
-    model::{ProxyRules, ServiceSelector},
+    model::{Host, ProxyRules, ServiceSelector},
     ruleset::proxy::Reader,
 };
 
-pub fn read(selector: &ServiceSelector) -> Result<ProxyRules> {
+pub fn read(host: &Host, selector: &ServiceSelector) -> Result<ProxyRules> {
     let mut reader = Reader::new(selector);
     let mut failure = None;
     for table in tables::all() {
@@ -20,6 +21,9 @@ pub fn read(selector: &ServiceSelector) -> Result<ProxyRules> {
             _ => Ok(()),
         };
         failure = failure.or(added.err());
+    }
+    if let Some(table) = ipvs::read(host, selector) {
+        reader.add_ipvs(table);
     }
     // A table that cannot be read is someone else's, unless kube-proxy's were found nowhere.
     let rules = reader.finish();

@@ -1,6 +1,8 @@
-//! The sysctls that decide a packet's fate.
+//! The sysctls that decide a packet's fate, and the counters that tell it.
 
 use std::collections::BTreeMap;
+
+use itertools::Itertools as _;
 
 use crate::model::Netns;
 
@@ -23,4 +25,18 @@ pub fn read(netns: &Netns) -> BTreeMap<String, u64> {
         Some((path, value))
     };
     GENERAL.into_iter().map(str::to_owned).chain(per_device).filter_map(value).collect()
+}
+
+pub fn checksum_errors() -> u64 {
+    let read =
+        |name: &str| std::fs::read_to_string(format!("/proc/thread-self/net/{name}")).unwrap_or_default();
+    let (ipv4, ipv6) = (read("snmp"), read("snmp6"));
+    // One has a line of names above each line of values, and the other a name beside each value.
+    let transports = ipv4.lines().filter(|line| line.starts_with("Tcp:") || line.starts_with("Udp:"));
+    let counters = transports.tuples().flat_map(|(names, values)| names.split(' ').zip(values.split(' ')));
+    let counters = counters.chain(ipv6.split_whitespace().tuples());
+    counters
+        .filter(|(name, _)| ["InCsumErrors", "Udp6InCsumErrors"].contains(name))
+        .filter_map(|(_, value)| value.parse::<u64>().ok())
+        .sum()
 }

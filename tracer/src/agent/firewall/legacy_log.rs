@@ -4,6 +4,7 @@
 use std::{
     fs,
     os::fd::{AsFd, BorrowedFd},
+    path::PathBuf,
 };
 
 use anyhow::{Context as _, Result};
@@ -18,20 +19,24 @@ use super::tables;
 use crate::{
     agent::{
         decode,
+        leftovers::Claim,
         netlink::{Netlink, attribute},
         netns::Namespace,
+        node_files,
     },
     model::{Engine, NetnsId, Position, RuleHit, Table},
 };
 
 const OUR_LOGGER: &str = "nfnetlink_log";
+const CLAIM: &str = "nettrace-nf_log";
 
 /// Only one socket can hold the log's group, so only one trace at a time changes the setting.
 pub struct LegacyLog {
     socket: Netlink,
     namespace: Namespace,
     /// Each setting that we changed, with the value to put back.
-    changed: Vec<(String, String)>,
+    changed: Vec<(u8, String)>,
+    _claim: Claim,
 }
 
 impl LegacyLog {
@@ -57,12 +62,15 @@ impl LegacyLog {
             NetfilterMessage::new(NetfilterHeader::new(Family::Unspec, 0, 0), ULogMessage::Config(settings));
         socket.request(bind).context("cannot take NFLOG group 0, which ulogd or another trace may hold")?;
 
-        let mut log = Self { socket, namespace: namespace.clone(), changed: Vec::new() };
+        let claim = Claim::take(CLAIM).context("another trace is restoring the log's settings")?;
+        let mut log = Self { socket, namespace: namespace.clone(), changed: Vec::new(), _claim: claim };
         for family in families {
-            let path = format!("/proc/sys/net/netfilter/nf_log/{family}");
+            let path = setting(family);
             let before = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
+            // Without it the trace is as good, and only a killed run is not undone.
+            let _ = fs::write(reminder(namespace, family), &before);
             fs::write(&path, OUR_LOGGER).with_context(|| format!("cannot write {path}"))?;
-            log.changed.push((path, before));
+            log.changed.push((family, before));
         }
         Ok(Some(log))
     }
@@ -81,12 +89,42 @@ impl AsFd for LegacyLog {
 
 impl Drop for LegacyLog {
     fn drop(&mut self) {
-        for (path, before) in &self.changed {
-            if let Err(error) = self.namespace.run(|| Ok(fs::write(path, before)?)) {
-                log::warn!("cannot set {path} back to {}: {error:#}", before.trim());
+        for (family, before) in &self.changed {
+            match self.namespace.run(|| Ok(fs::write(setting(*family), before)?)) {
+                Ok(()) => drop(fs::remove_file(reminder(&self.namespace, *family))),
+                Err(error) => {
+                    log::warn!("cannot set {} back to {}: {error:#}", setting(*family), before.trim());
+                }
             }
         }
     }
+}
+
+fn setting(family: u8) -> String {
+    format!("/proc/sys/net/netfilter/nf_log/{family}")
+}
+
+/// A file that holds the setting's value from before, for as long as it is changed.
+fn reminder(namespace: &Namespace, family: u8) -> PathBuf {
+    node_files::path(&format!("/run/nettrace-nf_log-{}-{family}", namespace.id.0))
+}
+
+/// Puts back the settings that a killed agent had changed, and names them. Call it inside `namespace`.
+pub fn sweep(namespace: &Namespace) -> Result<Vec<String>> {
+    let mut restored = Vec::new();
+    for family in [Family::IPv4, Family::IPv6].map(u8::from) {
+        let reminder = reminder(namespace, family);
+        if let Ok(before) = fs::read_to_string(&reminder)
+            && let Ok(_claim) = Claim::take(CLAIM)
+        {
+            if fs::read_to_string(setting(family))?.trim() == OUR_LOGGER {
+                fs::write(setting(family), before)?;
+                restored.push(format!("the change to net.netfilter.nf_log.{family}"));
+            }
+            fs::remove_file(reminder)?;
+        }
+    }
+    Ok(restored)
 }
 
 /// From a packet logged as `TRACE: filter:FORWARD:rule:2`.

@@ -17,29 +17,50 @@ use network_types::{
     udp::UdpHdr,
 };
 use tracer_ebpf::{
-    headers::{TCP, UDP, VXLAN_OVERHEAD},
+    headers::{IPIP, TCP, UDP, VXLAN_OVERHEAD},
     identity::{LABEL_OFFSET, OUTSIDE_SERIALS, Tag},
 };
 
-use crate::agent::netlink::Netlink;
+use super::tables;
+use crate::{
+    agent::{leftovers::Claim, netlink::Netlink},
+    model::{Encapsulation, Link},
+};
 
-pub const TABLE_PREFIX: &str = "nettrace-";
+const TABLE_PREFIX: &str = "nettrace-";
 
 /// Ahead of `raw`, at -300, and of everything else in common use.
 const PRIORITY: i32 = -1000;
 
-/// The kernel removes the table when this socket closes.
+/// The kernel removes the table when its owner's socket closes. Before Linux 5.12 we must.
 pub struct Marker {
-    _owner: Netlink,
+    socket: Netlink,
+    unowned_table: Option<String>,
+    _claim: Claim,
 }
 
 type Match = Vec<Expressions>;
 
 impl Marker {
-    pub fn install(tag: &Tag, tunnel_ports: &[u16]) -> Result<Self> {
+    pub fn install(tag: &Tag, tunnels: &[Inside]) -> Result<Self> {
         let table = format!("{TABLE_PREFIX}{:08x}", fastrand::u32(..));
+        let claim = Claim::take(&table).context("cannot claim a name for the tracing table")?;
+        let create = |flags| Self::create(&table, flags, &matches(tag, tunnels));
+        let (socket, unowned_table) = match create(TableFlags::Owner) {
+            Ok(owner) => (owner, None),
+            Err(_) => (
+                create(TableFlags::empty())
+                    .context("the kernel refuses a tracing table, which needs nftables")?,
+                Some(table),
+            ),
+        };
+        Ok(Self { socket, unowned_table, _claim: claim })
+    }
+
+    fn create(table: &str, flags: TableFlags, conditions: &[Match]) -> Result<Netlink> {
+        let table = table.to_owned();
         let mut changes = vec![NfTablesMessage::NewTable(TableMessage {
-            attributes: vec![TableAttribute::Name(table.clone()), TableAttribute::Flags(TableFlags::Owner)],
+            attributes: vec![TableAttribute::Name(table.clone()), TableAttribute::Flags(flags)],
         })];
         for (chain, hook) in
             [("prerouting", InetHookNumber::PreRouting), ("output", InetHookNumber::LocalOut)]
@@ -52,8 +73,8 @@ impl Marker {
                 ChainAttribute::Hook(hook),
             ];
             changes.push(NfTablesMessage::NewChain(ChainMessage { attributes }));
-            changes.extend(matches(tag, tunnel_ports).into_iter().map(|condition| {
-                let expressions = condition.into_iter().chain(set_trace_bit()).map(Into::into).collect();
+            changes.extend(conditions.iter().map(|condition| {
+                let expressions = condition.iter().cloned().chain(set_trace_bit()).map(Into::into).collect();
                 let attributes = vec![
                     RuleAttribute::Table(table.clone()),
                     RuleAttribute::Chain(chain.to_owned()),
@@ -63,12 +84,44 @@ impl Marker {
             }));
         }
 
-        let owner = Netlink::open(NETLINK_NETFILTER)?;
-        owner
-            .exchange(batch(changes))
-            .context("the kernel refuses a tracing table, which needs nftables and Linux 5.12")?;
-        Ok(Self { _owner: owner })
+        let socket = Netlink::open(NETLINK_NETFILTER)?;
+        socket.exchange(batch(changes))?;
+        Ok(socket)
     }
+}
+
+impl Drop for Marker {
+    fn drop(&mut self) {
+        if let Some(table) = &self.unowned_table
+            && let Err(error) = delete(&self.socket, table)
+        {
+            log::warn!("the table inet {table} stays until `nettrace cleanup`: {error:#}");
+        }
+    }
+}
+
+/// Removes the calling thread's namespace's tracing tables whose agents are gone, and names them.
+pub fn sweep() -> Result<Vec<String>> {
+    let mut removed = Vec::new();
+    for table in tables::nft().into_iter().filter(|table| table.family == "inet" && is_ours(&table.name)) {
+        if Claim::take(&table.name).is_ok() && super::require_no_queue().is_ok() {
+            delete(&Netlink::open(NETLINK_NETFILTER)?, &table.name)?;
+            removed.push(format!("the table inet {}", table.name));
+        }
+    }
+    Ok(removed)
+}
+
+pub fn is_ours(table: &str) -> bool {
+    table
+        .strip_prefix(TABLE_PREFIX)
+        .is_some_and(|token| token.len() == 8 && u32::from_str_radix(token, 16).is_ok())
+}
+
+fn delete(socket: &Netlink, table: &str) -> Result<()> {
+    let attributes = vec![TableAttribute::Name(table.to_owned())];
+    socket.exchange(batch(vec![NfTablesMessage::DeleteTable(TableMessage { attributes })]))?;
+    Ok(())
 }
 
 fn batch(changes: Vec<NfTablesMessage>) -> impl Iterator<Item = (NetfilterMessage, u16)> {
@@ -78,7 +131,9 @@ fn batch(changes: Vec<NfTablesMessage>) -> impl Iterator<Item = (NetfilterMessag
     };
     let last = changes.len() - 1;
     let changes = changes.into_iter().enumerate().map(move |(index, change)| {
-        let flags = NLM_F_CREATE | NLM_F_APPEND | if index == last { NLM_F_ACK } else { 0 };
+        let is_deletion = matches!(change, NfTablesMessage::DeleteTable(_));
+        let flags = if is_deletion { 0 } else { NLM_F_CREATE | NLM_F_APPEND }
+            | if index == last { NLM_F_ACK } else { 0 };
         (NetfilterMessage::new(NetfilterHeader::new(Family::Inet, 0, 0), change), flags)
     });
     [control(ControlMessage::BatchBegin)]
@@ -87,16 +142,41 @@ fn batch(changes: Vec<NfTablesMessage>) -> impl Iterator<Item = (NetfilterMessag
         .chain([control(ControlMessage::BatchEnd)])
 }
 
+/// Where one kind of tunnel keeps the packet that it carries.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Inside {
+    /// `None` for IPIP.
+    udp_port: Option<u16>,
+    /// Counted from the end of the outer IP header.
+    start: usize,
+}
+
+impl Inside {
+    pub fn of(link: &Link) -> Vec<Self> {
+        let udp = |port, options| Self { udp_port: Some(port), start: VXLAN_OVERHEAD + options };
+        match (&link.vxlan, link.geneve_port) {
+            (Some(vxlan), _) => vec![udp(vxlan.port, 0)],
+            // OVN and Antrea add one option of eight bytes.
+            (_, Some(port)) => vec![udp(port, 0), udp(port, 8)],
+            _ if link.encapsulation == Some(Encapsulation::Ipip) && !link.addresses.is_empty() => {
+                vec![Self { udp_port: None, start: 0 }]
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
 /// Encapsulation clears the bit, so a probe inside a tunnel needs rules of its own.
-fn matches(tag: &Tag, tunnel_ports: &[u16]) -> Vec<Match> {
+fn matches(tag: &Tag, tunnels: &[Inside]) -> Vec<Match> {
     let mut all: Vec<Match> =
         marks(tag, 0).into_iter().map(|(protocol, mark)| [is_protocol(protocol), mark].concat()).collect();
-    for port in itertools::Itertools::unique(tunnel_ports.iter()) {
+    for &Inside { udp_port, start } in itertools::Itertools::unique(tunnels.iter()) {
+        let outer = udp_port
+            .map_or(is_protocol(IPIP), |port| [is_protocol(UDP), equals(2, &port.to_be_bytes())].concat());
         // Each IP version's header length, and where it names the next protocol.
         for (header, protocol_at) in [(Ipv4Hdr::LEN, 9), (Ipv6Hdr::LEN, 6)] {
-            all.extend(marks(tag, VXLAN_OVERHEAD + header).into_iter().map(|(protocol, mark)| {
-                let outer = [is_protocol(UDP), equals(2, &port.to_be_bytes())].concat();
-                [outer, mark, equals(VXLAN_OVERHEAD + protocol_at, &[protocol])].concat()
+            all.extend(marks(tag, start + header).into_iter().map(|(protocol, mark)| {
+                [outer.clone(), mark, equals(start + protocol_at, &[protocol])].concat()
             }));
         }
     }

@@ -1,7 +1,7 @@
 //! Asks the kernel which rules our packets meet.
 //!
 //! A table of our own sets the trace bit on the probes and on nothing else. Both rule engines then
-//! report each rule that such a packet matches. The table belongs to a socket and goes with it.
+//! report each rule that such a packet matches.
 
 mod legacy_log;
 pub mod listing;
@@ -14,10 +14,14 @@ use std::os::fd::{AsFd as _, BorrowedFd};
 use anyhow::{Result, ensure};
 use tracer_ebpf::identity::Tag;
 
-use self::{legacy_log::LegacyLog, marker::Marker, nft_events::NftEvents};
+use self::{
+    legacy_log::LegacyLog,
+    marker::{Inside, Marker},
+    nft_events::NftEvents,
+};
 use super::{Outbox, netns::Namespace};
 use crate::{
-    model::{Attachment, Hook, NetnsId},
+    model::{Attachment, Hook, Link, NetnsId},
     protocol::Report,
 };
 
@@ -35,25 +39,17 @@ pub struct RuleTrace {
 }
 
 impl RuleTrace {
-    pub fn start(
-        namespace: Result<&Namespace>,
-        tag: Tag,
-        tunnel_ports: &[u16],
-    ) -> (Option<Self>, Vec<Attachment>) {
+    pub fn start(namespace: Result<&Namespace>, tag: Tag, links: &[Link]) -> (Option<Self>, Vec<Attachment>) {
         let mut attachments = Vec::new();
         let trace = namespace.and_then(|namespace| {
             namespace.run(|| {
-                let queues = std::fs::read_to_string("/proc/thread-self/net/netfilter/nfnetlink_queue");
-                ensure!(
-                    queues.unwrap_or_default().is_empty(),
-                    "a program uses NFQUEUE here, and removing a tracing table would drop its queued packets"
-                );
+                require_no_queue()?;
                 let legacy = LegacyLog::start(namespace).transpose();
                 attachments.extend(
                     legacy.as_ref().map(|result| Attachment::new(Hook::RuleTrace, "iptables-legacy", result)),
                 );
                 let (nft, legacy) = (NftEvents::subscribe()?, legacy.and_then(Result::ok));
-                let marker = Marker::install(&tag, tunnel_ports)?;
+                let marker = Marker::install(&tag, &links.iter().flat_map(Inside::of).collect::<Vec<_>>())?;
                 Ok(Self { _marker: marker, nft, legacy, netns: namespace.id, reported: 0, lost: 0 })
             })
         });
@@ -83,4 +79,18 @@ impl RuleTrace {
     pub const fn lost(&self) -> u64 {
         self.lost
     }
+}
+
+fn require_no_queue() -> Result<()> {
+    let queues = std::fs::read_to_string("/proc/thread-self/net/netfilter/nfnetlink_queue");
+    ensure!(
+        queues.unwrap_or_default().is_empty(),
+        "a program uses NFQUEUE here, and removing a tracing table would drop its queued packets"
+    );
+    Ok(())
+}
+
+/// Undoes what killed agents did to this namespace's firewall, and says what that was. Call it inside.
+pub fn sweep(namespace: &Namespace) -> Result<Vec<String>> {
+    Ok([marker::sweep()?, legacy_log::sweep(namespace)?].concat())
 }

@@ -11,7 +11,7 @@ use netlink_packet_netfilter::{NetfilterMessage, NetfilterMessageInner, nftables
 use netlink_sys::protocols::NETLINK_NETFILTER;
 use nix::libc;
 
-use super::{marker::TABLE_PREFIX, tables};
+use super::{marker, tables};
 use crate::{
     agent::{decode, netlink::Netlink},
     model::{Engine, Flow, NetnsId, Position, RuleHit, RuleVerdict, Table},
@@ -84,7 +84,7 @@ impl NftEvents {
             libc::NF_DROP => RuleVerdict::Drop,
             _ => RuleVerdict::Other,
         };
-        let name = text(TABLE).filter(|name| !name.starts_with(TABLE_PREFIX))?;
+        let name = text(TABLE).filter(|name| !marker::is_ours(name))?;
         let table = Table {
             engine: Engine::Nft,
             family: tables::family_name(message.header.family)?.to_owned(),

@@ -7,7 +7,7 @@ use netlink_packet_netfilter::{
 };
 use netlink_sys::protocols::NETLINK_NETFILTER;
 
-use super::marker::TABLE_PREFIX;
+use super::marker;
 use crate::{
     agent::netlink::{Netlink, attribute},
     model::{Engine, Table},
@@ -29,15 +29,20 @@ pub fn family(name: &str) -> Option<Family> {
     FAMILIES.iter().find(|(_, each)| *each == name).map(|(family, _)| *family)
 }
 
-/// A kernel without nftables has no such tables, so that failure is an empty list.
+/// Without nettrace's own.
 pub fn all() -> Vec<Table> {
+    nft().into_iter().filter(|table| !marker::is_ours(&table.name)).chain(legacy()).collect()
+}
+
+/// A kernel without nftables has no such tables, so that failure is an empty list.
+pub fn nft() -> Vec<Table> {
     let tables = dump(Family::Unspec, NfTablesMessage::GetTable(TableMessage { attributes: Vec::new() }));
     let nft = tables.into_iter().flatten().filter_map(|(family, message)| {
         let NfTablesMessage::NewTable(table) = message else { return None };
         let name = attribute!(table.attributes, TableAttribute::Name(name) => name.clone())?;
         Some(Table { engine: Engine::Nft, family: family_name(family)?.to_owned(), name })
     });
-    nft.filter(|table| !table.name.starts_with(TABLE_PREFIX)).chain(legacy()).collect()
+    nft.collect()
 }
 
 pub fn legacy() -> Vec<Table> {

@@ -2,26 +2,36 @@
 
 use std::{collections::HashMap, path::Path};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use btf_rs::{Btf, BtfType, FuncProto, Struct, Type};
 use tracer_ebpf::config::{KPROBES, Layout};
 
+use crate::agent::node_files;
+
 const DIRECTORY: &str = "/sys/kernel/btf";
+const MAX_FILE_MIB: u64 = 64;
 
 /// The modules that hold a probed function, where they are not built in.
 const MODULES: [&str; 3] = ["nf_nat", "nf_conntrack", "ipv6"];
 
 pub struct KernelTypes {
     pub layout: Layout,
+    /// It came from a file, which may describe another kernel.
+    pub is_foreign: bool,
     /// By number, which differs from kernel to kernel.
     pub drop_reasons: HashMap<u32, String>,
 }
 
 impl KernelTypes {
-    pub fn read() -> Result<Self> {
+    /// `fallback` names a file on the node, for a kernel that has no BTF of its own.
+    pub fn read(fallback: Option<&str>) -> Result<Self> {
         // From memory: reading from a file, the parser makes a system call for each type.
         let read = |name: &str| std::fs::read(Path::new(DIRECTORY).join(name));
-        let btf = Btf::from_bytes(&read("vmlinux").context("the kernel has no BTF")?)?;
+        let (btf, is_foreign) = match (read("vmlinux"), fallback) {
+            (Ok(own), _) => (Btf::from_bytes(&own)?, false),
+            (Err(_), Some(path)) => (from_file(path).with_context(|| format!("--btf {path}"))?, true),
+            (Err(_), None) => bail!("the kernel has no BTF, and --btf names none"),
+        };
         let modules: Vec<Btf> =
             MODULES.iter().filter_map(|name| Btf::from_split_bytes(&read(name).ok()?, &btf).ok()).collect();
         let register = |function: &str, argument_type: &str, usual: usize| {
@@ -57,8 +67,24 @@ impl KernelTypes {
             hook_state_register: register("nf_hook_slow", "nf_hook_state", 1)?,
             skb_registers,
         };
-        Ok(Self { layout, drop_reasons: if has_drop_reason { drop_reasons } else { HashMap::new() } })
+        Ok(Self {
+            layout,
+            is_foreign,
+            drop_reasons: if has_drop_reason { drop_reasons } else { HashMap::new() },
+        })
     }
+}
+
+fn from_file(path: &str) -> Result<Btf> {
+    let path = node_files::path(path);
+    let file = std::fs::metadata(&path)?;
+    ensure!(
+        file.is_file() && file.len() <= MAX_FILE_MIB << 20,
+        "it is not a file of at most {MAX_FILE_MIB} MiB"
+    );
+    Btf::from_bytes(&std::fs::read(path)?)
+        .ok()
+        .context("it is not raw BTF, which `pahole --btf_encode_detached` makes from a vmlinux")
 }
 
 fn named(btf: &Btf, name: &str) -> Vec<Type> {
@@ -114,15 +140,16 @@ fn argument(btf: &Btf, function: &str, pointee: &str) -> Option<usize> {
         .position(|parameter| composite(btf, parameter).is_some_and(is_wanted))
 }
 
+/// By the kernel's processor, which need not be this program's: 32-bit systems often run on 64-bit kernels.
 fn register_offset(btf: &Btf, argument: usize) -> Result<u32> {
-    if cfg!(target_arch = "x86_64") {
+    if offset(btf, "pt_regs.r15").is_ok() {
         let name =
             ["di", "si", "dx", "cx", "r8", "r9"].get(argument).context("an argument is on the stack")?;
         offset(btf, &format!("pt_regs.{name}"))
-    } else if cfg!(target_arch = "aarch64") {
+    } else if offset(btf, "pt_regs.pstate").is_ok() {
         Ok(offset(btf, "pt_regs.regs")? + 8 * u32::try_from(argument)?)
     } else {
-        bail!("reading kernel memory is supported on x86_64 and aarch64 only")
+        bail!("nettrace reads kernel memory only on x86_64 and aarch64")
     }
 }
 

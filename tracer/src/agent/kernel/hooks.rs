@@ -1,10 +1,7 @@
 //! Attaches the programs that read kernel memory. Each is held by a file descriptor, so the kernel
 //! removes it however this process ends.
 
-use std::{
-    fs::File,
-    path::{Path, PathBuf},
-};
+use std::{fs::File, path::Path};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use aya::{
@@ -13,12 +10,11 @@ use aya::{
         CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, KProbe, Program, ProgramError, RawTracePoint,
     },
 };
-use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use tracer_ebpf::config::KPROBES;
 
 use super::btf::KernelTypes;
 use crate::{
-    agent::node_files,
+    agent::{cgroups, node_files},
     model::{Attachment, Hook},
 };
 
@@ -31,7 +27,7 @@ pub fn attach(
     udp: bool,
     report: &mut Vec<Attachment>,
 ) {
-    let readable = || types.map_err(|error| anyhow!("{error}")).and_then(|_| require_no_lockdown());
+    let readable = || types.map(drop).map_err(|error| anyhow!("{error:#}"));
     for (name, tracepoint) in TRACEPOINTS {
         let result = readable().and_then(|()| {
             let program: &mut RawTracePoint = program(programs, name)?;
@@ -42,7 +38,8 @@ pub fn attach(
     }
 
     let has_reasons = types.is_ok_and(|types| !types.drop_reasons.is_empty());
-    let reasons = has_reasons.then_some(()).context("the kernel gives none before Linux 5.17");
+    let reasons = readable()
+        .and_then(|()| has_reasons.then_some(()).context("the kernel gives none before Linux 5.17"));
     report.push(Attachment::new(Hook::DropReasons, "kfree_skb", &reasons));
 
     let mut sees_delivery = false;
@@ -70,7 +67,7 @@ where
 }
 
 /// Under lockdown the programs load, but every read fails and they would see nothing in silence.
-fn require_no_lockdown() -> Result<()> {
+pub fn require_no_lockdown() -> Result<()> {
     let lockdown =
         std::fs::read_to_string(node_files::path("/sys/kernel/security/lockdown")).unwrap_or_default();
     ensure!(!lockdown.contains("[confidentiality]"), "kernel lockdown forbids reading kernel memory");
@@ -91,13 +88,7 @@ fn attach_kprobe(programs: &mut Ebpf, name: &str, function: &str) -> Result<()> 
 }
 
 fn attach_cgroup(programs: &mut Ebpf) -> Result<()> {
-    let is_unified =
-        |path: &PathBuf| statfs(path).is_ok_and(|mount| mount.filesystem_type() == CGROUP2_SUPER_MAGIC);
-    let root = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"]
-        .map(node_files::path)
-        .into_iter()
-        .find(is_unified)
-        .context("cgroup v2 is not mounted")?;
+    let root = cgroups::mount(node_files::path).context("cgroup v2 is not mounted")?;
     // Only the true root lacks this file. Below it, the program would miss other pods' sockets.
     ensure!(!root.join("cgroup.events").exists(), "only part of the cgroup tree is visible from here");
     let program: &mut CgroupSkb = program(programs, "nt_socket")?;

@@ -6,7 +6,8 @@ mod btf;
 mod events;
 mod hooks;
 mod symbols;
-mod tc;
+pub mod tc;
+mod trial;
 
 use std::os::fd::{AsFd as _, BorrowedFd};
 
@@ -20,10 +21,10 @@ use bytemuck::Zeroable as _;
 use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 use tracer_ebpf::config::{Config, Layout};
 
-use self::{btf::KernelTypes, events::Decoder, tc::AddedQdisc};
+use self::{btf::KernelTypes, events::Decoder, tc::Filters};
 use super::Outbox;
 use crate::{
-    model::{Attachment, Host},
+    model::{Attachment, Hook, Host, Link},
     protocol::{Arming, Report},
 };
 
@@ -34,8 +35,8 @@ const MAX_TUPLES: u32 = 16_384;
 
 /// Fields drop in this order: filters detach before the qdiscs that hold them go.
 pub struct Tracer {
-    _programs: Ebpf,
-    _qdiscs: Vec<AddedQdisc>,
+    programs: Ebpf,
+    filters: Filters,
     events: RingBuf<MapData>,
     lost_in_kernel: PerCpuArray<MapData, u64>,
     undecodable: u64,
@@ -50,18 +51,17 @@ impl Tracer {
         outbox: &Outbox,
         report: &mut Vec<Attachment>,
     ) -> Result<Self> {
-        let types = KernelTypes::read();
+        let types = hooks::require_no_lockdown().and_then(|()| KernelTypes::read(arming.btf.as_deref()));
+        let types = types.and_then(|types| trial::passed(types, host, arming));
         // Declared first, so that an early return drops it last.
-        let mut qdiscs = Vec::new();
+        let mut filters = Filters::new()?;
         let mut programs = load(host, arming, types.as_ref().map_or(Layout::zeroed(), |types| types.layout))?;
         let log =
             arming.debug.then(|| EbpfLogger::init_with_logger(&mut programs, LogForwarder(outbox.clone())));
 
-        let mut namespaces =
-            HashMap::<_, u32, u8>::try_from(programs.map_mut("NAMESPACES").context("no such map")?)?;
-        host.namespaces().try_for_each(|netns| namespaces.insert(netns.id.0, 1, 0))?;
         hooks::attach(&mut programs, types.as_ref(), arming.udp, report);
-        tc::attach(&mut programs, &host.home, &mut qdiscs, report);
+        let is_reduced = report.iter().any(|each| each.hook == Hook::Tracepoint && each.failure.is_some());
+        report.extend(filters.attach(&mut programs, tc::edges(&host.home, is_reduced)));
 
         Ok(Self {
             events: programs.take_map("EVENTS").context("no such map")?.try_into()?,
@@ -73,9 +73,14 @@ impl Tracer {
                 &host.home,
                 types.map(|types| types.drop_reasons).unwrap_or_default(),
             ),
-            _programs: programs,
-            _qdiscs: qdiscs,
+            programs,
+            filters,
         })
+    }
+
+    /// Adds the TC programs to more devices.
+    pub fn watch<'a>(&mut self, links: impl Iterator<Item = &'a Link>) -> Vec<Attachment> {
+        self.filters.attach(&mut self.programs, links)
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
@@ -115,7 +120,13 @@ fn load(host: &Host, arming: &Arming, layout: Layout) -> Result<Ebpf> {
         .map_max_entries("EVENTS", arming.buffer_kib.saturating_mul(1024))
         .map_max_entries("NAMESPACES", u32::try_from(host.namespaces().count())?)
         .map_max_entries("TUPLES", if follow_tuples { MAX_TUPLES } else { 1 });
-    loader.load(OBJECT).context("the kernel refuses nettrace's BPF maps, which need Linux 5.8 or later")
+    let mut programs = loader
+        .load(OBJECT)
+        .context("the kernel refuses nettrace's BPF maps, which need Linux 5.8 or later")?;
+    let mut namespaces =
+        HashMap::<_, u32, u8>::try_from(programs.map_mut("NAMESPACES").context("no such map")?)?;
+    host.namespaces().try_for_each(|netns| namespaces.insert(netns.id.0, 1, 0))?;
+    Ok(programs)
 }
 
 struct LogForwarder(Outbox);

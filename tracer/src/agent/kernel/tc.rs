@@ -1,6 +1,9 @@
-//! Attaches the TC programs to uplinks and tunnels, ahead of any others and without displacing them.
+//! Attaches the TC programs to devices, ahead of any others and without displacing them.
+//!
+//! Before Linux 6.6 they are filters, which outlive a killed process. So a filter's handle says
+//! whose it is, and whether nettrace added the qdisc that holds it.
 
-use anyhow::{Result, bail};
+use anyhow::{Context as _, Result, bail};
 use aya::{
     Ebpf,
     programs::{
@@ -16,84 +19,156 @@ use netlink_sys::protocols::NETLINK_ROUTE;
 
 use super::hooks::program;
 use crate::{
-    agent::{facts::device, netlink::Netlink},
+    agent::{facts::device, leftovers::Claim, netlink::Netlink},
     model::{Attachment, Hook, Link, LinkRole, Netns},
 };
 
-const PROGRAMS: [(&str, TcAttachType, &str); 2] =
-    [("nt_tc_ingress", TcAttachType::Ingress, "ingress"), ("nt_tc_egress", TcAttachType::Egress, "egress")];
+/// For Ethernet devices, then for those that carry bare IP.
+const PROGRAMS: [(&str, &str, TcAttachType, &str); 2] = [
+    ("nt_tc_ingress", "nt_tc_ip_in", TcAttachType::Ingress, "ingress"),
+    ("nt_tc_egress", "nt_tc_ip_out", TcAttachType::Egress, "egress"),
+];
+
+/// The upper half of our handles. CNIs replace their filter by its handle, which is 1 or thereabouts.
+const ON_THEIR_QDISC: u16 = 0x6e74;
+const ON_OUR_QDISC: u16 = 0x6e75;
 
 /// Each detach waits for a grace period, and a host can have hundreds of virtual functions.
 const MAX_DEVICES: usize = 8;
+const LOOPBACK_INDEX: u32 = 1;
 
-pub fn attach(programs: &mut Ebpf, home: &Netns, qdiscs: &mut Vec<AddedQdisc>, report: &mut Vec<Attachment>) {
-    let matters = |link: &&Link| {
-        matches!(link.role, LinkRole::Uplink | LinkRole::Tunnel) && link.carrier && link.mac.is_some()
+/// Uplinks and tunnels. Without tracepoints, also those that only tracepoints would see.
+pub fn edges(home: &Netns, is_reduced: bool) -> impl Iterator<Item = &Link> {
+    let matters = move |link: &&Link| match link.role {
+        LinkRole::Uplink | LinkRole::Tunnel => link.mac.is_some() || is_reduced,
+        _ => link.index == LOOPBACK_INDEX && is_reduced,
     };
-    for link in home.links.iter().filter(matters).take(MAX_DEVICES) {
-        for (name, direction, word) in PROGRAMS {
+    home.links.iter().filter(|link| link.carrier).filter(matters).take(MAX_DEVICES)
+}
+
+/// One agent's filters. Drop it after the programs.
+pub struct Filters {
+    token: u16,
+    _claim: Claim,
+    /// The devices whose clsact qdisc this agent or another has added.
+    our_qdiscs: Vec<u32>,
+}
+
+impl Filters {
+    pub fn new() -> Result<Self> {
+        let mut tokens = std::iter::repeat_with(|| fastrand::u16(1..)).take(8);
+        let (token, claim) = tokens
+            .find_map(|token| Some((token, claim(token)?)))
+            .context("cannot claim a name for the TC filters")?;
+        Ok(Self { token, _claim: claim, our_qdiscs: Vec::new() })
+    }
+
+    pub fn attach<'a>(
+        &mut self,
+        programs: &mut Ebpf,
+        links: impl Iterator<Item = &'a Link>,
+    ) -> Vec<Attachment> {
+        let attach = |(link, (for_ethernet, for_ip, direction, word)): (&Link, _)| {
+            let name = if link.mac.is_some() || link.index == LOOPBACK_INDEX { for_ethernet } else { for_ip };
             let result =
-                program(programs, name).and_then(|program| attach_one(program, link, direction, qdiscs));
-            report.push(Attachment::new(Hook::Tc, format!("{} {word}", link.name), &result));
+                program(programs, name).and_then(|program| self.attach_one(program, link, direction));
+            Attachment::new(Hook::Tc, format!("{} {word}", link.name), &result)
+        };
+        itertools::iproduct!(links, PROGRAMS).map(attach).collect()
+    }
+
+    fn attach_one(
+        &mut self,
+        program: &mut SchedClassifier,
+        link: &Link,
+        direction: TcAttachType,
+    ) -> Result<()> {
+        if program.fd().is_err() {
+            program.load()?;
         }
-    }
-}
-
-fn attach_one(
-    program: &mut SchedClassifier,
-    link: &Link,
-    direction: TcAttachType,
-    qdiscs: &mut Vec<AddedQdisc>,
-) -> Result<()> {
-    if program.fd().is_err() {
-        program.load()?;
-    }
-    if program
-        .attach_with_options(&link.name, direction, TcAttachOptions::TcxOrder(LinkOrder::first()))
-        .is_ok()
-    {
-        return Ok(());
-    }
-    // No tcx: a classic filter it is.
-    match device::qdisc(&Netlink::open(NETLINK_ROUTE)?, link.index, device::INGRESS)?.as_deref() {
-        Some("clsact") => {}
-        Some(_) if direction == TcAttachType::Ingress => {}
-        Some(other) => bail!("the device's {other} qdisc has no egress side"),
-        None => {
-            qdisc_add_clsact(&link.name)?;
-            qdiscs.push(AddedQdisc { device: link.index });
-        }
-    }
-    // CNIs replace their filter by its handle, which is 1 or thereabouts. Ours must never be that.
-    let options = NlOptions { priority: 1, handle: TcHandle::new(0x6e74, fastrand::u16(1..)), classid: None };
-    program.attach_with_options(&link.name, direction, TcAttachOptions::Netlink(options))?;
-    Ok(())
-}
-
-/// A clsact qdisc that we added. It goes again, unless someone else has put a filter on it since.
-pub struct AddedQdisc {
-    device: u32,
-}
-
-impl AddedQdisc {
-    fn remove(&self) -> Result<()> {
-        let netlink = Netlink::open(NETLINK_ROUTE)?;
-        if device::filters(&netlink, self.device, false)?.is_empty()
-            && device::filters(&netlink, self.device, true)?.is_empty()
+        if program
+            .attach_with_options(&link.name, direction, TcAttachOptions::TcxOrder(LinkOrder::first()))
+            .is_ok()
         {
-            let mut message = TcMessage::with_index(self.device.cast_signed());
-            message.header.parent = device::INGRESS;
-            message.attributes.push(TcAttribute::Kind("clsact".to_owned()));
-            netlink.request(Message::DelQueueDiscipline(message))?;
+            return Ok(());
         }
+        let netlink = Netlink::open(NETLINK_ROUTE)?;
+        let is_ours = match device::qdisc(&netlink, link.index, device::INGRESS)?.as_deref() {
+            Some("clsact") => {
+                filters(&netlink, link.index)?.iter().any(|each| each.header.handle.major == ON_OUR_QDISC)
+            }
+            Some(_) if direction == TcAttachType::Ingress => false,
+            Some(other) => bail!("the device's {other} qdisc has no egress side"),
+            // Another trace may be a moment ahead.
+            None => qdisc_add_clsact(&link.name).is_ok(),
+        };
+        if is_ours && !self.our_qdiscs.contains(&link.index) {
+            self.our_qdiscs.push(link.index);
+        }
+        let handle = TcHandle::new(if is_ours { ON_OUR_QDISC } else { ON_THEIR_QDISC }, self.token);
+        program.attach_with_options(
+            &link.name,
+            direction,
+            TcAttachOptions::Netlink(NlOptions { priority: 1, handle, classid: None }),
+        )?;
         Ok(())
     }
 }
 
-impl Drop for AddedQdisc {
+impl Drop for Filters {
     fn drop(&mut self) {
-        if let Err(error) = self.remove() {
-            log::warn!("an empty clsact qdisc stays on device {}: {error:#}", self.device);
+        for &device in &self.our_qdiscs {
+            if let Err(error) = remove_qdisc_if_empty(device) {
+                log::warn!("an empty clsact qdisc stays on device {device}: {error:#}");
+            }
         }
     }
+}
+
+fn claim(token: u16) -> Option<Claim> {
+    Claim::take(&format!("nettrace-tc-{token:04x}")).ok()
+}
+
+fn filters(netlink: &Netlink, device: u32) -> Result<Vec<TcMessage>> {
+    Ok([device::filters(netlink, device, false)?, device::filters(netlink, device, true)?].concat())
+}
+
+/// Someone else may have put a filter on it since it was added.
+fn remove_qdisc_if_empty(device: u32) -> Result<bool> {
+    let netlink = Netlink::open(NETLINK_ROUTE)?;
+    let is_there = device::qdisc(&netlink, device, device::INGRESS)?.is_some();
+    if !is_there || !filters(&netlink, device)?.is_empty() {
+        return Ok(false);
+    }
+    let mut message = TcMessage::with_index(device.cast_signed());
+    message.header.parent = device::INGRESS;
+    message.attributes.push(TcAttribute::Kind("clsact".to_owned()));
+    netlink.request(Message::DelQueueDiscipline(message))?;
+    Ok(true)
+}
+
+/// Removes the filters whose agents are gone, with the qdiscs that those added, and names them.
+pub fn sweep(home: &Netns) -> Result<Vec<String>> {
+    let netlink = Netlink::open(NETLINK_ROUTE)?;
+    let mut removed = Vec::new();
+    for link in &home.links {
+        let mut orphans = filters(&netlink, link.index)?;
+        orphans.retain(|filter| {
+            [ON_THEIR_QDISC, ON_OUR_QDISC].contains(&filter.header.handle.major)
+                && device::is_ours(filter)
+                && claim(filter.header.handle.minor).is_some()
+        });
+        for orphan in &orphans {
+            let mut message = TcMessage::default();
+            message.header = orphan.header.clone();
+            netlink.request(Message::DelTrafficFilter(message))?;
+        }
+        removed.extend((!orphans.is_empty()).then(|| format!("the TC filters on {}", link.name)));
+        if orphans.iter().any(|orphan| orphan.header.handle.major == ON_OUR_QDISC)
+            && remove_qdisc_if_empty(link.index)?
+        {
+            removed.push(format!("the clsact qdisc on {}", link.name));
+        }
+    }
+    Ok(removed)
 }

@@ -9,14 +9,14 @@ use std::{
 use anyhow::{Context as _, Result, anyhow, ensure};
 use flate2::{Compression, write::GzEncoder};
 use itertools::Itertools as _;
-use object::{Architecture, Object as _, ReadCache};
+use object::{Architecture, BinaryFormat, Object as _, ReadCache};
 use tokio::sync::OnceCell;
 
 use crate::words::list;
 
 /// As `uname -m` has them.
-const MACHINES: [(Architecture, &str); 2] =
-    [(Architecture::X86_64, "x86_64"), (Architecture::Aarch64, "aarch64")];
+const MACHINES: [(Architecture, &str); 3] =
+    [(Architecture::X86_64, "x86_64"), (Architecture::Aarch64, "aarch64"), (Architecture::Arm, "armv7")];
 
 pub struct Bundle {
     pub archive: Vec<u8>,
@@ -50,6 +50,8 @@ impl Bundles {
     }
 
     pub async fn for_machine(&self, machine: &str) -> Result<Arc<Bundle>> {
+        // A 32-bit system calls itself either, by its kernel.
+        let machine = if ["armv7l", "armv8l"].contains(&machine) { "armv7" } else { machine };
         let binary = self.0.iter().find(|binary| binary.machine == machine).ok_or_else(|| {
             if !MACHINES.iter().any(|(_, known)| *known == machine) {
                 return anyhow!("its processor is {machine}, for which nettrace has no agent");
@@ -69,11 +71,11 @@ impl Bundles {
 impl Binary {
     fn at(path: &Path, is_running: bool) -> Result<Self> {
         let data = ReadCache::new(File::open(path)?);
-        let file = object::read::elf::ElfFile64::<object::Endianness, _>::parse(&data);
-        let architecture = file.ok().context("it is not a 64-bit Linux program")?.architecture();
+        let file = object::File::parse(&data).ok().filter(|file| file.format() == BinaryFormat::Elf);
+        let architecture = file.context("it is not a Linux program")?.architecture();
         let machine = MACHINES.iter().find(|(each, _)| *each == architecture);
         let (_, machine) =
-            machine.with_context(|| format!("it is for {architecture:?}, not x86_64 or aarch64"))?;
+            machine.with_context(|| format!("it is for {architecture:?}, not x86_64, aarch64 or armv7"))?;
         Ok(Self { path: path.to_owned(), machine, is_running, packed: OnceCell::new() })
     }
 }
@@ -112,10 +114,14 @@ fn shared_libraries(program: &Path) -> Result<Vec<(String, PathBuf)>> {
 }
 
 fn soname(path: &Path) -> Option<String> {
-    use object::read::elf::{Dyn as _, ElfFile64};
+    use object::read::elf::Dyn as _;
+    #[cfg(target_pointer_width = "64")]
+    type Header = object::elf::FileHeader64<object::Endianness>;
+    #[cfg(target_pointer_width = "32")]
+    type Header = object::elf::FileHeader32<object::Endianness>;
 
     let data = ReadCache::new(File::open(path).ok()?);
-    let file = ElfFile64::<object::Endianness, _>::parse(&data).ok()?;
+    let file = object::read::elf::ElfFile::<Header, _>::parse(&data).ok()?;
     let (endian, sections) = (file.endian(), file.elf_section_table());
     let (entries, strings) = sections.dynamic(endian, &data).ok()??;
     let entry = entries.iter().find(|entry| entry.tag(endian) == object::elf::DT_SONAME)?;

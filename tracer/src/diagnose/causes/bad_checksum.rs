@@ -6,9 +6,23 @@ use crate::{
     words::quote,
 };
 
+const CHECKERS: [&str; 6] = [
+    "__udp4_lib_rcv",
+    "__udp6_lib_rcv",
+    "udp_queue_rcv_one_skb",
+    "udpv6_queue_rcv_one_skb",
+    "tcp_v4_rcv",
+    "tcp_v6_rcv",
+];
+
 pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
-    let (hop, _) =
-        journey.drop().filter(|(_, freed)| freed.because(&["UDP_CSUM", "TCP_CSUM", "SKB_CSUM"]))?;
+    let (hop, freed) = journey.drop()?;
+    let was_seen = freed.because(&["UDP_CSUM", "TCP_CSUM", "SKB_CSUM"]);
+    // Without a reason: where the checksum is checked, in a namespace that has counted wrong ones.
+    let is_likely = freed.is(&[], &CHECKERS) && case.network(hop)?.checksum_errors > 0;
+    if !was_seen && !is_likely {
+        return None;
+    }
     let departure =
         journey.failing_leg().rfind(|each| journey.is_departure(each) && each.node != hop.node)?;
     let encap =
@@ -24,6 +38,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     );
     Blame::on(departure.node, Cause::BadChecksum, what)
         .key(device)
+        .observed_if(was_seen)
         .evidence([case.ending(journey)])
         .advice("Turn the offload off, and keep it off with a udev rule or a systemd .link file. If that does not help, something on the way corrupts them.")
         .run([format!("ethtool -K {} tx-checksum-ip-generic off", quote(device))])

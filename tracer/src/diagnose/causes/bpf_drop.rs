@@ -1,15 +1,78 @@
-//! A TC or XDP program dropped the packet.
+//! A BPF program dropped the packet, sent it astray, or refused the connection before there was one.
 
 use itertools::Itertools as _;
 
 use super::{Blame, Case, Cause, Explanation};
 use crate::{
-    journey::{Journey, Outcome},
-    model::{AttachedProgram, ProgramAttachment},
+    diagnose::routing,
+    journey::{HopKind, Journey, Outcome},
+    model::{AttachedProgram, LinkRole, ProgramAttachment, Protocol, SocketEnd},
     words::{list, quote},
 };
 
 pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+    refused_in_connect(case, journey).or_else(|| dropped(case, journey))
+}
+
+/// A firewall's drop fails no TCP `connect()` this way: the kernel just sends again.
+fn refused_in_connect(case: &Case, journey: &Journey) -> Option<Explanation> {
+    let node = journey.end().node;
+    let programs = &case.recording.host(node)?.connect_programs;
+    let is_forbidden =
+        matches!(journey.socket_end()?, SocketEnd::Failed(error) if error == "Operation not permitted");
+    if !is_forbidden
+        || programs.is_empty()
+        || journey.hops.len() > 1
+        || journey.probe.protocol != Protocol::Tcp
+    {
+        return None;
+    }
+    Blame::on(node, Cause::BpfDrop, format!("a cgroup program refuses the connection in connect(), before there is a packet: {}.", list(programs)))
+        .evidence([case.ending(journey)])
+        .inferred()
+        .advice("Ask whatever loaded that program: Cilium refuses a Service for which it knows no backend, as `cilium-dbg service list` shows.")
+        .found()
+}
+
+/// Redirecting is what an eBPF data path does all day. It is a fault where the target leads nowhere.
+pub fn redirected<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+    let end = journey.end();
+    let entrance =
+        journey.failing_leg().rfind(|hop| hop.kind == HopKind::Receive).filter(|hop| hop.is_beside(end))?;
+    let (programs, device) = (case.programs_at(entrance), entrance.device?);
+    let function = journey.drop().and_then(|(_, freed)| freed.function.as_deref());
+    let whither = if function.is_some_and(|name| name.contains("redirect") || name.starts_with("__bpf_")) {
+        "a device that cannot take them".to_owned()
+    } else {
+        let exit = journey
+            .failing_leg()
+            .rev()
+            .take_while(|hop| hop.kind != HopKind::Receive)
+            .filter(|hop| hop.kind == HopKind::Transmit)
+            .last()?;
+        let (link, (_, routed)) = (journey.link(exit)?, routing::next_hop(case, exit)?);
+        let is_bridged = journey.link(entrance)?.bridge_port.is_some() && link.bridge_port.is_some();
+        let leads_on = matches!(link.role, LinkRole::Uplink | LinkRole::Tunnel) || link.peer.is_some();
+        (link.name != routed && !is_bridged && !leads_on).then(|| format!("{}, where they end", link.name))?
+    };
+    let removal = programs.iter().exactly_one().ok().and_then(|program| removal(program, device, "ingress"));
+    let last_resort = if removal.is_some() { " If it is a leftover, remove it:" } else { "" };
+    programs.first()?;
+    Blame::on(
+        end.node,
+        Cause::BpfDrop,
+        format!(
+            "a TC program on the ingress of {device} redirects the packets to {whither}: {}.",
+            list(&programs)
+        ),
+    )
+    .evidence([case.ending(journey)])
+    .advice(format!("Restart whatever loaded that program, since it knows the wrong device.{last_resort}"))
+    .run(removal.map(|command| case.command_in(end.node, end.netns, &command)))
+    .found()
+}
+
+fn dropped<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
     let end = journey.end();
     let (node, netns, device, is_xdp, egress) = match journey.drop() {
         Some((_, freed))
@@ -17,10 +80,8 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         {
             (end.node, end.netns, end.device?, true, false)
         }
-        Some((_, freed)) if freed.because(&["TC_INGRESS"]) => {
-            (end.node, end.netns, end.device?, false, false)
-        }
-        Some((_, freed)) if freed.because(&["TC_EGRESS"]) => (end.node, end.netns, end.device?, false, true),
+        Some((_, freed)) if freed.at_tc_ingress() => (end.node, end.netns, end.device?, false, false),
+        Some((_, freed)) if freed.at_tc_egress() => (end.node, end.netns, end.device?, false, true),
         // A driver's XDP runs before the packet is received. It gives no reason, or frees no sk_buff at all.
         Some((_, freed)) if freed.reason.is_none() && !journey.failing_leg().nth_back(1)?.is_beside(end) => {
             (end.node, end.netns, end.device?, true, false)
@@ -45,11 +106,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     let kind = if is_xdp { "an XDP" } else { "a TC" };
     let behind = case.recording.link(node, netns, device).and_then(|link| link.peer).unwrap_or(netns);
     let pod = case.pod_at(node, behind).map_or(String::new(), |pod| format!(" ({pod})"));
-    let names = list(
-        programs
-            .iter()
-            .map(|each| each.id.map_or(each.name.clone(), |id| format!("{} (id {id})", each.name))),
-    );
+    let names = list(&programs);
     let removal = programs.iter().exactly_one().ok().and_then(|program| removal(program, device, direction));
     let advice = "Change that program's policy through whatever loaded it: for Cilium, `cilium-dbg monitor --type drop` gives its reason.";
     let last_resort = if removal.is_some() {

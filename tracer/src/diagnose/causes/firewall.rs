@@ -61,9 +61,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
 
 fn victims(case: &Case, hop: &Hop) -> String {
     match (hop.packet.tunnel, hop.packet.leg) {
-        (Some(tunnel), _) => {
-            format!("the overlay's outer packets (VXLAN, UDP port {})", tunnel.flow.destination.port())
-        }
+        (Some(tunnel), _) => format!("the overlay's outer packets ({tunnel})"),
         (None, Leg::Reply) => format!("replies from {}", case.named(hop.packet.flow.source)),
         (None, _) => format!("packets to {}", case.named(hop.packet.flow.destination)),
     }

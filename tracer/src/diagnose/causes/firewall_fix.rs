@@ -40,7 +40,7 @@ pub fn add_to(blame: Blame, preface: &str, case: &Case, journey: &Journey, rule:
     let advice = format!("{preface}{how}, and make the same change in whatever writes the rules.");
     openings.iter().filter(|each| !each.replies).fold(blame.advice(advice).run(commands), |blame, each| {
         let what = match each.port {
-            Some((protocol, port)) => format!("{protocol} port {port}"),
+            Some((protocol, port)) => protocol.with_port(port),
             None => each.server.iter().join(""),
         };
         let anyone = || "any client that can reach the node".to_owned();
@@ -59,7 +59,7 @@ fn openings(case: &Case, journey: &Journey, hop: &Hop, rule: &NamedRule) -> Vec<
         return vec![Opening {
             server: None,
             clients: Some(clients),
-            port: Some((Protocol::Udp, tunnel.flow.destination.port())),
+            port: Some((tunnel.flow.protocol, tunnel.flow.destination.port())),
             replies: false,
         }];
     }
@@ -117,9 +117,10 @@ fn command(rule: &NamedRule, opening: &Opening) -> Option<String> {
             }),
             opening.clients.map(|clients| range("saddr", clients)),
             opening.server.map(|server| range(side("daddr", "saddr"), server)),
-            opening
-                .port
-                .map(|(protocol, port)| format!("{} {} {port}", protocol.keyword(), side("dport", "sport"))),
+            opening.port.map(|(protocol, port)| match protocol {
+                Protocol::Ipip => format!("meta l4proto {}", protocol.keyword()),
+                _ => format!("{} {} {port}", protocol.keyword(), side("dport", "sport")),
+            }),
             stateful.then(|| "ct state established,related".to_owned()),
             Some("accept".to_owned()),
         ]
@@ -135,8 +136,9 @@ fn command(rule: &NamedRule, opening: &Opening) -> Option<String> {
             })),
             opening.clients.map(|clients| format!("-s {clients}")),
             opening.server.map(|server| format!("{} {server}", side("-d", "-s"))),
-            opening.port.map(|(protocol, port)| {
-                format!("-p {} {} {port}", protocol.keyword(), side("--dport", "--sport"))
+            opening.port.map(|(protocol, port)| match protocol {
+                Protocol::Ipip => format!("-p {}", protocol.keyword()),
+                _ => format!("-p {} {} {port}", protocol.keyword(), side("--dport", "--sport")),
             }),
             stateful.then(|| "-m conntrack --ctstate ESTABLISHED,RELATED".to_owned()),
             Some("-j ACCEPT".to_owned()),
@@ -152,6 +154,11 @@ fn through_firewalld(case: &Case, hop: &Hop, is_forwarded: bool) -> (String, Str
     let (opened, command) = if is_forwarded {
         let pods = actual_range(case, flow.destination.ip());
         (format!("trusts all traffic from {pods}"), format!("--zone=trusted --add-source={pods}"))
+    } else if flow.protocol == Protocol::Ipip {
+        (
+            "opens IPIP to the whole default zone".to_owned(),
+            format!("--add-protocol={}", flow.protocol.keyword()),
+        )
     } else {
         let port = format!("{}/{}", flow.destination.port(), flow.protocol.keyword());
         (format!("opens {port} to the whole default zone"), format!("--add-port={port}"))

@@ -1,7 +1,10 @@
 //! Any other drop, in the kernel's own terms put plainly.
 
 use super::{Blame, Case, Cause, Explanation};
-use crate::{journey::Journey, words::quote};
+use crate::{
+    journey::{HopKind, Journey},
+    words::quote,
+};
 
 const QUEUE: &str = "Look at the queue's limits and counters with `tc -s qdisc`.";
 const LOAD: &str = "The node is overloaded. See what keeps its processors busy.";
@@ -78,7 +81,12 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     if freed.reason.is_none() && !case.recording.saw_everything(hop.node) {
         return None;
     }
-    let known = REASONS.iter().find(|(reasons, ..)| freed.because(reasons));
+    // Where the kernel gives no reason, only a qdisc frees a list of packets that were on their way out.
+    let is_queues = freed.is(&[], &["kfree_skb_list"])
+        && journey.failing_leg().nth_back(1).is_some_and(|hop| hop.kind == HopKind::Transmit);
+    let known = REASONS
+        .iter()
+        .find(|&&(reasons, _, advice)| freed.because(reasons) || (is_queues && advice == QUEUE));
     let (meaning, advice) = known.map_or(
         (String::new(), "The reason and function name the check in the kernel's source that failed."),
         |(_, meaning, advice)| (format!(": {meaning}"), *advice),

@@ -73,12 +73,10 @@ fn needed_next<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Vec<Device<
     let bridge = journey.link(end).and_then(|link| host.home.link(&link.bridge_port.as_ref()?.bridge));
     let mut devices: Vec<Device> = bridge.into_iter().map(at_home).collect();
     if let Some(tunnel) = end.packet.tunnel.filter(|_| host.home.has(wire_to)) {
-        let listens = |link: &&Link| {
-            link.vxlan
-                .as_ref()
-                .is_some_and(|own| own.vni == tunnel.vni && own.port == tunnel.flow.destination.port())
-        };
-        devices.extend(host.home.links.iter().filter(listens).map(at_home));
+        devices.extend(host.home.links.iter().filter(|link| link.unwraps(&tunnel)).map(at_home));
+    } else if let Some(hop) = journey.ended_in_wireguard() {
+        let far = case.recording.owner(to)?;
+        devices.push((far.name, &far.host.home, far.host.home.link(hop.device?)?));
     } else if let Some(pod) = host.pod_with(to) {
         devices.extend(pod_devices(node, host, pod));
     } else {

@@ -32,7 +32,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         },
     );
     let traffic = match (end.packet.tunnel, end.packet.leg) {
-        (Some(_), _) => format!("The overlay's packets (VXLAN, UDP port {port})"),
+        (Some(tunnel), _) => format!("The overlay's packets ({tunnel})"),
         (None, Leg::Reply) => format!("Replies from {protocol} port {port}"),
         (None, _) => format!("Packets to {protocol} port {port}"),
     };
@@ -56,6 +56,6 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         .involving([sender, receiver])
         .evidence([format!("{sender} -> {receiver}: {protocol} {flow} left, and did not arrive")].into_iter().chain(answer))
         .observed_if(!is_outsiders)
-        .advice(format!("Allow {protocol} port {port} between them in the network's firewall or security group, in both directions.{also}"))
+        .advice(format!("Allow {} between them in the network's firewall or security group, in both directions.{also}", protocol.with_port(port)))
         .found()
 }

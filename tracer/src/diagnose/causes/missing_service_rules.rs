@@ -3,7 +3,7 @@
 use super::{Blame, Case, Cause, Explanation, stale_service_rules::restart_command};
 use crate::{
     journey::{HopKind, Journey, Outcome, Translation},
-    model::{Aim, Leg},
+    model::{Aim, Host, Leg},
     words::list,
 };
 
@@ -46,6 +46,20 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         }
         _ => return None,
     };
+    let blame = Blame::on(
+        node,
+        Cause::MissingServiceRules,
+        format!("nothing translates the addresses of Service {} to a pod's.", service.full_name()),
+    )
+    .evidence([seen]);
+    let replacements = replacements(case, journey, node);
+    if !proxy_is_known && !replacements.is_empty() {
+        let handler = list(replacements);
+        return blame
+            .evidence([format!("Services on {node} are left to {handler}, whose tables cannot be read")])
+            .advice("That data path does not know the Service. Read the log of the CNI's agent there, and restart it.")
+            .found();
+    }
     let state = match has_rule(node) {
         Some(true) => Some(format!(
             "{node} has a rule for it, which the packet never reached: a jump to kube-proxy's chains is gone, or nodePortAddresses leaves this address out"
@@ -56,13 +70,9 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         Some(false) => Some(format!("{node} has kube-proxy rules, but none for it")),
         None => None,
     };
-    let blame = Blame::on(
-        node,
-        Cause::MissingServiceRules,
-        format!("nothing translates the addresses of Service {} to a pod's.", service.full_name()),
-    )
-    .evidence([seen].into_iter().chain(state))
-    .evidence((!others.is_empty()).then(|| format!("the rules are in place on {}", list(&others))));
+    let blame = blame
+        .evidence(state)
+        .evidence((!others.is_empty()).then(|| format!("the rules are in place on {}", list(&others))));
     if proxy_is_known {
         let advice = "kube-proxy there has not written its rules, or something has flushed them. Read its log, and restart it:";
         return blame.advice(advice).run_on(None, [restart_command(case, node)]).found();
@@ -73,4 +83,12 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
             "Get kube-proxy running there, or whatever replaces it in this cluster. `{pods}` shows its state."
         ))
         .found()
+}
+
+/// What the packet met on this node that can do kube-proxy's job.
+fn replacements(case: &Case, journey: &Journey, node: &str) -> Vec<String> {
+    let programs =
+        journey.leg(Leg::Request).filter(|hop| hop.node == node).flat_map(|hop| case.programs_at(hop));
+    let others = case.recording.host(node).into_iter().flat_map(Host::other_data_paths);
+    others.chain(programs.map(|program| format!("the TC program {program}"))).collect()
 }

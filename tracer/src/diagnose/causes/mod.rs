@@ -5,6 +5,7 @@ mod bpf_drop;
 mod bridge_netfilter_off;
 pub mod cidr_mismatch;
 mod cidr_overlap;
+mod conntrack_full;
 mod firewall;
 mod firewall_fix;
 mod forwarding_off;
@@ -16,16 +17,19 @@ mod lost_between_nodes;
 mod misrouted;
 mod missing_service_rules;
 mod mtu;
+mod neighbour_table_full;
 mod neighbour_unreachable;
 mod network_policy;
 mod no_endpoints;
 mod no_local_endpoints;
 mod no_route;
 mod not_listening;
+mod open_vswitch;
 mod overlay_misconfigured;
 mod rp_filter;
 mod source_ranges;
 mod stale_service_rules;
+mod wireguard;
 pub mod wrong_node_address;
 
 use super::{
@@ -47,6 +51,9 @@ const RULES: &[Rule] = &[
     stale_service_rules::explain,
     missing_service_rules::explain,
     cidr_mismatch::explain,
+    // No room for it.
+    conntrack_full::explain,
+    neighbour_table_full::explain,
     // Stopped on purpose.
     network_policy::explain,
     firewall::explain,
@@ -58,6 +65,8 @@ const RULES: &[Rule] = &[
     bad_checksum::explain,
     cidr_overlap::explain,
     link_down::explain,
+    open_vswitch::explain,
+    bpf_drop::redirected,
     forwarding_off::explain,
     bridge_netfilter_off::explain,
     hairpin_off::explain,
@@ -65,6 +74,7 @@ const RULES: &[Rule] = &[
     no_route::explain,
     rp_filter::explain,
     overlay_misconfigured::explain,
+    wireguard::explain,
     neighbour_unreachable::explain,
     lost_between_nodes::explain,
     kernel_drop::explain,

@@ -20,7 +20,7 @@ pub fn failed_to_resolve<'a>(case: &Case<'a>, journey: &Journey) -> Option<(IpAd
                 || journey.hops.iter().any(|hop| hop.kind == HopKind::NeighbourFailed)
         }
         None => {
-            !journey.is_departure(end)
+            !journey.leaves_host(end)
                 && case.network(end)?.neighbour(next, device).is_some_and(|entry| entry.mac.is_none())
         }
     };

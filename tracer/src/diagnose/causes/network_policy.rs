@@ -25,7 +25,13 @@ const ENGINES: [&str; 7] = [
 ];
 
 pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
-    let (hop, freed) = journey.drop().filter(|(hop, _)| hop.is_plain_request())?;
+    let hop = Some(journey.end()).filter(|hop| hop.is_plain_request())?;
+    // Cilium enforces in TC, and OVN and Antrea in Open vSwitch.
+    let is_in_data_path = journey.ended_in_switch().is_some()
+        || journey.drop().is_some_and(|(_, freed)| freed.at_tc_ingress() || freed.at_tc_egress());
+    if !is_in_data_path && journey.drop().is_none() {
+        return None;
+    }
     let flow = hop.packet.flow;
     let connection = Connection {
         from: flow.source.ip(),
@@ -50,9 +56,9 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         let is_for_pod = [connection.from, connection.to].iter().any(|&end| {
             case.recording.owner(end).is_some_and(|owner| owner.is_pod() && owner.name == hop.node)
         });
-        // Cilium enforces in TC. Without the API, its drop of one pod's probe may well be a policy.
+        // Without the API, such a drop of one pod's probe may well be a policy.
         let source = &journey.probe.source;
-        let may_be_policy = freed.because(&["TC_INGRESS", "TC_EGRESS"])
+        let may_be_policy = is_in_data_path
             && case.service().is_some_and(|service| service.from_rules)
             && source.kind == SourceKind::Pod
             && !source.requested;
@@ -61,10 +67,10 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     };
     // A policy that nothing enforces must not be blamed for some other rule's drop.
     let is_enforcement = is_engines
-        || freed.because(&["TC_INGRESS", "TC_EGRESS"])
-        || rule
-            .as_ref()
-            .map_or(freed.by_netfilter(), |rule| is_reached_per_pod(case, hop, rule, isolation.pod));
+        || is_in_data_path
+        || rule.as_ref().map_or(journey.dropped_by_netfilter(), |rule| {
+            is_reached_per_pod(case, hop, rule, isolation.pod)
+        });
     if !is_enforcement {
         return None;
     }

@@ -5,14 +5,17 @@ use std::net::SocketAddr;
 
 use super::{Blame, Case, Cause, Explanation};
 use crate::{
+    diagnose::routing::sysctl,
     journey::Journey,
-    model::{Aim, Service, ServicePort, TrafficPolicy},
-    words::{list, quote},
+    model::{Aim, RealServer, Service, ServicePort, TrafficPolicy},
+    words::{count, list, quote},
 };
 
 pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
     let (service, port) = case.port(journey)?;
-    let (node, backend) = match (&journey.probe.aim, journey.dnat()) {
+    let in_connect = journey.rewritten_in_connect();
+    let translation = in_connect.map(|(hop, _)| hop).or(journey.dnat());
+    let (node, backend) = match (&journey.probe.aim, translation) {
         (aim, Some(hop)) if aim.is_frontend() => (hop.node, hop.packet.flow.destination),
         (Aim::Unlisted, _) => (journey.probe.source.host.as_str(), journey.probe.to),
         // Without the API, every node's backends are probed from every node.
@@ -26,7 +29,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         _ => return refused_as_empty(case, journey, service, port),
     };
     // Someone else's DNAT rule is not kube-proxy's fault.
-    if uses(case, node, backend) == Some(false) {
+    if uses(case, node, backend) == Some(false) && in_connect.is_none() {
         return None;
     }
     let current = if service.from_rules {
@@ -38,14 +41,34 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
             port.serving().any(|each| each.address == backend) || (is_local && port.may_use(backend));
         (!is_current).then(|| listed(case, port))?
     };
-    let what = format!(
-        "kube-proxy's rules are out of date: they still send {} to {backend}, which is no longer its endpoint.",
-        service.full_name()
-    );
-    restart(case, node, Blame::on(node, Cause::StaleServiceRules, what))
+    let stale = |what: &str| {
+        let name = service.full_name();
+        Blame::on(
+            node,
+            Cause::StaleServiceRules,
+            format!("{what} {name} to {backend}, which is no longer its endpoint."),
+        )
+    };
+    let is_anothers = in_connect.is_some()
+        || (uses(case, node, backend).is_none() && !case.recording.host(node)?.other_data_paths().is_empty());
+    let blame = if is_anothers {
+        let handler = list(case.recording.host(node)?.other_data_paths());
+        stale(&format!("{handler} still sends"))
+            .key("another data path")
+            .advice("The CNI's agent there has stopped following the Service. Read its log, and restart it.")
+    } else if let Some(real) = kept_for_reused_ports(case, node, backend) {
+        stale("a client that uses a source port again makes IPVS send")
+            .key("reused ports")
+            .evidence([format!("IPVS keeps the real server {backend} with weight {} for {}, and net.ipv4.vs.conn_reuse_mode is 0", real.weight, count(real.connections as usize, "connection"))])
+            .advice("Make IPVS choose again for each new connection. Before Linux 5.9 that delays such a connection by a second, and kube-proxy sets the old value when it starts, so upgrade those kernels.")
+            .run(["conn_reuse_mode", "expire_nodest_conn"].map(|name| sysctl(&format!("net/ipv4/vs/{name}"), 1)))
+    } else {
+        restart(case, node, stale("kube-proxy's rules are out of date: they still send"))
+    };
+    blame
         .evidence(case.translation(journey))
         .evidence([current, case.ending(journey)])
-        .observed_if(journey.dnat().is_some() && !service.from_rules)
+        .observed_if(translation.is_some() && !service.from_rules)
         .found()
 }
 
@@ -53,6 +76,12 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
 fn uses(case: &Case, node: &str, backend: SocketAddr) -> Option<bool> {
     let rules = case.recording.proxy_rules(node).filter(|rules| !rules.backends.is_empty())?;
     Some(rules.frontends.iter().any(|frontend| frontend.backends.contains(&backend)))
+}
+
+fn kept_for_reused_ports<'a>(case: &Case<'a>, node: &str, backend: SocketAddr) -> Option<&'a RealServer> {
+    let servers =
+        case.recording.proxy_rules(node)?.frontends.iter().filter_map(|frontend| frontend.ipvs.as_ref());
+    servers.filter_map(|server| server.real_server(backend)).find(|real| real.gets_reused_ports)
 }
 
 fn listed(case: &Case, port: &ServicePort) -> String {

@@ -54,7 +54,7 @@ fn is_telling(journey: &Journey, hop: &Hop) -> bool {
         HopKind::Receive => {
             hop.packet.tunnel.is_none() && matches!(role, Some(LinkRole::Uplink | LinkRole::Tunnel))
         }
-        _ => false,
+        _ => journey.enters_wireguard(hop),
     }
 }
 
@@ -67,8 +67,8 @@ fn row(case: &Case, journey: &Journey, hop: &Hop, every_hop: bool) -> Vec<Cell> 
         HopKind::Send | HopKind::Deliver => pod.is_none().then(|| "socket".to_owned()),
         _ => hop.device.map(str::to_owned),
     };
-    let mut detail = hop::detail(case, hop);
-    if std::ptr::eq(hop, journey.end()) && journey.is_departure(hop) && !journey.outcome.is_success() {
+    let mut detail = hop::detail(case, journey, hop);
+    if std::ptr::eq(hop, journey.end()) && journey.leaves_host(hop) && !journey.outcome.is_success() {
         detail = format!("toward {}, and was not seen again", case.named(hop.packet.outer().destination));
     }
     let mut remarks = Vec::new();
@@ -88,7 +88,7 @@ fn row(case: &Case, journey: &Journey, hop: &Hop, every_hop: bool) -> Vec<Cell> 
     let cells = [
         (PLAIN, hop.node.to_owned()),
         (PLAIN, pod.into_iter().chain(place).join(" ")),
-        (style, hop::names(hop.kind).1.to_owned()),
+        (style, hop::names(journey, hop).1.to_owned()),
     ];
     cells.into_iter().chain(every_hop.then(|| (FAINT, remarks.join(" ")))).chain([(PLAIN, detail)]).collect()
 }

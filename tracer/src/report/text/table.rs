@@ -27,6 +27,7 @@ pub const fn role(aim: &Aim) -> &'static str {
         Aim::Kubelet(_) => "kubelet",
         Aim::Address => "address",
         Aim::WayBack => "way back",
+        Aim::Tunnel => "tunnel",
     }
 }
 
@@ -36,7 +37,8 @@ pub fn write(page: &mut Page, diagnosis: &Diagnosis) {
     let key = |journey: &Journey| {
         (journey.probe.service_port, journey.probe.service_port.is_some() && journey.probe.to.is_ipv6())
     };
-    let shown = || case.journeys.iter().filter(|journey| journey.probe.aim != Aim::WayBack);
+    let shown =
+        || case.journeys.iter().filter(|journey| !matches!(journey.probe.aim, Aim::WayBack | Aim::Tunnel));
     let keys = shown().map(key).sorted().dedup().collect_vec();
     for &(port, ipv6) in &keys {
         page.gap();

@@ -1,0 +1,48 @@
+//! Agents for the commands that have no target: one on this node, or on every node within reach.
+
+use anyhow::{Result, ensure};
+
+use super::{args::Flags, hosts, output, reach::Reach};
+use crate::{
+    cluster::{Api, local_node::Machine},
+    collector::Fleet,
+    model::Cluster,
+    recording::Entry,
+};
+
+pub struct Survey {
+    /// The kubeconfig's, or why the API did not answer.
+    pub context: Result<String, String>,
+    pub local_node: Option<String>,
+}
+
+pub async fn start(fleet: &mut Fleet, flags: &Flags) -> Result<Survey> {
+    let mut cluster = Cluster::default();
+    let api = async {
+        let api = Api::open(&flags.access()).await?;
+        cluster.nodes = api.nodes().await?;
+        anyhow::Ok(api)
+    };
+    let api = api.await.map_err(|error| format!("{error:#}"));
+    cluster.gaps.extend(api.as_ref().err().cloned());
+    let reach = Reach::find(flags, api.as_ref().ok(), &cluster).await?;
+    let local = hosts::local_node(&cluster);
+    let nodes = match (reach.goes_beyond_this_node(), &flags.nodes[..]) {
+        (false, _) => vec![local.clone().unwrap_or_else(|| Machine::this().hostname)],
+        (true, []) => cluster.nodes.iter().map(|node| node.name.clone()).collect(),
+        (true, named) => named.to_vec(),
+    };
+    ensure!(!nodes.is_empty(), "--via needs --nodes a,b here, because the API lists none");
+
+    match hosts::require_root() {
+        Err(error) if !reach.goes_beyond_this_node() => {
+            let reason = error.to_string().replace(output::LINE_BREAK, "").replace(":  ", ": ");
+            fleet.record(Entry::Blind { host: nodes[0].clone(), reason })?;
+        }
+        _ => reach.start(fleet, &nodes, &cluster)?,
+    }
+    Ok(Survey {
+        context: api.map(|api| api.context),
+        local_node: local.filter(|_| !cluster.nodes.is_empty()),
+    })
+}

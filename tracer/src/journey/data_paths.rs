@@ -1,0 +1,65 @@
+//! The parts of a journey that pass through something other than the kernel's own routing and NAT.
+
+use super::{Hop, HopKind, Journey, Translation, rules};
+use crate::model::{Link, SwitchPort, VirtualServer};
+
+impl<'a> Journey<'a> {
+    /// From here on the packet is encrypted, and out of sight until the far end unwraps it.
+    pub fn enters_wireguard(&self, hop: &Hop) -> bool {
+        hop.kind == HopKind::Transmit && self.link(hop).is_some_and(Link::is_wireguard)
+    }
+
+    pub fn leaves_wireguard(&self, hop: &Hop) -> bool {
+        hop.kind == HopKind::Receive && self.link(hop).is_some_and(Link::is_wireguard)
+    }
+
+    /// The last that can be seen of a packet that is bound for another host.
+    pub fn leaves_host(&self, hop: &Hop) -> bool {
+        self.is_departure(hop) || self.enters_wireguard(hop)
+    }
+
+    /// Where it went into a WireGuard device, if it never came out of one.
+    pub fn ended_in_wireguard(&self) -> Option<&Hop<'a>> {
+        let last =
+            self.failing_leg().rfind(|hop| matches!(hop.kind, HopKind::Receive | HopKind::Transmit))?;
+        self.enters_wireguard(last).then_some(last)
+    }
+
+    pub fn enters_switch(&self, hop: &Hop) -> bool {
+        matches!(
+            (hop.kind, self.link(hop).and_then(|link| link.switch_port)),
+            (HopKind::Receive, Some(SwitchPort::Attached)) | (HopKind::Transmit, Some(SwitchPort::Internal))
+        )
+    }
+
+    /// Where it went into Open vSwitch, if it was seen not to come out. The switch reports few of its drops.
+    pub fn ended_in_switch(&self) -> Option<&Hop<'a>> {
+        let last =
+            self.failing_leg().rfind(|hop| matches!(hop.kind, HopKind::Receive | HopKind::Transmit))?;
+        // A tunnel that the switch sends through is routed by the node.
+        let is_wrapped = self.end().packet.tunnel.is_some() && last.packet.tunnel.is_none();
+        (self.enters_switch(last) && !is_wrapped && self.recording.saw_everything(last.node)).then_some(last)
+    }
+
+    /// The virtual server that made this translation.
+    pub fn virtual_server(&self, hop: &Hop) -> Option<&'a VirtualServer> {
+        let HopKind::Translate(Translation::Dnat, before) = hop.kind else { return None };
+        let frontends = self.recording.proxy_rules(hop.node)?.frontends.iter();
+        frontends.filter(|each| each.serves(before.protocol, before.destination)).find_map(|each| {
+            each.ipvs.as_ref().filter(|server| server.real_server(hop.packet.flow.destination).is_some())
+        })
+    }
+
+    /// The translation that happened before there was a packet, and the programs that can have done it.
+    pub fn rewritten_in_connect(&self) -> Option<(&Hop<'a>, &'a [String])> {
+        let hop =
+            self.hops.get(1).filter(|hop| matches!(hop.kind, HopKind::Translate(Translation::Dnat, _)))?;
+        let programs = &self.recording.host(hop.node)?.connect_programs;
+        let met_the_firewall = !self.recording.hits(hop.node, hop.netns, self.hops[0].packet.flow).is_empty();
+        let has_rules = self.recording.proxy_rules(hop.node).is_some_and(|rules| !rules.frontends.is_empty());
+        // With no rule trace to tell, the node's own rules are the likelier.
+        let is_the_nodes = met_the_firewall
+            || (has_rules && self.is_at_home(hop) && !rules::are_traced(self.recording, hop.node));
+        (!programs.is_empty() && hop.is_beside(&self.hops[0]) && !is_the_nodes).then_some((hop, programs))
+    }
+}

@@ -1,0 +1,155 @@
+//! IPVS's tables, from `/proc/net/ip_vs` and `ip_vs_conn`. They hold addresses, and no names.
+
+use std::{
+    collections::HashSet,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+};
+
+use itertools::Itertools as _;
+
+use crate::model::{FrontendKind, Protocol, ProxiedFrontend, RealServer, VirtualServer};
+
+/// What is known of a Service from elsewhere.
+pub struct Identity {
+    pub namespace: String,
+    pub name: String,
+    pub addresses: Vec<IpAddr>,
+    pub node_ports: Vec<u16>,
+}
+
+pub struct Table {
+    pub servers: Vec<VirtualServer>,
+    /// A virtual server on any other address is a NodePort.
+    pub service_addresses: HashSet<IpAddr>,
+    pub wanted: Vec<Identity>,
+}
+
+impl Table {
+    pub fn frontends(&self) -> Vec<ProxiedFrontend> {
+        self.wanted.iter().flat_map(|service| self.frontends_of(service)).collect()
+    }
+
+    fn frontends_of(&self, service: &Identity) -> Vec<ProxiedFrontend> {
+        let (held, node_ports): (Vec<&VirtualServer>, Vec<_>) =
+            self.servers.iter().partition(|server| self.service_addresses.contains(&server.address.ip()));
+        let own =
+            held.into_iter().filter(|server| service.addresses.contains(&server.address.ip())).collect_vec();
+        let frontend = |server: &VirtualServer, kind, port: &VirtualServer| ProxiedFrontend {
+            namespace: service.namespace.clone(),
+            name: service.name.clone(),
+            // Only to keep a Service's ports apart.
+            port_name: if own.len() > 1 { port.address.port().to_string() } else { String::new() },
+            kind,
+            protocol: server.protocol,
+            address: server.address,
+            backends: server.backends().sorted().collect(),
+            local_only: false,
+            sticky: server.persistent,
+            ipvs: Some(server.clone()),
+        };
+        let node_ports = node_ports.into_iter().filter_map(|server| {
+            let is_twin = |port: &&&VirtualServer| {
+                port.protocol == server.protocol
+                    && server.backends().next().is_some()
+                    && port.backends().sorted().eq(server.backends().sorted())
+            };
+            // Where no NodePort is known, one with the very same backends is taken to be it.
+            let twin = own.iter().find(is_twin).copied();
+            let port = if service.node_ports.contains(&server.address.port()) {
+                twin.or(Some(server))
+            } else {
+                twin.filter(|_| service.node_ports.is_empty())
+            };
+            Some(frontend(server, FrontendKind::NodePort, port?))
+        });
+        own.iter().map(|server| frontend(server, FrontendKind::ClusterIp, server)).chain(node_ports).collect()
+    }
+}
+
+pub fn virtual_servers(text: &str) -> Vec<VirtualServer> {
+    let mut servers: Vec<Option<VirtualServer>> = Vec::new();
+    for words in text.lines().map(|line| line.split_whitespace().collect_vec()) {
+        match words[..] {
+            ["->", address, _, weight, active, inactive] => {
+                let real = || {
+                    let connections = active.parse::<u32>().ok()?.saturating_add(inactive.parse().ok()?);
+                    Some(RealServer {
+                        address: joined_address(address)?,
+                        weight: weight.parse().ok()?,
+                        connections,
+                        gets_reused_ports: false,
+                    })
+                };
+                if let Some(Some(server)) = servers.last_mut() {
+                    server.real_servers.extend(real());
+                }
+            }
+            // SCTP and firewall marks are passed over, with their real servers.
+            [protocol, address, scheduler, ..] => {
+                servers.push(Protocol::named(protocol).zip(joined_address(address)).map(
+                    |(protocol, address)| VirtualServer {
+                        protocol,
+                        address,
+                        scheduler: scheduler.to_owned(),
+                        persistent: words.contains(&"persistent"),
+                        real_servers: Vec::new(),
+                    },
+                ));
+            }
+            _ => {}
+        }
+    }
+    servers.into_iter().flatten().collect()
+}
+
+/// The real server of a connection whose SYN it has not answered.
+pub fn awaited_server(line: &str) -> Option<SocketAddr> {
+    match line.split_whitespace().collect_vec()[..] {
+        ["TCP", _, _, _, _, host, port, "SYN_RECV", ..] => address(host, port),
+        _ => None,
+    }
+}
+
+fn joined_address(text: &str) -> Option<SocketAddr> {
+    let (host, port) = text.rsplit_once(':')?;
+    address(host.trim_matches(['[', ']']), port)
+}
+
+/// Ports and IPv4 addresses are in hexadecimal.
+fn address(host: &str, port: &str) -> Option<SocketAddr> {
+    let host =
+        u32::from_str_radix(host, 16).map(|bits| Ipv4Addr::from_bits(bits).into()).or_else(|_| host.parse());
+    Some(SocketAddr::new(host.ok()?, u16::from_str_radix(port, 16).ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_families_are_read_and_other_protocols_keep_their_own_servers() {
+        let servers = virtual_servers(
+            "IP Virtual Server version 1.2.1 (size=4096)\nProt LocalAddress:Port Scheduler Flags\n\
+             \x20 -> RemoteAddress:Port Forward Weight ActiveConn InActConn\n\
+             TCP  0A600001:01BB rr persistent 10800 FFFFFFFF\n  -> C0A80001:192B  Masq  1  2  3\n  -> C0A80002:192B  Masq  0  0  1\n\
+             SCTP 0A600002:0050 rr\n  -> C0A80003:0050  Masq  1  0  0\n\
+             UDP  [fd00:0000:0000:0000:0000:0000:0000:000a]:0035 lc\n  -> [fd00:0000:0000:0000:0000:0000:0001:0002]:0035  Masq  1  0  0\n",
+        );
+        let read = servers.iter().map(|each| {
+            format!("{} {} {} {}", each.protocol, each.address, each.persistent, each.backends().join(","))
+        });
+        assert_eq!(
+            read.collect_vec(),
+            ["TCP 10.96.0.1:443 true 192.168.0.1:6443", "UDP [fd00::a]:53 false [fd00::1:2]:53"]
+        );
+    }
+
+    #[test]
+    fn only_an_unanswered_syn_is_awaited() {
+        let line = |state| format!("TCP 0A000001 9C40 0A600001 01BB C0A80002 192B {state}  58");
+        assert_eq!(
+            (awaited_server(&line("SYN_RECV")), awaited_server(&line("TIME_WAIT"))),
+            ("192.168.0.2:6443".parse().ok(), None)
+        );
+    }
+}
