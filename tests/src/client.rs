@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use socket2::{Domain, Socket, Type};
 
 use crate::system::{Netns, output, patience};
 
@@ -19,11 +20,12 @@ pub struct Client {
     /// Which server must answer, if it matters.
     pub server: Option<String>,
     pub tries: usize,
+    pub source_port: Option<u16>,
 }
 
 impl Client {
     pub fn new(from: &Netns, to: impl Into<SocketAddr>) -> Self {
-        Self { from: from.clone(), to: to.into(), server: None, tries: TRIES }
+        Self { from: from.clone(), to: to.into(), server: None, tries: TRIES, source_port: None }
     }
 
     pub fn once(self) -> Self {
@@ -36,7 +38,13 @@ impl Client {
     }
 
     fn fetch(&self) -> Result<()> {
-        let mut stream = TcpStream::connect_timeout(&self.to, patience(0.4))?;
+        let socket = Socket::new(Domain::for_address(self.to), Type::STREAM, None)?;
+        if let Some(port) = self.source_port {
+            socket.set_reuse_address(true)?;
+            socket.bind(&SocketAddr::from(([0; 4], port)).into())?;
+        }
+        socket.connect_timeout(&self.to.into(), patience(0.4))?;
+        let mut stream = TcpStream::from(socket);
         stream.set_read_timeout(Some(patience(0.8)))?;
         stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
         let mut page = Vec::new();

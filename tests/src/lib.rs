@@ -5,6 +5,7 @@
 //! flannel or Calico would. Nothing in it has a link or a route to this machine's network.
 
 pub mod answer;
+pub mod bpf;
 pub mod chaos;
 pub mod client;
 pub mod lab;

@@ -1,6 +1,6 @@
 //! What a scenario is, and the steps that every one goes through.
 
-use std::fmt::Display;
+use std::{any::Any, fmt::Display, process::Command};
 
 use anyhow::{Context as _, Result, bail, ensure};
 
@@ -8,7 +8,7 @@ use crate::{
     answer::{Answer, Finding, contains},
     client::Client,
     lab::{Lab, NODES},
-    system::{eventually, output},
+    system::{eventually, guest, output},
     world::World,
 };
 
@@ -54,12 +54,7 @@ impl Scenario {
     pub fn run(&self, lab: &mut Lab) -> Result<Answer> {
         let fault = (self.break_it)(lab)?;
         let answer = fault.diagnose(lab)?;
-        if let Ok(directory) = std::env::var("LAB_RECORDINGS") {
-            // A founding case runs in several labs at once.
-            let partial = format!("{directory}/{}", lab.master.prefix);
-            lab.trace(&format!("{} --record {partial}", fault.arguments(lab)))?;
-            std::fs::rename(partial, format!("{directory}/{}.ntr", self.name))?;
-        }
+        lab.keep_recording(self.name)?;
         let finding = &answer.findings[0];
         ensure!(
             fault.mend.is_some() || !finding.commands.is_empty(),
@@ -95,6 +90,7 @@ pub struct Fault {
     /// Where the fix changes what is called.
     client_after: Option<Client>,
     arguments_after: Option<String>,
+    _held: Option<Box<dyn Any>>,
 }
 
 impl Fault {
@@ -108,6 +104,7 @@ impl Fault {
             mend: None,
             client_after: None,
             arguments_after: None,
+            _held: None,
         }
     }
 
@@ -132,6 +129,11 @@ impl Fault {
         Self { mend: Some(Box::new(mend)), ..self }
     }
 
+    /// Whatever must live for as long as the scenario runs.
+    pub fn holding(self, held: impl Any) -> Self {
+        Self { _held: Some(Box::new(held)), ..self }
+    }
+
     pub fn then(self, client: Client) -> Self {
         Self { client_after: Some(client), ..self }
     }
@@ -154,14 +156,17 @@ impl Fault {
     pub fn diagnose(&self, lab: &Lab) -> Result<Answer> {
         self.prove()?;
         let answer = lab.trace(&self.arguments(lab))?;
+        self.check(&answer).map(|()| answer)
+    }
+
+    pub fn check(&self, answer: &Answer) -> Result<()> {
         let finding = answer.only(self.cause)?;
         let is_right_node =
             finding.node.as_ref().map_or(self.nodes.is_empty(), |node| self.nodes.contains(node));
         let is_all = self.nodes.is_empty()
             || itertools::equal(itertools::sorted(&finding.nodes), itertools::sorted(&self.nodes));
         ensure!(is_right_node && is_all, "expected the nodes {:?}, got {}", self.nodes, answer.digest());
-        contains(&finding.text(), &self.says)?;
-        Ok(answer)
+        contains(&finding.text(), &self.says)
     }
 }
 
@@ -169,6 +174,12 @@ impl Fault {
 pub fn apply(lab: &mut Lab, finding: &Finding) -> Result<()> {
     for command in &finding.commands {
         ensure!(finding.fix.contains(&command.run), "{} is not in the printed fix", command.run);
+        // The lab's nodes are namespaces, which cannot change these limits.
+        if ["conntrack-full", "neighbour-table-full"].contains(&finding.cause.as_str()) {
+            guest()?;
+            output(Command::new("sh").args(["-ec", &command.run]))?;
+            continue;
+        }
         let node = command
             .node
             .as_ref()

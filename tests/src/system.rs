@@ -59,6 +59,34 @@ pub fn built(name: &str) -> Result<PathBuf> {
     found.with_context(|| format!("{name} is not built: use `cargo xtask`"))
 }
 
+/// The name that `cargo xtask vm` gave the guest that this runs in.
+pub fn guest() -> Result<String> {
+    std::env::var("LAB_MACHINE")
+        .context("this changes the whole machine, so it runs only under `cargo xtask vm`")
+}
+
+/// A sysctl of the whole machine, which gets its old value back when this is dropped.
+pub struct MachineSetting {
+    path: PathBuf,
+    before: String,
+}
+
+impl MachineSetting {
+    pub fn change(name: &str, value: impl std::fmt::Display) -> Result<Self> {
+        guest()?;
+        let path = Path::new("/proc/sys").join(name);
+        let before = std::fs::read_to_string(&path)?;
+        std::fs::write(&path, value.to_string())?;
+        Ok(Self { path, before })
+    }
+}
+
+impl Drop for MachineSetting {
+    fn drop(&mut self) {
+        let _ = std::fs::write(&self.path, &self.before);
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Netns(pub String);
 

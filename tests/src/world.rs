@@ -18,9 +18,11 @@ pub enum Mode {
     IptablesNft,
     IptablesLegacy,
     Nftables,
+    Ipvs,
 }
 
 impl Mode {
+    /// Those that any kernel can host.
     pub const ALL: [Self; 3] = [Self::IptablesNft, Self::IptablesLegacy, Self::Nftables];
 
     /// As nettrace names the back end.
@@ -29,8 +31,22 @@ impl Mode {
             Self::IptablesNft => "iptables-nft",
             Self::IptablesLegacy => "iptables-legacy",
             Self::Nftables => "nftables",
+            Self::Ipvs => "ipvs",
         }
     }
+
+    /// The back end of the firewall rules that go with it.
+    pub const fn firewall(self) -> &'static str {
+        if matches!(self, Self::Ipvs) { Self::IptablesNft.name() } else { self.name() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Encapsulation {
+    Vxlan,
+    Ipip,
+    Geneve,
+    Wireguard,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,8 +56,9 @@ pub struct World {
     pub mode: Mode,
     /// Pods hang on a bridge, as with flannel, or are routed, as with Calico.
     pub bridged: bool,
-    /// Traffic between nodes goes through VXLAN, or is routed as it is.
+    /// Traffic between nodes goes through a tunnel, or is routed as it is.
     pub overlay: bool,
+    pub encapsulation: Encapsulation,
     pub dual_stack: bool,
     /// As under Vagrant: the default route leads to a second card, with the same address on every node.
     pub nat_card: bool,
@@ -57,7 +74,7 @@ pub struct World {
     pub uplink: String,
     pub bridge: String,
     pub tunnel: String,
-    pub vxlan_port: u16,
+    pub tunnel_port: u16,
     pub vni: u32,
     pub namespace: String,
     pub service: String,
@@ -81,6 +98,7 @@ impl World {
             mode,
             bridged: true,
             overlay: true,
+            encapsulation: Encapsulation::Vxlan,
             dual_stack: false,
             nat_card: false,
             registers_nat_address: false,
@@ -92,7 +110,7 @@ impl World {
             uplink: "eth0".to_owned(),
             bridge: "cni0".to_owned(),
             tunnel: "flannel.1".to_owned(),
-            vxlan_port: 8472,
+            tunnel_port: 8472,
             vni: 1,
             namespace: "wittlesouth".to_owned(),
             service: "jira".to_owned(),
@@ -123,7 +141,7 @@ impl World {
             uplink: pick(rng, &["eth0", "ens5", "enp0s8"]),
             bridge: pick(rng, &["cni0", "cbr0", "kube-bridge"]),
             tunnel: pick(rng, &["flannel.1", "vxlan.calico", "overlay0"]),
-            vxlan_port: [8472, 4789, 6784][rng.usize(..3)],
+            tunnel_port: [8472, 4789, 6784][rng.usize(..3)],
             vni: rng.u32(1..5000),
             namespace: word(rng),
             service: word(rng),
@@ -169,8 +187,35 @@ impl World {
         format!("06:00:00:{:02x}:{:02x}:01", self.seed % 256, self.subnets[node])
     }
 
+    pub fn use_overlay(&mut self, encapsulation: Encapsulation) {
+        let (tunnel, port) = match encapsulation {
+            Encapsulation::Vxlan => ("vxlan.calico", 4789),
+            Encapsulation::Ipip => ("tunl0", 0),
+            Encapsulation::Geneve => ("genev_sys_6081", 6081),
+            Encapsulation::Wireguard => ("flannel-wg", 51820),
+        };
+        (self.overlay, self.encapsulation, self.tunnel, self.tunnel_port) =
+            (true, encapsulation, tunnel.to_owned(), port);
+    }
+
+    /// The overlay's outer packets: as `nft` matches and prints them, and in nettrace's words.
+    pub fn outer_packets(&self) -> (String, String) {
+        match self.tunnel_port {
+            _ if self.encapsulation == Encapsulation::Ipip => {
+                ("meta l4proto ipencap".to_owned(), "IP protocol 4".to_owned())
+            }
+            port => (format!("udp dport {port}"), format!("UDP port {port}")),
+        }
+    }
+
     pub const fn pod_mtu(&self) -> u32 {
-        if self.overlay { 1450 } else { 1500 }
+        match self.encapsulation {
+            _ if !self.overlay => 1500,
+            Encapsulation::Vxlan => 1450,
+            Encapsulation::Geneve => 1442,
+            Encapsulation::Ipip => 1480,
+            Encapsulation::Wireguard => 1420,
+        }
     }
 
     /// The iptables that shares kube-proxy's rule engine.

@@ -1,10 +1,15 @@
 //! Agents that are missing or misbehave, and what a trace leaves behind.
 
-use std::{fs, os::unix::process::CommandExt as _, process::Stdio};
+use std::{
+    fs,
+    os::unix::process::CommandExt as _,
+    process::{Child, Command, Stdio},
+};
 
 use anyhow::{Context as _, Result, ensure};
 use nettrace_lab::{
     answer::{Answer, Run, contains},
+    client::Client,
     lab::{Lab, NODES},
     system::{built, eventually},
 };
@@ -19,6 +24,7 @@ pub const TESTS: &[Test] = &[
     test("an_agent_that_cannot_start_is_a_named_blind_spot", blind_spots),
     test("one_node_says_where_the_packet_went_and_how_to_follow_it", one_node),
     test("nothing_is_left_after_a_trace_or_ctrl_c", nothing_is_left),
+    test("what_a_killed_run_leaves_is_harmless_and_is_removed", killed),
     test("lost_events_are_counted_and_never_read_as_lost_packets", lost_events),
     test("without_the_rule_trace_the_firewall_is_still_found", no_rule_trace),
 ];
@@ -84,12 +90,58 @@ pub fn footprint(lab: &Lab) -> Result<String> {
     NODES.iter().map(|&node| lab.node(node).sh(&script)).collect()
 }
 
-pub fn nothing_is_left(lab: &mut Lab) -> Result<()> {
-    // Both rule engines are in use, and the trace has an unanswered ARP to wait for.
+/// Puts both rule engines to use, and returns a target with an unanswered ARP to wait for.
+fn prepare_slow_trace(lab: &Lab) -> Result<String> {
     NODES.iter().try_for_each(|&node| {
         lab.node(node).sh("iptables-legacy -A INPUT -p tcp --dport 23 -j DROP").map(drop)
     })?;
-    let slow = format!("addr {}:80", lab.world.on_lan(77));
+    Ok(format!("addr {}:80", lab.world.on_lan(77)))
+}
+
+/// Starts that trace and holds it still once its probe is out, so that a slow machine cannot finish it unseen.
+fn start_and_hold(lab: &Lab, command: &mut Command) -> Result<(Child, Pid)> {
+    lab.node(0).sh("ip neigh flush all")?;
+    let child = command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    eventually("the probe is out", || {
+        let waiting = lab.node(0).run(|| Ok(fs::read_to_string("/proc/thread-self/net/arp")?))?;
+        contains(&waiting, &[lab.world.on_lan(77).to_string()])
+    })?;
+    let group = Pid::from_raw(child.id().cast_signed());
+    killpg(group, Signal::SIGSTOP)?;
+    Ok((child, group))
+}
+
+pub fn killed(lab: &mut Lab) -> Result<()> {
+    let slow = prepare_slow_trace(lab)?;
+    let before = footprint(lab)?;
+    let cleanup = || Run::of(&mut lab.nettrace_everywhere("cleanup")?);
+    for by_cleanup in [true, false] {
+        let (mut child, group) = start_and_hold(lab, &mut lab.nettrace(&lab.node(0), &slow)?)?;
+        let (during, early) = (footprint(lab), cleanup());
+        let after = footprint(lab);
+        killpg(group, Signal::SIGKILL)?;
+        child.wait()?;
+        ensure!(
+            during? == after? && !early?.stdout.contains("Removed"),
+            "cleanup took from a trace that was running"
+        );
+
+        ensure!(footprint(lab)? != before, "a killed run left nothing to test with");
+        Client::new(&lab.netns("client"), lab.node_port(0)).check()?;
+        if by_cleanup {
+            let run = cleanup()?;
+            ensure!(run.status == Some(0), "{}{}", run.stdout, run.stderr);
+            contains(&run.stdout, &["Removed", "nf_log.2", "nuc2: nothing was left"])?;
+        } else {
+            lab.trace("svc jira")?.is("healthy")?;
+        }
+        ensure!(footprint(lab)? == before, "this stays:\n{}", footprint(lab)?);
+    }
+    Ok(())
+}
+
+pub fn nothing_is_left(lab: &mut Lab) -> Result<()> {
+    let slow = prepare_slow_trace(lab)?;
     let before = footprint(lab)?;
     lab.trace("svc jira")?.is("healthy")?;
     ensure!(footprint(lab)? == before, "a trace left:\n{}", footprint(lab)?);
@@ -99,15 +151,7 @@ pub fn nothing_is_left(lab: &mut Lab) -> Result<()> {
         (lab.nettrace(&lab.node(0), &slow)?, Signal::SIGINT),
         (lab.nettrace(&lab.node(0), &slow)?, Signal::SIGTERM),
     ] {
-        lab.node(0).sh("ip neigh flush all")?;
-        let child = command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        eventually("the probe is out", || {
-            let waiting = lab.node(0).run(|| Ok(fs::read_to_string("/proc/thread-self/net/arp")?))?;
-            contains(&waiting, &[lab.world.on_lan(77).to_string()])
-        })?;
-        // Held still, so that a slow machine does not finish the trace while it is looked at.
-        let group = Pid::from_raw(child.id().cast_signed());
-        killpg(group, Signal::SIGSTOP)?;
+        let (child, group) = start_and_hold(lab, &mut command)?;
         let during = footprint(lab);
         [signal, Signal::SIGCONT].into_iter().try_for_each(|signal| killpg(group, signal))?;
         ensure!(during? != before, "the footprint misses what an agent adds");

@@ -6,6 +6,7 @@ use nettrace_lab::{
     client::Client,
     lab::{Lab, NODES},
     scenarios::{founding_a, founding_b, founding_c, founding_e},
+    system::guest,
     world::Mode,
 };
 
@@ -64,12 +65,11 @@ fn a_dies_where_the_mode_lets_it(lab: &mut Lab) -> Result<()> {
         .context("no probe")?;
     let drop = through_nuc1.hops.iter().find(|hop| hop["kind"] == "drop").context("no drop")?;
     ensure!(drop["node"] == if has_accept_rule { "nuc3" } else { "nuc1" }, "{drop}");
-    ensure!(
-        drop["reason"] == "NETFILTER_DROP"
-            && drop["function"].as_str().is_some_and(|name| name.starts_with("nf"))
-            && drop["device"].is_string(),
-        "{drop}"
-    );
+    let has_reason = drop["reason"] == "NETFILTER_DROP";
+    let has_function = drop["function"].as_str().is_some_and(|name| name.starts_with("nf"));
+    // An old kernel gives no reason, and a reduced trace no function.
+    let is_named = if guest().is_ok() { has_reason || has_function } else { has_reason && has_function };
+    ensure!(is_named && drop["device"].is_string(), "{drop}");
     ensure!(
         answer.findings[0].node.as_deref() == Some("nuc3") && answer.findings[0].basis == "observed",
         "{}",

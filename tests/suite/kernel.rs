@@ -17,12 +17,13 @@ pub const TESTS: &[Test] = &[
     test("a_reply_that_repeats_the_query_is_no_request", echoes),
     test("an_icmp_error_is_followed_and_its_freeing_is_no_drop", icmp),
     test("flooded_and_sniffed_copies_are_no_drops", copies),
+    test("fragmented_segmented_and_coalesced_packets_keep_their_journey", large_packets),
     test("the_programs_log_only_under_debug", debug),
     test("doctor_loads_every_program", doctor),
 ];
 
 /// Without the steps that only kprobes see.
-fn steps(probe: &Probe, leg: &str) -> Vec<String> {
+pub fn steps(probe: &Probe, leg: &str) -> Vec<String> {
     let is_common = |hop: &&Value| {
         hop["leg"] == leg
             && !["netfilter", "conntrack", "forward", "neighbour-wait"]
@@ -104,6 +105,40 @@ pub fn udp(lab: &mut Lab) -> Result<()> {
     lab.add_service("game", &json!({"type": "NodePort", "selector": {"app": "jira"}, "ports": [{"port": 7777, "nodePort": 30777, "protocol": "UDP"}]}))?;
     lab.await_rules(&NODES, |rules| rules.contains("10.5.124.202:7777"))?;
     expect_the_whole_way(lab, "svc game --udp", "10.10.0.11:30777")
+}
+
+pub fn large_packets(lab: &mut Lab) -> Result<()> {
+    lab.serve("large", &lab.backend().netns, "--bulky 0.0.0.0:7001 --segmenting 0.0.0.0:7002")?;
+    let port = |port: u16| json!({"name": format!("p{port}"), "port": port, "nodePort": port + 24_000, "protocol": "UDP"});
+    lab.add_service(
+        "large",
+        &json!({"type": "NodePort", "selector": {"app": "jira"}, "ports": [port(7001), port(7002)]}),
+    )?;
+    lab.await_rules(&NODES, |rules| rules.contains("10.5.124.202:7002"))?;
+    for node in NODES {
+        lab.node(node).sh("ethtool -K eth0 gro on rx-udp-gro-forwarding on || ethtool -K eth0 gro on")?;
+    }
+    expect_the_whole_way(lab, "svc large:7001", "10.10.0.11:31001")?;
+    expect_the_whole_way(lab, "svc large:7002", "10.10.0.11:31002")?;
+
+    // Now the tunnel's own packets are too large, and the sender splits them.
+    let fragments = || lab.node(0).sh("grep ^Ip: /proc/net/snmp | tail -n 1 | cut -d ' ' -f 20");
+    let before = fragments()?;
+    NODES.iter().try_for_each(|&node| lab.node(node).sh("ip link set eth0 mtu 1300").map(drop))?;
+    let answer = lab.trace("svc jira --from pod/shell-0")?.is("healthy")?;
+    let padded = answer
+        .probes
+        .iter()
+        .find(|probe| probe.size == Some(1450) && probe.aim == "endpoint")
+        .context("no padded probe")?;
+    ensure!(fragments()? != before, "nothing was fragmented");
+    ensure!(
+        padded.outcome == "ok"
+            && steps(padded, "request")
+                .ends_with(&THERE[8..].iter().map(ToString::to_string).collect::<Vec<_>>()),
+        "{padded:#?}"
+    );
+    Ok(())
 }
 
 fn echoes(lab: &mut Lab) -> Result<()> {

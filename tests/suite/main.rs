@@ -5,11 +5,13 @@
 mod agent_pods;
 mod agents;
 mod cluster;
+mod data_paths;
 mod debug_pod;
 mod founding;
 mod kernel;
 mod output;
 mod probes;
+mod reduced;
 mod services;
 mod shipping;
 mod targets;
@@ -17,14 +19,16 @@ mod vm;
 
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use itertools::iproduct;
 use libtest_mimic::{Arguments, Trial};
 use nettrace_lab::{
     lab::Lab,
     machines::Machines,
-    sandbox, scenarios,
-    system::{Netns, built},
+    sandbox,
+    scenario::Scenario,
+    scenarios,
+    system::{Netns, built, guest},
     world::{Mode, World},
 };
 
@@ -52,11 +56,17 @@ impl Test {
 }
 
 fn trial(name: String, test: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
-    Trial::test(name, move || test().map_err(|error| format!("{error:#}").into()))
+    Trial::test(name, move || {
+        // A guest's summary can be an hour away.
+        let tell_now = |error: &String| guest().iter().for_each(|_| println!("{error}"));
+        Ok(test().map_err(|error| format!("{error:#}")).inspect_err(tell_now)?)
+    })
 }
 
 fn in_lab(name: String, world: World, test: impl FnOnce(&mut Lab) -> Result<()> + Send + 'static) -> Trial {
     let about = format!("in {world:?}\n");
+    let failed = format!("failed-{}", name.replace("::", "-"));
+    let test = move |lab: &mut Lab| test(lab).or_else(|error| lab.keep_recording(&failed).and(Err(error)));
     trial(name, move || sandbox::with_lab(world, test).context(about))
 }
 
@@ -86,16 +96,34 @@ fn without_api(command: &mut Command) -> &mut Command {
     command.env("KUBECONFIG", "/nonexistent")
 }
 
-fn main() -> Result<ExitCode> {
-    let arguments = Arguments::from_args();
-    if !arguments.list {
-        sandbox::enter()?;
-    }
-    let mut trials = Vec::new();
-    for (scenario, mode) in iproduct!(scenarios::FOUNDING, Mode::ALL) {
+/// Whether the name holds each part of the pattern between its stars.
+fn is_like(name: &str, pattern: &str) -> bool {
+    pattern.split('*').all(|part| name.contains(part))
+}
+
+fn founding_cases(modes: &[Mode]) -> Vec<Trial> {
+    let cases = iproduct!(scenarios::FOUNDING, modes).map(|(scenario, &mode)| {
         let name = format!("founding::{}::{}", scenario.name, mode.name());
-        trials.push(in_lab(name, scenario.in_world(World::jira(mode)), |lab| scenario.run(lab).map(drop)));
-    }
+        in_lab(name, scenario.in_world(World::jira(mode)), |lab| scenario.run(lab).map(drop))
+    });
+    cases.collect()
+}
+
+fn drawn_scenarios(group: &str, scenarios: &[&'static Scenario]) -> Vec<Trial> {
+    let trial = |&scenario: &&'static Scenario| {
+        in_lab(format!("{group}::{}", scenario.name), scenario.in_world(drawn(scenario.name)), |lab| {
+            scenario.run(lab).map(drop)
+        })
+    };
+    scenarios.iter().map(trial).collect()
+}
+
+fn grouped(group: &str, tests: &[Test]) -> Vec<Trial> {
+    tests.iter().map(|test| test.trial(format!("{group}::{}", test.name), Mode::IptablesNft)).collect()
+}
+
+fn on_any_kernel() -> Vec<Trial> {
+    let mut trials = founding_cases(&Mode::ALL);
     for (group, tests) in [
         ("founding", founding::TESTS),
         ("targets", targets::IN_EACH_MODE),
@@ -106,13 +134,23 @@ fn main() -> Result<ExitCode> {
                 .map(|(test, mode)| test.trial(format!("{group}::{}::{}", test.name, mode.name()), mode)),
         );
     }
+    trials.extend(drawn_scenarios("catalogue", scenarios::CATALOGUE));
+    for (scenario, mode) in iproduct!(scenarios::FOUNDING, Mode::ALL) {
+        let name = format!("reduced::{}::{}", scenario.name, mode.name());
+        trials.push(in_lab(name, scenario.in_world(World::jira(mode)), |lab| {
+            reduced::scenario(lab, scenario, true)
+        }));
+    }
     for scenario in scenarios::CATALOGUE {
         let world = scenario.in_world(drawn(scenario.name));
-        trials
-            .push(in_lab(format!("catalogue::{}", scenario.name), world, |lab| scenario.run(lab).map(drop)));
+        trials.push(in_lab(format!("reduced::{}", scenario.name), world, |lab| {
+            reduced::scenario(lab, scenario, false)
+        }));
     }
     let groups = [
+        ("reduced", reduced::TESTS),
         ("kernel", kernel::TESTS),
+        ("data_paths", data_paths::TESTS),
         ("targets", targets::TESTS),
         ("probes", probes::TESTS),
         ("agents", agents::TESTS),
@@ -122,23 +160,40 @@ fn main() -> Result<ExitCode> {
         ("output", output::TESTS),
         ("services", services::TESTS),
     ];
-    for (group, tests) in groups {
-        trials.extend(
-            tests.iter().map(|test| test.trial(format!("{group}::{}", test.name), Mode::IptablesNft)),
-        );
-    }
-
-    let any_kernel =
-        trial("vm::any_kernel::every_program_loads_and_sees".to_owned(), vm::every_program_loads_and_sees);
-    let in_vm = [any_kernel]
-        .into_iter()
-        .chain(vm::TESTS.iter().map(|test| test.trial(format!("vm::{}", test.name), Mode::IptablesNft)));
+    trials.extend(groups.into_iter().flat_map(|(group, tests)| grouped(group, tests)));
     trials
-        .extend(in_vm.map(|trial| trial.with_kind("needs kprobes: cargo xtask vm").with_ignored_flag(true)));
+}
+
+fn in_a_vm() -> impl Iterator<Item = Trial> {
+    let any_kernel = trial("vm::every_program_loads_and_sees".to_owned(), vm::every_program_loads_and_sees);
+    let groups = [
+        vec![any_kernel],
+        grouped("vm", vm::TESTS),
+        founding_cases(&[Mode::Ipvs]),
+        grouped("vm::data_paths", data_paths::IN_A_VM),
+        drawn_scenarios("vm", scenarios::IN_A_VM),
+    ];
+    groups
+        .into_iter()
+        .flatten()
+        .map(|trial| trial.with_kind("needs a VM: cargo xtask vm").with_ignored_flag(true))
+}
+
+fn main() -> Result<ExitCode> {
+    let arguments = Arguments::from_args();
+    if !arguments.list {
+        sandbox::enter()?;
+    }
+    let mut trials = on_any_kernel();
+    trials.extend(in_a_vm());
     trials.extend(cluster::TESTS.iter().map(|&(name, test)| {
         let trial = trial(format!("cluster::{name}"), move || test(Machines::shared()?));
         trial.with_kind("needs VMs: cargo xtask vm cluster").with_ignored_flag(true)
     }));
+    if let Ok(patterns) = std::env::var("LAB_ONLY") {
+        trials.retain(|trial| patterns.split(' ').any(|pattern| is_like(trial.name(), pattern)));
+        ensure!(!trials.is_empty(), "no test is like {patterns}");
+    }
     let conclusion = libtest_mimic::run(&arguments, trials);
     if std::env::var_os("LAB_KEEP").is_some() {
         println!(

@@ -1,11 +1,11 @@
-//! For `cargo xtask vm`, on kernels that have kprobes and lack tcx.
+//! For `cargo xtask vm`, on kernels other than this machine's.
 
 use anyhow::{Context as _, Result, ensure};
 use nettrace_lab::{
     answer::{Answer, Run, contains},
     lab::Lab,
     scenarios::{founding_a, founding_b},
-    system::{Netns, built},
+    system::{Netns, built, guest},
 };
 use serde_json::Value;
 
@@ -15,7 +15,10 @@ pub const TESTS: &[Test] = &[
     test("a_has_hops_from_kprobes", a).shaped(founding_a::SCENARIO.shape),
     test("b_has_hops_from_kprobes", b),
     test("both_ways_over_tcp_and_udp", |lab| kernel::tcp(lab).and_then(|()| kernel::udp(lab))),
+    test("large_packets", kernel::large_packets),
     test("nothing_is_left", agents::nothing_is_left),
+    test("killed", agents::killed),
+    test("doctor_agrees_with_the_manual", doctor),
 ];
 
 fn from_kprobes(answer: &Answer, from: &str, node: &str) -> Result<Vec<String>> {
@@ -52,6 +55,29 @@ fn b(lab: &mut Lab) -> Result<()> {
         &from_kprobes(&answer, "node/nuc2", "nuc2")?.join("\n"),
         &["dnat -> 10.10.0.88:6443", "neighbour-wait", "neighbour-failed"],
     )
+}
+
+/// The manual's table has a row for each guest, and a column for each of these checks.
+fn doctor(lab: &mut Lab) -> Result<()> {
+    let cells = |start: &str| {
+        let row = include_str!("../../docs/kernels.md").lines().find(|line| line.starts_with(start));
+        row.map(|row| row.split('|').map(str::trim).collect::<Vec<_>>())
+            .with_context(|| format!("no row {start}"))
+    };
+    let (names, claims) = (cells("| Kernel or data path")?, cells(&format!("| `{}`", guest()?))?);
+    let report: Value =
+        serde_json::from_str(&Run::of(&mut lab.nettrace(&lab.node(0), "doctor -o json")?)?.stdout)?;
+    let checks = report["nodes"][0]["checks"].as_array().context("no checks")?;
+    for name in ["tracepoints", "drop reasons", "kprobes", "TC programs", "rule trace", "UDP delivery"] {
+        let column = names.iter().position(|each| each.eq_ignore_ascii_case(name)).context(name)?;
+        let check = checks.iter().find(|check| check["name"] == name).context(name)?;
+        ensure!(
+            check["status"] == if claims[column] == "yes" { "ok" } else { "missing" },
+            "the manual says {}: {check}",
+            claims[column]
+        );
+    }
+    Ok(())
 }
 
 /// Needs no cluster, so it is quick on any kernel.

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
+use sha2::{Digest as _, Sha256};
 use xshell::{Shell, cmd};
 
 use crate::{cache, has_program, sudo};
@@ -37,24 +38,62 @@ fn install_missing(sh: &Shell, needs: &[(&str, &str)]) -> Result<()> {
     install.quiet().ignore_stdout().run().with_context(|| format!("cannot install {names}"))
 }
 
-/// Unpacks a package of any release and architecture into the cache, with an apt configuration of
-/// its own, and returns its root. Of a kernel's metapackage it takes the kernel.
+/// Unpacks a package of any release and architecture into the cache, and returns its root. Of a
+/// kernel's metapackage it takes the kernel.
 pub fn unpack(sh: &Shell, package: &str, release: &str, architecture: &str) -> Result<PathBuf> {
+    fetch(sh, package, release, architecture, |options| {
+        let depends = cmd!(sh, "apt-cache {options...} depends {package}").read()?;
+        let kernel = depends.split_whitespace().skip(1).find(|word| word.starts_with("linux-image-"));
+        let package = kernel.unwrap_or(package);
+        Ok(cmd!(sh, "apt-get -qq {options...} download {package}").quiet().run()?)
+    })
+}
+
+/// The same for several packages and all that they depend on. None of their scripts run.
+pub fn unpack_system(sh: &Shell, packages: &[&str], release: &str, architecture: &str) -> Result<PathBuf> {
+    let name = format!("system-{:.8x}", Sha256::digest(packages.join(" ")));
+    fetch(sh, &name, release, architecture, |options| {
+        let download = cmd!(
+            sh,
+            "apt-get -qq {options...} -oDir::Cache::archives=. install --download-only --no-install-recommends {packages...}"
+        );
+        Ok(download.quiet().run()?)
+    })
+}
+
+/// The same for the upstream part of a source package.
+pub fn unpack_source(sh: &Shell, package: &str, release: &str) -> Result<PathBuf> {
+    fetch(sh, &format!("{package}-source"), release, "amd64", |options| {
+        cmd!(sh, "apt-get -qq {options...} source --download-only {package}").quiet().run()?;
+        Ok(cmd!(sh, "sh -ec 'tar --extract --file ./*.orig.tar.* --strip-components=1 --directory root'")
+            .quiet()
+            .run()?)
+    })
+}
+
+/// `download` gets the options for an apt configuration of its own, which leaves this machine's alone.
+fn fetch(
+    sh: &Shell,
+    name: &str,
+    release: &str,
+    architecture: &str,
+    download: impl FnOnce(&[String]) -> Result<()>,
+) -> Result<PathBuf> {
     const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
-    let root = cache(sh)?.join(format!("{package}-{release}-{architecture}"));
+    let root = cache(sh)?.join(format!("{name}-{release}-{architecture}"));
     if root.is_dir() {
         return Ok(root);
     }
     provide(sh, &[(KEYRING, "debian-archive-keyring")])?;
-    eprintln!("Downloading {package} of Debian {release} into {}", root.display());
-    let work = sh.create_dir(root.with_extension("partial"))?;
-    let _directory = sh.push_dir(&work);
-    sh.write_file(
-        "sources.list",
-        format!("deb [signed-by={KEYRING}] http://deb.debian.org/debian {release} main\n"),
-    )?;
+    eprintln!("Downloading {name} of Debian {release} into {}", root.display());
+    let work = root.with_added_extension("partial");
+    sh.remove_path(&work)?;
+    let _directory = sh.push_dir(sh.create_dir(&work)?);
+    let source = format!("[signed-by={KEYRING}] http://deb.debian.org/debian {release} main");
+    sh.write_file("sources.list", format!("deb {source}\ndeb-src {source}\n"))?;
     sh.write_file("status", "")?;
     sh.create_dir("lists/partial")?;
+    sh.create_dir("root")?;
     let directories = [
         ("Etc::sourcelist", "sources.list"),
         ("Etc::sourceparts", "none"),
@@ -69,11 +108,10 @@ pub fn unpack(sh: &Shell, package: &str, release: &str, architecture: &str) -> R
         .chain(["-oAPT::Sandbox::User=root".to_owned()])
         .collect();
     cmd!(sh, "apt-get -qq {options...} update").quiet().run()?;
-    let depends = cmd!(sh, "apt-cache {options...} depends {package}").read()?;
-    let kernel = depends.split_whitespace().skip(1).find(|word| word.starts_with("linux-image-"));
-    let package = kernel.unwrap_or(package);
-    cmd!(sh, "apt-get -qq {options...} download {package}").quiet().run()?;
-    cmd!(sh, "sh -ec 'dpkg-deb --extract ./*.deb root'").quiet().run()?;
+    download(options)?;
+    for package in sh.read_dir(".")?.iter().filter(|file| file.extension().is_some_and(|end| end == "deb")) {
+        cmd!(sh, "dpkg-deb --extract {package} root").quiet().run()?;
+    }
     std::fs::rename(work.join("root"), &root)?;
     sh.remove_path(&work)?;
     Ok(root)

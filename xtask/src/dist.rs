@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{debian, ebpf, image, target_directory, toolchain};
+use crate::{
+    debian, ebpf, image, target_directory,
+    toolchain::{self, Architecture},
+};
 
-/// As Rust and `uname` name each, and as Debian and OCI do.
-const ARCHITECTURES: [(&str, &str); 2] = [("x86_64", "amd64"), ("aarch64", "arm64")];
+const ARCHITECTURES: [Architecture; 3] = [Architecture::X86_64, Architecture::AARCH64, Architecture::ARMV7];
 const COMPLETIONS: [(&str, &str); 3] =
     [("bash", "nettrace.bash"), ("fish", "nettrace.fish"), ("zsh", "_nettrace")];
 
@@ -19,11 +21,11 @@ pub fn build(sh: &Shell, only: Option<&str>) -> Result<PathBuf> {
     sh.remove_path(&directory)?;
     sh.create_dir(&directory)?;
     let mut variants = Vec::new();
-    for (machine, architecture) in ARCHITECTURES {
-        if only.is_some_and(|only| only != machine) {
+    for machine in &ARCHITECTURES {
+        if only.is_some_and(|only| only != machine.name) {
             continue;
         }
-        let binary = directory.join(format!("nettrace-linux-{machine}"));
+        let binary = directory.join(format!("nettrace-linux-{}", machine.name));
         sh.copy_file(static_binary(sh, machine)?, &binary)?;
         // Writing these also proves that each binary runs.
         let emulator = &emulator(sh, machine)?;
@@ -35,8 +37,8 @@ pub fn build(sh: &Shell, only: Option<&str>) -> Result<PathBuf> {
             let script = cmd!(sh, "env {emulator...} {binary} completion {shell}").read()?;
             sh.write_file(directory.join(file), script + "\n")?;
         }
-        let busybox = debian::unpack(sh, "busybox-static", "bookworm", architecture)?;
-        variants.push(image::Variant { architecture, nettrace: binary, busybox });
+        let busybox = debian::unpack(sh, "busybox-static", "bookworm", machine.debian)?;
+        variants.push(image::Variant { architecture: machine.go, nettrace: binary, busybox });
     }
     image::write(&directory.join("nettrace-image.tar"), &variants)?;
 
@@ -48,23 +50,9 @@ pub fn build(sh: &Shell, only: Option<&str>) -> Result<PathBuf> {
     Ok(directory)
 }
 
-fn static_binary(sh: &Shell, machine: &str) -> Result<PathBuf> {
-    let (target, compiler) = (format!("{machine}-unknown-linux-gnu"), format!("{machine}-linux-gnu-gcc"));
-    if machine != std::env::consts::ARCH {
-        let (package, architecture) =
-            (machine.replace('_', "-"), if machine == "x86_64" { "amd64" } else { "arm64" });
-        let library = format!("/usr/{machine}-linux-gnu/lib/libc.a");
-        debian::provide(
-            sh,
-            &[
-                (&compiler, &format!("gcc-{package}-linux-gnu")),
-                (&library, &format!("libc6-dev-{architecture}-cross")),
-            ],
-        )?;
-    }
-    let flags = ["-Ctarget-feature=+crt-static", &format!("-Clinker={compiler}")];
-    toolchain::cargo(sh, "build", &target, &flags)?.arg("--release").run()?;
-    let binary = target_directory(sh).join(target).join("release/nettrace");
+fn static_binary(sh: &Shell, machine: &Architecture) -> Result<PathBuf> {
+    machine.build_static(sh)?.arg("--release").run()?;
+    let binary = target_directory(sh).join(machine.rust).join("release/nettrace");
     require_static(sh, &binary)?;
     Ok(binary)
 }
@@ -75,12 +63,12 @@ fn require_static(sh: &Shell, binary: &Path) -> Result<()> {
     Ok(())
 }
 
-fn emulator(sh: &Shell, machine: &str) -> Result<Option<String>> {
-    if machine == std::env::consts::ARCH {
+fn emulator(sh: &Shell, machine: &Architecture) -> Result<Option<String>> {
+    if machine.is_native() {
         return Ok(None);
     }
     // Not the -static or -binfmt package, which would register handlers for the whole machine.
-    let emulator = format!("qemu-{machine}");
+    let emulator = format!("qemu-{}", machine.qemu);
     debian::provide(sh, &[(&emulator, "qemu-user")])?;
     Ok(Some(emulator))
 }

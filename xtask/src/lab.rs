@@ -52,11 +52,13 @@ pub struct Built {
 pub fn prepare(sh: &Shell) -> Result<Built> {
     debian::provide(sh, &TOOLS)?;
     add_to_path(sh, &kubernetes::provide(sh)?)?;
-    let messages = cmd!(
-        sh,
-        "cargo build --locked --workspace --bins --test suite --message-format=json-render-diagnostics"
-    )
-    .read()?;
+    build(cmd!(sh, "cargo build --locked --workspace"), &target_directory(sh).join("debug"))
+}
+
+/// Completes and runs a `cargo build` whose results go to that directory.
+pub fn build(cargo: Cmd, directory: &Path) -> Result<Built> {
+    let messages =
+        cargo.args(["--bins", "--test", "suite", "--message-format=json-render-diagnostics"]).read()?;
     let suite = messages
         .lines()
         .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
@@ -66,8 +68,7 @@ pub fn prepare(sh: &Shell) -> Result<Built> {
         .and_then(|suite| suite["executable"].as_str())
         .context("cargo built no test suite")?
         .into();
-    let debug = target_directory(sh).join("debug");
-    Ok(Built { lab: debug.join("lab"), nettrace: debug.join("nettrace"), suite })
+    Ok(Built { lab: directory.join("lab"), nettrace: directory.join("nettrace"), suite })
 }
 
 pub fn as_root<'a>(sh: &'a Shell, program: &Path) -> Result<Cmd<'a>> {

@@ -36,17 +36,19 @@ enum Task {
     Chaos(Passed),
     /// Rebuild the committed kernel programs
     Ebpf,
-    /// Run scenarios under QEMU on Debian's kernels, which have kprobes
+    /// Run scenarios under QEMU, on other kernels and processors
     Vm {
-        /// 6.1 or 5.10; the default is both. Or `cluster`: two VMs with real kubelets, set up as by Vagrant
-        kernel: Option<String>,
-        /// Only the tests that this matches
-        filter: Option<String>,
+        /// 5.10, 6.1, 6.12, arm64, armv7, no-btf or lockdown, or several with commas; `matrix` for all;
+        /// `slice` for a few tests on two. Or `cluster`: two VMs with real kubelets, set up as by Vagrant
+        #[arg(default_value = "6.1")]
+        machine: String,
+        /// Only the tests that one of these matches
+        filters: Vec<String>,
     },
     /// Build the release into dist/: static binaries, an OCI image, completions, a man page, checksums
     Dist {
         /// Only for this architecture
-        #[arg(long, value_parser = ["x86_64", "aarch64"])]
+        #[arg(long, value_parser = ["x86_64", "aarch64", "armv7"])]
         only: Option<String>,
     },
     /// Check that the collector compiles for macOS
@@ -82,10 +84,10 @@ fn main() -> Result<()> {
         Task::Ebpf => ebpf::commit(sh),
         Task::Dist { only } => dist::build(sh, only.as_deref()).map(drop),
         Task::Macos => dist::check_macos(sh),
-        Task::Vm { kernel, filter } if kernel.as_deref() == Some("cluster") => {
-            cluster::run(sh, filter.as_deref())
+        Task::Vm { machine, filters } if machine == "cluster" => {
+            cluster::run(sh, filters.first().map(String::as_str))
         }
-        Task::Vm { kernel, filter } => vm::run(sh, kernel.as_deref(), filter.as_deref()),
+        Task::Vm { machine, filters } => vm::run(sh, &machine, &filters),
         Task::Install => install::check(sh),
     }
 }

@@ -5,9 +5,66 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{cache, has_program};
+use crate::{cache, debian, has_program};
 
-/// `cargo SUBCOMMAND` for nettrace on that target. Where rustup has no standard library for it, one is built.
+/// One kind of processor, as each tool names it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Architecture {
+    pub name: &'static str,
+    pub debian: &'static str,
+    pub go: &'static str,
+    pub qemu: &'static str,
+    pub rust: &'static str,
+    gnu: &'static str,
+}
+
+impl Architecture {
+    pub const X86_64: Self = Self {
+        name: "x86_64",
+        debian: "amd64",
+        go: "amd64",
+        qemu: "x86_64",
+        rust: "x86_64-unknown-linux-gnu",
+        gnu: "x86_64-linux-gnu",
+    };
+    pub const AARCH64: Self = Self {
+        name: "aarch64",
+        debian: "arm64",
+        go: "arm64",
+        qemu: "aarch64",
+        rust: "aarch64-unknown-linux-gnu",
+        gnu: "aarch64-linux-gnu",
+    };
+    pub const ARMV7: Self = Self {
+        name: "armv7",
+        debian: "armhf",
+        go: "arm",
+        qemu: "arm",
+        rust: "armv7-unknown-linux-gnueabihf",
+        gnu: "arm-linux-gnueabihf",
+    };
+
+    pub fn is_native(&self) -> bool {
+        self.name == std::env::consts::ARCH
+    }
+
+    /// `cargo build` for static binaries. It installs the C compiler that links them.
+    pub fn build_static<'a>(&self, sh: &'a Shell) -> Result<Cmd<'a>> {
+        let compiler = format!("{}-gcc", self.gnu);
+        if !self.is_native() {
+            let (package, library) =
+                (format!("gcc-{}", self.gnu.replace('_', "-")), format!("/usr/{}/lib/libc.a", self.gnu));
+            debian::provide(
+                sh,
+                &[(&compiler, &package), (&library, &format!("libc6-dev-{}-cross", self.debian))],
+            )?;
+        }
+        cargo(sh, "build", self.rust, &["-Ctarget-feature=+crt-static", &format!("-Clinker={compiler}")])
+    }
+}
+
+/// `cargo SUBCOMMAND` for nettrace, and for any package that is added, on that target.
+/// Where rustup has no standard library for it, one is built.
 pub fn cargo<'a>(sh: &'a Shell, subcommand: &str, target: &str, flags: &[&str]) -> Result<Cmd<'a>> {
     let is_installed = || -> Result<bool> {
         Ok(Path::new(&cmd!(sh, "rustc --print target-libdir --target {target}").read()?).is_dir())

@@ -7,16 +7,23 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use ureq::{Agent, http::Request, tls::TlsConfig};
 
+use super::relay;
 use crate::{
-    system::{Daemon, Netns, eventually, output},
+    system::{Daemon, Netns, eventually},
     world::{SERVICE_RANGE, SERVICE_RANGE_V6},
 };
 
 pub const API_PORT: u16 = 6443;
+
+/// In an emulated guest: the directory of a control plane that runs on the host, at full speed.
+const LENT: &str = "LAB_LENT_MASTER";
+/// How QEMU shows a guest the loopback of the namespace that it runs in.
+const GUESTS_HOST: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
 
 #[derive(Serialize, Deserialize)]
 pub struct Master {
@@ -47,7 +54,11 @@ impl Master {
             token: format!("{:032x}", fastrand::u128(..)),
             daemons: Vec::new(),
         };
-        match master.boot() {
+        let started = match std::env::var_os(LENT) {
+            Some(lent) => master.borrow(Path::new(&lent)),
+            None => master.boot(),
+        };
+        match started {
             Ok(()) => Ok(master),
             Err(error) => {
                 let log = fs::read_to_string(master.directory.join("kube-apiserver.log")).unwrap_or_default();
@@ -58,6 +69,14 @@ impl Master {
                 )))
             }
         }
+    }
+
+    fn borrow(&mut self, lent: &Path) -> Result<()> {
+        fs::copy(lent.join("api.crt"), self.directory.join("api.crt"))?;
+        let tokens = fs::read_to_string(lent.join("tokens.csv"))?;
+        tokens.split(',').next().unwrap_or_default().clone_into(&mut self.token);
+        self.netns.sh("ip link set lo up")?;
+        relay::start(&self.netns, API_PORT, (GUESTS_HOST, API_PORT).into())
     }
 
     fn boot(&mut self) -> Result<()> {
@@ -127,23 +146,25 @@ impl Master {
 
     /// A body makes `PATCH` a merge patch.
     pub fn request(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Value> {
-        let mut curl = self.netns.command("curl");
-        curl.args(["--silent", "--show-error", "--fail-with-body", "--insecure", "--request", method]);
-        curl.args([
-            "--header",
-            &format!("Authorization: Bearer {}", self.token),
-            &format!("https://127.0.0.1:{API_PORT}{path}"),
-        ]);
-        if let Some(body) = body {
-            let kind = if method == "PATCH" { "merge-patch+json" } else { "json" };
-            curl.args([
-                "--header",
-                &format!("Content-Type: application/{kind}"),
-                "--data",
-                &body.to_string(),
-            ]);
-        }
-        Ok(serde_json::from_str(&output(&mut curl)?)?)
+        let kind = if method == "PATCH" { "merge-patch+json" } else { "json" };
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("https://127.0.0.1:{API_PORT}{path}"))
+            .header("Authorization", format!("Bearer {}", self.token))
+            .header("Content-Type", format!("application/{kind}"))
+            .body(body.map(Value::to_string).unwrap_or_default())?;
+        // Only the first call has anything to install.
+        #[expect(
+            deprecated,
+            reason = "kube uses ring, and a second provider would make its choice ambiguous"
+        )]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let tls = TlsConfig::builder().disable_verification(true).build();
+        let agent = Agent::config_builder().proxy(None).http_status_as_error(false).tls_config(tls).build();
+        let mut response = self.netns.run(|| Ok(agent.new_agent().run(request)?))?;
+        let text = response.body_mut().read_to_string()?;
+        ensure!(response.status().is_success(), "{method} {path} gave {}: {text}", response.status());
+        Ok(serde_json::from_str(&text)?)
     }
 
     pub fn create(&self, path: &str, object: &Value) -> Result<Value> {

@@ -3,8 +3,11 @@
 mod master;
 mod network;
 mod objects;
+mod overlay;
 mod pods;
 mod proxy;
+mod relay;
+mod switch;
 
 use std::{
     collections::BTreeMap,
@@ -190,11 +193,38 @@ impl Lab {
     }
 
     pub fn trace(&self, arguments: &str) -> Result<Answer> {
-        Answer::of(&mut self.nettrace_everywhere(arguments)?)
+        self.answer(self.nettrace_everywhere(arguments)?)
+    }
+
+    /// Runs a trace, and records it if recordings are wanted.
+    pub fn answer(&self, mut command: Command) -> Result<Answer> {
+        if recordings().is_some() && !command.get_args().any(|argument| argument == "--record") {
+            command.arg("--record").arg(self.latest_recording());
+        }
+        Answer::of(&mut command)
+    }
+
+    fn latest_recording(&self) -> PathBuf {
+        self.master.directory.join("latest.ntr")
+    }
+
+    /// Saves the latest trace under this name, if recordings are wanted.
+    pub fn keep_recording(&self, name: &str) -> Result<()> {
+        if let Some(directory) = recordings().filter(|_| self.latest_recording().exists()) {
+            // A founding case runs in several labs at once.
+            let partial = directory.join(&self.master.prefix);
+            std::fs::copy(self.latest_recording(), &partial)?;
+            std::fs::rename(partial, directory.join(format!("{name}.ntr")))?;
+        }
+        Ok(())
     }
 
     /// The arguments that trace the world's Service.
     pub fn svc(&self) -> String {
         format!("svc {}", self.world.service)
     }
+}
+
+fn recordings() -> Option<PathBuf> {
+    std::env::var_os("LAB_RECORDINGS").map(PathBuf::from)
 }

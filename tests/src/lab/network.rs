@@ -56,7 +56,7 @@ impl Lab {
 
     pub(super) fn wire_node(&self, node: usize) -> Result<()> {
         let world = &self.world;
-        let World { bridge, tunnel, uplink, pod_pool, vni, vxlan_port, .. } = world;
+        let World { bridge, tunnel, pod_pool, .. } = world;
         let (mut both, mut ipv6) = (Vec::new(), vec!["sysctl -q net.ipv6.conf.all.forwarding=1".to_owned()]);
         both.push(format!(
             "sysctl -q net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1
@@ -78,28 +78,21 @@ impl Lab {
             both.push(format!("ip route add blackhole {}", world.subnet(node)));
         }
         if world.overlay {
-            both.push(format!(
-                "ip link add {tunnel} up address {} type vxlan id {vni} dstport {vxlan_port} local {} dev {uplink} nolearning udpcsum
-                 ip addr add {}/32 dev {tunnel}",
-                world.tunnel_mac(node),
-                world.node_address(node),
-                world.in_subnet(node, 0)
-            ));
+            both.push(self.tunnel_device(node)?);
+            both.push(format!("ip addr add {}/32 dev {tunnel}", world.in_subnet(node, 0)));
             ipv6.push(format!("ip addr add {}/128 dev {tunnel} nodad", world.in_subnet_v6(node, 0xff)));
         }
         for peer in NODES.into_iter().filter(|&peer| peer != node) {
             let (subnet, subnet_v6, address) =
                 (world.subnet(peer), world.in_subnet_v6(peer, 0), world.node_address(peer));
             if world.overlay {
-                let mac = world.tunnel_mac(peer);
-                let through = |subnet: String, gateway: String| {
-                    format!(
-                        "ip route add {subnet} via {gateway} dev {tunnel} onlink; ip neigh add {gateway} lladdr {mac} dev {tunnel} nud permanent"
-                    )
-                };
-                both.push(format!("bridge fdb add {mac} dev {tunnel} dst {address} self permanent"));
-                both.push(through(subnet.to_string(), subnet.network().to_string()));
-                ipv6.push(through(format!("{subnet_v6}/64"), world.in_subnet_v6(peer, 0xff).to_string()));
+                both.extend(self.tunnel_peer(peer)?);
+                both.push(self.tunnel_route(peer, &subnet.to_string(), subnet.network().into()));
+                ipv6.push(self.tunnel_route(
+                    peer,
+                    &format!("{subnet_v6}/64"),
+                    world.in_subnet_v6(peer, 0xff).into(),
+                ));
             } else {
                 both.push(format!("ip route add {subnet} via {address}"));
                 ipv6.push(format!(

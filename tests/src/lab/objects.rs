@@ -16,6 +16,11 @@ impl Lab {
     /// Points the administrator's kubeconfig and the `kubernetes` Service at the API server's address.
     pub fn announce_api(&self) -> Result<()> {
         self.master.write_kubeconfig("admin", self.api_address, "admin")?;
+        // For a kube-proxy that knows no EndpointSlices.
+        let subset =
+            json!({"addresses": [{"ip": self.api_address}], "ports": [{"name": "https", "port": API_PORT}]});
+        let endpoints = json!({"metadata": {"name": "kubernetes"}, "subsets": [subset]});
+        self.master.request("PUT", "/api/v1/namespaces/default/endpoints/kubernetes", Some(&endpoints))?;
         self.set_endpoints("default", "kubernetes", "https", &[(self.api_address, API_PORT).into()])
     }
 
@@ -132,7 +137,8 @@ impl Lab {
             ("apis/networking.k8s.io/v1", "networkpolicies"),
         ];
         for (namespace, (group, kind)) in itertools::iproduct!(&self.api_namespaces, kinds) {
-            self.master.delete(&format!("/{group}/namespaces/{namespace}/{kind}"))?;
+            // A pod that is terminating would otherwise stay, and hold its name.
+            self.master.delete(&format!("/{group}/namespaces/{namespace}/{kind}?gracePeriodSeconds=0"))?;
         }
         self.master.delete("/api/v1/nodes").map(drop)
     }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{Lab, NODES};
 use crate::{
-    system::{eventually, output},
+    system::{eventually, guest, output},
     world::{Mode, POD_RANGE_V6},
 };
 
@@ -25,35 +25,44 @@ impl Lab {
         let ranges = [world.cluster_cidr.to_string()]
             .into_iter()
             .chain(world.dual_stack.then(|| POD_RANGE_V6.to_owned()));
-        let config = json!({
+        let mut config = json!({
             "apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration",
-            "mode": if world.mode == Mode::Nftables { "nftables" } else { "iptables" },
+            "mode": world.mode.name().split('-').next(),
             "hostnameOverride": self.name(node),
             "clusterCIDR": ranges.collect::<Vec<_>>().join(","),
             "clientConnection": {"kubeconfig": self.kubeconfig()},
             "iptables": {"minSyncPeriod": "1ms", "syncPeriod": "1h"},
             "nftables": {"minSyncPeriod": "1ms", "syncPeriod": "1h"},
+            "ipvs": {"minSyncPeriod": "1ms", "syncPeriod": "1h"},
             // Anything else would change settings of the whole machine.
             "conntrack": {"maxPerCore": 0, "min": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
             "oomScoreAdj": 0,
         });
+        // The release that can be built for Arm knows only a version of EndpointSlices that is long gone.
+        if std::env::var_os("LAB_OLD_PROXY").is_some() {
+            config["featureGates"] = json!({"EndpointSliceProxying": false});
+        }
         let config_path = directory.join(format!("{name}.json"));
         fs::write(&config_path, config.to_string())?;
 
         // kube-proxy uses whichever iptables comes first in PATH.
-        let tools = directory.join(world.iptables());
+        let tools = directory.join(format!("{}-{}", world.iptables(), world.dual_stack));
         if fs::create_dir(&tools).is_ok() {
             let multi = format!("/usr/sbin/{}-multi", world.iptables().replace("iptables", "xtables"));
             for (program, suffix) in
                 itertools::iproduct!(["iptables", "ip6tables"], ["", "-save", "-restore"])
             {
-                symlink(&multi, tools.join(format!("{program}{suffix}")))?;
+                // Rules for a family that the cluster lacks would be a tenth of an emulator's work.
+                let is_left_out = program == "ip6tables" && !world.dual_stack && guest().is_ok();
+                let target = if is_left_out { "/bin/false" } else { &multi };
+                symlink(target, tools.join(format!("{program}{suffix}")))?;
             }
         }
         let mut command = self.node(node).command("kube-proxy");
         command
             .arg("--config")
             .arg(config_path)
+            .env("KUBE_PROXY_NFTABLES_SKIP_KERNEL_VERSION_CHECK", "1")
             .env("XTABLES_LOCKFILE", directory.join(format!("{name}.lock")));
         command.env("PATH", format!("{}:{}:/usr/sbin:/sbin", tools.display(), std::env::var("PATH")?));
         self.start(&name, &mut command)?;
@@ -74,10 +83,11 @@ impl Lab {
         if self.daemons.contains_key(&daemon(node)) {
             self.stop(&daemon(node));
             let iptables = self.world.iptables();
-            let script = if self.world.mode == Mode::Nftables {
-                "nft delete table ip kube-proxy".to_owned()
-            } else {
-                format!("{iptables} -t nat -F; {iptables} -t nat -X")
+            let flush = format!("{iptables} -t nat -F; {iptables} -t nat -X");
+            let script = match self.world.mode {
+                Mode::Nftables => "nft delete table ip kube-proxy".to_owned(),
+                Mode::Ipvs => format!("{flush}; ipvsadm --clear; ip link delete kube-ipvs0"),
+                Mode::IptablesNft | Mode::IptablesLegacy => flush,
             };
             self.node(node).sh(&script)?;
         }
@@ -104,10 +114,10 @@ impl Lab {
     }
 
     pub fn await_rules(&self, nodes: &[usize], is_wanted: impl Fn(&str) -> bool) -> Result<()> {
-        let lister = if self.world.mode == Mode::Nftables {
-            "nft list table ip kube-proxy".to_owned()
-        } else {
-            format!("{}-save", self.world.iptables())
+        let lister = match self.world.mode {
+            Mode::Nftables => "nft list table ip kube-proxy".to_owned(),
+            Mode::Ipvs => "ipvsadm --save --numeric | grep -v -e '-w 0'".to_owned(),
+            Mode::IptablesNft | Mode::IptablesLegacy => format!("{}-save", self.world.iptables()),
         };
         nodes.iter().try_for_each(|&node| {
             eventually("kube-proxy has caught up", || {

@@ -7,7 +7,7 @@ pub const SCENARIO: Scenario = Scenario::new("bad-checksum", |lab| {
     lab.rule_in_lan(&format!(
         "ip saddr {} udp dport {} @th,48,16 set 0x0bad",
         lab.world.node_address(node),
-        lab.world.vxlan_port
+        lab.world.tunnel_port
     ))?;
     let fault = Fault::new("bad-checksum", lab.client_across(node)).on(lab.name(node));
     Ok(fault.says(format!("ethtool -K {tunnel} tx-checksum-ip-generic off")).mended_by(move |lab| {

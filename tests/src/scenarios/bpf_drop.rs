@@ -1,11 +1,7 @@
 //! A TC or XDP program on a pod's veth drops everything.
 
-use object::{
-    Architecture, BinaryFormat, Endianness, SectionKind, SymbolFlags, SymbolKind, SymbolScope,
-    write::{Object, Symbol, SymbolSection},
-};
-
 use super::*;
+use crate::bpf;
 
 pub const TC: Scenario = Scenario::new("bpf-drop-tc", |lab| {
     let (pod, direction) = (lab.backend(), lab.draw(&["ingress", "egress"]));
@@ -14,6 +10,27 @@ pub const TC: Scenario = Scenario::new("bpf-drop-tc", |lab| {
     let fault = Fault::new("bpf-drop", lab.client_of(&pod)).on(lab.name(pod.node));
     Ok(fault.says(format!("TC program on the {direction} of {}", pod.port)).says("deny_all"))
 });
+
+/// On a hook that nettrace's own program shares.
+pub const TC_ON_TUNNEL: Scenario = Scenario::new("bpf-drop-tc-on-tunnel", |lab| {
+    let (pod, tunnel) = (lab.backend(), lab.world.tunnel.clone());
+    let object = assemble(lab, "tc", 2)?;
+    lab.node(pod.node).sh(&format!("tc qdisc add dev {tunnel} clsact; tc filter add dev {tunnel} ingress pref 1 handle 1 bpf da obj {object} sec tc"))?;
+    let fault = Fault::new("bpf-drop", lab.client_of(&pod)).on(lab.name(pod.node));
+    Ok(fault.says(format!("TC program on the ingress of {tunnel}")).says("deny_all"))
+})
+.shaped(|world| world.overlay = true)
+.chaos(Chaos::Never);
+
+pub const REDIRECT: Scenario = Scenario::new("bpf-drop-redirect", |lab| {
+    let (pod, tunnel) = (lab.backend(), lab.world.tunnel.clone());
+    lab.node(pod.node).sh("ip link add spare0 up type bridge")?;
+    bpf::redirect(lab, pod.node, &tunnel, "spare0", bpf::REDIRECT)?;
+    let fault = Fault::new("bpf-drop", lab.client_of(&pod)).on(lab.name(pod.node));
+    Ok(fault.says(format!("on the ingress of {tunnel} redirects the packets to spare0")).says("steer"))
+})
+.shaped(|world| world.overlay = true)
+.chaos(Chaos::Never);
 
 pub const XDP: Scenario = Scenario::new("bpf-drop-xdp", |lab| attach_xdp(lab, "xdpdrv"));
 pub const GENERIC_XDP: Scenario = Scenario::new("bpf-drop-generic-xdp", |lab| attach_xdp(lab, "xdpgeneric"));
@@ -32,23 +49,6 @@ fn attach_xdp(lab: &Lab, mode: &str) -> Result<Fault> {
     Ok(fault.says(format!("XDP program on the ingress of eth0 (pod {})", pod.name)).says("deny_all"))
 }
 
-/// An object file with a program that returns one verdict.
-fn assemble(lab: &Lab, section: &str, verdict: u8) -> Result<String> {
-    let (set_result, exit) = ([0xb7, 0, 0, 0, verdict, 0, 0, 0], [0x95, 0, 0, 0, 0, 0, 0, 0]);
-    let mut object = Object::new(BinaryFormat::Elf, Architecture::Bpf, Endianness::Little);
-    let code = object.add_section(Vec::new(), section.into(), SectionKind::Text);
-    let symbol = object.add_symbol(Symbol {
-        name: b"deny_all".to_vec(),
-        value: 0,
-        size: 0,
-        kind: SymbolKind::Text,
-        scope: SymbolScope::Dynamic,
-        weak: false,
-        section: SymbolSection::Undefined,
-        flags: SymbolFlags::None,
-    });
-    object.add_symbol_data(symbol, code, &[set_result, exit].concat(), 8);
-    let path = lab.master.directory.join(format!("{section}.o"));
-    std::fs::write(&path, object.write()?)?;
-    Ok(path.display().to_string())
+fn assemble(lab: &Lab, section: &str, verdict: i32) -> Result<String> {
+    bpf::assemble(lab, section, "deny_all", &bpf::finish_with(verdict))
 }

@@ -1,11 +1,20 @@
-//! A node's firewall closes the overlay's UDP port.
+//! A node's firewall shuts out the overlay's outer packets.
 
 use super::*;
 
-pub const SCENARIO: Scenario = Scenario::new("firewall-overlay-port", |lab| {
-    let (node, port) = (lab.draw(&NODES), lab.world.vxlan_port);
-    lab.node(node).sh(&format!("nft 'table inet host {{ chain inbound {{ type filter hook input priority 0; udp dport {port} drop; }}; }}'"))?;
+pub const SCENARIO: Scenario =
+    Scenario::new("firewall-overlay-port", break_it).shaped(|world| world.overlay = true);
+
+pub fn break_it(lab: &mut Lab) -> Result<Fault> {
+    let (node, (outer, words)) = (lab.draw(&NODES), lab.world.outer_packets());
+    lab.node(node).sh(&format!(
+        "nft 'table inet host {{ chain inbound {{ type filter hook input priority 0; {outer} drop; }}; }}'"
+    ))?;
     let fault = Fault::new("firewall", lab.client_across(node)).on(lab.name(node));
-    Ok(fault.says("outer packets").says(format!("nftables, table inet host, chain inbound: udp dport {port} drop")))
-})
-.shaped(|world| world.overlay = true);
+    let packets =
+        if lab.world.encapsulation == Encapsulation::Wireguard { "WireGuard peer" } else { "outer packets" };
+    Ok(fault
+        .says(packets)
+        .says(words)
+        .says(format!("nftables, table inet host, chain inbound: {outer} drop")))
+}

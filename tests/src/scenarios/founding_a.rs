@@ -52,7 +52,7 @@ fn break_it(lab: &mut Lab) -> Result<Fault> {
     // Pods' own traffic to the backend is stopped on every node.
     let fault = NODES.into_iter().fold(fault, |fault, node| fault.on(lab.name(node)));
     Ok(fault
-        .says(format!("{}, table", lab.world.mode.name()))
+        .says(format!("{}, table", lab.world.mode.firewall()))
         .says(format!("chain {chain}: policy {policy}"))
         .says(format!("cover {range}, and the pod is {}", pod.address))
         .says("Move the CNI's pool"))

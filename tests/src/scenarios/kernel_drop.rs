@@ -12,5 +12,5 @@ pub const SCENARIO: Scenario = Scenario::new("kernel-drop", |lab| {
         pod.port
     ))?;
     let fault = Fault::new("kernel-drop", lab.client_of(&pod)).on(lab.name(pod.node));
-    Ok(fault.says(format!("at {}: the device's queueing discipline discards them (QDISC_DROP in ", pod.port)))
+    Ok(fault.says(format!("at {}: the device's queueing discipline discards them (", pod.port)))
 });

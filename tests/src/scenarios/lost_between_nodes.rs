@@ -2,16 +2,15 @@
 
 use super::*;
 
-pub const OVERLAY: Scenario = Scenario::new("lost-between-nodes-overlay", |lab| {
-    let (node, port) = (lab.draw(&NODES), lab.world.vxlan_port);
-    lab.rule_in_lan(&format!("ip daddr {} udp dport {port} drop", lab.world.node_address(node)))?;
+pub const OVERLAY: Scenario =
+    Scenario::new("lost-between-nodes-overlay", block_overlay).shaped(|world| world.overlay = true);
+
+pub fn block_overlay(lab: &mut Lab) -> Result<Fault> {
+    let (node, (outer, words)) = (lab.draw(&NODES), lab.world.outer_packets());
+    lab.rule_in_lan(&format!("ip daddr {} {outer} drop", lab.world.node_address(node)))?;
     let fault = Fault::new("lost-between-nodes", lab.client_across(node));
-    Ok(fault
-        .says(format!("never reach {}", lab.name(node)))
-        .says(format!("UDP port {port}"))
-        .mended_by(Lab::clear_lan_rules))
-})
-.shaped(|world| world.overlay = true);
+    Ok(fault.says(format!("never reach {}", lab.name(node))).says(words).mended_by(Lab::clear_lan_rules))
+}
 
 pub const KUBELET: Scenario = Scenario::new("lost-between-nodes-kubelet", |lab| {
     let node = lab.draw(&[1, 2]);

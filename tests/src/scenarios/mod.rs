@@ -6,9 +6,10 @@ mod bpf_drop;
 mod bridge_netfilter_off;
 pub mod cidr_mismatch;
 mod cidr_overlap;
+mod conntrack_full;
 mod firewall_forward_policy;
 mod firewall_in_pod;
-mod firewall_overlay_port;
+pub mod firewall_overlay_port;
 mod firewall_reject;
 mod firewall_reply;
 mod firewall_split;
@@ -20,13 +21,15 @@ pub mod founding_d;
 pub mod founding_e;
 mod hairpin_off;
 mod hairpin_off_slow_path;
+mod ipvs_port_reuse;
 mod kernel_drop;
 mod link_down;
 mod listen_queue_full;
-mod lost_between_nodes;
+pub mod lost_between_nodes;
 mod misrouted;
 mod missing_service_rules;
 mod mtu;
+mod neighbour_table_full;
 mod neighbour_unreachable;
 pub mod network_policy;
 mod no_endpoints;
@@ -35,7 +38,8 @@ mod no_route;
 mod not_listening;
 mod overlay_misconfigured;
 mod rp_filter;
-mod stale_service_rules;
+pub mod stale_service_rules;
+mod wireguard;
 
 use std::net::SocketAddr;
 
@@ -46,8 +50,8 @@ use crate::{
     client::Client,
     lab::{Lab, NODES, Pod},
     scenario::{Chaos, Fault, Scenario},
-    system::eventually,
-    world::{Mode, NAT_ADDRESS, World},
+    system::{MachineSetting, eventually},
+    world::{Encapsulation, Mode, NAT_ADDRESS, World},
 };
 
 /// Case E is not among them, since nothing in it is broken.
@@ -62,6 +66,8 @@ pub const FOUNDING: [&Scenario; 5] = [
 pub const CATALOGUE: &[&Scenario] = &[
     &bad_checksum::SCENARIO,
     &bpf_drop::TC,
+    &bpf_drop::TC_ON_TUNNEL,
+    &bpf_drop::REDIRECT,
     &bpf_drop::XDP,
     &bpf_drop::GENERIC_XDP,
     &bridge_netfilter_off::SCENARIO,
@@ -109,6 +115,15 @@ pub const CATALOGUE: &[&Scenario] = &[
     &stale_service_rules::SCENARIO,
     &stale_service_rules::TERMINATING,
     &stale_service_rules::EMPTY,
+];
+
+/// These change the whole machine, or need modules that not every kernel has.
+pub const IN_A_VM: &[&Scenario] = &[
+    &conntrack_full::SCENARIO,
+    &ipvs_port_reuse::SCENARIO,
+    &neighbour_table_full::SCENARIO,
+    &wireguard::ALLOWED_IPS,
+    &wireguard::KEY,
 ];
 
 pub fn all() -> impl Iterator<Item = &'static Scenario> {

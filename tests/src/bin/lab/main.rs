@@ -8,7 +8,9 @@ use std::{net::SocketAddr, process::ExitCode};
 use anyhow::{Result, ensure};
 use clap::Parser;
 use nettrace_lab::{
-    chaos, sandbox,
+    chaos,
+    lab::Master,
+    sandbox,
     scenarios::founding_a,
     world::{Mode, World},
 };
@@ -50,6 +52,9 @@ enum Command {
     },
     #[command(hide = true)]
     Serve(serve::Server),
+    /// Run an emulator beside a control plane, which its guest can borrow
+    #[command(hide = true)]
+    Lend { emulator: Vec<String> },
     #[command(hide = true)]
     Noise { targets: Vec<SocketAddr> },
 }
@@ -66,6 +71,13 @@ fn main() -> Result<ExitCode> {
             let tally = chaos::run(seed, runs, jobs)?;
             println!("\n{tally}");
             return Ok(if tally.meets_the_target() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+        }
+        Command::Lend { emulator } => {
+            sandbox::enter()?;
+            let master = Master::start("lent")?;
+            let status = master.netns.command("env").args(emulator).status();
+            master.stop();
+            ensure!(status?.success(), "the emulator failed");
         }
         Command::Serve(server) => server.run()?,
         Command::Noise { targets } => serve::noise(&targets)?,

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::Result;
 use clap::Args;
+use nix::sys::socket::{setsockopt, sockopt::UdpGsoSegment};
 use socket2::{Domain, Socket, Type};
 
 /// Several full-size packets' worth.
@@ -31,12 +32,20 @@ pub struct Server {
     /// Send each datagram back
     #[arg(long)]
     echo: Option<SocketAddr>,
+    /// Answer each datagram with one that must be fragmented
+    #[arg(long)]
+    bulky: Option<SocketAddr>,
+    /// Answer each datagram with several, handed to the kernel as one
+    #[arg(long)]
+    segmenting: Option<SocketAddr>,
 }
 
 enum Reply {
     None,
     Word,
     Echo,
+    Bulk,
+    Segments,
 }
 
 impl Server {
@@ -47,10 +56,15 @@ impl Server {
             let own = SocketAddr::from(([127, 0, 0, 1], address.port()));
             Ok((listen(address, 1)?, TcpStream::connect(own)?, TcpStream::connect(own)?))
         });
-        let datagram_servers =
-            [(self.silent, Reply::None), (self.chatty, Reply::Word), (self.echo, Reply::Echo)]
-                .into_iter()
-                .filter_map(|(address, answer)| Some((address?, answer)));
+        let datagram_servers = [
+            (self.silent, Reply::None),
+            (self.chatty, Reply::Word),
+            (self.echo, Reply::Echo),
+            (self.bulky, Reply::Bulk),
+            (self.segmenting, Reply::Segments),
+        ]
+        .into_iter()
+        .filter_map(|(address, answer)| Some((address?, answer)));
         let datagram_servers = datagram_servers
             .map(|(address, answer)| Ok((UdpSocket::bind(address)?, answer)))
             .collect::<Result<Vec<_>>>()?;
@@ -79,6 +93,10 @@ impl Server {
                             Reply::None => continue,
                             Reply::Word => socket.send_to(b"pong", from),
                             Reply::Echo => socket.send_to(&datagram[..length], from),
+                            Reply::Bulk => socket.send_to(page.as_bytes(), from),
+                            Reply::Segments => setsockopt(&socket, UdpGsoSegment, &1000)
+                                .map_err(Into::into)
+                                .and_then(|()| socket.send_to(page.as_bytes(), from)),
                         };
                     }
                 });
