@@ -98,6 +98,10 @@ pub fn prepare(sh: &Shell, machine: &Machine, tests: &str, processors: usize) ->
 fn images(sh: &Shell, machine: &Machine, work: &Path, root: &Path, job: &str) -> Result<(PathBuf, PathBuf)> {
     let ((suite, package), architecture) = (machine.kernel, machine.architecture.debian);
     let kernel = debian::unpack(sh, package, suite, architecture)?;
+    // Since Debian 13 the modules are under /usr, and this machine's modprobe may not look there.
+    if !kernel.join("lib").exists() {
+        std::os::unix::fs::symlink("usr/lib", kernel.join("lib"))?;
+    }
     let modules = sh.read_dir(kernel.join("lib/modules"))?.pop().context("the kernel has no modules")?;
     let release = modules.file_name().context("no release")?.to_string_lossy().into_owned();
     if !modules.join("modules.dep").exists() {

@@ -38,7 +38,7 @@ const BOOKWORM: Machine = Machine {
     tests: EVERYTHING,
 };
 const OLDEST: Machine = Machine { name: "5.10", kernel: ("bullseye", "linux-image-amd64"), ..BOOKWORM };
-const NEWEST: Machine = Machine { name: "6.12", kernel: ("bookworm", "linux-image-6.12-amd64"), ..BOOKWORM };
+const NEWEST: Machine = Machine { name: "6.12", kernel: ("trixie", "linux-image-amd64"), ..BOOKWORM };
 
 const MATRIX: [Machine; 7] = [
     OLDEST,
