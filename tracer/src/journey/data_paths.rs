@@ -18,10 +18,13 @@ impl<'a> Journey<'a> {
         self.is_departure(hop) || self.enters_wireguard(hop)
     }
 
+    fn last_at_a_device(&self) -> Option<&Hop<'a>> {
+        self.failing_leg().rfind(|hop| matches!(hop.kind, HopKind::Receive | HopKind::Transmit))
+    }
+
     /// Where it went into a WireGuard device, if it never came out of one.
     pub fn ended_in_wireguard(&self) -> Option<&Hop<'a>> {
-        let last =
-            self.failing_leg().rfind(|hop| matches!(hop.kind, HopKind::Receive | HopKind::Transmit))?;
+        let last = self.last_at_a_device()?;
         self.enters_wireguard(last).then_some(last)
     }
 
@@ -34,8 +37,7 @@ impl<'a> Journey<'a> {
 
     /// Where it went into Open vSwitch, if it was seen not to come out. The switch reports few of its drops.
     pub fn ended_in_switch(&self) -> Option<&Hop<'a>> {
-        let last =
-            self.failing_leg().rfind(|hop| matches!(hop.kind, HopKind::Receive | HopKind::Transmit))?;
+        let last = self.last_at_a_device()?;
         // A tunnel that the switch sends through is routed by the node.
         let is_wrapped = self.end().packet.tunnel.is_some() && last.packet.tunnel.is_none();
         (self.enters_switch(last) && !is_wrapped && self.recording.saw_everything(last.node)).then_some(last)

@@ -21,7 +21,8 @@ static BY_A_RULE: LazyLock<Freed> =
 
 /// Forgets the copies that a bridge or switch sent to bystanders, whose freeing no hook shows.
 pub fn discard_flooded(recording: &Recording, sightings: &mut Vec<(&str, &Sighting)>) {
-    let counts = sightings.iter().map(|(name, _)| (*name).to_owned()).counts();
+    let on_reduced =
+        sightings.iter().map(|&(name, _)| name).filter(|name| recording.is_reduced(name)).counts();
     sightings.retain(|&(name, each)| {
         let is_stray = || {
             let (host, to) = (recording.host(name)?, each.packet.outer().destination.ip());
@@ -30,11 +31,13 @@ pub fn discard_flooded(recording: &Recording, sightings: &mut Vec<(&str, &Sighti
                 (Point::Transmit, LinkRole::PodPort) => {
                     link.bridge_port.is_some() && !host.netns(link.peer?)?.has(to)
                 }
-                (Point::Receive, LinkRole::Uplink) => counts[name] == 1 && recording.owner(to)?.name != name,
+                (Point::Receive, LinkRole::Uplink) => {
+                    on_reduced[name] == 1 && recording.owner(to)?.name != name
+                }
                 _ => false,
             })
         };
-        !(recording.is_reduced(name) && is_stray() == Some(true))
+        !(on_reduced.contains_key(name) && is_stray() == Some(true))
     });
 }
 
