@@ -13,6 +13,12 @@ pub struct Answer {
     pub notes: Vec<Note>,
     pub probes: Vec<Probe>,
     pub lost_events: u64,
+    /// Of a watch.
+    #[serde(default)]
+    pub traffic: Value,
+    /// Of a check.
+    #[serde(default)]
+    pub services: Vec<Value>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -25,6 +31,11 @@ pub struct Finding {
     pub fix: String,
     pub commands: Vec<FixCommand>,
     pub basis: String,
+    #[serde(default)]
+    pub services: Vec<String>,
+    #[serde(default)]
+    pub packets: u64,
+    pub out_of: Option<u64>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -103,7 +114,10 @@ pub fn contains(text: &str, words: &[impl AsRef<str>]) -> Result<()> {
 impl Answer {
     /// Also checks what must hold of every answer.
     pub fn of(command: &mut Command) -> Result<Self> {
-        let run = Run::of(command.args(["-o", "json"]))?;
+        Self::from_run(&Run::of(command.args(["-o", "json"]))?)
+    }
+
+    pub fn from_run(run: &Run) -> Result<Self> {
         let answer: Self = serde_json::from_str(&run.stdout)
             .with_context(|| format!("no answer ({:?}): {}", run.status, run.stderr))?;
         let status =

@@ -5,6 +5,7 @@
 //! flannel or Calico would. Nothing in it has a link or a route to this machine's network.
 
 pub mod answer;
+pub mod bench;
 pub mod bpf;
 pub mod chaos;
 pub mod client;
@@ -14,4 +15,6 @@ pub mod sandbox;
 pub mod scenario;
 pub mod scenarios;
 pub mod system;
+pub mod traffic;
+pub mod watch;
 pub mod world;

@@ -63,14 +63,14 @@ pub struct World {
     /// As under Vagrant: the default route leads to a second card, with the same address on every node.
     pub nat_card: bool,
     pub registers_nat_address: bool,
-    pub nodes: [String; 3],
+    pub nodes: Vec<String>,
     /// A /24.
     pub lan: Ipv4Net,
     /// What the CNI hands out, and what the cluster is told that it does. Both /16.
     pub pod_pool: Ipv4Net,
     pub cluster_cidr: Ipv4Net,
     /// The third byte of each node's pods' addresses.
-    pub subnets: [u8; 3],
+    pub subnets: Vec<u8>,
     pub uplink: String,
     pub bridge: String,
     pub tunnel: String,
@@ -102,11 +102,11 @@ impl World {
             dual_stack: false,
             nat_card: false,
             registers_nat_address: false,
-            nodes: ["nuc1", "nuc2", "nuc3"].map(str::to_owned),
+            nodes: ["nuc1", "nuc2", "nuc3"].map(str::to_owned).into(),
             lan: net(10, 10, 0, 24),
             pod_pool: net(10, 5, 0, 16),
             cluster_cidr: net(10, 5, 0, 16),
-            subnets: [122, 123, 124],
+            subnets: vec![122, 123, 124],
             uplink: "eth0".to_owned(),
             bridge: "cni0".to_owned(),
             tunnel: "flannel.1".to_owned(),
@@ -133,11 +133,11 @@ impl World {
             mode: Mode::ALL[rng.usize(..3)],
             bridged: rng.bool(),
             overlay: rng.bool(),
-            nodes: [1, 2, 3].map(|number| format!("{}-{number}", word(rng))),
+            nodes: [1, 2, 3].map(|number| format!("{}-{number}", word(rng))).into(),
             lan: net(172, rng.u8(16..32), rng.u8(..), 24),
             pod_pool,
             cluster_cidr: pod_pool,
-            subnets: [first_subnet, first_subnet + rng.u8(1..20), first_subnet + rng.u8(20..40)],
+            subnets: vec![first_subnet, first_subnet + rng.u8(1..20), first_subnet + rng.u8(20..40)],
             uplink: pick(rng, &["eth0", "ens5", "enp0s8"]),
             bridge: pick(rng, &["cni0", "cbr0", "kube-bridge"]),
             tunnel: pick(rng, &["flannel.1", "vxlan.calico", "overlay0"]),
@@ -159,7 +159,20 @@ impl World {
     }
 
     pub fn node_host(node: usize) -> u8 {
-        [11, 12, 13][node]
+        11 + u8::try_from(node).expect("the LAN has room")
+    }
+
+    pub fn all_nodes(&self) -> std::ops::Range<usize> {
+        0..self.nodes.len()
+    }
+
+    /// The same world with this many nodes.
+    pub fn grown_to(self, nodes: u8) -> Self {
+        Self {
+            nodes: (1..=nodes).map(|number| format!("nuc{number}")).collect(),
+            subnets: (122..122 + nodes).collect(),
+            ..self
+        }
     }
 
     pub fn node_address(&self, node: usize) -> Ipv4Addr {

@@ -4,9 +4,11 @@
 
 mod agent_pods;
 mod agents;
+mod check;
 mod cluster;
 mod data_paths;
 mod debug_pod;
+mod evidence;
 mod founding;
 mod kernel;
 mod output;
@@ -16,6 +18,7 @@ mod services;
 mod shipping;
 mod targets;
 mod vm;
+mod watch;
 
 use std::process::{Command, ExitCode};
 
@@ -128,6 +131,8 @@ fn on_any_kernel() -> Vec<Trial> {
         ("founding", founding::TESTS),
         ("targets", targets::IN_EACH_MODE),
         ("services", services::IN_EACH_MODE),
+        ("watch", watch::IN_EACH_MODE),
+        ("check", check::IN_EACH_MODE),
     ] {
         trials.extend(
             iproduct!(tests, Mode::ALL)
@@ -143,6 +148,9 @@ fn on_any_kernel() -> Vec<Trial> {
     }
     for scenario in scenarios::CATALOGUE {
         let world = scenario.in_world(drawn(scenario.name));
+        trials.push(in_lab(format!("watched::{}", scenario.name), world.clone(), |lab| {
+            watch::scenario(lab, scenario)
+        }));
         trials.push(in_lab(format!("reduced::{}", scenario.name), world, |lab| {
             reduced::scenario(lab, scenario, false)
         }));
@@ -159,6 +167,9 @@ fn on_any_kernel() -> Vec<Trial> {
         ("shipping", shipping::TESTS),
         ("output", output::TESTS),
         ("services", services::TESTS),
+        ("watch", watch::TESTS),
+        ("check", check::TESTS),
+        ("evidence", evidence::TESTS),
     ];
     trials.extend(groups.into_iter().flat_map(|(group, tests)| grouped(group, tests)));
     trials

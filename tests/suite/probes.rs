@@ -19,7 +19,22 @@ pub const TESTS: &[Test] = &[
     test("from_a_pod_and_from_a_namespace", from_pod_and_namespace),
     test("from_here_needs_no_root", from_here),
     test("a_smaller_mtu_that_icmp_reports_is_no_fault", mtu_discovery),
+    test("a_legacy_rule_without_conditions_is_no_policy", unconditional_rule),
 ];
+
+fn unconditional_rule(lab: &mut Lab) -> Result<()> {
+    for (rules, words) in [
+        ("iptables-legacy -A FORWARD -j DROP", "chain FORWARD: -j DROP"),
+        (
+            "iptables-legacy -N WALL; iptables-legacy -A WALL -j DROP; iptables-legacy -I FORWARD -j WALL",
+            "chain WALL: -j DROP",
+        ),
+    ] {
+        lab.node(2).sh(rules)?;
+        contains(&lab.trace("svc jira")?.only("firewall")?.text(), &[words])?;
+    }
+    Ok(())
+}
 
 fn accept_never_fires(lab: &mut Lab) -> Result<()> {
     let before = lab.served("jira-0")?;

@@ -12,7 +12,17 @@ pub struct Config {
     pub home_netns: u32,
     /// Non-zero if some replies are known only by tuple, which costs other packets a map look-up.
     pub follow_tuples: u32,
+    /// One of [`PROBES`], [`TARGETS`] and [`ALL_DROPS`].
+    pub subject: u32,
+    /// Non-zero to send [`crate::event::PAYLOAD_BYTES`] of each packet.
+    pub payload: u32,
+    /// With this many bytes of events waiting, real traffic is skipped to leave room for drops.
+    pub room_for_samples: u32,
 }
+
+pub const PROBES: u32 = 0;
+pub const TARGETS: u32 = 1;
+pub const ALL_DROPS: u32 = 2;
 
 /// Byte offsets into the running kernel's structs, from its BTF.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -25,6 +35,7 @@ pub struct Layout {
     pub skb_data: u32,
     pub skb_tail: u32,
     pub skb_network_header: u32,
+    pub skb_protocol: u32,
     pub dev_name: u32,
     pub dev_ifindex: u32,
     pub dev_net: u32,

@@ -4,6 +4,19 @@ use bytemuck::{CheckedBitPattern, NoUninit};
 
 /// Enough for an ICMP error inside VXLAN with IPv6 at every layer.
 pub const HEADER_BYTES: usize = 208;
+/// A whole packet on an ordinary link.
+pub const PAYLOAD_BYTES: usize = 1536;
+
+/// The slots of the programs' counters.
+pub mod counter {
+    /// Events that found no room.
+    pub const LOST: u32 = 0;
+    /// Drops that found no room in any tally.
+    pub const UNTALLIED: u32 = 1;
+    /// Sightings of real traffic that were left out for want of room, one slot for each class.
+    pub const SKIPPED: u32 = 2;
+    pub const SLOTS: u32 = 4;
+}
 
 /// The place in the kernel where a packet was seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, CheckedBitPattern, NoUninit)]
@@ -32,6 +45,7 @@ pub enum Hook {
     Cgroup,
 }
 
+/// The packet follows it, from its outermost IP header on.
 #[derive(Clone, Copy, CheckedBitPattern)]
 #[repr(C)]
 pub struct Event {
@@ -39,7 +53,10 @@ pub struct Event {
     pub at_ns: u64,
     /// For a drop, the address of the code that freed the packet.
     pub caller: u64,
+    /// For real traffic, the packet's fingerprint.
     pub probe: u32,
+    /// For a drop of real traffic, the id of the tally that counts it. Otherwise zero.
+    pub tally: u32,
     pub netns: u32,
     pub ifindex: u32,
     /// The kernel's reason for a drop, or the number of a netfilter hook.
@@ -49,9 +66,7 @@ pub struct Event {
     pub hook: Hook,
     /// Non-zero for a reply, and for an ICMP error that quotes one.
     pub reply: u8,
-    pub padding: u8,
+    pub padding: [u8; 5],
     /// Empty from TC programs, which read no kernel memory.
     pub device: [u8; 16],
-    /// The packet from its outermost IP header on.
-    pub headers: [u8; HEADER_BYTES],
 }

@@ -170,14 +170,31 @@ pub struct Located {
 
 #[inline(always)]
 pub fn locate(bytes: &(impl Bytes + ?Sized), tag: &Tag) -> Option<Located> {
+    walk(bytes, Some(tag))
+}
+
+/// The innermost TCP or UDP header of any packet, as [`Mark::Bare`].
+#[inline(always)]
+pub fn locate_any(bytes: &(impl Bytes + ?Sized)) -> Option<Located> {
+    walk(bytes, None)
+}
+
+#[inline(always)]
+fn walk(bytes: &(impl Bytes + ?Sized), tag: Option<&Tag>) -> Option<Located> {
     let (mut start, mut tunnel, mut icmp) = (0, None, None);
     for _ in 0..3 {
         let inner = Layer::at(bytes, forgotten(start))?;
         let inner = Layer { payload: forgotten(inner.payload), ..inner };
         let (mark, probe, length) = match inner.protocol {
-            TCP => tcp_mark(bytes, inner.payload, tag, icmp.is_some())?,
+            TCP => match tag {
+                Some(tag) => tcp_mark(bytes, inner.payload, tag, icmp.is_some())?,
+                None => (Mark::Bare, 0, TcpHdr::LEN),
+            },
             UDP => match bytes.read::<UdpBody>(inner.payload + UdpHdr::LEN) {
-                Some(body) if has_label(&body, tag) => {
+                Some(body)
+                    if let Some(tag) = tag
+                        && has_label(&body, tag) =>
+                {
                     let serial = u16::from_be_bytes([body[0], body[1]]);
                     (Mark::Label, tag.probe(serial), UdpHdr::LEN + LABEL_OFFSET + tag.label.len())
                 }

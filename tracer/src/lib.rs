@@ -4,6 +4,7 @@
 //! sends them what [`plan`] asks for, round after round, until it asks for nothing. All of it goes
 //! into a [`recording`]. From there on nothing touches a kernel, a network or a clock: [`journey`]
 //! joins each probe's sightings, [`diagnose`] explains the failed ones, and [`report`] prints.
+//! Real traffic first passes through [`watch`], which picks the few packets worth recording.
 
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "much of the model is built by the agent"))]
 
@@ -21,4 +22,5 @@ mod protocol;
 mod recording;
 mod report;
 mod ruleset;
+mod watch;
 mod words;

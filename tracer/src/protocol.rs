@@ -1,13 +1,15 @@
 //! What the collector and an agent say to each other: one JSON value a line, over any byte stream.
 //!
-//! The agent speaks first. Each request but `Probe`, `End` and `Leave` gets exactly one answer, in order;
-//! sightings, rule hits and socket news arrive in between, as they happen.
+//! The agent speaks first. Each request but `Probe`, `End`, `Follow` and `Leave` gets exactly one answer, in
+//! order; probes' sightings, rule hits and socket news arrive in between, as they happen. Real traffic waits
+//! in the kernel until it is polled for, so a slow collector cannot make an agent grow.
 
 use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::{Context as _, Result, anyhow};
 use bytes::Bytes;
 use futures_util::StreamExt as _;
+use itertools::Itertools as _;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt as _},
@@ -17,11 +19,14 @@ use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
 use tracer_ebpf::identity::Tag;
 
 use crate::{
-    model::{Attachment, Fact, Host, NetnsId, Probe, ProbeId, Query, RuleHit, Sighting, SocketEnd},
+    model::{
+        Attachment, Fact, Followed, Host, NetnsId, Poll, Probe, ProbeId, Query, Rates, RuleHit, Scope,
+        Sighting, SocketEnd, Stream,
+    },
     words::printable,
 };
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 pub const MAX_FRAME_BYTES: usize = 32 << 20;
 
@@ -59,17 +64,23 @@ pub enum Request {
     /// Close all sockets, and report everything seen so far.
     Flush,
     Ask(Vec<Query>),
+    /// Follow the real traffic of these, and of no others.
+    Follow(Vec<Followed>),
+    /// Report the real traffic seen so far, and go on at these rates.
+    Poll(Rates),
+    /// Trace the rules for some packets of these streams, and for no others.
+    TraceStreams(Vec<(NetnsId, Stream)>),
     /// Clean up and exit, as when the input closes.
     Leave,
 }
 
 impl Request {
     pub const fn is_answered(&self) -> bool {
-        !matches!(self, Self::Probe(_) | Self::End(_) | Self::Leave)
+        !matches!(self, Self::Probe(_) | Self::End(_) | Self::Follow(_) | Self::Leave)
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[expect(clippy::struct_excessive_bools, reason = "independent switches")]
 pub struct Arming {
     pub tag: u16,
@@ -78,12 +89,17 @@ pub struct Arming {
     pub rule_trace: bool,
     pub debug: bool,
     pub buffer_kib: u32,
-    /// The agent leaves after this long, since a connection that is lost does not close.
+    /// The agent leaves after this long, or this long after a poll, since a connection that is lost does not close.
     #[serde(default)]
     pub lifetime_seconds: u64,
     /// A file on the node, for a kernel that has no BTF of its own.
     #[serde(default)]
     pub btf: Option<String>,
+    /// Real traffic is reported in place of probes.
+    #[serde(default)]
+    pub watch: Option<Scope>,
+    #[serde(default)]
+    pub payload: bool,
 }
 
 impl Arming {
@@ -99,7 +115,7 @@ pub enum Report {
     Hello(Box<Host>),
     /// The agent gives up, for this reason.
     Failed(String),
-    /// Answers `Arm`, `TraceRules` and `WatchPods`.
+    /// Answers `Arm`, `TraceRules`, `TraceStreams` and `WatchPods`.
     Attached(Vec<Attachment>),
     Sent {
         probe: ProbeId,
@@ -118,6 +134,7 @@ pub enum Report {
         lost: u64,
     },
     Facts(Vec<(Query, Fact)>),
+    Polled(Box<Poll>),
     /// Answers `Clean`, with what was removed.
     Cleaned(Vec<String>),
     /// A line from the kernel programs' log.
@@ -128,7 +145,12 @@ impl Report {
     pub const fn is_answer(&self) -> bool {
         matches!(
             self,
-            Self::Hello(_) | Self::Attached(_) | Self::Flushed { .. } | Self::Facts(_) | Self::Cleaned(_)
+            Self::Hello(_)
+                | Self::Attached(_)
+                | Self::Flushed { .. }
+                | Self::Facts(_)
+                | Self::Polled(_)
+                | Self::Cleaned(_)
         )
     }
 }
@@ -175,7 +197,7 @@ pub async fn write_all<T: Serialize>(
 ) -> std::io::Result<()> {
     let mut batch = Vec::new();
     while queue.recv_many(&mut batch, 256).await > 0 {
-        let bytes = batch.drain(..).map(|message| frame(&message)).collect::<Vec<_>>().concat();
+        let bytes = batch.drain(..).map(|message| frame(&message)).concat();
         output.write_all(&bytes).await?;
         output.flush().await?;
     }

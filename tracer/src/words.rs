@@ -1,6 +1,6 @@
 //! Small pieces of wording that findings and messages share.
 
-use std::fmt::Display;
+use std::{fmt::Display, time::Duration};
 
 use itertools::Itertools as _;
 
@@ -31,6 +31,23 @@ pub fn program() -> &'static str {
 /// "1 probe", "2 probes".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// "41 us", "2.5 ms".
+pub fn time(duration: Duration) -> String {
+    match duration.as_micros() {
+        micros @ ..1000 => format!("{micros} us"),
+        _ => format!("{:.1} ms", duration.as_secs_f64() * 1000.0),
+    }
+}
+
+/// "1 packet", "about 2048 packets".
+pub fn packets(number: u64, is_estimate: bool) -> String {
+    format!(
+        "{}{number} packet{}",
+        if is_estimate { "about " } else { "" },
+        if number == 1 { "" } else { "s" }
+    )
 }
 
 /// One word of a printed command, whatever the cluster put in it.

@@ -50,7 +50,7 @@ pub fn build(sh: &Shell, only: Option<&str>) -> Result<PathBuf> {
     Ok(directory)
 }
 
-fn static_binary(sh: &Shell, machine: &Architecture) -> Result<PathBuf> {
+pub fn static_binary(sh: &Shell, machine: &Architecture) -> Result<PathBuf> {
     machine.build_static(sh)?.arg("--release").run()?;
     let binary = target_directory(sh).join(machine.rust).join("release/nettrace");
     require_static(sh, &binary)?;

@@ -34,6 +34,9 @@ enum Task {
     /// Score the diagnosis on random faults: --seed N, --runs N
     #[command(disable_help_flag = true)]
     Chaos(Passed),
+    /// Measure speed, overhead and memory with the release binary. `bench vm` measures overhead in the 6.1 guest
+    #[command(disable_help_flag = true)]
+    Bench(Passed),
     /// Rebuild the committed kernel programs
     Ebpf,
     /// Run scenarios under QEMU, on other kernels and processors
@@ -78,6 +81,7 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo(passed) => lab::command(sh, Some("demo"), &passed.arguments),
         Task::Chaos(passed) => lab::command(sh, Some("chaos"), &passed.arguments),
+        Task::Bench(passed) => bench(sh, &passed.arguments),
         Task::Lab(passed) => lab::command(sh, None, &passed.arguments),
         Task::Test { filter } => test(sh, filter.as_deref()),
         Task::Lint => lint::run(sh),
@@ -98,6 +102,7 @@ fn test(sh: &Shell, filter: Option<&str>) -> Result<()> {
         lint::run(sh)?;
     }
     cmd!(sh, "cargo test --locked --workspace --lib -- {filter...}").run()?;
+    debian::provide(sh, &[("tshark", "tshark"), ("chromium", "chromium")])?;
     let suite = lab::prepare(sh)?.suite;
     lab::as_root(sh, &suite)?.args(["--test-threads", "3"]).args(filter).run()?;
     if filter.is_none() {
@@ -108,6 +113,19 @@ fn test(sh: &Shell, filter: Option<&str>) -> Result<()> {
         lab::as_root(sh, &suite)?.args(["--test-threads", "3", "kernel::"]).run()?;
     }
     Ok(())
+}
+
+fn bench(sh: &Shell, arguments: &[String]) -> Result<()> {
+    if sh.var_os("NETTRACE_BIN").is_none() {
+        sh.set_var("NETTRACE_BIN", dist::static_binary(sh, &toolchain::Architecture::X86_64)?);
+    }
+    match arguments {
+        [first, flags @ ..] if first == "vm" => vm::bench(sh, flags),
+        _ => {
+            debian::provide(sh, &[("bpftrace", "bpftrace")])?;
+            lab::command(sh, Some("bench"), arguments)
+        }
+    }
 }
 
 /// Where downloaded and built tools are kept between checkouts.

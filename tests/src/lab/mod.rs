@@ -31,6 +31,7 @@ use crate::{
     world::World,
 };
 
+/// Every world has these.
 pub const NODES: [usize; 3] = [0, 1, 2];
 pub const GATEWAY_HOST: u8 = 1;
 pub const CLIENT_HOST: u8 = 200;
@@ -67,11 +68,11 @@ impl Lab {
     pub fn build(&mut self) -> Result<()> {
         self.wire_lan()?;
         self.announce_api()?;
-        for node in NODES {
+        for node in self.world.all_nodes() {
             self.register_node(node)?;
             self.start_proxy(node)?;
         }
-        for node in NODES {
+        for node in self.world.all_nodes() {
             self.wire_node(node)?;
             self.add_pod(&format!("shell-{node}"), node, 10, "shell")?;
         }
@@ -80,7 +81,7 @@ impl Lab {
             self.add_backend(node)?;
         }
         self.await_endpoints()?;
-        NODES.iter().try_for_each(|&node| {
+        self.world.all_nodes().try_for_each(|node| {
             eventually("the Service answers", || {
                 Client::new(&self.shell_pod(node).netns, self.cluster_ip()).once().check()
             })
@@ -197,11 +198,15 @@ impl Lab {
     }
 
     /// Runs a trace, and records it if recordings are wanted.
-    pub fn answer(&self, mut command: Command) -> Result<Answer> {
+    pub fn answer(&self, command: Command) -> Result<Answer> {
+        Answer::of(&mut self.recorded(command))
+    }
+
+    pub fn recorded(&self, mut command: Command) -> Command {
         if recordings().is_some() && !command.get_args().any(|argument| argument == "--record") {
             command.arg("--record").arg(self.latest_recording());
         }
-        Answer::of(&mut command)
+        command
     }
 
     fn latest_recording(&self) -> PathBuf {

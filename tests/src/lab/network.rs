@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{CLIENT_HOST, GATEWAY_HOST, Lab, MASTER_HOST, NODES};
+use super::{CLIENT_HOST, GATEWAY_HOST, Lab, MASTER_HOST};
 use crate::{
     system::Netns,
     world::{NAT_ADDRESS, World},
@@ -18,7 +18,7 @@ impl Lab {
         let client = self.add_netns("client")?;
         self.plug(&client, "eth0", CLIENT_HOST)?;
         client.sh(&format!("ip route add default via {gateway}"))?;
-        for node in NODES {
+        for node in self.world.all_nodes() {
             let netns = self.add_netns(&self.name(node))?;
             self.plug(&netns, &self.world.uplink, World::node_host(node))?;
             netns.sh(&if self.world.nat_card {
@@ -82,7 +82,7 @@ impl Lab {
             both.push(format!("ip addr add {}/32 dev {tunnel}", world.in_subnet(node, 0)));
             ipv6.push(format!("ip addr add {}/128 dev {tunnel} nodad", world.in_subnet_v6(node, 0xff)));
         }
-        for peer in NODES.into_iter().filter(|&peer| peer != node) {
+        for peer in world.all_nodes().filter(|&peer| peer != node) {
             let (subnet, subnet_v6, address) =
                 (world.subnet(peer), world.in_subnet_v6(peer, 0), world.node_address(peer));
             if world.overlay {

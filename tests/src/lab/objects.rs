@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{API_PORT, Lab};
+use super::{API_PORT, Lab, NODES};
 use crate::world::{NAT_ADDRESS, World};
 
 pub fn cluster_ip_of(service: &Value) -> Result<IpAddr> {
@@ -114,6 +114,33 @@ impl Lab {
             &format!("/api/v1/namespaces/{namespace}/services"),
             &json!({"metadata": {"name": name}, "spec": spec}),
         )
+    }
+
+    /// In front of one port of a pod, with a slice of its own, so that no controller has to keep up.
+    pub fn add_service_for(&self, name: &str, endpoint: SocketAddr, node: usize) -> Result<IpAddr> {
+        let namespace = &self.world.namespace;
+        let service = json!({"metadata": {"name": name}, "spec": {"ports": [{"port": 80, "targetPort": endpoint.port()}]}});
+        let slice = json!({
+            "metadata": {"name": name, "labels": {"kubernetes.io/service-name": name}},
+            "addressType": "IPv4",
+            "ports": [{"name": "", "port": endpoint.port()}],
+            "endpoints": [{"addresses": [endpoint.ip()], "nodeName": self.name(node)}],
+        });
+        self.master
+            .create(&format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices"), &slice)?;
+        cluster_ip_of(&self.master.create(&format!("/api/v1/namespaces/{namespace}/services"), &service)?)
+    }
+
+    /// Gives the world's Service a UDP port with the same numbers as its TCP port.
+    pub fn add_udp_port(&self) -> Result<()> {
+        let World { port, target_port, node_port, .. } = self.world;
+        let ports = ["TCP", "UDP"].map(|protocol| {
+            json!({"name": protocol.to_lowercase(), "protocol": protocol, "port": port, "targetPort": target_port, "nodePort": node_port})
+        });
+        self.patch_service(&json!({"ports": ports}))?;
+        self.await_rules(&NODES, |rules| {
+            rules.matches(&self.endpoint(&self.backend()).to_string()).count() > 1 && rules.contains("udp")
+        })
     }
 
     pub fn service_path(&self) -> String {

@@ -4,7 +4,7 @@ use super::*;
 
 pub const SCENARIO: Scenario = Scenario::new("c", break_it).chaos(Chaos::Never).shaped(|world| {
     (world.nat_card, world.registers_nat_address) = (true, true);
-    world.nodes = ["shepherd", "sheep01", "sheep02"].map(str::to_owned);
+    world.nodes = ["shepherd", "sheep01", "sheep02"].map(str::to_owned).into();
     (world.service, world.backends) = ("redis-master".to_owned(), vec![1]);
 });
 

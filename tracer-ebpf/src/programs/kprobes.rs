@@ -7,20 +7,22 @@ use tracer_ebpf::{
 };
 
 use crate::{
+    emit::Occasion,
     maps::setting,
-    recognise::Occasion,
-    skb::{field, observe},
+    skb::{field, report_at, worth_a_look},
 };
 
 #[inline(always)]
 fn run<const INDEX: usize>(context: &ProbeContext) -> Option<()> {
     let registers = context.as_ptr() as usize;
     let mut occasion = Occasion::new(const { KPROBES[INDEX].point }, Hook::Kprobe);
+    let skb = field(registers, setting!(LAYOUT.skb_registers[INDEX]))?;
+    let start = worth_a_look(skb)?;
     if occasion.point == Point::Netfilter {
         let state = field(registers, setting!(LAYOUT.hook_state_register))?;
         occasion.detail = field::<u8>(state, setting!(LAYOUT.hook_state_hook))?.into();
     }
-    observe(field(registers, setting!(LAYOUT.skb_registers[INDEX]))?, &occasion)
+    report_at(skb, start, &occasion)
 }
 
 /// Without kprobe cookies, a program can only know where it is attached by being its own copy.

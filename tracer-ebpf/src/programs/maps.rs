@@ -2,15 +2,15 @@
 
 use aya_ebpf::{
     macros::map,
-    maps::{HashMap, PerCpuArray, RingBuf, ring_buf::RingBufEntry},
+    maps::{HashMap, PerCpuArray, RingBuf},
 };
 use tracer_ebpf::{
     config::{Config, Layout},
-    event::Event,
+    event::counter,
     headers::Tuple,
 };
 
-use crate::recognise::Identity;
+use crate::emit::Identity;
 
 #[unsafe(no_mangle)]
 pub static CONFIG: Config = bytemuck::zeroed();
@@ -37,24 +37,15 @@ pub static TUPLES: HashMap<Tuple, Identity> = HashMap::with_max_entries(1, 0);
 
 /// The agent sets the size.
 #[map]
-static EVENTS: RingBuf = RingBuf::with_byte_size(4096, 0);
+pub static EVENTS: RingBuf = RingBuf::with_byte_size(4096, 0);
 
 #[map]
-static LOST: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
+static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(counter::SLOTS, 0);
 
 #[inline(always)]
-pub fn reserve_event() -> Option<RingBufEntry<Event>> {
-    let entry = EVENTS.reserve(0);
-    if entry.is_none() {
-        count_lost();
-    }
-    entry
-}
-
-#[inline(always)]
-pub fn count_lost() {
-    if let Some(lost) = LOST.get_ptr_mut(0) {
+pub fn count(slot: u32) {
+    if let Some(counter) = COUNTERS.get_ptr_mut(slot) {
         // SAFETY: this CPU's own slot.
-        unsafe { *lost += 1 };
+        unsafe { *counter += 1 };
     }
 }

@@ -1,82 +1,58 @@
 //! Decides whether a packet belongs to one of our probes, and reports it if so.
 
-use aya_ebpf::helpers::bpf_ktime_get_ns;
 use tracer_ebpf::{
-    event::{Event, HEADER_BYTES, Hook, Point},
+    config::{PROBES, TARGETS},
+    event::{Hook, counter},
+    glance::{self, Window},
     headers::{Bytes, Located, Mark, locate},
 };
 
-use crate::maps::{TUPLES, count_lost, reserve_event, setting};
+use crate::{
+    emit::{Identity, Occasion, Packet, Sighting, emit},
+    maps::{TUPLES, count, setting},
+    watch,
+};
 
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Identity {
-    pub probe: u32,
-    pub reply: u32,
-}
-
-/// What a hook knows besides the packet.
-pub struct Occasion {
-    pub point: Point,
-    pub hook: Hook,
-    pub detail: u32,
-    pub caller: u64,
-}
-
-impl Occasion {
-    #[inline(always)]
-    pub const fn new(point: Point, hook: Hook) -> Self {
-        Self { point, hook, detail: 0, caller: 0 }
+/// True for most of what [`report`] would leave out, and never for the rest.
+#[inline(always)]
+pub fn is_dismissed(window: &impl Window) -> bool {
+    match setting!(CONFIG.subject) {
+        PROBES => glance::is_no_probe(window, setting!(CONFIG.follow_tuples) != 0),
+        TARGETS => glance::dismisses(window, |_, transport| {
+            !watch::has_a_targets_port(
+                u16::from_be(window.pair(transport)),
+                u16::from_be(window.pair(transport + 2)),
+            )
+        }),
+        // All that counts then is the drop, which has a program of its own.
+        _ => true,
     }
 }
 
-/// Where a packet is.
-pub struct Place {
-    pub netns: u32,
-    pub ifindex: u32,
-    pub device: [u8; 16],
-}
-
-/// A packet as one kind of program gets to see it. Unrelated traffic pays only for [`Bytes`].
-pub trait Packet: Bytes {
-    fn length(&self) -> Option<usize>;
-    /// `None` outside this node's namespaces.
-    fn place(&self) -> Option<Place>;
-    fn copy_to(&self, headers: &mut [u8]) -> Option<()>;
+/// The same for a closer look, which is worth a parse of its own only where loads are cheap.
+#[inline(always)]
+pub fn may_be_wanted(bytes: &impl Bytes) -> bool {
+    if setting!(CONFIG.subject) != PROBES {
+        return watch::candidate(bytes).is_some();
+    }
+    locate(bytes, &setting!(CONFIG.tag)).is_some_and(|located| {
+        located.mark != Mark::Bare
+            || (setting!(CONFIG.follow_tuples) != 0
+                && located.inner.tuple(bytes).is_some_and(|tuple| TUPLES.get_ptr(tuple).is_some()))
+    })
 }
 
 #[inline(always)]
 pub fn report(packet: &impl Packet, occasion: &Occasion) -> Option<()> {
+    // Only these two kinds of hook are attached for real traffic.
+    if matches!(occasion.hook, Hook::Tracepoint | Hook::Tc) && setting!(CONFIG.subject) != PROBES {
+        return watch::report(packet, occasion);
+    }
     let located = locate(packet, &setting!(CONFIG.tag))?;
     let identity = identify(packet, &located)?;
     let length = packet.length().filter(|&length| length >= located.needs)?;
-    let place = packet.place()?;
-
-    let mut entry = reserve_event()?;
-    // SAFETY: ring memory holds no uninitialised bytes, and the enums are written before any read.
-    let event: &mut Event = unsafe { &mut *entry.as_mut_ptr() };
-    // SAFETY: the helper has no preconditions.
-    event.at_ns = unsafe { bpf_ktime_get_ns() };
-    event.caller = occasion.caller;
-    event.probe = identity.probe;
-    event.netns = place.netns;
-    event.ifindex = place.ifindex;
-    event.detail = occasion.detail;
-    event.point = occasion.point;
-    event.hook = occasion.hook;
-    event.reply = u8::from(identity.reply != 0);
-    event.device = place.device;
-    // Opaque to the optimiser, so that the bounds stay in a form that old verifiers follow.
-    let length = core::hint::black_box(length.wrapping_sub(1)).min(HEADER_BYTES - 1) + 1;
-    #[expect(clippy::cast_possible_truncation, reason = "at most HEADER_BYTES")]
-    let header_len = length as u32;
-    event.header_len = header_len;
-    if packet.copy_to(&mut event.headers[..length]).is_some() {
-        entry.submit(0);
-    } else {
-        entry.discard(0);
-        count_lost();
-    }
+    let place = &packet.place()?;
+    emit(packet, &Sighting { occasion, place, identity, tally: 0, length });
     log_sighting(identity.probe, occasion.point as u8, place.netns, place.ifindex);
     Some(())
 }
@@ -108,7 +84,7 @@ fn identify(packet: &impl Packet, located: &Located) -> Option<Identity> {
             // In this order, a pod that reaches itself from its own port number is still a request.
             if TUPLES.insert(tuple.reversed(), reply, 0).is_err() || TUPLES.insert(tuple, request, 0).is_err()
             {
-                count_lost();
+                count(counter::LOST);
             }
             Some(request)
         }

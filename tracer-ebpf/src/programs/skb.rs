@@ -1,11 +1,17 @@
 //! Reads a kernel `sk_buff` through the offsets that the agent found in BTF.
 
 use aya_ebpf::helpers::{bpf_probe_read_kernel, bpf_probe_read_kernel_buf};
-use tracer_ebpf::headers::{Bytes, Wire};
+use tracer_ebpf::{
+    config::ALL_DROPS,
+    event::Point,
+    glance,
+    headers::{Bytes, Wire},
+};
 
 use crate::{
+    emit::{Occasion, Packet, Place},
     maps::{NAMESPACES, setting},
-    recognise::{Occasion, Packet, Place, report},
+    recognise::{is_dismissed, report},
 };
 
 /// Reads integers or bytes at a kernel address. A bad address gives `None`.
@@ -20,25 +26,40 @@ fn pointer(base: usize, offset: u32) -> Option<usize> {
     field(base, offset).filter(|&address| address != 0)
 }
 
+#[inline(always)]
+fn network_header(skb: usize) -> Option<usize> {
+    let offset: u16 = field(skb, setting!(LAYOUT.skb_network_header))?;
+    Some(pointer(skb, setting!(LAYOUT.skb_head))? + usize::from(offset))
+}
+
+/// One read, where the parser makes two or four.
+#[inline(always)]
+fn is_undismissed(start: usize) -> bool {
+    !field::<[u8; glance::BYTES]>(start, 0).is_some_and(|window| is_dismissed(&window))
+}
+
+/// The address of the network header, unless a glance shows that the packet is of no interest.
+#[inline(always)]
+pub fn worth_a_look(skb: usize) -> Option<usize> {
+    network_header(skb).filter(|&start| is_undismissed(start))
+}
+
 /// Reports a packet whose network header is set.
 #[inline(always)]
 pub fn observe(skb: usize, occasion: &Occasion) -> Option<()> {
-    let head = pointer(skb, setting!(LAYOUT.skb_head))?;
-    let network_header: u16 = field(skb, setting!(LAYOUT.skb_network_header))?;
-    observe_at(skb, head + usize::from(network_header), occasion);
-    Some(())
+    let is_counted = occasion.point == Point::Drop && setting!(CONFIG.subject) == ALL_DROPS;
+    report_at(skb, network_header(skb).filter(|&start| is_counted || is_undismissed(start))?, occasion)
 }
 
 /// Reports a packet that has only just arrived, and has no network header yet.
 #[inline(always)]
 pub fn observe_arrival(skb: usize, occasion: &Occasion) -> Option<()> {
-    observe_at(skb, pointer(skb, setting!(LAYOUT.skb_data))?, occasion);
-    Some(())
+    report_at(skb, pointer(skb, setting!(LAYOUT.skb_data)).filter(|&start| is_undismissed(start))?, occasion)
 }
 
 #[inline(always)]
-fn observe_at(skb: usize, start: usize, occasion: &Occasion) {
-    report(&Skb { address: skb, start }, occasion);
+pub fn report_at(skb: usize, start: usize, occasion: &Occasion) -> Option<()> {
+    report(&Skb { address: skb, start }, occasion)
 }
 
 struct Skb {
@@ -64,6 +85,14 @@ impl Bytes for Skb {
 }
 
 impl Packet for Skb {
+    #[inline(always)]
+    fn is_ip(&self) -> bool {
+        matches!(
+            field::<[u8; 2]>(self.address, setting!(LAYOUT.skb_protocol)),
+            Some([0x08, 0x00] | [0x86, 0xdd])
+        )
+    }
+
     /// Of the linear part: pages are out of reach from here, and left to the TC programs.
     #[inline(always)]
     fn length(&self) -> Option<usize> {

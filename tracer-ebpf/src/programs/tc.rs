@@ -7,12 +7,14 @@ use aya_ebpf::{
 use network_types::eth::EthHdr;
 use tracer_ebpf::{
     event::{Hook, Point},
+    glance::{self, Window},
     headers::{Bytes, Wire},
 };
 
 use crate::{
+    emit::{Occasion, Packet, Place},
     maps::setting,
-    recognise::{Occasion, Packet, Place, report},
+    recognise::{is_dismissed, report},
 };
 
 /// Leaves the verdict to the next program, under both tcx and clsact.
@@ -41,8 +43,27 @@ fn nt_tc_ip_out(context: TcContext) -> i32 {
 
 #[inline(always)]
 fn observe(frame: &Frame, point: Point) -> i32 {
-    report(frame, &Occasion::new(point, Hook::Tc));
+    let linear = Linear(frame.context.data() + frame.start);
+    if linear.0 + glance::BYTES > frame.context.data_end() || !is_dismissed(&linear) {
+        report(frame, &Occasion::new(point, Hook::Tc));
+    }
     NEXT
+}
+
+/// The address of an IP header that has [`glance::BYTES`] of packet from there on.
+struct Linear(usize);
+
+impl Window for Linear {
+    #[inline(always)]
+    fn byte(&self, offset: usize) -> u8 {
+        // SAFETY: within the packet, as the verifier checks.
+        unsafe { ((self.0 + offset) as *const u8).read() }
+    }
+
+    #[inline(always)]
+    fn pair(&self, offset: usize) -> u16 {
+        u16::from_ne_bytes([self.byte(offset), self.byte(offset + 1)])
+    }
 }
 
 struct Frame {
@@ -59,6 +80,11 @@ impl Bytes for Frame {
 }
 
 impl Packet for Frame {
+    #[inline(always)]
+    fn is_ip(&self) -> bool {
+        true
+    }
+
     #[inline(always)]
     fn length(&self) -> Option<usize> {
         (self.context.len() as usize).checked_sub(self.start)

@@ -8,8 +8,8 @@ use aya_ebpf::{
 use tracer_ebpf::event::{Hook, Point};
 
 use crate::{
+    emit::Occasion,
     maps::setting,
-    recognise::Occasion,
     skb::{field, observe, observe_arrival},
 };
 

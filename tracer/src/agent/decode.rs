@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use base64::{Engine as _, prelude::BASE64_STANDARD};
 use network_types::{
     ip::{Ipv4Hdr, Ipv6Hdr},
     tcp::TcpHdr,
@@ -9,15 +10,43 @@ use network_types::{
     vxlan::VxlanHdr,
 };
 use tracer_ebpf::{
-    headers::{self, Bytes as _, Layer, Mark},
+    headers::{self, Bytes as _, Layer, Located, Mark},
     identity::Tag,
+    traffic::Traits,
 };
 
-use crate::model::{Encapsulation, Flow, IcmpError, Leg, Packet, Protocol, Tunnel};
+use crate::model::{Capture, Encapsulation, Flow, IcmpError, Leg, Packet, PacketKind, Protocol, Tunnel};
 
 /// `reply` is the kernel's verdict, since only it knows the tuples that it has seen.
 pub fn packet(bytes: &[u8], tag: &Tag, reply: bool) -> Option<Packet> {
-    let located = headers::locate(bytes, tag).filter(|located| located.needs <= bytes.len())?;
+    read(bytes, &headers::locate(bytes, tag)?, reply)
+}
+
+pub fn real_packet(bytes: &[u8], reply: bool) -> Option<(Packet, PacketKind)> {
+    let located = headers::locate_any(bytes)?;
+    Some((read(bytes, &located, reply)?, Traits::of(bytes, &located.inner)?.kind.into()))
+}
+
+/// Without `payload`, nothing past the innermost TCP or UDP header is kept.
+pub fn capture(bytes: &[u8], payload: bool) -> Option<Capture> {
+    let inner = headers::locate_any(bytes)?.inner;
+    let header = match bytes.read::<TcpHdr>(inner.payload) {
+        Some(tcp) if inner.protocol == headers::TCP => TcpHdr::LEN.max(4 * usize::from(tcp.doff())),
+        _ => UdpHdr::LEN,
+    };
+    let length = if Layer::at(bytes, 0)?.ipv6 {
+        40 + u32::from(bytes.read::<Ipv6Hdr>(0)?.payload_len())
+    } else {
+        bytes.read::<Ipv4Hdr>(0)?.tot_len().into()
+    };
+    let kept = bytes.len().min(if payload { length as usize } else { inner.payload + header });
+    Some(Capture { length, bytes: BASE64_STANDARD.encode(&bytes[..kept]) })
+}
+
+fn read(bytes: &[u8], located: &Located, reply: bool) -> Option<Packet> {
+    if located.needs > bytes.len() {
+        return None;
+    }
     let flow = flow(bytes, &located.inner)?;
     let icmp = located.icmp.and_then(|layer| {
         let (from, to) = ends(bytes, &layer)?;

@@ -5,6 +5,7 @@ use std::{
     collections::{HashMap, HashSet},
     os::unix::fs::MetadataExt as _,
     path::{Path, PathBuf},
+    time::UNIX_EPOCH,
 };
 
 use anyhow::{Context as _, Result};
@@ -68,6 +69,7 @@ impl Inventory {
             pods,
             kubelet_flags_file: kubelet_flags_file(),
             connect_programs: cgroups::connect_programs(),
+            epoch_ns: u64::try_from(UNIX_EPOCH.elapsed()?.as_nanos())?.saturating_sub(super::now_ns()),
         };
         Ok(Self { host, namespaces })
     }

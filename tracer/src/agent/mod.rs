@@ -9,6 +9,7 @@ mod cgroups;
 mod decode;
 mod facts;
 mod firewall;
+mod heap;
 mod inventory;
 mod kernel;
 mod leftovers;
@@ -19,6 +20,7 @@ mod node_files;
 pub mod privileges;
 mod prober;
 mod session;
+mod watch;
 
 use anyhow::{Context as _, Result};
 use tokio::{

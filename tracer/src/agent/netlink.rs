@@ -18,7 +18,7 @@ use nix::{
 /// A router with full BGP tables is refused quickly instead of read slowly.
 const MAX_DUMP: usize = 100_000;
 const DATAGRAM_BYTES: usize = 64 << 10;
-const SUBSCRIPTION_BYTES: usize = 8 << 20;
+const SUBSCRIPTION_BYTES: usize = 32 << 20;
 
 pub struct Netlink(Socket);
 
@@ -40,6 +40,16 @@ impl Netlink {
         self.exchange([(message, NLM_F_DUMP)])
     }
 
+    /// For tables that can be too large to hold. The limit is on what is kept.
+    pub fn dump_some<M: NetlinkSerializable + NetlinkDeserializable, T>(
+        &self,
+        message: M,
+        keep: impl Fn(M) -> Option<T>,
+    ) -> io::Result<Vec<T>> {
+        self.send([(message, NLM_F_DUMP)])?;
+        self.answers(keep)
+    }
+
     pub fn request<M: NetlinkSerializable + NetlinkDeserializable>(&self, message: M) -> io::Result<Vec<M>> {
         self.exchange([(message, NLM_F_ACK)])
     }
@@ -49,6 +59,11 @@ impl Netlink {
         &self,
         messages: impl IntoIterator<Item = (M, u16)>,
     ) -> io::Result<Vec<M>> {
+        self.send(messages)?;
+        self.answers(Some)
+    }
+
+    fn send<M: NetlinkSerializable>(&self, messages: impl IntoIterator<Item = (M, u16)>) -> io::Result<()> {
         let mut datagram = Vec::new();
         for (message, flags) in messages {
             let mut message =
@@ -59,13 +74,15 @@ impl Netlink {
             datagram.resize(start + message.buffer_len(), 0);
             message.serialize(&mut datagram[start..]);
         }
-        self.0.send(&datagram, 0)?;
+        self.0.send(&datagram, 0).map(drop)
+    }
 
+    fn answers<M: NetlinkDeserializable, T>(&self, keep: impl Fn(M) -> Option<T>) -> io::Result<Vec<T>> {
         let mut answers = Vec::new();
         loop {
             for payload in self.receive(0)? {
                 match payload? {
-                    NetlinkPayload::InnerMessage(answer) => answers.push(answer),
+                    NetlinkPayload::InnerMessage(answer) => answers.extend(keep(answer)),
                     NetlinkPayload::Error(error) if error.code.is_some() => return Err(error.to_io()),
                     NetlinkPayload::Done(done) if done.code < 0 => {
                         return Err(io::Error::from_raw_os_error(-done.code));

@@ -4,17 +4,25 @@ use std::{os::fd::BorrowedFd, time::Duration};
 
 use anyhow::Result;
 use futures_util::future::select_all;
+use itertools::Itertools as _;
 use tokio::{
     io::{AsyncRead, Interest, unix::AsyncFd},
     time::{Instant, sleep_until},
 };
 
 use super::{
-    Outbox, Station, facts, firewall::RuleTrace, inventory::Inventory, kernel::Tracer, leftovers,
-    netns::Namespace, privileges, prober::Prober,
+    Outbox, Station, facts,
+    firewall::{Marking, RuleTrace},
+    inventory::Inventory,
+    kernel::Tracer,
+    leftovers,
+    netns::Namespace,
+    privileges,
+    prober::Prober,
+    watch::Watch,
 };
 use crate::{
-    model::{Attachment, NetnsId},
+    model::{Attachment, NetnsId, Stream},
     protocol::{Arming, Reader, Report, Request},
 };
 
@@ -23,7 +31,9 @@ const MAX_LIFETIME: Duration = Duration::from_hours(4);
 
 /// Fields drop in this order: sockets close before the hooks that watch them go.
 struct Armed {
-    prober: Prober,
+    /// A watch sends nothing.
+    prober: Option<Prober>,
+    watch: Option<Watch>,
     arming: Arming,
     rule_traces: Vec<RuleTrace>,
     tracer: Option<Tracer>,
@@ -37,9 +47,10 @@ pub async fn run(station: Station, mut input: Reader<impl AsyncRead + Unpin>, ou
     if let Station::Netns(path) = &station {
         Namespace::open(path)?.enter()?;
     }
-    let inventory = Inventory::take(matches!(station, Station::Node))?;
+    let mut inventory = Inventory::take(matches!(station, Station::Node))?;
     outbox.send(Report::Hello(Box::new(inventory.host.clone())));
 
+    let mut known_chains = facts::KnownChains::default();
     let mut armed: Option<Armed> = None;
     let mut deadline = Instant::now() + MAX_LIFETIME;
     loop {
@@ -55,11 +66,11 @@ pub async fn run(station: Station, mut input: Reader<impl AsyncRead + Unpin>, ou
         match (request, &mut armed) {
             (None | Some(Request::Leave), _) => return Ok(()),
             (Some(Request::Ask(queries)), _) => {
-                outbox.send(Report::Facts(facts::answer(&inventory, queries)));
+                outbox.send(Report::Facts(facts::answer(&inventory, &mut known_chains, queries)));
             }
             (Some(Request::Clean), _) => outbox.send(Report::Cleaned(leftovers::sweep(&inventory, true)?)),
             (Some(Request::Arm(arming)), None) => {
-                deadline = Instant::now() + Duration::from_secs(arming.lifetime_seconds).min(MAX_LIFETIME);
+                deadline = lease(&arming);
                 armed = Some(Armed::new(&inventory, arming, watches, outbox)?);
             }
             (Some(Request::TraceRules(netns)), Some(armed)) => {
@@ -70,10 +81,30 @@ pub async fn run(station: Station, mut input: Reader<impl AsyncRead + Unpin>, ou
                     tracer.watch(pods.iter().filter_map(|&pod| inventory.host.port_of(pod))),
                 ));
             }
-            (Some(Request::Probe(probes)), Some(armed)) => armed.prober.launch(probes),
-            (Some(Request::End(probes)), Some(armed)) => armed.prober.end(probes),
+            (Some(Request::Probe(probes)), Some(Armed { prober: Some(prober), .. })) => prober.launch(probes),
+            (Some(Request::End(probes)), Some(Armed { prober: Some(prober), .. })) => prober.end(probes),
+            (
+                Some(Request::Follow(targets)),
+                Some(Armed { tracer: Some(tracer), watch: Some(watch), .. }),
+            ) => {
+                watch.expect_new_pods();
+                tracer.follow(&targets)?;
+            }
+            (
+                Some(Request::Poll(rates)),
+                Some(Armed { tracer: Some(tracer), watch: Some(watch), arming, .. }),
+            ) => {
+                deadline = lease(arming);
+                outbox.send(Report::Polled(Box::new(watch.poll(tracer, &mut inventory, rates)?)));
+            }
+            (Some(Request::TraceStreams(streams)), Some(armed)) => {
+                armed.drain(outbox);
+                outbox.send(Report::Attached(armed.trace_streams(&inventory, streams)));
+            }
             (Some(Request::Flush), Some(armed)) => {
-                armed.prober.end_all().await;
+                if let Some(prober) = &armed.prober {
+                    prober.end_all().await;
+                }
                 armed.drain(outbox);
                 outbox.send(Report::Flushed { lost: armed.lost()? });
             }
@@ -82,10 +113,17 @@ pub async fn run(station: Station, mut input: Reader<impl AsyncRead + Unpin>, ou
     }
 }
 
+fn lease(arming: &Arming) -> Instant {
+    Instant::now() + Duration::from_secs(arming.lifetime_seconds).min(MAX_LIFETIME)
+}
+
 impl Armed {
     fn new(inventory: &Inventory, arming: Arming, watches: bool, outbox: &Outbox) -> Result<Self> {
-        let prober = Prober::start(inventory.namespaces.clone(), arming.tag(), outbox.clone())?;
-        let mut armed = Self { prober, arming, rule_traces: Vec::new(), tracer: None };
+        let _burst = super::heap::Burst::begin();
+        let start_prober = || Prober::start(inventory.namespaces.clone(), arming.tag(), outbox.clone());
+        let prober = arming.watch.is_none().then(start_prober).transpose()?;
+        let watch = arming.watch.map(|_| Watch::start()).transpose()?;
+        let mut armed = Self { prober, watch, arming, rule_traces: Vec::new(), tracer: None };
         let mut attachments = Vec::new();
         if watches {
             if let Err(error) = leftovers::sweep(inventory, false) {
@@ -102,22 +140,39 @@ impl Armed {
 
     fn trace_rules(&mut self, inventory: &Inventory, netns: NetnsId) -> Vec<Attachment> {
         let links = inventory.host.netns(netns).map_or(&[][..], |netns| &netns.links);
-        let (trace, attachments) = RuleTrace::start(inventory.namespace(netns), self.arming.tag(), links);
+        self.start_rule_trace(inventory, netns, &Marking::of_probes(&self.arming, links))
+    }
+
+    fn trace_streams(&mut self, inventory: &Inventory, streams: Vec<(NetnsId, Stream)>) -> Vec<Attachment> {
+        self.rule_traces.clear();
+        let by_netns = streams.into_iter().into_group_map().into_iter();
+        by_netns
+            .flat_map(|(netns, streams)| {
+                self.start_rule_trace(inventory, netns, &Marking::of_streams(&streams))
+            })
+            .collect()
+    }
+
+    fn start_rule_trace(
+        &mut self,
+        inventory: &Inventory,
+        netns: NetnsId,
+        marking: &Marking,
+    ) -> Vec<Attachment> {
+        let (trace, attachments) = RuleTrace::start(inventory.namespace(netns), marking);
         self.rule_traces.extend(trace);
         attachments
     }
 
     fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.tracer
-            .iter()
-            .flat_map(Tracer::descriptors)
-            .chain(self.rule_traces.iter().flat_map(RuleTrace::descriptors))
+        let tracer = self.tracer.iter().filter(|_| self.watch.is_none());
+        tracer.flat_map(Tracer::descriptors).chain(self.rule_traces.iter().flat_map(RuleTrace::descriptors))
     }
 
     /// Rule hits first: they precede the drop that they explain.
     fn drain(&mut self, outbox: &Outbox) {
         self.rule_traces.iter_mut().for_each(|trace| trace.drain(outbox));
-        self.tracer.iter_mut().for_each(|tracer| tracer.drain(outbox));
+        self.tracer.iter_mut().filter(|_| self.watch.is_none()).for_each(|tracer| tracer.drain(outbox));
     }
 
     fn lost(&self) -> Result<u64> {

@@ -21,6 +21,8 @@ use crate::{
   nettrace svc jira --launch                      from every node, in temporary pods
   nettrace svc jira --via 'ssh {node} sudo'       from every node, over ssh
   sudo nettrace addr 10.96.0.10:53/udp
+  sudo nettrace watch svc jira                    real traffic, until Ctrl-C
+  nettrace check --launch                         every Service
 
 Exit status: 0 healthy, 1 broken, 2 bad usage or could not trace, 3 inconclusive."
 )]
@@ -35,6 +37,17 @@ pub struct Cli {
 pub enum Command {
     #[command(flatten)]
     Trace(TraceCommand),
+    /// Follow real traffic, or with no target all drops, and group what fails by cause. Sends nothing
+    #[command(subcommand_value_name = "TARGET", subcommand_help_heading = "Targets")]
+    Watch {
+        #[command(subcommand)]
+        target: Option<WatchTarget>,
+        /// End after this long. The default is at Ctrl-C
+        #[arg(long, global = true, value_name = "TIME", value_parser = long_duration)]
+        duration: Option<Duration>,
+    },
+    /// Trace every Service, or those of -n, and group the faults by cause
+    Check,
     /// Diagnose a recording, anywhere, without root
     Explain {
         /// Written by --record
@@ -80,6 +93,38 @@ pub enum TraceCommand {
     },
 }
 
+#[derive(Subcommand)]
+pub enum WatchTarget {
+    /// A Service's addresses and its endpoints, as they change
+    #[command(aliases = ["service", "services"])]
+    Svc {
+        #[arg(value_name = "[NS/]NAME[:PORT]")]
+        target: String,
+    },
+    /// All that a pod sends and receives, or one of its ports
+    #[command(aliases = ["po", "pods"])]
+    Pod {
+        #[arg(value_name = "[NS/]NAME[:PORT]")]
+        target: String,
+    },
+    /// Any address, with or without Kubernetes
+    #[command(alias = "address")]
+    Addr {
+        #[arg(value_name = "HOST:PORT[/udp]")]
+        target: String,
+    },
+}
+
+impl WatchTarget {
+    pub fn target(&self, flags: &Flags) -> Result<Target> {
+        match self {
+            Self::Svc { target } => Target::service(target, flags.namespace.as_deref()),
+            Self::Pod { target } => Target::pod(target, flags.namespace.as_deref()),
+            Self::Addr { target } => Target::address(target),
+        }
+    }
+}
+
 impl TraceCommand {
     pub fn target(&self, flags: &Flags) -> Result<Target> {
         let namespace = flags.namespace.as_deref();
@@ -96,6 +141,8 @@ impl TraceCommand {
 pub enum Format {
     Text,
     Json,
+    /// For watch: one event a line, as it happens
+    Jsonl,
 }
 
 const CLUSTER: &str = "Cluster";
@@ -156,7 +203,7 @@ pub struct Flags {
     #[arg(long, global = true, help_heading = PROBES)]
     pub udp: bool,
     /// Print the plan and send nothing
-    #[arg(long, global = true, conflicts_with = "record", help_heading = PROBES)]
+    #[arg(long, global = true, conflicts_with_all = ["record", "pcap", "html"], help_heading = PROBES)]
     pub dry_run: bool,
     /// Add no tracing table to the firewall. Rules then go unnamed
     #[arg(long, global = true, help_heading = PROBES)]
@@ -164,9 +211,9 @@ pub struct Flags {
     /// Send no full-size packets. MTU faults then go unseen
     #[arg(long, global = true, help_heading = PROBES)]
     pub no_full_size: bool,
-    /// Upper bound for the trace
-    #[arg(long, global = true, value_name = "TIME", default_value = "10s", value_parser = duration, help_heading = PROBES)]
-    pub timeout: Duration,
+    /// Upper bound for the trace [default: 10s, and 5m for check]
+    #[arg(long, global = true, value_name = "TIME", value_parser = duration, help_heading = PROBES)]
+    pub timeout: Option<Duration>,
     /// Upper bound for starting the agents
     #[arg(long, global = true, value_name = "TIME", default_value = "30s", value_parser = duration, help_heading = PROBES)]
     pub setup_timeout: Duration,
@@ -184,15 +231,28 @@ pub struct Flags {
     /// Also write a recording, for `nettrace explain`
     #[arg(long, global = true, value_name = "FILE", help_heading = OUTPUT)]
     pub record: Option<PathBuf>,
+    /// Also write the packets as pcapng, with each hop as a comment
+    #[arg(long, global = true, value_name = "FILE", help_heading = OUTPUT)]
+    pub pcap: Option<PathBuf>,
+    /// Also write the answer as one self-contained page
+    #[arg(long, global = true, value_name = "FILE", help_heading = OUTPUT)]
+    pub html: Option<PathBuf>,
+    /// Keep packets' contents in --pcap and --record, and not only their headers
+    #[arg(long, global = true, help_heading = OUTPUT)]
+    pub payload: bool,
     /// Log each step, and the kernel programs' own messages, to standard error
     #[arg(long, global = true, help_heading = OUTPUT)]
     pub debug: bool,
 }
 
 impl Flags {
+    pub fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(Duration::from_secs(10))
+    }
+
     /// The longest that a trace can need its agents: to start, to attach, to trace and to clean up.
     pub fn lifetime(&self) -> Duration {
-        2 * self.setup_timeout + self.timeout + Duration::from_secs(20)
+        2 * self.setup_timeout + self.timeout() + Duration::from_secs(20)
     }
 
     pub fn access(&self) -> Access {
@@ -205,15 +265,24 @@ fn absolute(path: &str) -> Result<String> {
     Ok(std::path::absolute(path)?.display().to_string())
 }
 
-/// A bare number is seconds.
 fn duration(text: &str) -> Result<Duration> {
+    duration_up_to(text, Duration::from_hours(1))
+}
+
+fn long_duration(text: &str) -> Result<Duration> {
+    duration_up_to(text, Duration::from_hours(7 * 24))
+}
+
+/// A bare number is seconds.
+fn duration_up_to(text: &str, longest: Duration) -> Result<Duration> {
     let duration = match text.trim().parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds)?,
         Err(_) => humantime::parse_duration(text)?,
     };
     ensure!(
-        (Duration::from_millis(100)..=Duration::from_hours(1)).contains(&duration),
-        "it must be between 100ms and 1h"
+        (Duration::from_millis(100)..=longest).contains(&duration),
+        "it must be between 100ms and {}",
+        humantime::format_duration(longest)
     );
     Ok(duration)
 }

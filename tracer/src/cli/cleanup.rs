@@ -8,9 +8,8 @@ use tokio::time::Instant;
 use super::{
     COULD_NOT_TRACE,
     args::{Flags, Format},
-    output, survey,
-    trace::SLOW_START,
-    until_interrupted,
+    muster::SLOW_START,
+    output, survey, until_interrupted,
 };
 use crate::{collector::Fleet, protocol::Request, report::cleanup};
 
@@ -26,7 +25,7 @@ pub async fn run(flags: &Flags) -> Result<ExitCode> {
     swept?;
     output::print(&match flags.output {
         Format::Text => cleanup::text(&recording, output::width()),
-        Format::Json => cleanup::json(&recording),
+        Format::Json | Format::Jsonl => cleanup::json(&recording),
     })?;
     let is_whole = recording.hosts.values().all(|host| host.blind.is_none());
     Ok(if is_whole { ExitCode::SUCCESS } else { ExitCode::from(COULD_NOT_TRACE) })

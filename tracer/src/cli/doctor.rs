@@ -8,9 +8,8 @@ use tokio::time::Instant;
 use super::{
     COULD_NOT_TRACE,
     args::{Flags, Format},
-    output, survey,
-    trace::SLOW_START,
-    until_interrupted,
+    muster::SLOW_START,
+    output, survey, until_interrupted,
 };
 use crate::{
     collector::Fleet,
@@ -26,7 +25,7 @@ pub async fn run(flags: &Flags) -> Result<ExitCode> {
     let checkup = checkup?;
     output::print(&match flags.output {
         Format::Text => doctor::text(&checkup, output::width()),
-        Format::Json => doctor::json(&checkup),
+        Format::Json | Format::Jsonl => doctor::json(&checkup),
     })?;
     Ok(if checkup.can_trace() { ExitCode::SUCCESS } else { ExitCode::from(COULD_NOT_TRACE) })
 }
@@ -38,12 +37,12 @@ async fn examine(fleet: &mut Fleet, flags: &Flags) -> Result<Checkup> {
     fleet.send_to_all(&Request::Arm(Arming {
         tag,
         udp: true,
-        outside_clients: false,
         rule_trace,
         debug: flags.debug,
         buffer_kib: flags.buffer,
         lifetime_seconds: flags.lifetime().as_secs(),
         btf: flags.btf.clone(),
+        ..Arming::default()
     }))?;
     fleet.send_to_all(&Request::Ask(vec![Query::ProxyRules(ServiceSelector::Name(
         "kubernetes".to_owned(),

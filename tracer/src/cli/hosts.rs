@@ -60,6 +60,9 @@ pub fn choose_nodes(
         Goal::Node(name) => vec![Some(name.clone()), control_plane],
         Goal::Address { to, .. } => vec![cluster.nodes_with(to.ip()).next().map(|node| node.name.clone())],
         Goal::Service => Vec::new(),
+        Goal::Everything => {
+            all.clone().step_by(cluster.nodes.len().div_ceil(MAX_DEFAULT_NODES - 2)).map(Some).collect()
+        }
     };
     let chosen = needed.into_iter().chain(local_node(cluster)).chain(of_goal.into_iter().flatten());
     let mut chosen = chosen.chain(behind.unique().take(MAX_ENDPOINT_NODES)).unique().collect_vec();

@@ -19,7 +19,9 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     let namespace = namespace.map_or(spec::STANDING_NAMESPACE, String::as_str);
     let objects = objects(namespace, &flags.image);
     let text = match flags.output {
-        Format::Json => format!("{:#}\n", json!({"apiVersion": "v1", "kind": "List", "items": objects})),
+        Format::Json | Format::Jsonl => {
+            format!("{:#}\n", json!({"apiVersion": "v1", "kind": "List", "items": objects}))
+        }
         Format::Text => format!(
             "# Standing agents for nettrace. They attach nothing until a trace starts.\n\
              # Whoever may exec into these pods is root on every node: that is the group {GROUP}.\n{}",

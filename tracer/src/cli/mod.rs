@@ -1,10 +1,13 @@
 //! The command line.
 
 mod args;
+mod check;
 mod cleanup;
 mod doctor;
+mod exports;
 mod hosts;
 mod manifest;
+mod muster;
 mod offer;
 mod output;
 mod reach;
@@ -13,14 +16,19 @@ mod subject;
 mod survey;
 mod target;
 mod trace;
+mod watch;
 
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::{CommandFactory as _, FromArgMatches as _};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use self::args::{Cli, Command};
+use self::{
+    args::{Cli, Command, Format},
+    exports::Exports,
+    target::Target,
+};
 use crate::{
     agent,
     protocol::Station,
@@ -62,12 +70,26 @@ pub fn run() -> ExitCode {
 }
 
 async fn dispatch(cli: &Cli) -> Result<ExitCode> {
+    let is_watch = matches!(cli.command, Command::Watch { .. });
+    ensure!(is_watch || cli.flags.output != Format::Jsonl, "only watch streams its answer: use -o json");
+    let has_packets =
+        is_watch || matches!(cli.command, Command::Trace(_) | Command::Check | Command::Explain { .. });
+    ensure!(
+        has_packets || (cli.flags.pcap.is_none() && cli.flags.html.is_none()),
+        "--pcap and --html go with a trace, check, watch or explain"
+    );
     match &cli.command {
+        Command::Watch { target, duration } => {
+            let target =
+                target.as_ref().map_or(Ok(Target::Everything), |target| target.target(&cli.flags))?;
+            Box::pin(watch::run(&target, *duration, &cli.flags)).await
+        }
+        Command::Check => Box::pin(check::run(&cli.flags)).await,
         Command::Trace(command) => Box::pin(trace::run(&command.target(&cli.flags)?, &cli.flags)).await,
         Command::Explain { file } => {
             let recording = recording::read(file)?;
             ensure!(recording.setup.is_some(), "{} ends before its trace began", file.display());
-            output::answer(&recording, &cli.flags)
+            output::answer(&recording, &cli.flags, Exports::open(&cli.flags, Some(file))?)
         }
         Command::Doctor => doctor::run(&cli.flags).await,
         Command::Cleanup => cleanup::run(&cli.flags).await,
@@ -105,17 +127,29 @@ fn use_built_in_name_services() {
 
 /// A signal drops the work, which runs its clean-up, instead of killing the process.
 async fn until_interrupted<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let listen = |kind| signal(kind).context("cannot listen for signals");
-    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    let (mut hangup, mut quit) = (listen(SignalKind::hangup())?, listen(SignalKind::quit())?);
+    let mut signals = Signals::listen()?;
     tokio::select! {
         // The agents get Ctrl-C too, and their leaving must not be taken for a result.
         biased;
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
-        _ = hangup.recv() => {}
-        _ = quit.recv() => {}
+        () = signals.next() => {}
         result = work => return result,
     }
     bail!("interrupted")
+}
+
+/// Those that ask a program to end.
+struct Signals(Vec<Signal>);
+
+impl Signals {
+    fn listen() -> Result<Self> {
+        let kinds =
+            [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup(), SignalKind::quit()];
+        Ok(Self(
+            kinds.into_iter().map(signal).collect::<Result<_, _>>().context("cannot listen for signals")?,
+        ))
+    }
+
+    async fn next(&mut self) {
+        futures_util::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+    }
 }

@@ -11,33 +11,40 @@ use anyhow::{Context as _, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use terminal_size::terminal_size_of;
 
-use super::args::{Flags, Format};
-use crate::{cluster::in_pod, diagnose::Diagnosis, plan, protocol::Request, recording::Recording, report};
+use super::{
+    args::{Flags, Format},
+    exports::Exports,
+};
+use crate::{
+    cluster::in_pod,
+    plan,
+    recording::Recording,
+    report::{Answer, json, terminal, text},
+};
 
 /// Breaks a line in an error message. A newline from anywhere else is escaped.
 pub const LINE_BREAK: char = '\u{2028}';
 
 const ATTACH_TIME: Duration = Duration::from_secs(15);
 
-pub fn answer(recording: &Recording, flags: &Flags) -> Result<ExitCode> {
-    let diagnosis = Diagnosis::of(recording)?;
+/// The files come after the answer, which is not to be lost for their sake.
+pub fn answer(recording: &Recording, flags: &Flags, exports: Exports) -> Result<ExitCode> {
+    let answer = Answer::of(recording)?;
     print(&match flags.output {
-        Format::Text => report::text::answer(&diagnosis, flags.verbose, width()),
-        Format::Json => report::json::answer(&diagnosis),
+        Format::Text => terminal::render(&answer.page(flags.verbose), width()),
+        Format::Json | Format::Jsonl => json::document(&answer.json(flags.verbose)),
     })?;
-    Ok(ExitCode::from(diagnosis.verdict.exit_status()))
+    exports.write(&answer, flags.verbose)?;
+    Ok(ExitCode::from(answer.verdict().exit_status()))
 }
 
 /// The first round of probes, for `--dry-run`.
 pub fn plan(recording: &Recording, flags: &Flags) -> Result<ExitCode> {
-    let setup = recording.setup.as_ref().context("there is no plan")?;
-    let probes = plan::next(recording, true)
-        .into_iter()
-        .flat_map(|(_, request)| if let Request::Probe(probes) = request { probes } else { Vec::new() });
-    let probes: Vec<_> = probes.collect();
+    let (setup, probes) =
+        (recording.setup.as_ref().context("there is no plan")?, plan::first_probes(recording));
     print(&match flags.output {
-        Format::Text => report::text::plan(recording, setup, &probes, width()),
-        Format::Json => report::json::plan(recording, &probes),
+        Format::Text => terminal::render(&text::plan(recording, setup, &probes), width()),
+        Format::Json | Format::Jsonl => json::plan(recording, &probes),
     })?;
     Ok(ExitCode::SUCCESS)
 }
@@ -56,11 +63,15 @@ pub fn await_audience() {
     }
 }
 
-/// Colour is kept only on a terminal, and not under `NO_COLOR`.
 pub fn print(text: &str) -> Result<()> {
+    print_if_read(text).map(drop)
+}
+
+/// Returns whether anything still reads. Colour is kept only on a terminal, and not under `NO_COLOR`.
+pub fn print_if_read(text: &str) -> Result<bool> {
     match anstream::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write the answer"),
-        _ => Ok(()),
+        written => Ok(written.is_ok()),
     }
 }
 
@@ -79,6 +90,14 @@ impl Progress {
             log::debug!("{step}");
             self.0.set_message(step);
         }
+    }
+
+    pub fn count(&self, done: usize, total: usize) {
+        self.0.set_style(
+            ProgressStyle::with_template("{bar:30} {pos}/{len} Services, {msg}").expect("a fixed template"),
+        );
+        self.0.set_length(total as u64);
+        self.0.set_position(done as u64);
     }
 
     /// Not from the start: the spinner would wipe out ssh's password prompt.

@@ -33,6 +33,7 @@ impl Draft {
             Target::Address { host, port, protocol } => {
                 Goal::Address { to: first_address(host, *port).await?, protocol: *protocol }
             }
+            Target::Everything => Goal::Everything,
             Target::Node(name) => Goal::Node(name.clone()),
             Target::Service(..) | Target::Pod(..) => Goal::Service,
         };
@@ -44,7 +45,7 @@ impl Draft {
         if let Err(error) = draft.ask_api(target, flags).await {
             let gap = error.downcast::<Unavailable>()?.to_string();
             ensure!(
-                matches!(target, Target::Service(..) | Target::Address { .. }),
+                matches!(target, Target::Service(..) | Target::Address { .. } | Target::Everything),
                 "only the API knows pods and nodes, and {gap}. `nettrace addr IP:PORT` needs no API"
             );
             draft.subject.cluster.note_gap(gap.clone());
@@ -96,7 +97,7 @@ impl Draft {
                 subject.service =
                     api.service_at(*to, *protocol, subject.cluster.nodes_with(to.ip()).count() == 1).await?;
             }
-            (Target::Address { .. }, _) => {}
+            (Target::Address { .. } | Target::Everything, _) => {}
         }
         Ok(())
     }
@@ -115,12 +116,7 @@ impl Draft {
     /// Which of kube-proxy's rules bear on the target.
     fn selector(&self, target: &Target) -> Option<ServiceSelector> {
         match (&self.subject.service, target, &self.subject.goal) {
-            (Some(service), ..) => Some(ServiceSelector::Known {
-                namespace: service.namespace.clone(),
-                name: service.name.clone(),
-                addresses: service.cluster_ips.iter().chain(service.outer_ips()).copied().collect(),
-                node_ports: service.ports.iter().filter_map(|port| port.node_port).collect(),
-            }),
+            (Some(service), ..) => Some(ServiceSelector::Known(service.identity())),
             (_, Target::Service(name, _), _) => Some(ServiceSelector::Name(name.name.clone())),
             (.., Goal::Address { to, .. }) if self.unresolved.is_some() => {
                 Some(ServiceSelector::Address(*to))

@@ -15,7 +15,13 @@ pub enum Target {
     Service(Name, Option<Port>),
     Pod(Name, Option<Port>),
     Node(String),
-    Address { host: String, port: u16, protocol: Protocol },
+    Address {
+        host: String,
+        port: u16,
+        protocol: Protocol,
+    },
+    /// Every Service for a check, and all drops for a watch.
+    Everything,
 }
 
 /// `8082`, `http` or `53/udp`.
@@ -92,6 +98,7 @@ impl fmt::Display for Target {
         let (kind, name, port) = match self {
             Self::Service(name, port) => ("svc", name, port),
             Self::Pod(name, port) => ("pod", name, port),
+            Self::Everything => return Ok(()),
             Self::Node(name) => return write!(out, "node {name}"),
             Self::Address { host, port, protocol } => {
                 let address = host

@@ -9,7 +9,7 @@ use super::names::Name;
 use crate::{
     model::{
         Backend, Endpoint, EndpointState, Fact, FrontendKind, Protocol, ProxiedFrontend, Service,
-        ServicePort, ServiceSelector, TrafficPolicy,
+        ServiceIdentity, ServicePort, ServiceSelector, TrafficPolicy,
     },
     recording::Recording,
     words::list,
@@ -26,12 +26,12 @@ pub fn named_in_ipvs(recording: &Recording) -> Option<ServiceSelector> {
     let found =
         frontends(recording).filter(|each| each.ipvs.is_some() && each.kind == FrontendKind::ClusterIp);
     let only = found.unique_by(|each| each.address.ip()).exactly_one().ok()?;
-    Some(ServiceSelector::Known {
+    Some(ServiceSelector::Known(ServiceIdentity {
         namespace: only.namespace.clone(),
         name: only.name.clone(),
         addresses: vec![only.address.ip()],
         node_ports: Vec::new(),
-    })
+    }))
 }
 
 pub fn service(recording: &Recording, name: &Name) -> Result<Service> {

@@ -1,8 +1,9 @@
 //! Finds the target in the API.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
+use itertools::Itertools as _;
 use k8s_openapi::{
     NamespaceResourceScope,
     api::{core::v1 as core, discovery::v1::EndpointSlice},
@@ -14,6 +15,7 @@ use crate::model::{Node, Pod, Protocol, Service};
 
 /// Looking for a near name is a courtesy, and not worth reading a huge cluster for.
 const MAX_CANDIDATES: u32 = 2000;
+const OWNER_LABEL: &str = "kubernetes.io/service-name";
 
 impl Api {
     pub async fn nodes(&self) -> Result<Vec<Node>, Unavailable> {
@@ -26,6 +28,32 @@ impl Api {
 
     pub async fn service(&self, name: &Name) -> Result<Service> {
         Ok(self.with_endpoints(self.named(name).await?).await?)
+    }
+
+    /// With `None`, those of every namespace.
+    pub async fn services(&self, namespace: Option<&str>) -> Result<Vec<Service>, Unavailable> {
+        let (services, slices) = tokio::try_join!(
+            self.list_in::<core::Service>(namespace, ListParams::default()),
+            self.list_in::<EndpointSlice>(namespace, ListParams::default())
+        )?;
+        let mut slices = slices
+            .into_iter()
+            .into_group_map_by(|slice| (slice.namespace(), slice.labels().get(OWNER_LABEL).cloned()));
+        let complete = |service: core::Service| {
+            let own = slices.remove(&(service.namespace(), Some(service.name_any()))).unwrap_or_default();
+            convert::service(service, &own)
+        };
+        Ok(services.into_iter().map(complete).collect())
+    }
+
+    pub async fn pods(&self, namespace: Option<&str>) -> Result<Vec<Pod>, Unavailable> {
+        Ok(self.list_in(namespace, ListParams::default()).await?.into_iter().map(convert::pod).collect())
+    }
+
+    /// The API finds a pod only by its first address.
+    pub async fn pods_at(&self, address: IpAddr) -> Result<Vec<Pod>, Unavailable> {
+        let filter = ListParams::default().fields(&format!("status.podIP={address}"));
+        Ok(self.list(filter).await?.into_iter().map(convert::pod).filter(|pod| !pod.host_network).collect())
     }
 
     /// The Service that an address and port belong to, with only that port.
@@ -52,8 +80,7 @@ impl Api {
     }
 
     async fn with_endpoints(&self, service: core::Service) -> Result<Service, Unavailable> {
-        let owned =
-            ListParams::default().labels(&format!("kubernetes.io/service-name={}", service.name_any()));
+        let owned = ListParams::default().labels(&format!("{OWNER_LABEL}={}", service.name_any()));
         let slices: Vec<EndpointSlice> = self.list_in(service.namespace().as_deref(), owned).await?;
         Ok(convert::service(service, &slices))
     }

@@ -13,6 +13,8 @@ use crate::model::{Cluster, Policy, Service};
 
 /// Enough to find an ordinary pod to probe from.
 const MAX_PODS_PER_NODE: u32 = 60;
+/// Past this, only some nodes get a pod to probe from.
+const MAX_NODES: usize = 64;
 const MAX_PODS_OF_SERVICE: u32 = 500;
 
 impl Api {
@@ -23,7 +25,7 @@ impl Api {
         };
         let (behind, on_nodes, policies) = tokio::join!(
             self.pods_behind(service),
-            join_all(nodes.iter().map(on_node)),
+            join_all(nodes.iter().step_by(nodes.len().div_ceil(MAX_NODES).max(1)).map(on_node)),
             self.policies(service)
         );
         for pods in [behind].into_iter().chain(on_nodes) {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::{
     sync::mpsc,
     time::{Instant, timeout_at},
@@ -17,7 +18,7 @@ use super::{
     connection::{Connection, News, Postbox},
 };
 use crate::{
-    model::ProbeId,
+    model::{Poll, ProbeId, Rates},
     protocol::{Report, Request},
     recording::{Entry, Recording, Writer},
     words::printable,
@@ -30,6 +31,9 @@ pub struct Fleet {
     pub recording: Recording,
     /// Its pods are removed after the agents have left.
     pub launch: Option<Arc<Launch>>,
+    /// The user has stopped it. Agents get the same signal, and their leaving is no blind spot.
+    pub is_interrupted: bool,
+    polls: Vec<(String, Poll)>,
     file: Option<Writer>,
     agents: BTreeMap<String, Agent>,
     news: mpsc::Receiver<(String, News)>,
@@ -45,8 +49,20 @@ struct Agent {
 
 impl Fleet {
     pub fn new(file: Option<Writer>) -> Self {
+        // Each agent takes a few descriptors, and the usual limit is 1,024.
+        let _ = getrlimit(Resource::RLIMIT_NOFILE)
+            .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
         let (postbox, news) = mpsc::channel(4096);
-        Self { recording: Recording::default(), launch: None, file, agents: BTreeMap::new(), news, postbox }
+        Self {
+            recording: Recording::default(),
+            launch: None,
+            is_interrupted: false,
+            polls: Vec::new(),
+            file,
+            agents: BTreeMap::new(),
+            news,
+            postbox,
+        }
     }
 
     pub fn record(&mut self, entry: Entry) -> Result<()> {
@@ -68,6 +84,9 @@ impl Fleet {
         };
         agent.answers_due += usize::from(request.is_answered());
         agent.connection.send(request.clone());
+        if matches!(request, Request::Poll(_)) {
+            return Ok(());
+        }
         self.record(Entry::Request { host: host.to_owned(), request })
     }
 
@@ -80,16 +99,23 @@ impl Fleet {
             .try_for_each(|host| self.send(host, request.clone()))
     }
 
+    /// Real traffic stays out of the recording, which would grow without end.
+    pub async fn poll(&mut self, rates: Rates, deadline: Instant) -> Result<Vec<(String, Poll)>> {
+        self.send_to_all(&Request::Poll(rates))?;
+        self.await_answers(deadline, "its agent stopped answering").await?;
+        Ok(std::mem::take(&mut self.polls))
+    }
+
     /// Agents that still owe an answer at the deadline are given up, for this reason.
     pub async fn await_answers(&mut self, deadline: Instant, reason: &str) -> Result<()> {
         loop {
-            let late = self.agents.iter().filter(|(_, agent)| agent.answers_due > 0);
-            let late: Vec<(String, Option<String>)> =
-                late.map(|(host, agent)| (host.clone(), agent.stage.clone())).collect();
-            if late.is_empty() {
+            let mut late = self.agents.iter().filter(|(_, agent)| agent.answers_due > 0).peekable();
+            if late.peek().is_none() {
                 return Ok(());
             }
             if Instant::now() >= deadline {
+                let late: Vec<(String, Option<String>)> =
+                    late.map(|(host, agent)| (host.clone(), agent.stage.clone())).collect();
                 return late.into_iter().try_for_each(|(host, stage)| {
                     self.lose(&host, stage.map_or(reason.to_owned(), |stage| format!("{reason}: {stage}")))
                 });
@@ -110,6 +136,13 @@ impl Fleet {
                 News::Waiting(stage) => agent.stage = Some(stage),
                 News::Gone(reason) | News::Report(Report::Failed(reason)) => self.lose(&host, reason)?,
                 News::Report(Report::Log(line)) => log::debug!("{host}: kernel: {}", printable(&line)),
+                News::Report(Report::Polled(mut poll)) => {
+                    agent.answers_due = agent.answers_due.saturating_sub(1);
+                    if let Some(changed) = poll.host.take() {
+                        self.record(Entry::Report { host: host.clone(), report: Report::Hello(changed) })?;
+                    }
+                    self.polls.push((host, *poll));
+                }
                 News::Report(report) => {
                     agent.stage = None;
                     match &report {
@@ -128,6 +161,9 @@ impl Fleet {
         if let Some(agent) = self.agents.get_mut(host) {
             agent.answers_due = 0;
             agent.connection.abandon();
+        }
+        if self.is_interrupted {
+            return Ok(());
         }
         self.record(Entry::Blind { host: host.to_owned(), reason })
     }

@@ -18,6 +18,26 @@ pub use self::{
 };
 use crate::{plan, protocol::Request};
 
+/// Gives reduced nodes TC programs on the ports of the pods that the first probes touch.
+pub async fn watch_pods(fleet: &mut Fleet, timeout: Duration) -> Result<()> {
+    for (host, request) in plan::pods_to_watch(&fleet.recording) {
+        fleet.send(&host, request)?;
+    }
+    fleet.await_answers(Instant::now() + timeout, "its agent was not ready within --setup-timeout").await
+}
+
+/// Reads what the planner wants to know of the nodes, and sends no probe.
+pub async fn read_facts(fleet: &mut Fleet, deadline: Instant) -> Result<()> {
+    loop {
+        let requests = plan::next(&fleet.recording, false);
+        if requests.is_empty() || fleet.is_interrupted || Instant::now() >= deadline {
+            return Ok(());
+        }
+        requests.into_iter().try_for_each(|(host, request)| fleet.send(&host, request))?;
+        fleet.await_answers(deadline, "its agent did not answer within --timeout").await?;
+    }
+}
+
 /// Traces until the planner has nothing left to ask, or the time is up.
 pub async fn trace(fleet: &mut Fleet, timeout: Duration, progress: impl Fn(String)) -> Result<()> {
     let deadline = Instant::now() + timeout;

@@ -6,13 +6,13 @@ use itertools::Itertools as _;
 use super::{Case, Note, routing};
 use crate::{
     journey::{HopKind, Journey, Outcome},
-    model::SocketEnd,
+    model::{SocketEnd, Symptom},
     recording::AgentPods,
     words::{count, list, quote},
 };
 
 const MAX_DOUBTS: usize = 3;
-const CODE: &str = "inconclusive";
+pub const CODE: &str = "inconclusive";
 
 pub fn about(case: &Case, unexplained: &[&Journey]) -> Vec<Note> {
     let described = unexplained.iter().map(|journey| (describe(case, journey), journey)).collect_vec();
@@ -21,6 +21,9 @@ pub fn about(case: &Case, unexplained: &[&Journey]) -> Vec<Note> {
         let alike = described.iter().filter(|((each, _), _)| each == why).collect_vec();
         let ((_, next), example) =
             alike.iter().find(|(_, journey)| journey.dnat().is_some()).unwrap_or(&alike[0]);
+        if example.probe.symptom().is_some() {
+            return Note { next: next.clone(), probe: Some(example.probe.id), ..Note::new(CODE, why) };
+        }
         let summary = format!("{} failed, and the cause is out of sight. {why}", count(alike.len(), "probe"));
         Note { next: next.clone(), probe: Some(example.probe.id), ..Note::new(CODE, summary) }
     };
@@ -42,6 +45,9 @@ fn resent(case: &Case) -> Option<Note> {
 fn describe(case: &Case, journey: &Journey) -> (String, Option<String>) {
     let (end, recording) = (journey.end(), case.recording);
     let (node, to) = (end.node, end.packet.outer().destination.ip());
+    if let Some(symptom) = journey.probe.symptom() {
+        return of_real_traffic(case, journey, symptom);
+    }
     match journey.socket_end() {
         Some(SocketEnd::NotSent(why)) => return (format!("{node} could not send them: {why}."), None),
         None => return (format!("The trace of {node} ends before their fate is known."), None),
@@ -115,6 +121,28 @@ fn describe(case: &Case, journey: &Journey) -> (String, Option<String>) {
             (format!("They left {node} toward {to}{through}, where there is no agent.{heard}"), next)
         }
     }
+}
+
+fn of_real_traffic(case: &Case, journey: &Journey, symptom: Symptom) -> (String, Option<String>) {
+    let (end, server) = (journey.end(), case.named(journey.probe.to));
+    let what = match symptom {
+        Symptom::Reset => format!(
+            "Open connections are reset in the name of {server}, from out of sight. The reset was first seen on {}.",
+            journey.hops[0].node
+        ),
+        Symptom::LostIfLarge => format!(
+            "Large packets leave {} and do not arrive, and only smaller ones do. A trace measures the largest that passes.",
+            end.node
+        ),
+        Symptom::Unanswered => format!(
+            "New connections to {server} get no SYN-ACK from it, and no drop was seen: {}.",
+            case.ending(journey)
+        ),
+        Symptom::Dropped | Symptom::Lost | Symptom::Strayed => {
+            format!("The cause is out of sight: {}.", case.ending(journey))
+        }
+    };
+    (what, Some(again(case, "-v")))
 }
 
 fn again(case: &Case, flags: &str) -> String {

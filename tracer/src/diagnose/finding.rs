@@ -1,6 +1,6 @@
 //! Findings and notes, and how many explanations of one fault become one finding.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::HashMap};
 
 use itertools::Itertools as _;
 use serde::Serialize;
@@ -19,6 +19,8 @@ pub enum Cause {
     BridgeNetfilterOff,
     CidrMismatch,
     CidrOverlap,
+    ConnectionReset,
+    ConntrackClash,
     ConntrackFull,
     Firewall,
     ForwardingOff,
@@ -39,6 +41,7 @@ pub enum Cause {
     NotListening,
     OverlayMisconfigured,
     RpFilter,
+    StaleConntrack,
     StaleServiceRules,
     WrongNodeAddress,
 }
@@ -78,6 +81,8 @@ pub struct Finding {
     pub basis: Basis,
     /// Those that it explains, the most telling first.
     pub probes: Vec<ProbeId>,
+    /// The parts of a check or a watch that it explains.
+    pub parts: Vec<u32>,
 }
 
 impl Finding {
@@ -135,6 +140,9 @@ pub enum Explanation {
 pub struct Blame {
     cause: Cause,
     key: String,
+    /// Stands in for the key where several faults are to be told as one.
+    group: Option<String>,
+    part: Option<u32>,
     node: Option<String>,
     involved: Vec<String>,
     what: String,
@@ -160,6 +168,8 @@ impl Blame {
         Self {
             cause,
             key: what.clone(),
+            group: None,
+            part: None,
             node: None,
             involved,
             what,
@@ -225,6 +235,14 @@ impl Blame {
         Self { probe: Some((journey.probe.id, weight)), ..self }
     }
 
+    pub fn in_part(self, part: Option<u32>) -> Self {
+        Self { part, ..self }
+    }
+
+    fn fault(&self) -> (Cause, String) {
+        (self.cause, self.group.as_ref().unwrap_or(&self.key).clone())
+    }
+
     #[expect(clippy::unnecessary_wraps, reason = "it ends every rule, and rules return options")]
     pub fn found(self) -> Option<Explanation> {
         Some(Explanation::Fault(Box::new(self)))
@@ -232,10 +250,34 @@ impl Blame {
 }
 
 pub fn merge(blames: Vec<Blame>) -> Vec<Finding> {
-    let keys = blames.iter().map(|blame| (blame.cause, blame.key.clone())).unique().collect_vec();
-    let mut groups = blames.into_iter().into_group_map_by(|blame| (blame.cause, blame.key.clone()));
+    let keys = blames.iter().map(Blame::fault).unique().collect_vec();
+    let mut groups = blames.into_iter().into_group_map_by(Blame::fault);
     let findings = keys.iter().filter_map(|key| groups.remove(key)).map(finding);
     findings.sorted_by_key(|finding| Reverse(finding.probes.len())).collect()
+}
+
+/// For many Services: one cause on the same nodes is one finding, whichever addresses it hits.
+/// What is wrong with one Service's own pods or objects stays apart.
+pub fn merge_by_node(mut blames: Vec<Blame>) -> Vec<Finding> {
+    const OF_ONE_SERVICE: [Cause; 5] = [
+        Cause::ListenQueueFull,
+        Cause::NetworkPolicy,
+        Cause::NoEndpoints,
+        Cause::NoLocalEndpoints,
+        Cause::NotListening,
+    ];
+    let nodes = blames.iter().filter_map(|blame| Some((blame.fault(), blame.node.clone()?))).into_group_map();
+    let nodes: HashMap<(Cause, String), String> =
+        nodes.into_iter().map(|(fault, nodes)| (fault, nodes.iter().sorted().dedup().join(" "))).collect();
+    for blame in &mut blames {
+        blame.group = if OF_ONE_SERVICE.contains(&blame.cause) && blame.node.is_some() {
+            // Services in front of the same pod share its fault.
+            Some(blame.what.clone())
+        } else {
+            nodes.get(&blame.fault()).cloned()
+        };
+    }
+    merge(blames)
 }
 
 fn finding(mut blames: Vec<Blame>) -> Finding {
@@ -259,7 +301,7 @@ fn finding(mut blames: Vec<Blame>) -> Finding {
         // Each node's best account, before any node's second.
         evidence: (blames
             .iter()
-            .unique_by(|blame| (&blame.node, &blame.involved))
+            .unique_by(|blame| (&blame.node, &blame.involved, &blame.key))
             .flat_map(|blame| &blame.evidence))
         .unique()
         .take(MAX_EVIDENCE)
@@ -269,6 +311,7 @@ fn finding(mut blames: Vec<Blame>) -> Finding {
         commands: blames.iter().flat_map(|blame| blame.commands.iter().cloned()).unique().collect(),
         basis: blames.iter().map(|blame| blame.basis).min().unwrap_or(Basis::Inferred),
         probes: blames.iter().filter_map(|blame| blame.probe).map(|(id, _)| id).collect(),
+        parts: blames.iter().filter_map(|blame| blame.part).unique().collect(),
     }
 }
 

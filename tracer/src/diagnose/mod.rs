@@ -6,10 +6,12 @@
 
 mod case;
 mod causes;
+mod digest;
 mod doubts;
 mod finding;
 mod notes;
 mod routing;
+mod slowness;
 #[cfg(test)]
 mod tests;
 
@@ -19,15 +21,16 @@ use anyhow::{Context as _, Result};
 use itertools::Itertools as _;
 use serde::Serialize;
 
-use self::finding::Explanation;
+use self::finding::{Blame, Explanation};
 pub use self::{
     case::{Case, translator},
+    digest::Digest,
     finding::{Finding, Note},
 };
 use crate::{
     journey::{self, Journey, Outcome},
     model::{Aim, ProbeId, SourceKind},
-    recording::Recording,
+    recording::{Mode, Recording},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -39,6 +42,14 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    const fn of(findings: &[Finding], doubts: &[Note]) -> Self {
+        match (findings.is_empty(), doubts.is_empty()) {
+            (false, _) => Self::Broken,
+            (true, false) => Self::Inconclusive,
+            (true, true) => Self::Healthy,
+        }
+    }
+
     pub const fn exit_status(self) -> u8 {
         match self {
             Self::Healthy => 0,
@@ -58,6 +69,8 @@ pub struct Diagnosis<'a> {
     pub notes: Vec<Note>,
     /// Probes that failed because they are meant to.
     pub by_design: HashSet<ProbeId>,
+    /// What the findings were merged from.
+    blames: Vec<Blame>,
 }
 
 impl<'a> Diagnosis<'a> {
@@ -65,7 +78,7 @@ impl<'a> Diagnosis<'a> {
         let setup = recording.setup.as_ref().context("the recording ends before its trace began")?;
         let case = Case { recording, setup, journeys: journey::all(recording) };
 
-        let mut blames = causes::of_the_whole(&case);
+        let mut blames = if setup.mode == Mode::Watch { Vec::new() } else { causes::of_the_whole(&case) };
         let (mut intended, mut by_design, mut unexplained) = (Vec::new(), HashSet::new(), Vec::new());
         // A tunnel's probes only serve to explain the ones that were lost in it.
         for journey in
@@ -83,7 +96,9 @@ impl<'a> Diagnosis<'a> {
                 None => unexplained.push(journey),
             }
         }
-        let findings = finding::merge(blames);
+        let part = recording.part.as_ref().map(|part| part.index);
+        let blames = blames.into_iter().map(|blame| blame.in_part(part)).collect_vec();
+        let findings = finding::merge(blames.clone());
 
         let mut doubts = doubts::about(&case, &unexplained);
         let is_shut_in = intended.iter().any(|note| note.code == "network-policy");
@@ -91,17 +106,13 @@ impl<'a> Diagnosis<'a> {
         if findings.is_empty() && doubts.is_empty() && !(is_proven && recording.finished) {
             doubts.push(doubts::nothing_proven(&case, is_shut_in));
         }
-        let verdict = match (findings.is_empty(), doubts.is_empty()) {
-            (false, _) => Verdict::Broken,
-            (true, false) => Verdict::Inconclusive,
-            (true, true) => Verdict::Healthy,
-        };
+        let verdict = Verdict::of(&findings, &doubts);
         let notes = intended
             .into_iter()
             .chain(notes::about(&case, verdict, &findings))
             .unique_by(|note| note.summary.clone())
             .collect();
-        Ok(Self { case, verdict, findings, doubts, notes, by_design })
+        Ok(Self { case, verdict, findings, doubts, notes, by_design, blames })
     }
 }
 

@@ -16,7 +16,13 @@ use crate::{
 
 pub fn about(case: &Case, verdict: Verdict, findings: &[Finding]) -> Vec<Note> {
     let is_found = |cause| findings.iter().any(|finding| finding.cause == cause);
-    let mut notes = sight(case);
+    // What holds for a whole check or watch is said once, by its digest.
+    let is_part = case.recording.part.is_some();
+    let mut notes = if is_part { Vec::new() } else { sight(case) };
+    notes.extend(super::slowness::note(case));
+    if is_part {
+        return notes;
+    }
     if !is_found(Cause::WrongNodeAddress) {
         notes.extend(wrong_node_address::duplicates(case).into_iter().map(|(address, nodes)| {
             let names = list(nodes.iter().map(|node| &node.name));
@@ -44,7 +50,7 @@ pub fn about(case: &Case, verdict: Verdict, findings: &[Finding]) -> Vec<Note> {
 }
 
 /// What limited the view.
-fn sight(case: &Case) -> Vec<Note> {
+pub fn sight(case: &Case) -> Vec<Note> {
     let (recording, cluster) = (case.recording, case.cluster());
     let mut notes = Vec::new();
     if case.service().is_some_and(|service| service.from_rules) {
@@ -68,7 +74,7 @@ fn sight(case: &Case) -> Vec<Note> {
         ));
     }
     notes.extend(reduced(case));
-    for (name, host) in &recording.hosts {
+    for (name, host) in recording.hosts.iter() {
         notes.extend(
             host.blind.as_ref().map(|why| Note::new("blind-spot", format!("{name} is a blind spot: {why}."))),
         );
@@ -335,6 +341,12 @@ fn untested(case: &Case, has_mtu_fault: bool) -> Option<Note> {
         {
             gaps.push("traffic from pods (--from pod/NAME)".to_owned());
         }
+    }
+    if crate::plan::is_large(case.recording) && case.service().is_some() {
+        gaps.push(format!(
+            "every pair of the {} nodes, since each tried its ClusterIP and one NodePort, and only a sample and those that failed tried everything",
+            case.recording.hosts.len()
+        ));
     }
     gaps.extend(untested_udp_ports(case).iter().map(|port| format!("UDP port {port} (--udp)")));
     let paths = sizes::paths(&case.journeys);

@@ -9,7 +9,7 @@ use itertools::Itertools as _;
 use super::{Diagnosis, Verdict, finding::Cause};
 use crate::{
     recording::{self, Entry, Recording},
-    report,
+    report::{self, Answer},
 };
 
 /// Each sample's name, and its recording as it was written.
@@ -27,9 +27,10 @@ fn samples() -> impl Iterator<Item = (String, Recording)> {
 fn each_cause_has_a_sample_that_reads_as_before_and_an_entry_in_the_manual() {
     let mut found = HashSet::new();
     for (name, recording) in samples() {
-        let diagnosis = Diagnosis::of(&recording).unwrap();
-        found.extend(diagnosis.findings.iter().map(|finding| finding.cause));
-        let text = anstream::adapter::strip_str(&report::text::answer(&diagnosis, false, 110)).to_string();
+        let answer = Answer::of(&recording).unwrap();
+        found.extend(answer.findings().iter().map(|finding| finding.cause));
+        let text =
+            anstream::adapter::strip_str(&report::terminal::render(&answer.page(false), 110)).to_string();
         insta::with_settings!({snapshot_path => "../../samples/answers", prepend_module_to_snapshot => false, omit_expression => true}, {
             insta::assert_snapshot!(name, text);
         });
@@ -57,12 +58,16 @@ fn a_node_that_went_blind_costs_certainty_and_adds_no_cause() {
         causes.map(Cause::code).chain(health).collect()
     };
     let mut wrong = Vec::new();
-    for (name, whole) in samples() {
+    for (name, whole) in samples().filter(|(_, sample)| sample.sealed.is_empty()) {
         let right = claims(&whole);
         for hosts in whole.hosts.keys().powerset() {
             let mut recording = whole.clone();
             for &host in &hosts {
-                recording.probes.values_mut().for_each(|probe| probe.sightings.retain(|(by, _)| by != host));
+                recording
+                    .probes
+                    .values_mut()
+                    .map(std::sync::Arc::make_mut)
+                    .for_each(|probe| probe.sightings.retain(|(by, _)| by != host));
                 recording.apply(Entry::Blind { host: host.clone(), reason: "its agent stopped".to_owned() });
             }
             wrong.extend(

@@ -16,7 +16,7 @@ pub struct Flood<'a> {
 }
 
 /// Sniffers and raw sockets get clones, and a closing socket frees what it was given.
-fn never_fatal(freed: &Freed) -> bool {
+pub fn never_fatal(freed: &Freed) -> bool {
     const FUNCTIONS: [&str; 8] = [
         "packet_rcv",
         "tpacket_rcv",
@@ -49,10 +49,12 @@ pub fn discard_flooded<'a>(
     let is_bystanders = |&(name, sighting): &(&str, &Sighting)| {
         let to = sighting.packet.outer().destination.ip();
         // A node stands for its pods, and what comes out of a tunnel was sent to it alone.
-        let is_addressee = recording.owners(to).any(|owner| {
-            owner.name == name && [owner.netns.id, owner.host.home.id].contains(&sighting.netns)
-        }) || link(name, sighting).is_some_and(|link| link.role == LinkRole::Tunnel);
-        matches!(&sighting.point, Point::Drop(freed) if freed.as_meant_for_another_host()) && !is_addressee
+        let is_addressee = || {
+            recording.owners(to).any(|owner| {
+                owner.name == name && [owner.netns.id, owner.host.home.id].contains(&sighting.netns)
+            }) || link(name, sighting).is_some_and(|link| link.role == LinkRole::Tunnel)
+        };
+        matches!(&sighting.point, Point::Drop(freed) if freed.as_meant_for_another_host()) && !is_addressee()
     };
     let strays: Vec<(&str, &Sighting)> = sightings.iter().copied().filter(is_bystanders).collect();
     let is_stray = |&mut (host, each): &mut (&str, &Sighting)| {

@@ -56,7 +56,8 @@ impl<'a> Journey<'a> {
     pub fn rewritten_in_connect(&self) -> Option<(&Hop<'a>, &'a [String])> {
         let hop =
             self.hops.get(1).filter(|hop| matches!(hop.kind, HopKind::Translate(Translation::Dnat, _)))?;
-        let programs = &self.recording.host(hop.node)?.connect_programs;
+        let programs =
+            &self.recording.host(hop.node).filter(|_| self.hops[0].kind == HopKind::Send)?.connect_programs;
         let met_the_firewall = !self.recording.hits(hop.node, hop.netns, self.hops[0].packet.flow).is_empty();
         let has_rules = self.recording.proxy_rules(hop.node).is_some_and(|rules| !rules.frontends.is_empty());
         // With no rule trace to tell, the node's own rules are the likelier.

@@ -19,6 +19,8 @@ pub struct Hop<'a> {
     pub packet: Packet,
     /// Empty for a hop that the socket reported, or that follows from the ones around it.
     pub seen_by: Vec<Hook>,
+    /// The one that shows it, or the packet right after it.
+    pub sighting: Option<&'a Sighting>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +67,12 @@ impl Hop<'_> {
 }
 
 pub fn derive<'a>(record: &'a ProbeRecord, [request, reply, error]: &[Vec<Visit<'a>>; 3]) -> Vec<Hop<'a>> {
+    if record.probe.symptom().is_some() {
+        // Nothing saw a real packet being sent, and it has only one leg.
+        let mut hops = Vec::new();
+        request.iter().chain(reply).for_each(|visit| extend(&mut hops, visit, false));
+        return if hops.is_empty() { vec![send(record, request)] } else { hops };
+    }
     let mut hops = vec![send(record, request)];
     for visit in request {
         let follows_send = hops.len() == 1 && !visit.arrived && visit.host == record.probe.source.host;
@@ -124,6 +132,7 @@ fn send<'a>(record: &'a ProbeRecord, request: &[Visit<'a>]) -> Hop<'a> {
             icmp: None,
         },
         seen_by: Vec::new(),
+        sighting: None,
     }
 }
 
@@ -138,6 +147,7 @@ fn extend<'a>(hops: &mut Vec<Hop<'a>>, visit: &Visit<'a>, mut continues: bool) {
             at_ns: sighting.at_ns,
             kind: HopKind::Receive,
             packet: sighting.packet,
+            sighting: Some(sighting),
             seen_by: Vec::new(),
         };
         if let Some(previous) = hops.last().filter(|_| continues).cloned() {
@@ -169,6 +179,7 @@ fn extend<'a>(hops: &mut Vec<Hop<'a>>, visit: &Visit<'a>, mut continues: bool) {
             device: Some(flood.bridge),
             at_ns,
             kind: HopKind::Flood,
+            sighting: Some(flood.sighting),
             packet,
             seen_by: Vec::new(),
         };

@@ -11,11 +11,15 @@ mod order;
 mod patience;
 pub mod rules;
 pub mod sizes;
+pub mod timing;
 mod unseen;
 
 use std::{collections::HashSet, net::SocketAddr, time::Duration};
 
-pub use self::hops::{Hop, HopKind, Translation, netfilter_hook};
+pub use self::{
+    copies::never_fatal,
+    hops::{Hop, HopKind, Translation, netfilter_hook},
+};
 use crate::{
     model::{Aim, Freed, IcmpError, Leg, Link, LinkRole, Netns, Probe, ProbeId, SocketEnd, Style},
     recording::{ProbeRecord, Recording},
@@ -159,6 +163,7 @@ impl<'a> Journey<'a> {
         let (last, to) = (self.last_of_request(), self.destination().ip());
         // A TC program can put a packet straight into a pod, past the tracepoint.
         let came_in = !last.is_beside(&self.hops[0])
+            || (self.probe.symptom().is_some() && last.packet.leg == Leg::Request)
             || self.leg(Leg::Request).any(|hop| hop.kind == HopKind::Receive && hop.is_beside(last));
         let netns = self.recording.host(last.node).and_then(|host| host.netns(last.netns));
         came_in

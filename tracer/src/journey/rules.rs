@@ -7,7 +7,7 @@ use std::fmt;
 use super::{Hop, HopKind, Translation};
 use crate::{
     model::{Chain, Engine, Hook, Listing, Position, Query, Rule, RuleHit, RuleVerdict},
-    recording::Recording,
+    recording::{Mode, Recording},
     ruleset::{Action, Terms},
 };
 
@@ -15,11 +15,19 @@ pub struct NamedRule<'a> {
     pub hit: &'a RuleHit,
     /// `None` where the node has no tool to print it.
     pub listing: Option<&'a Listing>,
+    pub position: Position,
 }
 
 impl<'a> NamedRule<'a> {
     pub fn of(recording: &'a Recording, node: &str, hit: &'a RuleHit) -> Self {
-        Self { hit, listing: recording.listing(node, hit.netns, &hit.table, &hit.chain) }
+        let listing = recording.listing(node, hit.netns, &hit.table, &hit.chain);
+        let rules =
+            listing.and_then(|listing| listing.chain(&hit.chain)).map_or(0, |chain| chain.rules.len());
+        Self {
+            hit,
+            listing,
+            position: hit.number.filter(|&number| number <= rules).map_or(hit.position, Position::Number),
+        }
     }
 
     pub fn chain(&self) -> Option<&'a Chain> {
@@ -28,7 +36,7 @@ impl<'a> NamedRule<'a> {
 
     /// With its number in the chain. `None` for a policy.
     pub fn rule(&self) -> Option<(usize, &'a Rule)> {
-        (1..).zip(&self.chain()?.rules).find(|(number, rule)| match self.hit.position {
+        (1..).zip(&self.chain()?.rules).find(|(number, rule)| match self.position {
             Position::Handle(handle) => rule.handle == Some(handle),
             Position::Number(wanted) => *number == wanted,
             Position::Policy => false,
@@ -40,7 +48,7 @@ impl<'a> NamedRule<'a> {
     }
 
     pub fn action(&self) -> Option<Action> {
-        match self.hit.position {
+        match self.position {
             Position::Policy => {
                 self.chain()?.policy.as_ref()?.eq_ignore_ascii_case("drop").then_some(Action::Drop)
             }
@@ -68,7 +76,7 @@ impl<'a> NamedRule<'a> {
     }
 
     pub fn text(&self) -> String {
-        match (self.rule(), self.hit.position) {
+        match (self.rule(), self.position) {
             (Some((_, rule)), _) => rule.text.clone(),
             (None, Position::Policy) => {
                 format!("policy {}", self.chain().and_then(|chain| chain.policy.as_deref()).unwrap_or("drop"))
@@ -101,14 +109,18 @@ fn suspects<'a>(recording: &'a Recording, hop: &Hop) -> Vec<&'a RuleHit> {
         verdict == RuleVerdict::Drop || hit.table.name == "nat" || !hit.table.is_named_as_iptables()
     };
     let hits = || recording.hits(hop.node, hop.netns, flow).iter().rev().filter(is_able);
-    let legacy = hits().find(|hit| hit.table.engine == Engine::Legacy);
+    // A stream's hits are those of many packets, some of which may have passed.
+    let last = if recording.mode() == Mode::Watch { usize::MAX } else { 1 };
+    let is_candidate =
+        |hit: &&RuleHit| last == 1 || (hit.table.name == "nat") == (verdict == RuleVerdict::Accept);
+    let legacy = hits().filter(|hit| hit.table.engine == Engine::Legacy).filter(is_candidate).take(last);
     hits().filter(|hit| hit.verdict == Some(verdict)).chain(legacy).collect()
 }
 
 /// The listings that [`rule_behind`] needs. A drop gets its whole table, to see what else is accepted.
 pub fn queries(recording: &Recording, hop: &Hop) -> Vec<Query> {
     let query = |hit: &RuleHit| {
-        let chain = (hit.verdict == Some(RuleVerdict::Accept)).then(|| hit.chain.clone());
+        let chain = matches!(hop.kind, HopKind::Translate(..)).then(|| hit.chain.clone());
         Query::Rules { netns: hit.netns, table: hit.table.clone(), chain }
     };
     suspects(recording, hop).into_iter().map(query).collect()

@@ -1,7 +1,7 @@
 //! The target, and the part of the cluster that bears on it.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     fmt,
     net::{IpAddr, SocketAddr},
 };
@@ -11,7 +11,7 @@ use itertools::Itertools as _;
 use k8s_openapi::api::networking::v1::NetworkPolicySpec;
 use serde::{Deserialize, Serialize};
 
-use super::Protocol;
+use super::{Protocol, ServiceIdentity};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -30,9 +30,17 @@ pub struct Subject {
 #[serde(rename_all = "lowercase")]
 pub enum Goal {
     Service,
-    Pod { pod: Box<Pod>, ports: Vec<PodPort> },
+    Pod {
+        pod: Box<Pod>,
+        ports: Vec<PodPort>,
+    },
     Node(String),
-    Address { to: SocketAddr, protocol: Protocol },
+    Address {
+        to: SocketAddr,
+        protocol: Protocol,
+    },
+    /// Every Service of a check, or every drop of a watch.
+    Everything,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,6 +70,32 @@ impl Cluster {
         let refused = self.gaps.iter().filter_map(|gap| gap.split_once(REFUSAL)).into_group_map();
         let refusals = refused.into_iter().map(|(who, kinds)| format!("{who}{REFUSAL}{}", kinds.join(", ")));
         refusals.chain(self.gaps.iter().filter(|gap| !gap.contains(REFUSAL)).cloned()).join("; ")
+    }
+
+    /// A copy with only these pods, and the nodes and policies that bear on them or on these hosts.
+    pub fn narrowed<'a>(&self, pods: Vec<Pod>, hosts: impl Iterator<Item = &'a str>) -> Self {
+        const FEW_NODES: usize = 10;
+        let hosts: HashSet<String> =
+            hosts.map(str::to_owned).chain(pods.iter().filter_map(|pod| pod.node.clone())).collect();
+        let namespaces: HashSet<&String> = pods.iter().map(|pod| &pod.namespace).collect();
+        let nodes =
+            self.nodes.iter().filter(|node| self.nodes.len() <= FEW_NODES || hosts.contains(&node.name));
+        let labels = namespaces
+            .iter()
+            .filter_map(|&name| Some((name.clone(), self.namespace_labels.get(name)?.clone())));
+        Self {
+            context: self.context.clone(),
+            nodes: nodes.cloned().collect(),
+            policies: self
+                .policies
+                .iter()
+                .filter(|policy| namespaces.contains(&policy.namespace))
+                .cloned()
+                .collect(),
+            namespace_labels: labels.collect(),
+            gaps: self.gaps.clone(),
+            pods,
+        }
     }
 
     pub fn node(&self, name: &str) -> Option<&Node> {
@@ -173,6 +207,29 @@ impl Service {
         } else {
             format!("{}/{}", self.namespace, self.name)
         }
+    }
+
+    pub fn lacks_endpoints(&self) -> bool {
+        self.ports.iter().any(|port| port.serving().next().is_none())
+    }
+
+    pub fn identity(&self) -> ServiceIdentity {
+        ServiceIdentity {
+            namespace: self.namespace.clone(),
+            name: self.name.clone(),
+            addresses: self.cluster_ips.iter().chain(self.outer_ips()).copied().collect(),
+            node_ports: self.ports.iter().filter_map(|port| port.node_port).collect(),
+        }
+    }
+
+    /// Each address at which a port is called, with NodePorts on these addresses of nodes.
+    pub fn frontends<'a>(
+        &'a self,
+        port: &'a ServicePort,
+        nodes: &'a [IpAddr],
+    ) -> impl Iterator<Item = SocketAddr> {
+        let own = self.cluster_ips.iter().chain(self.outer_ips()).map(|&ip| SocketAddr::new(ip, port.port));
+        own.chain(nodes.iter().filter_map(|&ip| Some(SocketAddr::new(ip, port.node_port?))))
     }
 
     /// The addresses that are meant for clients outside the cluster.

@@ -4,7 +4,7 @@ use std::{fmt, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Listing, NetnsId, Network, Pod, Protocol, ProxyRules, ServiceSelector, Table};
+use super::{Listing, NetnsId, Network, Pod, Protocol, ProxyRules, ServiceSelector, Table, TrackedFlow};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -24,6 +24,11 @@ pub enum Query {
         netns: NetnsId,
         name: String,
     },
+    /// The UDP entries of conntrack that lead from or to one of these, and not to a current endpoint.
+    Conntrack {
+        of: Vec<SocketAddr>,
+        current: Vec<SocketAddr>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +40,7 @@ pub enum Fact {
     Network(Network),
     Listeners(Vec<Listener>),
     Device(DeviceHooks),
+    Conntrack(Vec<TrackedFlow>),
     /// Why the question could not be answered.
     Unknown(String),
 }

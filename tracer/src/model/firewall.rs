@@ -73,6 +73,9 @@ pub struct RuleHit {
     pub table: Table,
     pub chain: String,
     pub position: Position,
+    /// The legacy engine calls any rule without conditions a policy. Its number tells which it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub number: Option<usize>,
     /// The legacy engine gives no verdict: its rule's text tells.
     pub verdict: Option<RuleVerdict>,
 }
@@ -125,13 +128,17 @@ pub enum ServiceSelector {
     /// In any namespace.
     Name(String),
     Address(SocketAddr),
-    /// As `Name`, with the addresses that tell it in IPVS, which keeps no names.
-    Known {
-        namespace: String,
-        name: String,
-        addresses: Vec<IpAddr>,
-        node_ports: Vec<u16>,
-    },
+    Known(ServiceIdentity),
+    Many(Vec<ServiceIdentity>),
+}
+
+/// A Service's name, with the addresses that tell it in IPVS, which keeps no names.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ServiceIdentity {
+    pub namespace: String,
+    pub name: String,
+    pub addresses: Vec<IpAddr>,
+    pub node_ports: Vec<u16>,
 }
 
 /// What kube-proxy has told one node about the selected Services.

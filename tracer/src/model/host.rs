@@ -24,6 +24,9 @@ pub struct Host {
     /// The cgroup programs that may change or refuse a probe's address in `connect()`, as "name (id N)".
     #[serde(default)]
     pub connect_programs: Vec<String>,
+    /// The Unix time at which its monotonic clock read zero.
+    #[serde(default)]
+    pub epoch_ns: u64,
 }
 
 impl Host {

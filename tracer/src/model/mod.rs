@@ -9,5 +9,8 @@ mod network;
 mod packet;
 mod probe;
 mod sighting;
+mod traffic;
 
-pub use self::{cluster::*, facts::*, firewall::*, host::*, network::*, packet::*, probe::*, sighting::*};
+pub use self::{
+    cluster::*, facts::*, firewall::*, host::*, network::*, packet::*, probe::*, sighting::*, traffic::*,
+};

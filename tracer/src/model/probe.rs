@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{NetnsId, Protocol};
+use super::{NetnsId, Protocol, Symptom};
 
 /// The identity that a probe's packets carry: see [`tracer_ebpf::identity`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -24,6 +24,15 @@ pub struct Probe {
     pub service_port: Option<usize>,
     /// An earlier probe that this one repeats with more hooks, and replaces.
     pub replaces: Option<ProbeId>,
+    /// In a check or a watch, the part of the recording that it belongs to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<u32>,
+}
+
+impl Probe {
+    pub const fn symptom(&self) -> Option<Symptom> {
+        if let Style::Observed(symptom) = self.style { Some(symptom) } else { None }
+    }
 }
 
 /// Where probes start.
@@ -46,6 +55,8 @@ pub enum SourceKind {
     Pod,
     Netns,
     Here,
+    /// Sends real traffic from somewhere that has no agent.
+    Client,
 }
 
 impl Source {
@@ -56,6 +67,7 @@ impl Source {
             SourceKind::Pod => format!("pod/{}", self.name),
             SourceKind::Netns => format!("netns/{}", self.name),
             SourceKind::Here => "here".to_owned(),
+            SourceKind::Client => self.name.clone(),
         }
     }
 
@@ -77,6 +89,8 @@ pub enum Style {
     Datagram,
     /// A raw SYN padded to this many bytes.
     Padded(u32),
+    /// No probe of ours, but a real packet.
+    Observed(Symptom),
 }
 
 /// What the address is to the target.

@@ -4,10 +4,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{NetnsId, Packet, ProbeId};
+use super::{NetnsId, Packet, ProbeId, Sample};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sighting {
+    /// For real traffic, the packet's fingerprint.
     pub probe: ProbeId,
     /// The node's own monotonic clock: it orders sightings on that node only.
     pub at_ns: u64,
@@ -16,6 +17,19 @@ pub struct Sighting {
     pub hook: Hook,
     pub point: Point,
     pub packet: Packet,
+    #[serde(default)]
+    pub capture: Capture,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sample: Option<Sample>,
+}
+
+/// The packet as it was, from its outermost IP header on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Capture {
+    /// Of the whole packet.
+    pub length: u32,
+    /// In base64. Only the headers, unless the payload was asked for.
+    pub bytes: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

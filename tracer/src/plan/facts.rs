@@ -3,16 +3,19 @@
 use crate::{
     journey::{HopKind, Journey, rules},
     model::{Engine, Query, Table},
-    recording::Recording,
+    recording::{Mode, Recording},
 };
 
 /// Besides the nodes on a failing path, so that there is something to compare with.
 const NODES_TO_COMPARE: usize = 4;
+/// Naming a translation's rule runs a program on the node, so past this many probes only failed ones get it.
+const NAMED_IN_FULL: usize = 256;
 
 pub fn wanted<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&'a str, Query)> {
     let mut wanted = Vec::new();
-    for journey in journeys.iter().filter(|journey| !journey.is_padded()) {
-        for hop in &journey.hops {
+    for (index, journey) in journeys.iter().filter(|journey| !journey.is_padded()).enumerate() {
+        let is_shown = recording.mode() == Mode::Trace && (index < NAMED_IN_FULL || journey.has_failed());
+        for hop in journey.hops.iter().filter(|hop| is_shown || matches!(hop.kind, HopKind::Drop(_))) {
             wanted.extend(rules::queries(recording, hop).into_iter().map(|query| (hop.node, query)));
         }
         if journey.has_failed() {

@@ -2,14 +2,14 @@
 
 use itertools::Itertools as _;
 
-use super::UNSENT;
+use super::{UNSENT, breadth::Breadth};
 use crate::{
     journey::{
         Journey, Outcome,
         sizes::{self, Limit},
     },
     model::{Aim, Probe, SocketEnd, Source, SourceKind, Style},
-    recording::Setup,
+    recording::{Recording, Setup},
 };
 
 /// Each source tries the way to this many hosts.
@@ -20,8 +20,9 @@ const SIZES_PER_ROUND: u32 = 12;
 /// Every IPv4 link must carry this much.
 const SMALLEST: u32 = 576;
 
-pub fn wanted(setup: &Setup, journeys: &[Journey]) -> Vec<Probe> {
-    if !setup.options.full_size {
+pub fn wanted(recording: &Recording, setup: &Setup, journeys: &[Journey]) -> Vec<Probe> {
+    let breadth = Breadth::of(recording, setup, journeys);
+    if !setup.options.full_size || breadth.is_narrow() {
         return Vec::new();
     }
     let crossing = journeys.iter().filter(|journey| {
@@ -40,6 +41,7 @@ pub fn wanted(setup: &Setup, journeys: &[Journey]) -> Vec<Probe> {
         *tried.entry(&journey.probe.source).and_modify(|count| *count += 1).or_insert(1)
             <= MAX_HOSTS_PER_SOURCE
     });
+    let paths = paths.filter(|journey| breadth.is_full_for(&journey.probe.source));
     let mut wishes = paths.filter_map(both_ways).flatten().collect_vec();
 
     let paths = sizes::paths(journeys);

@@ -3,9 +3,11 @@
 //! Each part says what it wishes had been done by now. What the recording shows as done is taken
 //! away, and the rest is the next round. A trace ends when nothing is left.
 
+mod breadth;
 pub mod facts;
 mod full_size;
 pub mod probes;
+pub mod services;
 pub mod sources;
 pub mod tunnels;
 
@@ -14,16 +16,17 @@ use std::collections::{BTreeMap, HashMap};
 use itertools::Itertools as _;
 use tracer_ebpf::identity::{FIRST_OUTSIDE_SERIAL, OUTSIDE_SERIALS, Tag};
 
+pub use self::breadth::is_large;
 use crate::{
     journey::{self, Journey, rules},
     model::{Host, Probe, ProbeId, SourceKind},
     protocol::Request,
-    recording::{Recording, Setup},
+    recording::{Mode, Recording, Setup},
 };
 
 /// Keeps an agent well below the usual limit of 1,024 open files.
 const MAX_PROBES_PER_ROUND: usize = 256;
-const MAX_PROBES: usize = 8192;
+const MAX_PROBES: usize = 65_000;
 /// Each detach waits for a grace period.
 const MAX_WATCHED_PODS: usize = 32;
 
@@ -35,11 +38,14 @@ pub type Round = Vec<(String, Request)>;
 /// Facts come before more probes, so that what has been seen gets explained even if time runs out.
 pub fn next(recording: &Recording, may_probe: bool) -> Round {
     let Some(setup) = &recording.setup else { return Vec::new() };
-    let journeys = journey::all(recording);
+    let parts = recording.open_parts();
+    let cases = if setup.mode == Mode::Trace { vec![recording] } else { parts.iter().collect() };
+    let cases = cases.into_iter().map(|case| (case, journey::all(case))).collect_vec();
     let is_new = |(host, query): &(&str, _)| {
         recording.is_live(host) && !recording.hosts[*host].facts.contains_key(query)
     };
-    let queries = facts::wanted(recording, &journeys).into_iter().unique().filter(is_new).into_group_map();
+    let queries = cases.iter().flat_map(|(case, journeys)| facts::wanted(case, journeys));
+    let queries = queries.unique().filter(is_new).into_group_map();
     if !queries.is_empty() || !may_probe {
         return queries
             .into_iter()
@@ -48,9 +54,9 @@ pub fn next(recording: &Recording, may_probe: bool) -> Round {
             .collect();
     }
 
-    let in_pods =
-        || journeys.iter().filter(|journey| setup.options.rule_trace && met_firewall_in_a_pod(journey));
-    let untraced = in_pods().map(|journey| (journey.end().node, journey.end().netns)).unique();
+    let journeys = cases.iter().flat_map(|(_, journeys)| journeys);
+    let in_pods = journeys.filter(|journey| setup.options.rule_trace && met_firewall_in_a_pod(journey));
+    let untraced = in_pods.clone().map(|journey| (journey.end().node, journey.end().netns)).unique();
     let untraced = untraced.filter(|(host, netns)| {
         recording.is_live(host) && !recording.hosts[*host].rules_traced_in.contains(netns)
     });
@@ -60,32 +66,49 @@ pub fn next(recording: &Recording, may_probe: bool) -> Round {
         return round;
     }
 
-    let repeats = in_pods().map(|journey| Probe {
+    let repeats = in_pods.map(|journey| Probe {
         id: UNSENT,
         replaces: Some(journey.probe.id),
         ..journey.probe.clone()
     });
-    let wishes = probes::wanted(recording, setup, &journeys).into_iter().chain(repeats);
-    let wishes = wishes.chain(tunnels::wanted(&journeys)).chain(full_size::wanted(setup, &journeys));
-    send(recording, setup, wishes)
+    send(recording, setup, cases.iter().flat_map(|(case, journeys)| wishes(case, journeys)).chain(repeats))
+}
+
+fn wishes(case: &Recording, journeys: &[Journey]) -> Vec<Probe> {
+    let Some(setup) = &case.setup else { return Vec::new() };
+    let all = [
+        probes::wanted(case, setup, journeys),
+        tunnels::wanted(journeys),
+        full_size::wanted(case, setup, journeys),
+    ];
+    let part = case.part.as_ref().map(|part| part.index);
+    all.into_iter().flatten().map(|wish| Probe { part, ..wish }).collect()
+}
+
+/// What would be sent before anything is known.
+pub fn first_probes(recording: &Recording) -> Vec<Probe> {
+    let first = |case: &Recording| wishes(case, &[]);
+    let mut probes = match recording.mode() {
+        Mode::Trace => first(recording),
+        Mode::Check | Mode::Watch => recording.open_parts().iter().flat_map(first).collect(),
+    };
+    probes.retain(|probe| recording.is_live(&probe.source.host));
+    probes.sort_by(|one, other| one.source.host.cmp(&other.source.host));
+    probes
 }
 
 /// Without tracepoints, a pod's packets are seen only by TC programs on its port.
 pub fn pods_to_watch(recording: &Recording) -> Round {
-    let Some(setup) = &recording.setup else { return Vec::new() };
-    let wishes = probes::wanted(recording, setup, &[]);
-    let reduced = recording.known_hosts().filter(|(name, _)| recording.is_reduced(name));
+    let reduced = recording.known_hosts().filter(|(name, _)| recording.is_reduced(name)).collect_vec();
+    let wishes = if reduced.is_empty() { Vec::new() } else { first_probes(recording) };
     let request = |(name, host): (&str, &Host)| {
-        let sources = setup
-            .sources
-            .iter()
-            .filter(|source| source.host == name)
-            .filter_map(|source| host.netns(source.netns));
+        let own = wishes.iter().filter(|wish| wish.source.host == name);
+        let sources = own.filter_map(|wish| host.netns(wish.source.netns));
         let targets = wishes.iter().filter_map(|wish| host.pod_with(wish.to.ip()));
         let pods = sources.chain(targets).map(|pod| pod.id).filter(|&id| id != host.home.id);
         (name.to_owned(), Request::WatchPods(pods.unique().take(MAX_WATCHED_PODS).collect()))
     };
-    reduced.map(request).collect()
+    reduced.into_iter().map(request).collect()
 }
 
 /// Pods' firewalls are traced only once one of them has dropped a probe.
@@ -99,12 +122,11 @@ fn met_firewall_in_a_pod(journey: &Journey) -> bool {
 }
 
 fn send(recording: &Recording, setup: &Setup, wishes: impl Iterator<Item = Probe>) -> Round {
-    let sent = recording.probes.values().map(|record| &record.probe);
     let mut done: HashMap<Probe, usize> =
-        sent.clone().map(|probe| Probe { id: UNSENT, ..probe.clone() }).counts();
+        recording.probes.values().map(|record| Probe { id: UNSENT, ..record.probe.clone() }).counts();
     let is_outside = |probe: &Probe| probe.source.kind == SourceKind::Here;
-    let outside = sent.filter(|probe| is_outside(probe)).count();
-    let mut serials = (1..).take(MAX_PROBES).skip(recording.probes.len() - outside);
+    let outside = recording.probes_sent().filter(|probe| is_outside(probe)).count();
+    let mut serials = (1..=u16::MAX).take(MAX_PROBES).skip(recording.probes_sent().count() - outside);
     let mut outside_serials = (FIRST_OUTSIDE_SERIAL..FIRST_OUTSIDE_SERIAL + OUTSIDE_SERIALS).skip(outside);
 
     let mut by_host: BTreeMap<String, Vec<Probe>> = BTreeMap::new();

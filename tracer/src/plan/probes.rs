@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use itertools::Itertools as _;
 
-use super::UNSENT;
+use super::{UNSENT, breadth::Breadth};
 use crate::{
     journey::Journey,
     model::{
@@ -21,6 +21,10 @@ const MAX_NODE_PORTS_PER_SOURCE: usize = 10;
 /// Past this many for one port, each endpoint is probed from some sources instead of all.
 const MAX_DIRECT_PROBES: usize = 512;
 pub const MAX_ENDPOINTS: usize = 1024;
+/// In a check, where each is probed from one source.
+const MAX_CHECKED_ENDPOINTS: usize = 16;
+/// Endpoints that failed, and are then probed from every source that gets all probes.
+const MAX_WIDENED_ENDPOINTS: usize = 16;
 const MAX_TRIES_PER_BACKEND: usize = 8;
 const MAX_TRIES: usize = 64;
 
@@ -28,11 +32,15 @@ struct Planner<'a> {
     recording: &'a Recording,
     setup: &'a Setup,
     journeys: &'a [Journey<'a>],
+    breadth: Breadth<'a>,
+    /// The nodes with NodePorts, and their addresses.
+    nodes: Vec<(String, Vec<IpAddr>)>,
     wishes: Vec<Probe>,
 }
 
 pub fn wanted(recording: &Recording, setup: &Setup, journeys: &[Journey]) -> Vec<Probe> {
-    let mut planner = Planner { recording, setup, journeys, wishes: Vec::new() };
+    let (breadth, nodes) = (Breadth::of(recording, setup, journeys), node_addresses(recording, setup));
+    let mut planner = Planner { recording, setup, journeys, breadth, nodes, wishes: Vec::new() };
     match (&setup.subject.goal, &setup.subject.service) {
         (Goal::Pod { pod, ports }, _) => planner.pod(pod, ports),
         (Goal::Node(node), _) => planner.kubelet(node),
@@ -40,7 +48,7 @@ pub fn wanted(recording: &Recording, setup: &Setup, journeys: &[Journey]) -> Vec
         (Goal::Address { to, protocol }, None) => {
             setup.sources.iter().for_each(|source| planner.wish(source, *to, *protocol, Aim::Address, None));
         }
-        (Goal::Service, None) => {}
+        (Goal::Service | Goal::Everything, None) => {}
     }
     planner.wishes
 }
@@ -57,7 +65,8 @@ pub fn style(setup: &Setup, protocol: Protocol, port: u16) -> Option<Style> {
 
 /// Such a client has no way to ClusterIPs and pods, and is not meant to.
 pub fn is_outside(source: &Source) -> bool {
-    source.kind == SourceKind::Here || (source.kind == SourceKind::Netns && source.host == source.label())
+    matches!(source.kind, SourceKind::Here | SourceKind::Client)
+        || (source.kind == SourceKind::Netns && source.host == source.label())
 }
 
 /// What the source's node would choose from for this frontend.
@@ -79,6 +88,34 @@ pub fn backends_of(
             .filter(|address| address.is_ipv6() == to.is_ipv6())
             .collect(),
     }
+}
+
+/// By name. An address that several nodes share leads to none of them in particular, and is left out.
+fn node_addresses(recording: &Recording, setup: &Setup) -> Vec<(String, Vec<IpAddr>)> {
+    let cluster = &setup.subject.cluster;
+    let is_all = cluster.nodes.len() <= MAX_NODE_PORTS_PER_SOURCE;
+    let holders = cluster.nodes.iter().flat_map(|node| &node.addresses).counts();
+    let listed =
+        cluster.nodes.iter().filter(|node| is_all || recording.hosts.contains_key(&node.name)).map(|node| {
+            let own = node.addresses.iter().copied().filter(|address| holders[address] == 1);
+            (node.name.clone(), own.collect_vec())
+        });
+    if !cluster.nodes.is_empty() {
+        return listed.sorted().collect();
+    }
+    // Without the API, a node with several addresses does not say which one has the NodePorts.
+    let nodes = recording.known_hosts().filter(|(name, _)| recording.proxy_rules(name).is_some());
+    let guessed = nodes.map(|(name, host)| {
+        let own =
+            host.home.links_as(LinkRole::Uplink).flat_map(|link| &link.addresses).map(ipnet::IpNet::addr);
+        let by_family =
+            own.filter(|&address| recording.owner(address).is_some()).into_group_map_by(IpAddr::is_ipv6);
+        (
+            name.to_owned(),
+            by_family.into_values().filter_map(|own| own.into_iter().exactly_one().ok()).sorted().collect(),
+        )
+    });
+    guessed.collect()
 }
 
 impl Planner<'_> {
@@ -107,6 +144,7 @@ impl Planner<'_> {
                 aim,
                 service_port,
                 replaces: None,
+                part: None,
             });
         }
     }
@@ -114,21 +152,30 @@ impl Planner<'_> {
     fn service_port(&mut self, service: &Service, port: &ServicePort) {
         let setup = self.setup;
         let inside = setup.sources.iter().filter(|source| !is_outside(source)).count().max(1);
-        let endpoints = port.serving().take(MAX_ENDPOINTS).collect_vec();
-        let sources_each = (MAX_DIRECT_PROBES / endpoints.len().max(1)).max(1);
-        let mut position = 0;
+        let is_narrow = self.breadth.is_narrow();
+        let endpoints =
+            port.serving().take(if is_narrow { MAX_CHECKED_ENDPOINTS } else { MAX_ENDPOINTS }).collect_vec();
+        let sources_each = if is_narrow { 1 } else { (MAX_DIRECT_PROBES / endpoints.len().max(1)).max(1) };
+        let failed =
+            self.journeys.iter().filter(|journey| journey.has_failed() && journey.probe.aim == Aim::Endpoint);
+        let failed =
+            failed.map(|journey| journey.probe.to).unique().take(MAX_WIDENED_ENDPOINTS).collect_vec();
+        let mut position = self.recording.part.as_ref().map_or(0, |part| part.index as usize);
 
         for source in &setup.sources {
+            let is_full = self.breadth.is_full_for(source);
             for (to, aim) in self.frontends(service, port, source) {
-                let tries =
-                    if aim == Aim::ClusterIp && !service.sticky { self.tries(source, port, to) } else { 1 };
+                let is_repeated = aim == Aim::ClusterIp && !service.sticky && is_full;
+                let tries = if is_repeated { self.tries(source, port, to) } else { 1 };
                 (0..tries).for_each(|_| self.wish(source, to, port.protocol, aim.clone(), Some(port)));
             }
             if is_outside(source) {
                 continue;
             }
             for (index, endpoint) in endpoints.iter().enumerate() {
-                if (index + position) % inside < sources_each {
+                if (index + position) % inside < sources_each
+                    || (is_full && failed.contains(&endpoint.address))
+                {
                     self.wish(source, endpoint.address, port.protocol, Aim::Endpoint, Some(port));
                 }
             }
@@ -188,13 +235,16 @@ impl Planner<'_> {
     /// The source's own node first, then its neighbours in the list, so that all nodes get their turn.
     fn node_ports(&self, service: &Service, port: &ServicePort, source: &Source) -> Vec<(SocketAddr, Aim)> {
         let Some(node_port) = port.node_port else { return Vec::new() };
-        let mut nodes = self.node_addresses();
-        let own = nodes.iter().position(|(name, _)| *name == source.host).unwrap_or(0);
-        if nodes.len() > MAX_NODE_PORTS_PER_SOURCE {
-            nodes.rotate_left(own);
-            nodes.truncate(MAX_NODE_PORTS_PER_SOURCE);
-        }
-        let addresses = nodes.into_iter().flat_map(|(name, addresses)| {
+        let (nodes, own) =
+            (&self.nodes, self.nodes.binary_search_by_key(&&source.host, |(name, _)| name).unwrap_or(0));
+        let (first, count) = match nodes.len() {
+            // The next node's, which that node would not try from outside itself.
+            _ if !self.breadth.is_full_for(source) => (own + 1, 1),
+            ..=MAX_NODE_PORTS_PER_SOURCE => (0, nodes.len()),
+            _ => (own, MAX_NODE_PORTS_PER_SOURCE),
+        };
+        let chosen = (first..first + count).filter_map(|index| nodes.get(index.checked_rem(nodes.len())?));
+        let addresses = chosen.flat_map(|(name, addresses)| {
             let of_family =
                 |family: &IpAddr| addresses.iter().copied().find(|own| own.is_ipv6() == family.is_ipv6());
             let to = |address| (SocketAddr::new(address, node_port), Aim::NodePort(name.clone()));
@@ -203,51 +253,10 @@ impl Planner<'_> {
         addresses.collect()
     }
 
-    /// An address that several nodes share leads to none of them in particular, and is left out.
-    fn node_addresses(&self) -> Vec<(String, Vec<IpAddr>)> {
-        let cluster = &self.setup.subject.cluster;
-        let is_all = cluster.nodes.len() <= MAX_NODE_PORTS_PER_SOURCE;
-        let listed =
-            cluster.nodes.iter().filter(|node| is_all || self.recording.hosts.contains_key(&node.name)).map(
-                |node| {
-                    let own = node
-                        .addresses
-                        .iter()
-                        .copied()
-                        .filter(|&address| cluster.nodes_with(address).count() == 1);
-                    (node.name.clone(), own.collect_vec())
-                },
-            );
-        if !cluster.nodes.is_empty() {
-            return listed.collect();
-        }
-        // Without the API, a node with several addresses does not say which one has the NodePorts.
-        let nodes =
-            self.recording.known_hosts().filter(|(name, _)| self.recording.proxy_rules(name).is_some());
-        let guessed = nodes.map(|(name, host)| {
-            let own =
-                host.home.links_as(LinkRole::Uplink).flat_map(|link| &link.addresses).map(ipnet::IpNet::addr);
-            let by_family = own
-                .filter(|&address| self.recording.owner(address).is_some())
-                .into_group_map_by(IpAddr::is_ipv6);
-            (
-                name.to_owned(),
-                by_family
-                    .into_values()
-                    .filter_map(|own| own.into_iter().exactly_one().ok())
-                    .sorted()
-                    .collect(),
-            )
-        });
-        guessed.collect()
-    }
-
     fn pod(&mut self, pod: &Pod, ports: &[PodPort]) {
         let setup = self.setup;
-        let node = pod
-            .node
-            .as_ref()
-            .and_then(|node| self.node_addresses().into_iter().find(|(name, _)| name == node));
+        let node =
+            pod.node.as_ref().and_then(|node| self.nodes.iter().find(|(name, _)| name == node).cloned());
         for (port, source) in itertools::iproduct!(ports, &setup.sources) {
             for &address in pod.addresses.iter().filter(|_| !is_outside(source) || port.host_port.is_none()) {
                 self.wish(source, SocketAddr::new(address, port.port), port.protocol, Aim::Endpoint, None);

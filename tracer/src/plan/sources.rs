@@ -1,6 +1,6 @@
 //! Where probes start when the user does not say.
 
-use std::net::IpAddr;
+use std::{collections::HashSet, net::IpAddr};
 
 use itertools::Itertools as _;
 
@@ -38,13 +38,14 @@ pub fn defaults(recording: &Recording, subject: &Subject) -> Vec<Source> {
             .collect_vec(),
         _ => return sources,
     };
-    let is_target = |netns: &Netns| targets.iter().any(|(address, ..)| netns.has(*address));
+    let addresses: HashSet<IpAddr> = targets.iter().map(|(address, ..)| *address).collect();
+    let is_target = |netns: &Netns| netns.addresses().any(|own| addresses.contains(&own.addr()));
     let pod = |name: &str, netns: &Netns| Some(pod_source(name, netns, usable_pod(&subject.cluster, netns)?));
 
     for (name, host) in &hosts {
         let others = host.pods.iter().filter(|netns| !is_target(netns));
         let mut admitted_first =
-            others.sorted_by_key(|netns| !is_admitted(&subject.cluster, netns, targets.first()));
+            others.sorted_by_cached_key(|netns| !is_admitted(&subject.cluster, netns, targets.first()));
         sources.extend(admitted_first.find_map(|netns| pod(name, netns)));
     }
     if subject.service.as_ref().is_some_and(|service| !service.cluster_ips.is_empty()) {

@@ -36,6 +36,7 @@ pub fn both_ways(journey: &Journey) -> Vec<Probe> {
             aim: Aim::Tunnel,
             service_port: None,
             replaces: None,
+            part: None,
         })
     };
     [(hop.node, flow.destination.ip())].into_iter().chain(far).filter_map(probe).collect()

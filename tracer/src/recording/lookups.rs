@@ -7,7 +7,7 @@ use itertools::Itertools as _;
 use super::{HostRecord, Recording};
 use crate::model::{
     DeviceHooks, Fact, Flow, Hook, Host, Link, Listener, Listing, Netns, NetnsId, Network, ProxyRules, Query,
-    RuleHit, Table,
+    RuleHit, Table, TrackedFlow,
 };
 
 /// The one namespace, on all traced hosts, that has an address.
@@ -52,12 +52,12 @@ impl HostRecord {
 
 impl Recording {
     pub fn host(&self, name: &str) -> Option<&Host> {
-        self.hosts.get(name)?.host.as_ref()
+        self.hosts.get(name)?.host.as_deref()
     }
 
     /// The hosts whose agents answered, even if they have stopped since.
     pub fn known_hosts(&self) -> impl Iterator<Item = (&str, &Host)> {
-        self.hosts.iter().filter_map(|(name, record)| Some((name.as_str(), record.host.as_ref()?)))
+        self.hosts.iter().filter_map(|(name, record)| Some((name.as_str(), record.host.as_deref()?)))
     }
 
     pub fn is_live(&self, host: &str) -> bool {
@@ -101,10 +101,13 @@ impl Recording {
 
     /// As the best informed selector found them.
     pub fn proxy_rules(&self, host: &str) -> Option<&ProxyRules> {
-        self.hosts.get(host)?.facts.values().flatten().rev().find_map(|fact| match fact {
-            Fact::ProxyRules(rules) => Some(rules),
-            _ => None,
-        })
+        let of_one = || {
+            self.hosts.get(host)?.facts.values().flatten().rev().find_map(|fact| match fact {
+                Fact::ProxyRules(rules) => Some(rules),
+                _ => None,
+            })
+        };
+        if self.part.is_some() { self.rules_of_many.get(host) } else { of_one() }
     }
 
     /// The whole table if that was read, else the one chain.
@@ -133,6 +136,17 @@ impl Recording {
             Fact::Listeners(listeners) => Some(listeners),
             _ => None,
         }
+    }
+
+    /// Every conntrack entry that was read, with its host.
+    pub fn tracked_flows(&self) -> impl Iterator<Item = (&str, &TrackedFlow)> {
+        self.hosts.iter().flat_map(|(name, record)| {
+            let flows = record.facts.values().flatten().filter_map(|fact| match fact {
+                Fact::Conntrack(flows) => Some(flows),
+                _ => None,
+            });
+            flows.flatten().map(move |flow| (name.as_str(), flow))
+        })
     }
 
     pub fn device_hooks(&self, host: &str, netns: NetnsId, name: &str) -> Option<&DeviceHooks> {

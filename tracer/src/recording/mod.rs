@@ -2,19 +2,24 @@
 
 mod file;
 mod lookups;
+mod parts;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     net::SocketAddr,
+    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
 
-pub use self::file::{Writer, read};
+pub use self::{
+    file::{Writer, read},
+    parts::{Count, Counts, Part},
+};
 use crate::{
     model::{
-        Attachment, Fact, Flow, Host, Leg, NetnsId, Probe, ProbeId, Query, RuleHit, Sighting, SocketEnd,
-        Source, Subject,
+        Attachment, Fact, Flow, Host, Leg, NetnsId, Probe, ProbeId, ProxyRules, Query, RuleHit,
+        ServiceSelector, Sighting, SocketEnd, Source, Subject,
     },
     protocol::{Report, Request},
 };
@@ -36,6 +41,13 @@ pub enum Entry {
         host: String,
         reason: String,
     },
+    /// A check or a watch turns to these parts.
+    Open(Vec<Part>),
+    /// The real packet that an open part is about.
+    Observed(Box<ProbeRecord>),
+    /// The open parts are done. They keep the nodes' state as it is now, and later ones read it afresh.
+    Seal,
+    Counts(Box<Counts>),
     /// The last entry of a trace that was not cut short.
     Finished,
 }
@@ -54,6 +66,19 @@ pub struct Setup {
     pub via: Option<String>,
     #[serde(default)]
     pub agent_pods: AgentPods,
+    #[serde(default)]
+    pub mode: Mode,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Trace,
+    /// Each Service is a [`Part`].
+    Check,
+    /// Each kind of failure of real traffic is a [`Part`].
+    Watch,
 }
 
 /// Whether agents ran in pods, or could have.
@@ -93,15 +118,24 @@ pub struct Options {
 #[derive(Clone, Debug, Default)]
 pub struct Recording {
     pub setup: Option<Setup>,
-    pub hosts: BTreeMap<String, HostRecord>,
-    pub probes: BTreeMap<ProbeId, ProbeRecord>,
+    pub hosts: Arc<BTreeMap<String, HostRecord>>,
+    /// Without those of sealed parts.
+    pub probes: BTreeMap<ProbeId, Arc<ProbeRecord>>,
     pub finished: bool,
+    /// Each node's rules for many Services at once. A part has only its own.
+    rules_of_many: BTreeMap<String, ProxyRules>,
+    open: Vec<Arc<Part>>,
+    /// Each reads as a trace of its own.
+    pub sealed: Vec<Recording>,
+    /// What this is a part of a check or a watch for.
+    pub part: Option<Arc<Part>>,
+    pub counts: Counts,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct HostRecord {
     /// `None` if its agent never answered.
-    pub host: Option<Host>,
+    pub host: Option<Arc<Host>>,
     pub blind: Option<String>,
     pub attachments: Vec<Attachment>,
     pub rules_traced_in: BTreeSet<NetnsId>,
@@ -114,7 +148,7 @@ pub struct HostRecord {
     pub unflushed: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ProbeRecord {
     pub probe: Probe,
     pub from: Option<SocketAddr>,
@@ -145,69 +179,115 @@ impl Recording {
             Entry::Request { host, request } => self.apply_request(host, request),
             Entry::Report { host, report } => self.apply_report(host, report),
             Entry::Blind { host, reason } => {
-                self.hosts.entry(host).or_default().blind.get_or_insert(reason);
+                self.host_mut(host).blind.get_or_insert(reason);
             }
+            Entry::Open(parts) => self.open.extend(parts.into_iter().map(Arc::new)),
+            Entry::Observed(record) => drop(self.probes.insert(record.probe.id, record.into())),
+            Entry::Seal => self.seal(),
+            Entry::Counts(counts) => self.counts = *counts,
             Entry::Finished => self.finished = true,
         }
     }
 
+    fn host_mut(&mut self, host: String) -> &mut HostRecord {
+        Arc::make_mut(&mut self.hosts).entry(host).or_default()
+    }
+
+    fn probe_mut(&mut self, probe: ProbeId) -> Option<&mut ProbeRecord> {
+        self.probes.get_mut(&probe).map(Arc::make_mut)
+    }
+
     fn apply_request(&mut self, host: String, request: Request) {
-        let record = self.hosts.entry(host).or_default();
+        let record = self.host_mut(host);
         match request {
-            Request::Ask(queries) => record.facts.extend(queries.into_iter().map(|query| (query, None))),
+            Request::Ask(queries) => {
+                record.facts.extend(
+                    queries.into_iter().filter(|query| !is_for_many(query)).map(|query| (query, None)),
+                );
+            }
             Request::TraceRules(netns) => {
                 record.rules_traced_in.insert(netns);
             }
             Request::Probe(probes) => {
+                // Once is enough for a round, which can have thousands of these requests. Only a host that has flushed gets one.
+                if !record.unflushed {
+                    for record in Arc::make_mut(&mut self.hosts).values_mut() {
+                        record.unflushed = true;
+                    }
+                }
                 for probe in probes {
                     let record =
                         ProbeRecord { probe, from: None, sent_ns: 0, closed: None, sightings: Vec::new() };
-                    self.probes.insert(record.probe.id, record);
+                    self.probes.insert(record.probe.id, Arc::new(record));
                 }
-                self.hosts.values_mut().for_each(|record| record.unflushed = true);
             }
             Request::Arm(_)
             | Request::WatchPods(_)
             | Request::Clean
             | Request::End(_)
             | Request::Flush
+            | Request::Follow(_)
+            | Request::Poll(_)
+            | Request::TraceStreams(_)
             | Request::Leave => {}
         }
     }
 
     fn apply_report(&mut self, host: String, report: Report) {
-        let record = self.hosts.entry(host.clone()).or_default();
         match report {
-            Report::Hello(hello) => record.host = Some(*hello),
-            Report::Failed(reason) => record.blind = Some(reason),
-            Report::Attached(attachments) => record.attachments.extend(attachments),
-            Report::Cleaned(removed) => record.cleaned.extend(removed),
-            Report::Flushed { lost } => (record.lost_events, record.unflushed) = (lost, false),
-            Report::Facts(facts) => {
-                record.facts.extend(facts.into_iter().map(|(query, fact)| (query, Some(fact))));
+            Report::Hello(hello) => self.host_mut(host).host = Some(hello.into()),
+            Report::Failed(reason) => self.host_mut(host).blind = Some(reason),
+            Report::Attached(attachments) => {
+                let known = &mut self.host_mut(host).attachments;
+                // A watch traces the rules again and again.
+                known.retain(|each| !attachments.contains(each));
+                known.extend(attachments);
             }
-            Report::Matched(hit) => record.hits.entry((hit.netns, hit.flow)).or_default().push(*hit),
+            Report::Cleaned(removed) => self.host_mut(host).cleaned.extend(removed),
+            Report::Flushed { lost } => {
+                let record = self.host_mut(host);
+                (record.lost_events, record.unflushed) = (lost, false);
+            }
+            Report::Facts(facts) => {
+                for (query, fact) in facts {
+                    match fact {
+                        Fact::ProxyRules(rules) if is_for_many(&query) => {
+                            self.rules_of_many.insert(host.clone(), rules);
+                        }
+                        _ if is_for_many(&query) => drop(self.rules_of_many.remove(&host)),
+                        fact => drop(self.host_mut(host.clone()).facts.insert(query, Some(fact))),
+                    }
+                }
+            }
+            Report::Matched(hit) if self.mode() == Mode::Watch => self.credit_to_observed(host, &hit),
+            Report::Matched(hit) => {
+                self.host_mut(host).hits.entry((hit.netns, hit.flow)).or_default().push(*hit);
+            }
             Report::Sent { probe, from, at_ns } => {
-                if let Some(probe) = self.probes.get_mut(&probe) {
+                if let Some(probe) = self.probe_mut(probe) {
                     (probe.from, probe.sent_ns) = (from, at_ns);
                     probe.recognise_replies(0);
                 }
             }
             Report::Closed { probe, end, at_ns } => {
-                if let Some(probe) = self.probes.get_mut(&probe) {
+                if let Some(probe) = self.probe_mut(probe) {
                     probe.closed = Some((end, at_ns));
                 }
             }
             // Other traffic matches the tag now and then, but hardly ever a whole identity.
             Report::Seen(sighting) => {
-                if let Some(probe) = self.probes.get_mut(&sighting.probe)
+                if let Some(probe) = self.probe_mut(sighting.probe)
                     && probe.sightings.len() < MAX_SIGHTINGS
                 {
                     probe.sightings.push((host, *sighting));
                     probe.recognise_replies(probe.sightings.len() - 1);
                 }
             }
-            Report::Log(_) => {}
+            Report::Polled(_) | Report::Log(_) => {}
         }
     }
+}
+
+const fn is_for_many(query: &Query) -> bool {
+    matches!(query, Query::ProxyRules(ServiceSelector::Many(_)))
 }

@@ -3,7 +3,7 @@
 use itertools::Itertools as _;
 use serde_json::json;
 
-use super::{BAD, GOOD, json::document, text::page::Page};
+use super::{BAD, GOOD, json::document, page::Page, terminal};
 use crate::recording::Recording;
 
 pub fn json(recording: &Recording) -> String {
@@ -15,8 +15,8 @@ pub fn json(recording: &Recording) -> String {
 }
 
 pub fn text(recording: &Recording, width: usize) -> String {
-    let mut page = Page::new(width);
-    for (name, host) in &recording.hosts {
+    let mut page = Page::default();
+    for (name, host) in recording.hosts.iter() {
         match &host.blind {
             Some(why) => page.paragraph(BAD, "Failed", &format!("{name}: {why}")),
             None if host.cleaned.is_empty() => {
@@ -25,5 +25,5 @@ pub fn text(recording: &Recording, width: usize) -> String {
             None => page.paragraph(GOOD, "Removed", &format!("{name}: {}", host.cleaned.join(", "))),
         }
     }
-    page.finish()
+    terminal::render(&page, width)
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{BAD, GOOD, STRONG, UNSURE, json, text::page::Page};
+use super::{BAD, GOOD, STRONG, UNSURE, json, page::Page, terminal};
 use crate::{
     model::{Attachment, Fact, Hook, Host},
     recording::{HostRecord, Recording},
@@ -117,7 +117,7 @@ fn checks(record: &HostRecord) -> Vec<Check> {
     } else {
         Err(why_no_delivery.unwrap_or_default())
     };
-    let others = record.host.iter().flat_map(Host::other_data_paths).collect::<Vec<_>>();
+    let others = record.host.as_deref().into_iter().flat_map(Host::other_data_paths).collect::<Vec<_>>();
     let mut proxy = record.facts.values().flatten().map(|fact| match fact {
         Fact::ProxyRules(rules) if !rules.backends.is_empty() => {
             Ok(format!("kube-proxy's are in {}", list(&rules.backends)))
@@ -164,9 +164,10 @@ fn checks(record: &HostRecord) -> Vec<Check> {
 }
 
 fn data_path(record: &HostRecord) -> String {
-    let links = record.host.iter().flat_map(|host| &host.home.links).filter(|link| link.up);
+    let links = record.host.as_deref().into_iter().flat_map(|host| &host.home.links).filter(|link| link.up);
     let tunnels = links.filter_map(|link| Some(format!("{} ({})", link.encapsulation?.name(), link.name)));
-    let parts: Vec<String> = tunnels.chain(record.host.iter().flat_map(Host::other_data_paths)).collect();
+    let parts: Vec<String> =
+        tunnels.chain(record.host.as_deref().into_iter().flat_map(Host::other_data_paths)).collect();
     if parts.is_empty() { "plain routing".to_owned() } else { list(parts) }
 }
 
@@ -175,7 +176,7 @@ pub fn json(checkup: &Checkup) -> String {
 }
 
 pub fn text(checkup: &Checkup, width: usize) -> String {
-    let mut page = Page::new(width);
+    let mut page = Page::default();
     let write = |page: &mut Page, check: &Check| {
         let (style, word) = match check.status {
             Status::Ok => (GOOD, "  ok"),
@@ -195,5 +196,5 @@ pub fn text(checkup: &Checkup, width: usize) -> String {
         )]);
         node.checks.iter().for_each(|check| write(&mut page, check));
     }
-    page.finish()
+    terminal::render(&page, width)
 }

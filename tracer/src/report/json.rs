@@ -6,44 +6,123 @@ use serde_json::{Value, json};
 
 use super::hop;
 use crate::{
-    diagnose::{Case, Diagnosis, Finding},
-    journey::{Hop, HopKind, Journey, rules},
-    model::{Aim, Probe, SocketEnd, Style},
-    recording::Recording,
+    diagnose::{Case, Diagnosis, Digest, Finding, Note, Verdict},
+    journey::{Hop, HopKind, Journey, rules, timing::Lapse},
+    model::{Aim, Probe, Service, SocketEnd, Style, Symptom},
+    recording::{Counts, Mode, Recording},
 };
 
-const SCHEMA: u32 = 1;
+pub const SCHEMA: u32 = 1;
 
-pub fn answer(diagnosis: &Diagnosis) -> String {
-    let (case, recording) = (&diagnosis.case, diagnosis.case.recording);
-    let probe = |journey: &Journey| {
-        let finding = diagnosis.findings.iter().find(|finding| finding.probes.contains(&journey.probe.id));
-        let mut fields = probe(journey.probe);
-        fields["outcome"] = json!(if journey.is_padded() && journey.was_told_too_big() {
-            "too-big"
-        } else {
-            journey.outcome.word()
-        });
-        fields["cause"] = json!(finding.map(|finding| finding.cause));
-        fields["by_design"] = json!(diagnosis.by_design.contains(&journey.probe.id));
-        fields["round_trip_ms"] = json!(journey.round_trip().map(|time| time.as_secs_f64() * 1000.0));
-        if let Some(SocketEnd::Failed(error) | SocketEnd::NotSent(error)) = journey.socket_end() {
-            fields["error"] = json!(error);
-        }
-        fields["hops"] = journey.hops.iter().map(|each| hop(case, journey, each)).collect();
-        fields
-    };
-    document(&json!({
+pub fn answer(diagnosis: &Diagnosis) -> Value {
+    let notes = diagnosis.doubts.iter().chain(&diagnosis.notes);
+    let findings = diagnosis.findings.iter().map(finding).collect();
+    let probes = diagnosis.case.journeys.iter().map(|each| journey(diagnosis, each, true)).collect();
+    outline(&diagnosis.case, diagnosis.verdict, findings, notes, probes)
+}
+
+pub fn digest(digest: &Digest, verbose: bool) -> Value {
+    let (whole, notes) = (&digest.whole, digest.doubts.iter().chain(&digest.notes));
+    let probes = digest.parts.values().flat_map(|part| {
+        part.case.journeys.iter().map(move |each| {
+            let mut fields = journey(part, each, verbose || !each.outcome.is_success());
+            fields["service"] = json!(part.case.service().map(Service::full_name));
+            fields
+        })
+    });
+    let findings = digest.findings.iter().map(|each| digest_finding(digest, each)).collect();
+    let mut fields = outline(whole, digest.verdict, findings, notes, probes.collect());
+    if whole.setup.mode == Mode::Watch {
+        fields["traffic"] = traffic(&whole.recording.counts);
+        fields["lost_events"] = json!(whole.recording.counts.lost_events);
+    } else {
+        let service = |part: &Diagnosis| {
+            json!({
+                "name": part.case.service().map(Service::full_name),
+                "verdict": (!Digest::is_untested(part)).then_some(part.verdict),
+                "causes": part.findings.iter().map(|finding| finding.cause).unique().collect_vec(),
+            })
+        };
+        fields["services"] = digest.parts.values().map(service).collect();
+    }
+    fields
+}
+
+pub fn digest_finding(digest: &Digest, each: &Finding) -> Value {
+    let mut fields = finding(each);
+    fields["services"] = json!(digest.services(&each.parts));
+    if digest.whole.setup.mode == Mode::Watch {
+        let count = digest.count(&each.parts);
+        (fields["packets"], fields["estimated"], fields["out_of"]) =
+            (json!(count.packets), json!(count.is_estimate), json!(count.out_of));
+    }
+    fields
+}
+
+pub fn traffic(counts: &Counts) -> Value {
+    json!({
+        "seconds": counts.seconds,
+        "packets": counts.packets,
+        "followed": counts.followed,
+        "arrived": counts.arrived,
+        "housekeeping": counts.housekeeping,
+        "undiagnosed": counts.undiagnosed,
+        "other_protocols": counts.unparsed.iter().map(|(.., number)| number).sum::<u64>(),
+        "resets_by_clients": counts.resets_by_clients,
+    })
+}
+
+fn outline<'a>(
+    case: &Case,
+    verdict: Verdict,
+    findings: Value,
+    notes: impl Iterator<Item = &'a Note>,
+    probes: Value,
+) -> Value {
+    let mut fields = json!({
         "schema": SCHEMA,
-        "verdict": diagnosis.verdict,
+        "verdict": verdict,
         "target": super::text::title(case.setup),
         "context": case.cluster().context,
-        "findings": diagnosis.findings.iter().map(finding).collect_vec(),
-        "notes": diagnosis.doubts.iter().chain(&diagnosis.notes).collect_vec(),
-        "agents": agents(recording),
-        "probes": case.journeys.iter().map(probe).collect_vec(),
-        "lost_events": recording.lost_events(),
-    }))
+    });
+    fields["findings"] = findings;
+    fields["notes"] = json!(notes.collect_vec());
+    fields["agents"] = agents(case.recording);
+    fields["probes"] = probes;
+    fields["lost_events"] = json!(case.recording.lost_events());
+    fields
+}
+
+fn journey(diagnosis: &Diagnosis, journey: &Journey, with_hops: bool) -> Value {
+    let finding = diagnosis.findings.iter().find(|finding| finding.probes.contains(&journey.probe.id));
+    let mut fields = probe(journey.probe);
+    fields["outcome"] = json!(match journey.probe.symptom() {
+        Some(Symptom::Reset) => "reset",
+        Some(Symptom::Strayed) => "strayed",
+        _ if journey.is_padded() && journey.was_told_too_big() => "too-big",
+        _ => journey.outcome.word(),
+    });
+    fields["cause"] = json!(finding.map(|finding| finding.cause));
+    fields["by_design"] = json!(diagnosis.by_design.contains(&journey.probe.id));
+    fields["round_trip_ms"] = json!(
+        journey
+            .round_trip()
+            .filter(|_| journey.probe.symptom().is_none())
+            .map(|time| time.as_secs_f64() * 1000.0)
+    );
+    if let Some(SocketEnd::Failed(error) | SocketEnd::NotSent(error)) = journey.socket_end() {
+        fields["error"] = json!(error);
+    }
+    let timed = |(index, each): (usize, &Hop)| {
+        let mut fields = hop(&diagnosis.case, journey, each);
+        if let Some(lapse) = index.checked_sub(1).and_then(|previous| journey.lapse(previous, index)) {
+            let name = if matches!(lapse, Lapse::OnOneNode(_)) { "elapsed_us" } else { "wire_round_trip_us" };
+            fields[name] = json!(lapse.duration().as_micros());
+        }
+        fields
+    };
+    fields["hops"] = journey.hops.iter().enumerate().filter(|_| with_hops).map(timed).collect();
+    fields
 }
 
 pub fn plan(recording: &Recording, probes: &[Probe]) -> String {

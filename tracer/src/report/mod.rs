@@ -3,10 +3,20 @@
 pub mod cleanup;
 pub mod doctor;
 mod hop;
+pub mod html;
 pub mod json;
+pub mod page;
+pub mod pcap;
+pub mod terminal;
 pub mod text;
 
 use anstyle::{AnsiColor, Style};
+use anyhow::Result;
+
+use crate::{
+    diagnose::{Case, Diagnosis, Digest, Verdict},
+    recording::{Mode, Recording},
+};
 
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 const GOOD: Style = AnsiColor::Green.on_default();
@@ -14,3 +24,54 @@ const UNSURE: Style = AnsiColor::Yellow.on_default().bold();
 const STRONG: Style = Style::new().bold();
 const FAINT: Style = Style::new().dimmed();
 const PLAIN: Style = Style::new();
+
+/// A recording's diagnosis, whichever command made it.
+pub enum Answer<'a> {
+    Single(Diagnosis<'a>),
+    Digest(Digest<'a>),
+}
+
+impl<'a> Answer<'a> {
+    pub fn of(recording: &'a Recording) -> Result<Self> {
+        match recording.mode() {
+            Mode::Trace => Diagnosis::of(recording).map(Self::Single),
+            Mode::Check | Mode::Watch => Digest::of(recording).map(Self::Digest),
+        }
+    }
+
+    pub const fn verdict(&self) -> Verdict {
+        match self {
+            Self::Single(diagnosis) => diagnosis.verdict,
+            Self::Digest(digest) => digest.verdict,
+        }
+    }
+
+    #[cfg(test)]
+    pub fn findings(&self) -> &[crate::diagnose::Finding] {
+        match self {
+            Self::Single(diagnosis) => &diagnosis.findings,
+            Self::Digest(digest) => &digest.findings,
+        }
+    }
+
+    fn cases(&self) -> Vec<&Case<'a>> {
+        match self {
+            Self::Single(diagnosis) => vec![&diagnosis.case],
+            Self::Digest(digest) => digest.parts.values().map(|part| &part.case).collect(),
+        }
+    }
+
+    pub fn page(&self, verbose: bool) -> page::Page {
+        match self {
+            Self::Single(diagnosis) => text::answer(diagnosis, verbose),
+            Self::Digest(digest) => text::digest::answer(digest, verbose),
+        }
+    }
+
+    pub fn json(&self, verbose: bool) -> serde_json::Value {
+        match self {
+            Self::Single(diagnosis) => json::answer(diagnosis),
+            Self::Digest(digest) => json::digest(digest, verbose),
+        }
+    }
+}

@@ -7,21 +7,13 @@ use std::{
 
 use itertools::Itertools as _;
 
-use crate::model::{FrontendKind, Protocol, ProxiedFrontend, RealServer, VirtualServer};
-
-/// What is known of a Service from elsewhere.
-pub struct Identity {
-    pub namespace: String,
-    pub name: String,
-    pub addresses: Vec<IpAddr>,
-    pub node_ports: Vec<u16>,
-}
+use crate::model::{FrontendKind, Protocol, ProxiedFrontend, RealServer, ServiceIdentity, VirtualServer};
 
 pub struct Table {
     pub servers: Vec<VirtualServer>,
     /// A virtual server on any other address is a NodePort.
     pub service_addresses: HashSet<IpAddr>,
-    pub wanted: Vec<Identity>,
+    pub wanted: Vec<ServiceIdentity>,
 }
 
 impl Table {
@@ -29,7 +21,7 @@ impl Table {
         self.wanted.iter().flat_map(|service| self.frontends_of(service)).collect()
     }
 
-    fn frontends_of(&self, service: &Identity) -> Vec<ProxiedFrontend> {
+    fn frontends_of(&self, service: &ServiceIdentity) -> Vec<ProxiedFrontend> {
         let (held, node_ports): (Vec<&VirtualServer>, Vec<_>) =
             self.servers.iter().partition(|server| self.service_addresses.contains(&server.address.ip()));
         let own =

@@ -13,10 +13,27 @@ use itertools::Itertools as _;
 use super::{Terms, ipvs, nft};
 use crate::model::{Backend, Chain, FrontendKind, Protocol, ProxiedFrontend, ProxyRules, ServiceSelector};
 
+pub const ENTRY_CHAINS: [&str; 3] = ["KUBE-SERVICES", "KUBE-NODEPORTS", "KUBE-EXTERNAL-SERVICES"];
+
+/// kube-proxy's iptables chains that this one leads to, on the way to a Service of this name.
+pub fn jumps_for(name: &str, chain: &Chain) -> impl Iterator<Item = String> {
+    let mentions = [" ", ":", "\""].map(|end| format!("/{name}{end}"));
+    let is_entry = ENTRY_CHAINS.contains(&chain.name.as_str());
+    let rules = chain
+        .rules
+        .iter()
+        .filter(move |rule| !is_entry || mentions.iter().any(|each| rule.text.contains(each)));
+    rules
+        .filter_map(|rule| Some(Terms::of(&rule.text).jumps().next()?.to_owned()))
+        .filter(|target| target.starts_with("KUBE-"))
+}
+
 /// Gathers the frontends of any number of tables.
 pub struct Reader<'a> {
     selector: &'a ServiceSelector,
     rules: ProxyRules,
+    /// The chains that the selected Services pass through.
+    followed: HashSet<String>,
 }
 
 type Chains<'a> = HashMap<&'a str, &'a Chain>;
@@ -26,15 +43,18 @@ type Entrance = (ProxiedFrontend, String);
 
 impl<'a> Reader<'a> {
     pub fn new(selector: &'a ServiceSelector) -> Self {
-        Self { selector, rules: ProxyRules::default() }
+        Self { selector, rules: ProxyRules::default(), followed: HashSet::new() }
     }
 
     /// Takes the `nat` table or the `filter` table, which rejects Services without endpoints.
     pub fn add_iptables(&mut self, backend: Backend, ipv6: bool, chains: &[Chain]) {
-        let entries = ["KUBE-SERVICES", "KUBE-NODEPORTS", "KUBE-EXTERNAL-SERVICES"];
-        let rules = chains.iter().filter(|chain| entries.contains(&chain.name.as_str())).flat_map(|chain| {
-            chain.rules.iter().filter_map(|rule| iptables_entrance(&chain.name, &Terms::of(&rule.text), ipv6))
-        });
+        let rules =
+            chains.iter().filter(|chain| ENTRY_CHAINS.contains(&chain.name.as_str())).flat_map(|chain| {
+                chain
+                    .rules
+                    .iter()
+                    .filter_map(|rule| iptables_entrance(&chain.name, &Terms::of(&rule.text), ipv6))
+            });
         self.add(backend, rules.collect(), chains);
         // Beside IPVS, and in old releases, the rule that masquerades outsiders is here.
         let services =
@@ -53,22 +73,31 @@ impl<'a> Reader<'a> {
         self.rules.other_services.extend(held.map(|server| server.address.to_string()));
     }
 
-    pub fn add_nftables(&mut self, ipv6: bool, text: &str) {
+    /// Returns the chains that hold those Services' translations.
+    pub fn add_nftables(&mut self, ipv6: bool, text: &str) -> Vec<Chain> {
         let maps = ["service-ips", "service-nodeports", "no-endpoint-services", "no-endpoint-nodeports"];
         let elements = maps.iter().flat_map(|map| nft::map_elements(text, map));
         let entrances = elements.filter_map(|element| nftables_entrance(&element, ipv6)).collect();
-        self.add(Backend::Nftables, entrances, &nft::chains(text));
+        let mut chains = nft::chains(text);
+        self.add(Backend::Nftables, entrances, &chains);
+        chains.retain(|chain| self.followed.contains(&chain.name) || chain.name == "masquerading");
+        chains
     }
 
     fn add(&mut self, backend: Backend, entrances: Vec<Entrance>, chains: &[Chain]) {
         if !entrances.is_empty() && !self.rules.backends.contains(&backend) {
             self.rules.backends.push(backend);
         }
+        let names: HashSet<&String> = match self.selector {
+            ServiceSelector::Name(name) => [name].into(),
+            ServiceSelector::Known(service) => [&service.name].into(),
+            ServiceSelector::Many(services) => services.iter().map(|service| &service.name).collect(),
+            ServiceSelector::Address(_) => HashSet::new(),
+        };
         let wanted: HashSet<(String, String)> = entrances
             .iter()
-            .filter(|(frontend, _)| match self.selector {
-                ServiceSelector::Name(name) | ServiceSelector::Known { name, .. } => frontend.name == *name,
-                ServiceSelector::Address(address) => frontend.address == *address,
+            .filter(|(frontend, _)| {
+                names.contains(&frontend.name) || *self.selector == ServiceSelector::Address(frontend.address)
             })
             .map(|(frontend, _)| (frontend.namespace.clone(), frontend.name.clone()))
             .collect();
@@ -90,6 +119,7 @@ impl<'a> Reader<'a> {
             let Some(chain) = chains.get(name.as_str()).filter(|chain| visited.insert(&chain.name)) else {
                 continue;
             };
+            self.followed.insert(name.clone());
             frontend.local_only |= name.starts_with("KUBE-SVL-") || name.starts_with("local-");
             let is_dispatcher =
                 ["KUBE-SVC-", "KUBE-SVL-", "service-", "local-"].iter().any(|p| name.starts_with(p));

@@ -40,7 +40,14 @@ impl Guest {
     }
 }
 
-pub fn prepare(sh: &Shell, machine: &Machine, tests: &str, processors: usize) -> Result<Guest> {
+pub enum Job<'a> {
+    /// Those that these patterns match.
+    Tests(&'a str),
+    /// With these arguments.
+    Bench(&'a str),
+}
+
+pub fn prepare(sh: &Shell, machine: &Machine, job: &Job, processors: usize) -> Result<Guest> {
     let architecture = &machine.architecture;
     let (package, board, console) = match *architecture {
         Architecture::X86_64 => ("qemu-system-x86", "-cpu Nehalem", "ttyS0"),
@@ -66,14 +73,23 @@ pub fn prepare(sh: &Shell, machine: &Machine, tests: &str, processors: usize) ->
     let Userland { root, variables, built } = Userland::provide(sh, architecture, &programs)?;
     // Copies, since the guest would read a binary that a build replaces meanwhile as rubbish.
     let lab::Built { lab, nettrace, suite } = built.as_ref().unwrap_or(&native);
-    cmd!(sh, "install {lab} {nettrace} {programs}").quiet().run()?;
+    let nettrace =
+        sh.var_os("NETTRACE_BIN").filter(|_| built.is_none()).map_or(nettrace.clone(), PathBuf::from);
+    cmd!(sh, "install {nettrace} {programs}/nettrace").quiet().run()?;
+    cmd!(sh, "install {lab} {programs}").quiet().run()?;
     cmd!(sh, "install {suite} {programs}/suite").quiet().run()?;
 
     let programs = format!("{HOST}{}", programs.display());
     // Short, since each directory that lacks a program costs the guest a question to this machine.
     let path = format!("{programs}:{}:/usr/sbin:/usr/bin:/sbin:/bin", kubernetes::provide(sh)?.display());
+    let command = match job {
+        Job::Tests(tests) => format!(
+            "LAB_ONLY='{tests}' '{programs}/suite' --include-ignored --skip cluster:: --test-threads 1 --color never"
+        ),
+        Job::Bench(arguments) => format!("'{programs}/lab' bench {arguments}"),
+    };
     let job = format!(
-        "PATH='{path}' LAB_MACHINE={} LAB_ONLY='{tests}' LAB_RECORDINGS=/run/kept {variables} '{programs}/suite' --include-ignored --skip cluster:: --test-threads 1 --color never\n",
+        "PATH='{path}' LAB_MACHINE={} LAB_RECORDINGS=/run/kept {variables} {command}\n",
         machine.name
     );
     let (kernel, initramfs) = images(sh, machine, &work, &root, &job)?;

@@ -8,7 +8,7 @@ use std::{collections::VecDeque, sync::Mutex, thread};
 use anyhow::{Context as _, Result, ensure};
 use xshell::Shell;
 
-use self::boot::Guest;
+use self::boot::{Guest, Job};
 use crate::toolchain::Architecture;
 
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ struct Machine {
 /// Each takes about 3 GiB with its control plane.
 const MOST_AT_ONCE: usize = 3;
 
-const EVERYTHING: &str = "founding::*::iptables-nft founding::a::iptables-legacy founding::a::nftables founding::*::ipvs catalogue:: vm::";
+const EVERYTHING: &str = "founding::*::iptables-nft founding::a::iptables-legacy founding::a::nftables founding::*::ipvs catalogue:: vm:: watch::connection-reset watch::conntrack-clash watch::healthy";
 const FOUNDING: &str = "founding::*::iptables-nft vm::doctor";
 const SLICE: &str = "founding::a::iptables-nft vm::doctor vm::killed";
 
@@ -70,6 +70,12 @@ fn named(name: &str) -> Result<Machine> {
     })
 }
 
+pub fn bench(sh: &Shell, flags: &[String]) -> Result<()> {
+    let mut guest = boot::prepare(sh, &BOOKWORM, &Job::Bench(&format!("overhead {}", flags.join(" "))), 2)?;
+    ensure!(guest.passes()?, "the benchmark failed");
+    Ok(())
+}
+
 pub fn run(sh: &Shell, choice: &str, filters: &[String]) -> Result<()> {
     ensure!(
         Architecture::X86_64.is_native(),
@@ -86,7 +92,7 @@ pub fn run(sh: &Shell, choice: &str, filters: &[String]) -> Result<()> {
     let at_once = cores.min(machines.len()).min(MOST_AT_ONCE);
     let prepare = |machine: &Machine| {
         let tests = if filters.is_empty() { machine.tests.to_owned() } else { filters.join(" ") };
-        boot::prepare(sh, machine, &tests, (cores / at_once).min(2))
+        boot::prepare(sh, machine, &Job::Tests(&tests), (cores / at_once).min(2))
     };
     let waiting = Mutex::new(machines.iter().map(prepare).collect::<Result<VecDeque<Guest>>>()?);
     let next = || waiting.lock().expect("no holder panics").pop_front();

@@ -3,11 +3,12 @@
 mod serve;
 mod standing;
 
-use std::{net::SocketAddr, process::ExitCode};
+use std::{net::SocketAddr, path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
 use nettrace_lab::{
+    bench::{Bench, replay},
     chaos,
     lab::Master,
     sandbox,
@@ -50,6 +51,15 @@ enum Command {
         #[arg(long, default_value_t = 3)]
         jobs: usize,
     },
+    /// Measure speed, overhead and memory
+    Bench(Bench),
+    #[command(hide = true)]
+    Replay {
+        script: PathBuf,
+        address: String,
+        /// The agent's own command line
+        rest: Vec<String>,
+    },
     #[command(hide = true)]
     Serve(serve::Server),
     /// Run an emulator beside a control plane, which its guest can borrow
@@ -79,6 +89,8 @@ fn main() -> Result<ExitCode> {
             master.stop();
             ensure!(status?.success(), "the emulator failed");
         }
+        Command::Bench(bench) => sandbox::enter().and_then(|()| bench.run())?,
+        Command::Replay { script, address, .. } => replay::agent(&script, &address)?,
         Command::Serve(server) => server.run()?,
         Command::Noise { targets } => serve::noise(&targets)?,
     }

@@ -2,7 +2,7 @@
 
 use etherparse::{Icmpv4Type, Icmpv6Type, IpHeaders, PacketBuilder, PacketBuilderStep, icmpv4, icmpv6};
 use proptest::{prelude::*, test_runner::RngSeed};
-use tracer_ebpf::headers::Mark;
+use tracer_ebpf::{glance, headers::Mark};
 
 use super::*;
 use crate::agent::prober::dns_query;
@@ -164,4 +164,45 @@ proptest! {
             prop_assert_eq!(Some(read), packet(&whole, &TAG, false));
         }
     }
+}
+
+#[test]
+fn a_glance_dismisses_other_traffic_and_no_probe() {
+    let dismisses = |bytes: &[u8], follow_tuples| {
+        let padded = [bytes, &[0; glance::BYTES]].concat();
+        glance::is_no_probe(padded.first_chunk::<{ glance::BYTES }>().unwrap(), follow_tuples)
+    };
+    let forms = |packet: Vec<u8>| {
+        [in_vxlan(false, &packet), in_vxlan(true, &packet), in_icmp(false, &packet), packet]
+    };
+    for ipv6 in [false, true] {
+        let syn = built!(ip(ipv6).tcp(4000, 80, PROBE, 100).syn(), &[]);
+        let reset = built!(ip(ipv6).tcp(80, 4000, 0, 0).rst().ack(PROBE + 1), &[]);
+        assert!([syn, reset].into_iter().flat_map(forms).all(|bytes| !dismisses(&bytes, false)));
+        let query = built!(ip(ipv6).udp(4000, 53), &dns_query(&TAG, PROBE).unwrap());
+        assert!(forms(query).iter().all(|bytes| !dismisses(bytes, true)));
+    }
+    for other in
+        [built!(ip(false).tcp(1, 2, PROBE, 0).ack(1), b"data"), built!(ip(false).udp(1, 2), &[7; 64])]
+    {
+        assert!(dismisses(&in_vxlan(false, &other), false) && dismisses(&other, false));
+    }
+}
+
+#[test]
+fn a_real_packet_keeps_its_fingerprint_through_nat_and_a_tunnel_and_a_syn_shares_it_with_its_answer() {
+    let fingerprint =
+        |bytes: &[u8]| Traits::of(bytes, &headers::locate_any(bytes).unwrap().inner).unwrap().fingerprint();
+    let syn = fingerprint(&built!(ip(false).tcp(4000, 80, 77, 100).syn(), &[]));
+    let translated = PacketBuilder::ipv4([10, 9, 9, 9], [10, 8, 8, 8], 3);
+    assert_eq!(syn, fingerprint(&in_vxlan(true, &built!(translated.tcp(5, 8080, 77, 100).syn(), &[]))));
+    assert_eq!(syn, fingerprint(&built!(ip(false).tcp(80, 4000, 5, 100).syn().ack(78), &[])));
+    assert_ne!(syn, fingerprint(&built!(ip(false).tcp(4000, 80, 78, 100).syn(), &[])));
+}
+
+#[test]
+fn a_capture_ends_with_the_headers_unless_the_payload_is_asked_for() {
+    let bytes = in_vxlan(false, &built!(ip(false).tcp(1, 2, 3, 4).ack(5), b"secret"));
+    let kept = |payload| BASE64_STANDARD.decode(capture(&bytes, payload).unwrap().bytes).unwrap();
+    assert_eq!((kept(false), kept(true)), (bytes.strip_suffix(b"secret").unwrap().to_vec(), bytes.clone()));
 }

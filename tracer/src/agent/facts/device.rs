@@ -1,5 +1,7 @@
 //! The qdisc and the BPF programs on one device.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use aya::programs::{ProgramInfo, SchedClassifier, TcAttachType, loaded_programs};
 use netlink_packet_route::{
@@ -35,17 +37,19 @@ pub fn hooks(link: &Link) -> Result<DeviceHooks> {
     Ok(DeviceHooks { root_qdisc: qdisc(&netlink, link.index, TcHandle::ROOT)?, programs })
 }
 
-/// The kind of qdisc at this place.
-pub fn qdisc(netlink: &Netlink, device: u32, parent: TcHandle) -> Result<Option<String>> {
-    let qdiscs = netlink.dump(Message::GetQueueDiscipline(TcMessage::default()))?;
-    Ok(qdiscs.iter().find_map(|message| match message {
-        Message::NewQueueDiscipline(qdisc)
-            if qdisc.header.index == device.cast_signed() && qdisc.header.parent == parent =>
-        {
-            attribute!(qdisc.attributes, TcAttribute::Kind(kind) => kind.clone())
+/// The kind of qdisc that each device has at this place.
+pub fn qdiscs(netlink: &Netlink, parent: TcHandle) -> Result<HashMap<u32, String>> {
+    let of_place = |message| match message {
+        Message::NewQueueDiscipline(qdisc) if qdisc.header.parent == parent => {
+            attribute!(qdisc.attributes, TcAttribute::Kind(kind) => (qdisc.header.index.cast_unsigned(), kind.clone()))
         }
         _ => None,
-    }))
+    };
+    Ok(netlink.dump_some(Message::GetQueueDiscipline(TcMessage::default()), of_place)?.into_iter().collect())
+}
+
+pub fn qdisc(netlink: &Netlink, device: u32, parent: TcHandle) -> Result<Option<String>> {
+    Ok(qdiscs(netlink, parent)?.remove(&device))
 }
 
 pub fn filters(netlink: &Netlink, device: u32, egress: bool) -> Result<Vec<TcMessage>> {

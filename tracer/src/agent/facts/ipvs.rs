@@ -9,8 +9,8 @@ use std::{
 
 use super::pods;
 use crate::{
-    model::{Host, Protocol, ServiceSelector, VirtualServer},
-    ruleset::ipvs::{self, Identity, Table},
+    model::{Host, Protocol, ServiceIdentity, ServiceSelector, VirtualServer},
+    ruleset::ipvs::{self, Table},
 };
 
 const MAX_CONNECTIONS: usize = 200_000;
@@ -25,16 +25,15 @@ pub fn read(host: &Host, selector: &ServiceSelector) -> Option<Table> {
         return None;
     }
     mark_reused_ports(&mut servers);
-    let identity = |namespace: &str, name: &str, addresses, node_ports| Identity {
+    let identity = |namespace: &str, name: &str, addresses, node_ports| ServiceIdentity {
         namespace: namespace.to_owned(),
         name: name.to_owned(),
         addresses,
         node_ports,
     };
     let wanted = match selector {
-        ServiceSelector::Known { namespace, name, addresses, node_ports } => {
-            vec![identity(namespace, name, addresses.clone(), node_ports.clone())]
-        }
+        ServiceSelector::Known(service) => vec![service.clone()],
+        ServiceSelector::Many(services) => services.clone(),
         ServiceSelector::Address(to) => vec![identity("", &to.ip().to_string(), vec![to.ip()], Vec::new())],
         ServiceSelector::Name(name) => {
             let links = pods::linked_addresses(host, name).into_iter();

@@ -1,5 +1,6 @@
 //! Answers questions about the node's state. Nothing here changes anything.
 
+pub mod conntrack;
 pub mod device;
 mod ipvs;
 mod listeners;
@@ -14,6 +15,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context as _, Result};
 
+pub use self::proxy::KnownChains;
 use super::{
     firewall::{listing, tables},
     inventory::Inventory,
@@ -23,17 +25,18 @@ use crate::model::{Fact, Netns, Network, Query};
 /// Device names by index.
 pub type DeviceNames = HashMap<u32, String>;
 
-pub fn answer(inventory: &Inventory, queries: Vec<Query>) -> Vec<(Query, Fact)> {
+pub fn answer(inventory: &Inventory, known: &mut KnownChains, queries: Vec<Query>) -> Vec<(Query, Fact)> {
     let answer = |query: Query| {
-        let fact = look_up(inventory, &query).unwrap_or_else(|error| Fact::Unknown(format!("{error:#}")));
+        let fact =
+            look_up(inventory, known, &query).unwrap_or_else(|error| Fact::Unknown(format!("{error:#}")));
         (query, fact)
     };
     queries.into_iter().map(answer).collect()
 }
 
-fn look_up(inventory: &Inventory, query: &Query) -> Result<Fact> {
+fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Result<Fact> {
     let id = match query {
-        Query::ProxyRules(_) | Query::Pods => inventory.host.home.id,
+        Query::ProxyRules(_) | Query::Pods | Query::Conntrack { .. } => inventory.host.home.id,
         Query::Rules { netns, .. }
         | Query::Network(netns)
         | Query::Listeners(netns)
@@ -42,9 +45,15 @@ fn look_up(inventory: &Inventory, query: &Query) -> Result<Fact> {
     let namespace = inventory.namespace(id)?;
     let netns = inventory.host.netns(id).context("no such namespace")?;
     namespace.run(|| match query {
-        Query::ProxyRules(selector) => proxy::read(&inventory.host, selector).map(Fact::ProxyRules),
+        Query::ProxyRules(selector) => proxy::read(&inventory.host, selector, known).map(Fact::ProxyRules),
+        Query::Rules { table, chain: Some(chain), .. }
+            if let Some(listing) = known.listing(table, chain).filter(|_| id == inventory.host.home.id) =>
+        {
+            Ok(Fact::Rules(listing))
+        }
         Query::Rules { table, chain, .. } => listing::read(table, chain.as_deref()).map(Fact::Rules),
         Query::Pods => Ok(Fact::Pods(pods::read(&inventory.host))),
+        Query::Conntrack { of, current } => conntrack::udp_flows(of, current).map(Fact::Conntrack),
         Query::Network(_) => network(netns).map(Fact::Network),
         Query::Listeners(_) => listeners::read().map(Fact::Listeners),
         Query::Device { name, .. } => {

@@ -1,22 +1,44 @@
 //! Finds kube-proxy's tables, in whichever mode it runs or once ran.
 
 use anyhow::Result;
+use itertools::Itertools as _;
 
 use super::ipvs;
 use crate::{
     agent::firewall::{listing, tables},
-    model::{Host, ProxyRules, ServiceSelector},
-    ruleset::proxy::Reader,
+    model::{Backend, Chain, Engine, Host, Listing, ProxyRules, ServiceSelector, Table},
+    ruleset::proxy::{ENTRY_CHAINS, Reader, jumps_for},
 };
 
-pub fn read(host: &Host, selector: &ServiceSelector) -> Result<ProxyRules> {
+/// iptables-nft takes seconds to list a table with more, and milliseconds for one chain.
+const MANY_CHAINS: u32 = 2000;
+const MOST_LISTED_SINGLY: usize = 300;
+
+/// The chains of kube-proxy's native table that lead to the selected Services. In a large table, nft
+/// takes as long to list one of them again as it took for all.
+#[derive(Default)]
+pub struct KnownChains(Vec<(Table, Chain)>);
+
+impl KnownChains {
+    pub fn listing(&self, table: &Table, chain: &str) -> Option<Listing> {
+        let (_, chain) = self.0.iter().find(|(own, each)| own == table && each.name == chain)?;
+        Some(Listing { backend: Backend::Nftables, program: "nft".to_owned(), chains: vec![chain.clone()] })
+    }
+}
+
+pub fn read(host: &Host, selector: &ServiceSelector, known: &mut KnownChains) -> Result<ProxyRules> {
     let mut reader = Reader::new(selector);
     let mut failure = None;
+    known.0.clear();
     for table in tables::all() {
         let ipv6 = table.family == "ip6";
         let added = match table.name.as_str() {
-            "kube-proxy" => listing::nft_text(&table, None).map(|text| reader.add_nftables(ipv6, &text)),
-            "nat" | "filter" if table.is_named_as_iptables() => listing::read_iptables(&table, None)
+            "kube-proxy" => listing::nft_text(&table, None).map(|text| {
+                let chains = reader.add_nftables(ipv6, &text);
+                known.0.extend(chains.into_iter().map(|chain| (table.clone(), chain)));
+            }),
+            "nat" | "filter" if table.is_named_as_iptables() => (one_services_chains(&table, selector))
+                .map_or_else(|| listing::read_iptables(&table, None), Ok)
                 .map(|listing| reader.add_iptables(listing.backend, ipv6, &listing.chains)),
             _ => Ok(()),
         };
@@ -28,4 +50,31 @@ pub fn read(host: &Host, selector: &ServiceSelector) -> Result<ProxyRules> {
     // A table that cannot be read is someone else's, unless kube-proxy's were found nowhere.
     let rules = reader.finish();
     failure.filter(|_| rules.backends.is_empty()).map_or(Ok(rules), Err)
+}
+
+/// `None` where the whole table is the better way.
+fn one_services_chains(table: &Table, selector: &ServiceSelector) -> Option<Listing> {
+    let name = match selector {
+        ServiceSelector::Name(name) => name,
+        ServiceSelector::Known(service) => &service.name,
+        ServiceSelector::Address(_) | ServiceSelector::Many(_) => return None,
+    };
+    tables::chain_count(table).filter(|&chains| table.engine == Engine::Nft && chains > MANY_CHAINS)?;
+    let entries = ENTRY_CHAINS.iter().filter_map(|chain| listing::read_iptables(table, Some(chain)).ok());
+    let mut listing = entries.reduce(|mut all, each| {
+        all.chains.extend(each.chains);
+        all
+    })?;
+    for next in 0.. {
+        let Some(chain) = listing.chains.get(next) else { break };
+        let targets =
+            jumps_for(name, chain).unique().filter(|target| listing.chain(target).is_none()).collect_vec();
+        if listing.chains.len() + targets.len() > MOST_LISTED_SINGLY {
+            return None;
+        }
+        for target in targets {
+            listing.chains.extend(listing::read_iptables(table, Some(&target)).ok()?.chains);
+        }
+    }
+    Some(listing)
 }

@@ -144,10 +144,12 @@ fn hit(netns: NetnsId, message: &NetfilterMessage) -> Option<RuleHit> {
         },
         chain: chain.to_owned(),
         position: match kind {
-            "rule" => Position::Number(number.parse().ok()?),
+            // Outside the built-in chains, a rule without conditions is logged as a return.
+            "rule" | "return" => Position::Number(number.parse().ok()?),
             "policy" => Position::Policy,
             _ => return None,
         },
+        number: number.parse().ok().filter(|_| kind == "policy"),
         verdict: None,
     })
 }

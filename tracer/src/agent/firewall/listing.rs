@@ -1,5 +1,7 @@
 //! Rules as text, from the node's own tools, so that they read as the operator knows them.
 
+use std::sync::OnceLock;
+
 use anyhow::{Result, ensure};
 use itertools::Itertools as _;
 
@@ -10,10 +12,15 @@ use crate::{
     ruleset::{iptables, nft},
 };
 
+/// Those of plain `iptables` and `ip6tables`.
+static DEFAULT_ENGINES: [OnceLock<Option<Engine>>; 2] = [const { OnceLock::new() }; 2];
+
 /// For a rule's text, with the handles by which the kernel's trace names rules.
 pub fn read(table: &Table, chain: Option<&str>) -> Result<Listing> {
     if table.engine == Engine::Legacy {
-        return read_iptables(table, None);
+        let mut listing = read_iptables(table, None)?;
+        listing.chains.retain(|each| chain.is_none_or(|name| each.name == name));
+        return Ok(listing);
     }
     // A native table may have an iptables name. Then iptables refuses it, or prints too few rules.
     let as_iptables =
@@ -54,13 +61,15 @@ pub fn read_iptables(table: &Table, chain: Option<&str>) -> Result<Listing> {
 /// Plain `iptables` where that drives this table's engine, else the engine's own name for it.
 fn iptables_program(table: &Table) -> (Backend, String) {
     let plain = if table.family == "ip6" { "ip6tables" } else { "iptables" };
-    let default = run(plain, &["--version"])
-        .map(|version| if version.contains("nf_tables") { Engine::Nft } else { Engine::Legacy });
+    let default = *DEFAULT_ENGINES[usize::from(table.family == "ip6")].get_or_init(|| {
+        let version = run(plain, &["--version"]).ok()?;
+        Some(if version.contains("nf_tables") { Engine::Nft } else { Engine::Legacy })
+    });
     let (backend, suffix) = match table.engine {
         Engine::Nft => (Backend::IptablesNft, "nft"),
         Engine::Legacy => (Backend::IptablesLegacy, "legacy"),
     };
-    (backend, if default.ok() == Some(table.engine) { plain.to_owned() } else { format!("{plain}-{suffix}") })
+    (backend, if default == Some(table.engine) { plain.to_owned() } else { format!("{plain}-{suffix}") })
 }
 
 fn with_handles(mut listing: Listing, table: &Table, chain: Option<&str>) -> Result<Listing> {

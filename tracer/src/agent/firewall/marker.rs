@@ -5,32 +5,17 @@ use netlink_packet_core::{NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE};
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterProtoFamily as Family,
     nftables::{
-        Bitwise, ChainAttribute, ChainMessage, Cmp, DataAttribute, Expressions, Hook, HookNumber, Immediate,
-        InetHookNumber, Meta, MetaKey, NfTablesMessage, Operator, Payload, Register, RuleAttribute,
-        RuleMessage, TableAttribute, TableFlags, TableMessage,
+        ChainAttribute, ChainMessage, DataAttribute, Expressions, Hook, HookNumber, Immediate, Meta, MetaKey,
+        NfTablesMessage, Register, RuleAttribute, RuleMessage, TableAttribute, TableFlags, TableMessage,
     },
     none::ControlMessage,
 };
 use netlink_sys::protocols::NETLINK_NETFILTER;
-use network_types::{
-    ip::{Ipv4Hdr, Ipv6Hdr},
-    udp::UdpHdr,
-};
-use tracer_ebpf::{
-    headers::{IPIP, TCP, UDP, VXLAN_OVERHEAD},
-    identity::{LABEL_OFFSET, OUTSIDE_SERIALS, Tag},
-};
 
-use super::tables;
-use crate::{
-    agent::{leftovers::Claim, netlink::Netlink},
-    model::{Encapsulation, Link},
-};
+use super::{matches::Marking, tables};
+use crate::agent::{leftovers::Claim, netlink::Netlink};
 
 const TABLE_PREFIX: &str = "nettrace-";
-
-/// Ahead of `raw`, at -300, and of everything else in common use.
-const PRIORITY: i32 = -1000;
 
 /// The kernel removes the table when its owner's socket closes. Before Linux 5.12 we must.
 pub struct Marker {
@@ -39,13 +24,11 @@ pub struct Marker {
     _claim: Claim,
 }
 
-type Match = Vec<Expressions>;
-
 impl Marker {
-    pub fn install(tag: &Tag, tunnels: &[Inside]) -> Result<Self> {
+    pub fn install(marking: &Marking) -> Result<Self> {
         let table = format!("{TABLE_PREFIX}{:08x}", fastrand::u32(..));
         let claim = Claim::take(&table).context("cannot claim a name for the tracing table")?;
-        let create = |flags| Self::create(&table, flags, &matches(tag, tunnels));
+        let create = |flags| Self::create(&table, flags, marking);
         let (socket, unowned_table) = match create(TableFlags::Owner) {
             Ok(owner) => (owner, None),
             Err(_) => (
@@ -57,15 +40,13 @@ impl Marker {
         Ok(Self { socket, unowned_table, _claim: claim })
     }
 
-    fn create(table: &str, flags: TableFlags, conditions: &[Match]) -> Result<Netlink> {
+    fn create(table: &str, flags: TableFlags, marking: &Marking) -> Result<Netlink> {
         let table = table.to_owned();
         let mut changes = vec![NfTablesMessage::NewTable(TableMessage {
             attributes: vec![TableAttribute::Name(table.clone()), TableAttribute::Flags(flags)],
         })];
-        for (chain, hook) in
-            [("prerouting", InetHookNumber::PreRouting), ("output", InetHookNumber::LocalOut)]
-        {
-            let hook = vec![Hook::Number(HookNumber::Inet(hook)), Hook::Priority(PRIORITY.cast_unsigned())];
+        for &(chain, hook, priority) in marking.hooks {
+            let hook = vec![Hook::Number(HookNumber::Inet(hook)), Hook::Priority(priority.cast_unsigned())];
             let attributes = vec![
                 ChainAttribute::Table(table.clone()),
                 ChainAttribute::Name(chain.to_owned()),
@@ -73,7 +54,7 @@ impl Marker {
                 ChainAttribute::Hook(hook),
             ];
             changes.push(NfTablesMessage::NewChain(ChainMessage { attributes }));
-            changes.extend(conditions.iter().map(|condition| {
+            changes.extend(marking.matches.iter().map(|condition| {
                 let expressions = condition.iter().cloned().chain(set_trace_bit()).map(Into::into).collect();
                 let attributes = vec![
                     RuleAttribute::Table(table.clone()),
@@ -140,106 +121,6 @@ fn batch(changes: Vec<NfTablesMessage>) -> impl Iterator<Item = (NetfilterMessag
         .into_iter()
         .chain(changes)
         .chain([control(ControlMessage::BatchEnd)])
-}
-
-/// Where one kind of tunnel keeps the packet that it carries.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Inside {
-    /// `None` for IPIP.
-    udp_port: Option<u16>,
-    /// Counted from the end of the outer IP header.
-    start: usize,
-}
-
-impl Inside {
-    pub fn of(link: &Link) -> Vec<Self> {
-        let udp = |port, options| Self { udp_port: Some(port), start: VXLAN_OVERHEAD + options };
-        match (&link.vxlan, link.geneve_port) {
-            (Some(vxlan), _) => vec![udp(vxlan.port, 0)],
-            // OVN and Antrea add one option of eight bytes.
-            (_, Some(port)) => vec![udp(port, 0), udp(port, 8)],
-            _ if link.encapsulation == Some(Encapsulation::Ipip) && !link.addresses.is_empty() => {
-                vec![Self { udp_port: None, start: 0 }]
-            }
-            _ => Vec::new(),
-        }
-    }
-}
-
-/// Encapsulation clears the bit, so a probe inside a tunnel needs rules of its own.
-fn matches(tag: &Tag, tunnels: &[Inside]) -> Vec<Match> {
-    let mut all: Vec<Match> =
-        marks(tag, 0).into_iter().map(|(protocol, mark)| [is_protocol(protocol), mark].concat()).collect();
-    for &Inside { udp_port, start } in itertools::Itertools::unique(tunnels.iter()) {
-        let outer = udp_port
-            .map_or(is_protocol(IPIP), |port| [is_protocol(UDP), equals(2, &port.to_be_bytes())].concat());
-        // Each IP version's header length, and where it names the next protocol.
-        for (header, protocol_at) in [(Ipv4Hdr::LEN, 9), (Ipv6Hdr::LEN, 6)] {
-            all.extend(marks(tag, start + header).into_iter().map(|(protocol, mark)| {
-                [outer.clone(), mark, equals(start + protocol_at, &[protocol])].concat()
-            }));
-        }
-    }
-    all
-}
-
-/// The ways to be ours, for a transport header this far into the outermost one.
-fn marks(tag: &Tag, start: usize) -> Vec<(u8, Match)> {
-    const SYN: u8 = 0x02;
-    const RESET: u8 = 0x04;
-    let (sequence, acknowledgement, flags, options) = (start + 4, start + 8, start + 13, start + 20);
-    let has_flag = |any_of: u8| {
-        let mask = Expressions::Bitwise(vec![
-            Bitwise::SourceRegister(Register::Reg1),
-            Bitwise::DestinationRegister(Register::Reg1),
-            Bitwise::Length(1),
-            Bitwise::Mask(DataAttribute::Value(vec![any_of])),
-            Bitwise::Xor(DataAttribute::Value(vec![0])),
-        ]);
-        vec![load(flags, 1), mask, compare(Operator::NotEqual, &[0])]
-    };
-    let tag_bytes = &tag.value.to_be_bytes()[2..];
-    let mut marks = vec![
-        (TCP, [equals(sequence, tag_bytes), has_flag(SYN)].concat()),
-        (TCP, [equals(acknowledgement, tag_bytes), has_flag(SYN | RESET)].concat()),
-        (UDP, equals(start + UdpHdr::LEN + LABEL_OFFSET, &tag.label)),
-    ];
-    if tag.first_mss != 0 {
-        let option = |mss: u32| (0x0204_0000 + mss).to_be_bytes();
-        let in_range = vec![
-            load(options, 4),
-            compare(Operator::GreatherThanEqual, &option(tag.first_mss)),
-            compare(Operator::LessThan, &option(tag.first_mss + u32::from(OUTSIDE_SERIALS))),
-        ];
-        marks.push((TCP, [has_flag(SYN), in_range].concat()));
-    }
-    marks
-}
-
-fn is_protocol(protocol: u8) -> Match {
-    let load =
-        Expressions::Meta(vec![Meta::Key(MetaKey::L4Proto), Meta::DestinationRegister(Register::Reg1)]);
-    vec![load, compare(Operator::Equal, &[protocol])]
-}
-
-fn equals(offset: usize, bytes: &[u8]) -> Match {
-    vec![load(offset, bytes.len()), compare(Operator::Equal, bytes)]
-}
-
-#[expect(clippy::cast_possible_truncation, reason = "header sizes")]
-fn load(offset: usize, length: usize) -> Expressions {
-    const TRANSPORT_HEADER: u32 = 2;
-    Expressions::Payload(vec![
-        Payload::DestinationRegister(Register::Reg1),
-        Payload::Base(TRANSPORT_HEADER),
-        Payload::Offset(offset as u32),
-        Payload::Len(length as u32),
-    ])
-}
-
-fn compare(operator: Operator, bytes: &[u8]) -> Expressions {
-    let value = Cmp::Data(DataAttribute::Value(bytes.to_vec()));
-    Expressions::Cmp(vec![Cmp::SourceRegister(Register::Reg1), Cmp::Op(operator), value])
 }
 
 fn set_trace_bit() -> [Expressions; 2] {

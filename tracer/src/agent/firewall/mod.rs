@@ -1,27 +1,25 @@
 //! Asks the kernel which rules our packets meet.
 //!
-//! A table of our own sets the trace bit on the probes and on nothing else. Both rule engines then
-//! report each rule that such a packet matches.
+//! A table of our own sets the trace bit on the probes, or on a few packets of a stream that is
+//! being dropped, and on nothing else. Both rule engines then report each rule
+//! that such a packet matches.
 
 mod legacy_log;
 pub mod listing;
 mod marker;
+mod matches;
 mod nft_events;
 pub mod tables;
 
 use std::os::fd::{AsFd as _, BorrowedFd};
 
 use anyhow::{Result, ensure};
-use tracer_ebpf::identity::Tag;
 
-use self::{
-    legacy_log::LegacyLog,
-    marker::{Inside, Marker},
-    nft_events::NftEvents,
-};
+pub use self::matches::Marking;
+use self::{legacy_log::LegacyLog, marker::Marker, nft_events::NftEvents};
 use super::{Outbox, netns::Namespace};
 use crate::{
-    model::{Attachment, Hook, Link, NetnsId},
+    model::{Attachment, Hook, NetnsId},
     protocol::Report,
 };
 
@@ -39,7 +37,7 @@ pub struct RuleTrace {
 }
 
 impl RuleTrace {
-    pub fn start(namespace: Result<&Namespace>, tag: Tag, links: &[Link]) -> (Option<Self>, Vec<Attachment>) {
+    pub fn start(namespace: Result<&Namespace>, marking: &Marking) -> (Option<Self>, Vec<Attachment>) {
         let mut attachments = Vec::new();
         let trace = namespace.and_then(|namespace| {
             namespace.run(|| {
@@ -49,7 +47,7 @@ impl RuleTrace {
                     legacy.as_ref().map(|result| Attachment::new(Hook::RuleTrace, "iptables-legacy", result)),
                 );
                 let (nft, legacy) = (NftEvents::subscribe()?, legacy.and_then(Result::ok));
-                let marker = Marker::install(&tag, &links.iter().flat_map(Inside::of).collect::<Vec<_>>())?;
+                let marker = Marker::install(marking)?;
                 Ok(Self { _marker: marker, nft, legacy, netns: namespace.id, reported: 0, lost: 0 })
             })
         });

@@ -91,7 +91,15 @@ impl NftEvents {
             name,
         };
         let flow = (*self.flows.get(&id)?)?;
-        Some(RuleHit { netns, flow, table, chain: text(CHAIN)?, position, verdict: Some(verdict) })
+        Some(RuleHit {
+            netns,
+            flow,
+            table,
+            chain: text(CHAIN)?,
+            position,
+            number: None,
+            verdict: Some(verdict),
+        })
     }
 }
 

@@ -45,6 +45,18 @@ pub fn nft() -> Vec<Table> {
     nft.collect()
 }
 
+pub fn chain_count(table: &Table) -> Option<u32> {
+    let all =
+        dump(family(&table.family)?, NfTablesMessage::GetTable(TableMessage { attributes: Vec::new() }))
+            .ok()?;
+    all.into_iter().find_map(|(_, message)| {
+        let NfTablesMessage::NewTable(found) = message else { return None };
+        attribute!(found.attributes, TableAttribute::Name(name) => name)
+            .filter(|&name| *name == table.name)?;
+        attribute!(found.attributes, TableAttribute::Use(chains) => *chains)
+    })
+}
+
 pub fn legacy() -> Vec<Table> {
     let of_family = |family: &str| {
         let names = std::fs::read_to_string(format!("/proc/thread-self/net/{family}_tables_names"))

@@ -1,9 +1,9 @@
 //! What the programs must know about the running kernel, from its own type information.
 
-use std::{collections::HashMap, path::Path};
+use std::{cell::RefCell, collections::HashMap, ops::Deref, path::Path};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use btf_rs::{Btf, BtfType, FuncProto, Struct, Type};
+use btf_rs::{Backend, Btf, BtfType, FuncProto, Struct, Type};
 use tracer_ebpf::config::{KPROBES, Layout};
 
 use crate::agent::node_files;
@@ -18,6 +18,8 @@ pub struct KernelTypes {
     pub layout: Layout,
     /// It came from a file, which may describe another kernel.
     pub is_foreign: bool,
+    /// Whether the verifier may let programs load a packet's bytes themselves.
+    pub has_direct_loads: bool,
     /// By number, which differs from kernel to kernel.
     pub drop_reasons: HashMap<u32, String>,
 }
@@ -25,18 +27,27 @@ pub struct KernelTypes {
 impl KernelTypes {
     /// `fallback` names a file on the node, for a kernel that has no BTF of its own.
     pub fn read(fallback: Option<&str>) -> Result<Self> {
-        // From memory: reading from a file, the parser makes a system call for each type.
+        // Otherwise from memory: reading from a file, the parser makes a system call for each type.
         let read = |name: &str| std::fs::read(Path::new(DIRECTORY).join(name));
-        let (btf, is_foreign) = match (read("vmlinux"), fallback) {
-            (Ok(own), _) => (Btf::from_bytes(&own)?, false),
-            (Err(_), Some(path)) => (from_file(path).with_context(|| format!("--btf {path}"))?, true),
-            (Err(_), None) => bail!("the kernel has no BTF, and --btf names none"),
-        };
-        let modules: Vec<Btf> =
-            MODULES.iter().filter_map(|name| Btf::from_split_bytes(&read(name).ok()?, &btf).ok()).collect();
+        let mapped = Btf::from_file_with_backend(Path::new(DIRECTORY).join("vmlinux"), Backend::Mmap).ok();
+        let is_mapped = mapped.is_some();
+        let (btf, is_foreign) =
+            match (mapped.map(Ok).or_else(|| Some(Btf::from_bytes(&read("vmlinux").ok()?))), fallback) {
+                (Some(own), _) => (own?, false),
+                (None, Some(path)) => (from_file(path).with_context(|| format!("--btf {path}"))?, true),
+                (None, None) => bail!("the kernel has no BTF, and --btf names none"),
+            };
+        let btf = Types::from(btf);
+        let modules: Vec<Types> = MODULES
+            .iter()
+            .filter_map(|name| Btf::from_split_bytes(&read(name).ok()?, &btf).ok())
+            .map(Types::from)
+            .collect();
         let register = |function: &str, argument_type: &str, usual: usize| {
-            let position =
-                std::iter::once(&btf).chain(&modules).find_map(|btf| argument(btf, function, argument_type));
+            let position = std::iter::once(&btf)
+                .chain(&modules)
+                .filter(|_| super::hooks::has_kprobes())
+                .find_map(|btf| argument(btf, function, argument_type));
             register_offset(&btf, position.unwrap_or(usual))
         };
         let mut skb_registers = [0; KPROBES.len()];
@@ -56,6 +67,7 @@ impl KernelTypes {
             skb_data: offset(&btf, "sk_buff.data")?,
             skb_tail: offset(&btf, "sk_buff.tail")?,
             skb_network_header: offset(&btf, "sk_buff.network_header")?,
+            skb_protocol: offset(&btf, "sk_buff.protocol")?,
             dev_name: offset(&btf, "net_device.name")?,
             dev_ifindex: offset(&btf, "net_device.ifindex")?,
             dev_net: offset(&btf, "net_device.nd_net.net")?,
@@ -70,6 +82,8 @@ impl KernelTypes {
         Ok(Self {
             layout,
             is_foreign,
+            // The kernel's own can be mapped from one release before that, and older ones are spared the attempt.
+            has_direct_loads: is_mapped,
             drop_reasons: if has_drop_reason { drop_reasons } else { HashMap::new() },
         })
     }
@@ -87,8 +101,29 @@ fn from_file(path: &str) -> Result<Btf> {
         .context("it is not raw BTF, which `pahole --btf_encode_detached` makes from a vmlinux")
 }
 
-fn named(btf: &Btf, name: &str) -> Vec<Type> {
-    btf.resolve_types_by_name(name).unwrap_or_default()
+/// Mapped BTF has no index, so each name is searched for only once.
+struct Types {
+    btf: Btf,
+    found: RefCell<HashMap<String, Vec<Type>>>,
+}
+
+impl From<Btf> for Types {
+    fn from(btf: Btf) -> Self {
+        Self { btf, found: RefCell::default() }
+    }
+}
+
+impl Deref for Types {
+    type Target = Btf;
+
+    fn deref(&self) -> &Btf {
+        &self.btf
+    }
+}
+
+fn named(btf: &Types, name: &str) -> Vec<Type> {
+    let search = || btf.resolve_types_by_name(name).unwrap_or_default();
+    btf.found.borrow_mut().entry(name.to_owned()).or_insert_with(search).clone()
 }
 
 /// The struct or union behind any typedefs, qualifiers and pointers.
@@ -100,7 +135,7 @@ fn composite(btf: &Btf, of: &dyn BtfType) -> Option<Struct> {
 }
 
 /// The byte offset of `struct.member.member`.
-fn offset(btf: &Btf, path: &str) -> Result<u32> {
+fn offset(btf: &Types, path: &str) -> Result<u32> {
     let (root, members) = path.split_once('.').unwrap_or((path, ""));
     let walk = |root: Type| {
         let Type::Struct(root) = root else { return None };
@@ -124,7 +159,7 @@ fn member(btf: &Btf, parent: &Struct, name: &str) -> Option<(u32, Option<Struct>
     })
 }
 
-fn prototype(btf: &Btf, name: &str) -> Option<FuncProto> {
+fn prototype(btf: &Types, name: &str) -> Option<FuncProto> {
     named(btf, name).iter().find_map(|each| {
         btf.chained_type_iter(each.as_btf_type()?)
             .find_map(|each| if let Type::FuncProto(prototype) = each { Some(prototype) } else { None })
@@ -132,7 +167,7 @@ fn prototype(btf: &Btf, name: &str) -> Option<FuncProto> {
 }
 
 /// The position of a function's first argument that points to this struct.
-fn argument(btf: &Btf, function: &str, pointee: &str) -> Option<usize> {
+fn argument(btf: &Types, function: &str, pointee: &str) -> Option<usize> {
     let is_wanted = |target: Struct| btf.resolve_name(&target).is_ok_and(|name| name == pointee);
     prototype(btf, function)?
         .parameters
@@ -141,7 +176,7 @@ fn argument(btf: &Btf, function: &str, pointee: &str) -> Option<usize> {
 }
 
 /// By the kernel's processor, which need not be this program's: 32-bit systems often run on 64-bit kernels.
-fn register_offset(btf: &Btf, argument: usize) -> Result<u32> {
+fn register_offset(btf: &Types, argument: usize) -> Result<u32> {
     if offset(btf, "pt_regs.r15").is_ok() {
         let name =
             ["di", "si", "dx", "cx", "r8", "r9"].get(argument).context("an argument is on the stack")?;
@@ -153,7 +188,7 @@ fn register_offset(btf: &Btf, argument: usize) -> Result<u32> {
     }
 }
 
-fn drop_reasons(btf: &Btf) -> HashMap<u32, String> {
+fn drop_reasons(btf: &Types) -> HashMap<u32, String> {
     let members = named(btf, "skb_drop_reason").into_iter().flat_map(|each| match each {
         Type::Enum(reasons) => reasons.members,
         _ => Vec::new(),

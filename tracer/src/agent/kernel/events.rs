@@ -1,6 +1,6 @@
 //! From the kernel programs' events to sightings.
 
-use std::{cell::OnceCell, collections::HashMap, ffi::CStr};
+use std::{collections::HashMap, ffi::CStr};
 
 use tracer_ebpf::{
     event::{self, Event},
@@ -10,25 +10,44 @@ use tracer_ebpf::{
 use super::symbols::Symbols;
 use crate::{
     agent::decode,
-    model::{Freed, Hook, Netns, NetnsId, Point, ProbeId, Sighting},
+    model::{Freed, Hook, Netns, NetnsId, Point, ProbeId, Sample, Sighting},
+    protocol::Arming,
 };
 
 pub struct Decoder {
-    tag: Tag,
+    /// `None` for real traffic.
+    tag: Option<Tag>,
+    payload: bool,
     home_devices: HashMap<u32, String>,
     drop_reasons: HashMap<u32, String>,
-    /// Read at the first drop, so that a healthy trace does not pay for it.
-    symbols: OnceCell<Symbols>,
+    symbols: Symbols,
 }
 
 impl Decoder {
-    pub fn new(tag: Tag, home: &Netns, drop_reasons: HashMap<u32, String>) -> Self {
-        let home_devices = home.links.iter().map(|link| (link.index, link.name.clone())).collect();
-        Self { tag, home_devices, drop_reasons, symbols: OnceCell::new() }
+    pub fn new(arming: &Arming, home: &Netns, drop_reasons: HashMap<u32, String>) -> Self {
+        Self {
+            tag: arming.watch.is_none().then(|| arming.tag()),
+            payload: arming.payload,
+            home_devices: home.links.iter().map(|link| (link.index, link.name.clone())).collect(),
+            drop_reasons,
+            symbols: Symbols::default(),
+        }
     }
 
-    pub fn sighting(&self, bytes: &[u8]) -> Option<Sighting> {
-        let event: Event = bytemuck::checked::try_pod_read_unaligned(bytes).ok()?;
+    pub fn freed(&mut self, reason: u32, caller: u64) -> Freed {
+        Freed { reason: self.drop_reasons.get(&reason).cloned(), function: self.symbols.function_at(caller) }
+    }
+
+    pub fn sighting(&mut self, bytes: &[u8]) -> Option<Sighting> {
+        let (event, bytes) = bytes.split_at_checked(size_of::<Event>())?;
+        let event: Event = bytemuck::checked::try_pod_read_unaligned(event).ok()?;
+        let (bytes, reply) = (bytes.get(..event.header_len as usize)?, event.reply != 0);
+        let (packet, sample) = if let Some(tag) = &self.tag {
+            (decode::packet(bytes, tag, reply)?, None)
+        } else {
+            let (packet, kind) = decode::real_packet(bytes, reply)?;
+            (packet, Some(Sample { kind, tally: Some(event.tally).filter(|&id| id != 0) }))
+        };
         let device = match event.hook {
             event::Hook::Tc => self.home_devices.get(&event.ifindex).cloned(),
             _ => {
@@ -47,26 +66,17 @@ impl Decoder {
                 event::Hook::Cgroup => Hook::Cgroup,
             },
             point: self.point(&event),
-            packet: decode::packet(
-                event.headers.get(..event.header_len as usize)?,
-                &self.tag,
-                event.reply != 0,
-            )?,
+            packet,
+            capture: decode::capture(bytes, self.payload).unwrap_or_default(),
+            sample,
         })
     }
 
-    fn point(&self, event: &Event) -> Point {
+    fn point(&mut self, event: &Event) -> Point {
         match event.point {
             event::Point::Receive => Point::Receive,
             event::Point::Transmit => Point::Transmit,
-            event::Point::Drop => Point::Drop(Freed {
-                reason: self.drop_reasons.get(&event.detail).cloned(),
-                function: self
-                    .symbols
-                    .get_or_init(Symbols::read)
-                    .function_at(event.caller)
-                    .map(str::to_owned),
-            }),
+            event::Point::Drop => Point::Drop(self.freed(event.detail, event.caller)),
             event::Point::Deliver => Point::Deliver,
             event::Point::Netfilter => Point::Netfilter(event.detail),
             event::Point::Nat => Point::Nat,

@@ -5,9 +5,10 @@ use std::{fs::File, path::Path};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use aya::{
-    Ebpf,
+    Btf, Ebpf,
     programs::{
-        CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, KProbe, Program, ProgramError, RawTracePoint,
+        BtfTracePoint, CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, KProbe, Program, ProgramError,
+        RawTracePoint,
     },
 };
 use tracer_ebpf::config::KPROBES;
@@ -16,6 +17,7 @@ use super::btf::KernelTypes;
 use crate::{
     agent::{cgroups, node_files},
     model::{Attachment, Hook},
+    protocol::Arming,
 };
 
 const TRACEPOINTS: [(&str, &str); 3] =
@@ -24,15 +26,19 @@ const TRACEPOINTS: [(&str, &str); 3] =
 pub fn attach(
     programs: &mut Ebpf,
     types: Result<&KernelTypes, &anyhow::Error>,
-    udp: bool,
+    arming: &Arming,
     report: &mut Vec<Attachment>,
 ) {
     let readable = || types.map(drop).map_err(|error| anyhow!("{error:#}"));
+    let btf = types.is_ok_and(|types| types.has_direct_loads).then(Btf::from_sys_fs).and_then(Result::ok);
     for (name, tracepoint) in TRACEPOINTS {
         let result = readable().and_then(|()| {
+            if btf.as_ref().is_some_and(|btf| attach_fast(programs, name, tracepoint, btf).is_ok()) {
+                return Ok(());
+            }
             let program: &mut RawTracePoint = program(programs, name)?;
             program.load()?;
-            Ok(program.attach(tracepoint)?)
+            Ok(program.attach(tracepoint).map(drop)?)
         });
         report.push(Attachment::new(Hook::Tracepoint, tracepoint, &result));
     }
@@ -42,6 +48,10 @@ pub fn attach(
         .and_then(|()| has_reasons.then_some(()).context("the kernel gives none before Linux 5.17"));
     report.push(Attachment::new(Hook::DropReasons, "kfree_skb", &reasons));
 
+    // The rest add only detail, which is not worth a tax on every packet for as long as a watch lasts.
+    if arming.watch.is_some() {
+        return;
+    }
     let mut sees_delivery = false;
     for kprobe in &KPROBES {
         for function in kprobe.functions {
@@ -50,7 +60,7 @@ pub fn attach(
             report.push(Attachment::new(Hook::Kprobe, *function, &result));
         }
     }
-    if udp && !sees_delivery {
+    if arming.udp && !sees_delivery {
         report.push(Attachment::new(
             Hook::Cgroup,
             "ingress",
@@ -74,11 +84,20 @@ pub fn require_no_lockdown() -> Result<()> {
     Ok(())
 }
 
+fn attach_fast(programs: &mut Ebpf, name: &str, tracepoint: &str, btf: &Btf) -> Result<()> {
+    let program: &mut BtfTracePoint = program(programs, &format!("{name}_fast"))?;
+    program
+        .load(tracepoint, btf)
+        .inspect_err(|error| log::debug!("{tracepoint} takes the slower program: {error}"))?;
+    Ok(program.attach().map(drop)?)
+}
+
+pub fn has_kprobes() -> bool {
+    Path::new("/sys/bus/event_source/devices/kprobe").exists()
+}
+
 fn attach_kprobe(programs: &mut Ebpf, name: &str, function: &str) -> Result<()> {
-    ensure!(
-        Path::new("/sys/bus/event_source/devices/kprobe").exists(),
-        "the kernel is built without kprobes"
-    );
+    ensure!(has_kprobes(), "the kernel is built without kprobes");
     let program: &mut KProbe = program(programs, name)?;
     if program.fd().is_err() {
         program.load()?;

@@ -7,6 +7,7 @@ mod events;
 mod hooks;
 mod symbols;
 pub mod tc;
+mod traffic;
 mod trial;
 
 use std::os::fd::{AsFd as _, BorrowedFd};
@@ -14,17 +15,20 @@ use std::os::fd::{AsFd as _, BorrowedFd};
 use anyhow::{Context as _, Result};
 use aya::{
     Ebpf, EbpfLoader, VerifierLogLevel,
-    maps::{HashMap, MapData, PerCpuArray, RingBuf},
+    maps::{HashMap, Map, MapData, MapError, PerCpuArray, RingBuf},
 };
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable as _;
 use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
-use tracer_ebpf::config::{Config, Layout};
+use tracer_ebpf::{
+    config::{self, Config, Layout},
+    event::counter,
+};
 
-use self::{btf::KernelTypes, events::Decoder, tc::Filters};
+use self::{btf::KernelTypes, events::Decoder, tc::Filters, traffic::Traffic};
 use super::Outbox;
 use crate::{
-    model::{Attachment, Hook, Host, Link},
+    model::{Attachment, Followed, Hook, Host, Link, NetnsId, Poll, Rates, Scope, Sighting},
     protocol::{Arming, Report},
 };
 
@@ -32,13 +36,21 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("NETTRACE_BPF_OBJECT"));
 
 /// A probe leaves at most six on a node: both directions, before, between and after two NATs.
 const MAX_TUPLES: u32 = 16_384;
+/// For the pods that start during a watch.
+const SPARE_NAMESPACES: u32 = 1024;
+const ROOM_FOR_SAMPLES: u32 = 512 << 10;
+/// Keeps an answer well inside a frame.
+const MAX_POLLED: usize = 8192;
 
 /// Fields drop in this order: filters detach before the qdiscs that hold them go.
 pub struct Tracer {
     programs: Ebpf,
     filters: Filters,
     events: RingBuf<MapData>,
-    lost_in_kernel: PerCpuArray<MapData, u64>,
+    counters: PerCpuArray<MapData, u64>,
+    /// As of the last poll.
+    polled: [u64; counter::SLOTS as usize],
+    traffic: Traffic,
     undecodable: u64,
     log: Option<EbpfLogger<LogForwarder>>,
     decoder: Decoder,
@@ -59,17 +71,19 @@ impl Tracer {
         let log =
             arming.debug.then(|| EbpfLogger::init_with_logger(&mut programs, LogForwarder(outbox.clone())));
 
-        hooks::attach(&mut programs, types.as_ref(), arming.udp, report);
+        hooks::attach(&mut programs, types.as_ref(), arming, report);
         let is_reduced = report.iter().any(|each| each.hook == Hook::Tracepoint && each.failure.is_some());
         report.extend(filters.attach(&mut programs, tc::edges(&host.home, is_reduced)));
 
         Ok(Self {
-            events: programs.take_map("EVENTS").context("no such map")?.try_into()?,
-            lost_in_kernel: programs.take_map("LOST").context("no such map")?.try_into()?,
+            events: take_map(&mut programs, "EVENTS")?,
+            counters: take_map(&mut programs, "COUNTERS")?,
+            polled: Default::default(),
+            traffic: Traffic::take(&mut programs)?,
             undecodable: 0,
             log: log.transpose()?,
             decoder: Decoder::new(
-                arming.tag(),
+                arming,
                 &host.home,
                 types.map(|types| types.drop_reasons).unwrap_or_default(),
             ),
@@ -87,25 +101,89 @@ impl Tracer {
         std::iter::once(self.events.as_fd()).chain(self.log.as_ref().map(EbpfLogger::as_fd))
     }
 
-    pub fn drain(&mut self, outbox: &Outbox) {
-        while let Some(event) = self.events.next() {
-            match self.decoder.sighting(&event) {
-                Some(sighting) => outbox.send(Report::Seen(Box::new(sighting))),
+    fn next(&mut self) -> Option<Sighting> {
+        loop {
+            match self.decoder.sighting(&self.events.next()?) {
                 None => self.undecodable += 1,
+                sighting => return sighting,
             }
+        }
+    }
+
+    pub fn drain(&mut self, outbox: &Outbox) {
+        while let Some(sighting) = self.next() {
+            outbox.send(Report::Seen(Box::new(sighting)));
         }
         self.log.iter_mut().for_each(EbpfLogger::flush);
     }
 
-    pub fn lost(&self) -> Result<u64> {
-        Ok(self.lost_in_kernel.get(&0, 0)?.iter().sum::<u64>() + self.undecodable)
+    fn counted(&self, slot: u32) -> Result<u64> {
+        Ok(self.counters.get(&slot, 0)?.iter().sum())
     }
+
+    pub fn lost(&self) -> Result<u64> {
+        Ok(self.counted(counter::LOST)? + self.undecodable)
+    }
+
+    pub fn follow(&mut self, targets: &[Followed]) -> Result<()> {
+        self.traffic.follow(targets)
+    }
+
+    pub fn admit(&mut self, host: &Host) -> Result<()> {
+        admit(&mut self.programs, host)
+    }
+
+    /// The tallies are read first, so that each one's first sample is in the same answer at the latest.
+    pub fn poll(&mut self, rates: Rates) -> Result<Poll> {
+        let tallies = self.traffic.tallies(&mut self.decoder)?;
+        let sightings = std::iter::from_fn(|| self.next()).take(MAX_POLLED).collect();
+        self.traffic.sample_at(rates)?;
+        let mut added = |slot: u32| -> Result<u64> {
+            let now = if slot == counter::LOST { self.lost() } else { self.counted(slot) }?;
+            Ok(now - std::mem::replace(&mut self.polled[slot as usize], now))
+        };
+        Ok(Poll {
+            sightings,
+            tallies,
+            skipped: [added(counter::SKIPPED)?, added(counter::SKIPPED + 1)?],
+            lost: added(counter::LOST)?,
+            untallied: added(counter::UNTALLIED)?,
+            ..Poll::default()
+        })
+    }
+}
+
+fn take_map<M: TryFrom<Map, Error = MapError>>(programs: &mut Ebpf, name: &str) -> Result<M> {
+    Ok(programs.take_map(name).with_context(|| format!("no map {name}"))?.try_into()?)
+}
+
+/// Makes the programs keep to this host's namespaces. The numbers of those that are gone get used again.
+fn admit(programs: &mut Ebpf, host: &Host) -> Result<()> {
+    let mut admitted =
+        HashMap::<_, u32, u8>::try_from(programs.map_mut("NAMESPACES").context("no such map")?)?;
+    let before: Vec<u32> = admitted.keys().collect::<Result<_, _>>()?;
+    for gone in before.into_iter().filter(|&id| host.netns(NetnsId(id)).is_none()) {
+        admitted.remove(&gone)?;
+    }
+    Ok(host.namespaces().try_for_each(|netns| admitted.insert(netns.id.0, 1, 0))?)
 }
 
 fn load(host: &Host, arming: &Arming, layout: Layout) -> Result<Ebpf> {
     let follow_tuples = arming.udp || arming.outside_clients;
-    let config =
-        Config { tag: arming.tag(), home_netns: host.home.id.0, follow_tuples: follow_tuples.into() };
+    let buffer_bytes = arming.buffer_kib.saturating_mul(1024);
+    let config = Config {
+        tag: arming.tag(),
+        home_netns: host.home.id.0,
+        follow_tuples: follow_tuples.into(),
+        subject: match arming.watch {
+            None => config::PROBES,
+            Some(Scope::Targets) => config::TARGETS,
+            Some(Scope::AllDrops) => config::ALL_DROPS,
+        },
+        payload: arming.payload.into(),
+        room_for_samples: (buffer_bytes / 2).min(ROOM_FOR_SAMPLES * if arming.payload { 4 } else { 1 }),
+    };
+    let spare = if arming.watch.is_some() { SPARE_NAMESPACES } else { 0 };
     let log_level = if arming.debug { u8::MAX } else { 0 };
     // Before Linux 5.11 maps count against this limit. Later kernels work without, so a refusal is no error.
     let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
@@ -117,15 +195,16 @@ fn load(host: &Host, arming: &Arming, layout: Layout) -> Result<Ebpf> {
         .override_global("CONFIG", bytemuck::bytes_of(&config), true)
         .override_global("LAYOUT", bytemuck::bytes_of(&layout), true)
         .override_global(aya_log::LEVEL, &log_level, true)
-        .map_max_entries("EVENTS", arming.buffer_kib.saturating_mul(1024))
-        .map_max_entries("NAMESPACES", u32::try_from(host.namespaces().count())?)
+        .map_max_entries("EVENTS", buffer_bytes)
+        .map_max_entries("NAMESPACES", u32::try_from(host.namespaces().count())? + spare)
         .map_max_entries("TUPLES", if follow_tuples { MAX_TUPLES } else { 1 });
+    for (name, entries) in traffic::SIZES.into_iter().filter(|_| arming.watch.is_some()) {
+        loader.map_max_entries(name, entries);
+    }
     let mut programs = loader
         .load(OBJECT)
         .context("the kernel refuses nettrace's BPF maps, which need Linux 5.8 or later")?;
-    let mut namespaces =
-        HashMap::<_, u32, u8>::try_from(programs.map_mut("NAMESPACES").context("no such map")?)?;
-    host.namespaces().try_for_each(|netns| namespaces.insert(netns.id.0, 1, 0))?;
+    admit(&mut programs, host)?;
     Ok(programs)
 }
 

@@ -151,7 +151,8 @@ fn remove_qdisc_if_empty(device: u32) -> Result<bool> {
 pub fn sweep(home: &Netns) -> Result<Vec<String>> {
     let netlink = Netlink::open(NETLINK_ROUTE)?;
     let mut removed = Vec::new();
-    for link in &home.links {
+    let with_filters = device::qdiscs(&netlink, device::INGRESS)?;
+    for link in home.links.iter().filter(|link| with_filters.contains_key(&link.index)) {
         let mut orphans = filters(&netlink, link.index)?;
         orphans.retain(|filter| {
             [ON_THEIR_QDISC, ON_OUR_QDISC].contains(&filter.header.handle.major)

@@ -14,7 +14,8 @@ pub fn passed(types: KernelTypes, host: &Host, arming: &Arming) -> Result<Kernel
     if !types.is_foreign {
         return Ok(types);
     }
-    let (arming, tag) = (Arming { udp: true, debug: false, buffer_kib: 64, ..arming.clone() }, arming.tag());
+    let (arming, tag) =
+        (Arming { udp: true, debug: false, buffer_kib: 64, watch: None, ..arming.clone() }, arming.tag());
     let mut programs = load(host, &arming, types.layout)?;
     let transmit: &mut RawTracePoint = program(&mut programs, "nt_transmit")?;
     transmit.load()?;
@@ -26,7 +27,7 @@ pub fn passed(types: KernelTypes, host: &Host, arming: &Arming) -> Result<Kernel
         .send_to(&dns_query(&tag, tag.probe(0))?, socket.local_addr()?)
         .context("--btf cannot be checked over loopback")?;
     let mut events = RingBuf::try_from(programs.take_map("EVENTS").context("no such map")?)?;
-    let decoder = Decoder::new(tag, &host.home, types.drop_reasons.clone());
+    let mut decoder = Decoder::new(&arming, &host.home, types.drop_reasons.clone());
     let device = events.next().and_then(|event| decoder.sighting(&event)?.device);
     ensure!(
         device.as_deref() == Some("lo"),

@@ -47,6 +47,7 @@ impl ProbeSocket {
 
     pub fn send(&self, probe: &Probe, tag: &Tag) -> io::Result<()> {
         match self.style {
+            Style::Observed(_) => Err(io::Error::other("a real packet is not sent again")),
             Style::Padded(size) => padded::send(&self.socket, probe, size),
             Style::Syn | Style::Connect => match self.socket.connect(&probe.to.into()) {
                 Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) => Ok(()),
@@ -69,7 +70,7 @@ impl ProbeSocket {
         let events = match self.style {
             Style::Syn | Style::Connect => PollFlags::POLLOUT,
             Style::DnsQuery | Style::Datagram => PollFlags::POLLIN,
-            Style::Padded(_) => return None,
+            Style::Padded(_) | Style::Observed(_) => return None,
         };
         Some(PollFd::new(self.socket.as_fd(), events))
     }

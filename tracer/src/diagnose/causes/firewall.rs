@@ -7,7 +7,7 @@ use itertools::Itertools as _;
 
 use super::{Blame, Case, Cause, Explanation, cidr_mismatch, firewall_fix};
 use crate::{
-    diagnose::routing::pod_network_node,
+    diagnose::{Note, routing::pod_network_node},
     journey::{
         Hop, HopKind, Journey, netfilter_hook,
         rules::{self, NamedRule},
@@ -21,9 +21,18 @@ use crate::{
 pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
     let (hop, _) = journey.drop().filter(|(_, freed)| freed.by_netfilter())?;
     let Some(rule) = rules::rule_behind(case.recording, hop) else { return unnamed(case, journey, hop) };
+    if journey.probe.symptom().is_some()
+        && rule.terms().is_some_and(|terms| terms.has("INVALID") || terms.has("invalid"))
+    {
+        let summary = format!(
+            "{} drops packets that conntrack cannot fit into a connection ({rule}). A few are usual, and TCP sends them again.",
+            hop.node
+        );
+        return Some(Explanation::ByDesign(Note::new("invalid-packets", summary)));
+    }
     let (victims, place, chain) = (victims(case, hop), case.inside(hop), &rule.hit.chain);
     let engine = format!("{}, table {}", rule.backend(), rule.table());
-    let mut what = match (rule.hit.position, rule.action()) {
+    let mut what = match (rule.position, rule.action()) {
         (Position::Policy, _) => format!(
             "the firewall{place} drops {victims}. No rule in chain {chain} accepts them, and it has {} ({engine}).",
             rule.text()
@@ -127,6 +136,9 @@ fn unnamed(case: &Case, journey: &Journey, hop: &Hop) -> Option<Explanation> {
     let why = match failure.or(unreadable) {
         Some(failure) => failure,
         None if !case.setup.options.rule_trace => "--no-rule-trace was given".to_owned(),
+        None if journey.probe.symptom().is_some() => {
+            "no such packet was dropped again while the rules were traced".to_owned()
+        }
         None if is_untraced_reply => "this kind of reply carries no mark for the rule trace".to_owned(),
         None if host.lost_events > 0 => "events were lost".to_owned(),
         None => return None,

@@ -32,7 +32,7 @@ pub fn add_to(blame: Blame, preface: &str, case: &Case, journey: &Journey, rule:
         .iter()
         .filter_map(|opening| command(rule, opening))
         .map(|command| case.command_in(hop.node, hop.netns, &command));
-    let how = if rule.hit.position == Position::Policy {
+    let how = if rule.position == Position::Policy {
         "Accept this traffic"
     } else {
         "Remove that rule, or accept this traffic ahead of it"
@@ -81,7 +81,7 @@ fn openings(case: &Case, journey: &Journey, hop: &Hop, rule: &NamedRule) -> Vec<
             .and_then(|network| network.lookup(None, server.ip()).usable())
             .filter(|route| !route.is_default());
         let is_pod = pod_network_node(case, server.ip()).is_some();
-        match route.filter(|_| is_forwarded && is_pod && rule.hit.position == Position::Policy) {
+        match route.filter(|_| is_forwarded && is_pod && rule.position == Position::Policy) {
             Some(route) => (route.prefix, None),
             None => (server.ip().into(), Some((flow.protocol, server.port()))),
         }
@@ -110,7 +110,7 @@ fn command(rule: &NamedRule, opening: &Opening) -> Option<String> {
             format!("{} {field} {range}", if range.addr().is_ipv6() { "ip6" } else { "ip" })
         };
         [
-            Some(match rule.hit.position {
+            Some(match rule.position {
                 _ if !is_plain => return None,
                 Position::Handle(handle) => format!("nft insert rule {place} position {handle}"),
                 Position::Number(_) | Position::Policy => format!("nft add rule {place}"),

@@ -5,6 +5,8 @@ mod bpf_drop;
 mod bridge_netfilter_off;
 pub mod cidr_mismatch;
 mod cidr_overlap;
+mod connection_reset;
+mod conntrack_clash;
 mod conntrack_full;
 mod firewall;
 mod firewall_fix;
@@ -28,6 +30,7 @@ mod open_vswitch;
 mod overlay_misconfigured;
 mod rp_filter;
 mod source_ranges;
+mod stale_conntrack;
 mod stale_service_rules;
 mod wireguard;
 pub mod wrong_node_address;
@@ -36,7 +39,7 @@ use super::{
     Case,
     finding::{Blame, Cause, Explanation},
 };
-use crate::journey::Journey;
+use crate::{journey::Journey, model::Symptom};
 
 type Rule = for<'a> fn(&Case<'a>, &Journey<'a>) -> Option<Explanation>;
 
@@ -48,11 +51,14 @@ const RULES: &[Rule] = &[
     no_endpoints::explain,
     no_local_endpoints::explain,
     source_ranges::explain,
+    stale_conntrack::explain,
     stale_service_rules::explain,
     missing_service_rules::explain,
+    stale_conntrack::to_a_former_endpoint,
     cidr_mismatch::explain,
     // No room for it.
     conntrack_full::explain,
+    conntrack_clash::explain,
     neighbour_table_full::explain,
     // Stopped on purpose.
     network_policy::explain,
@@ -81,7 +87,16 @@ const RULES: &[Rule] = &[
 ];
 
 pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
-    RULES.iter().find_map(|rule| rule(case, journey))
+    let rules: &[Rule] = match journey.probe.symptom() {
+        None | Some(Symptom::Dropped | Symptom::Lost | Symptom::Unanswered) => RULES,
+        // These packets were not seen to die, so only what sent them astray can be blamed.
+        Some(Symptom::Strayed) => {
+            &[stale_conntrack::explain, stale_service_rules::explain, missing_service_rules::explain]
+        }
+        Some(Symptom::Reset) => &[connection_reset::explain],
+        Some(Symptom::LostIfLarge) => &[],
+    };
+    rules.iter().find_map(|rule| rule(case, journey))
 }
 
 /// Faults that no single probe shows: those in the API alone, and those that take many probes.

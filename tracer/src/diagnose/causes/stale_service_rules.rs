@@ -19,7 +19,8 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         (aim, Some(hop)) if aim.is_frontend() => (hop.node, hop.packet.flow.destination),
         (Aim::Unlisted, _) => (journey.probe.source.host.as_str(), journey.probe.to),
         // Without the API, every node's backends are probed from every node.
-        (Aim::Endpoint, _) if service.from_rules => (
+        // And a real packet may first be seen after its translation.
+        (Aim::Endpoint, _) if service.from_rules || journey.probe.symptom().is_some() => (
             case.recording
                 .known_hosts()
                 .map(|(name, _)| name)

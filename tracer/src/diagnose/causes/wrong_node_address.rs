@@ -16,7 +16,7 @@ pub fn in_the_api(case: &Case) -> Vec<Blame> {
     let node = match &case.setup.subject.goal {
         Goal::Node(name) => Some(name),
         Goal::Pod { pod, .. } => pod.node.as_ref(),
-        Goal::Service | Goal::Address { .. } => None,
+        Goal::Service | Goal::Address { .. } | Goal::Everything => None,
     };
     node.and_then(|name| shared(case, case.cluster().node(name)?)).into_iter().collect()
 }

@@ -1,23 +1,22 @@
 //! The answer for people: what was traced, the table, a path, the cause and the fix.
 
-pub(super) mod page;
+pub mod digest;
 mod path;
 mod table;
 
 use itertools::Itertools as _;
 
-use self::page::Page;
-use super::{BAD, FAINT, GOOD, PLAIN, STRONG, UNSURE};
+use super::{BAD, FAINT, GOOD, PLAIN, STRONG, UNSURE, page::Page};
 use crate::{
     diagnose::{Diagnosis, Finding, Note, Verdict},
     model::{Aim, Goal, Probe, Protocol, Service, Style},
-    recording::{Recording, Setup},
+    recording::{Mode, Recording, Setup},
     words::{count, list},
 };
 
-pub fn answer(diagnosis: &Diagnosis, verbose: bool, width: usize) -> String {
+pub fn answer(diagnosis: &Diagnosis, verbose: bool) -> Page {
     let case = &diagnosis.case;
-    let mut page = Page::new(width);
+    let mut page = Page::default();
     heading(&mut page, case.recording, case.setup);
     table::write(&mut page, diagnosis);
     if verbose {
@@ -34,7 +33,7 @@ pub fn answer(diagnosis: &Diagnosis, verbose: bool, width: usize) -> String {
 
     for each in &diagnosis.findings {
         path(&mut page, each.probes.first().copied());
-        finding(&mut page, each);
+        finding(&mut page, each, None);
     }
     for doubt in &diagnosis.doubts {
         path(&mut page, doubt.probe.filter(|_| diagnosis.findings.is_empty()));
@@ -42,8 +41,13 @@ pub fn answer(diagnosis: &Diagnosis, verbose: bool, width: usize) -> String {
     }
     if diagnosis.verdict == Verdict::Healthy {
         let passed = case.journeys.iter().filter(|journey| journey.outcome.is_success()).collect_vec();
+        let slow = diagnosis.notes.iter().find_map(|note| note.probe);
         let telling = passed.iter().filter(|journey| !journey.is_padded()).min_by_key(|journey| {
-            (journey.dnat().is_none(), journey.probe.source.host == journey.last_of_request().node)
+            (
+                Some(journey.probe.id) != slow,
+                journey.dnat().is_none(),
+                journey.probe.source.host == journey.last_of_request().node,
+            )
         });
         path(&mut page, telling.map(|journey| journey.probe.id));
         let others = if diagnosis.by_design.is_empty() {
@@ -61,11 +65,11 @@ pub fn answer(diagnosis: &Diagnosis, verbose: bool, width: usize) -> String {
         page.gap();
     }
     diagnosis.notes.iter().for_each(|each| note(&mut page, "Note", each));
-    page.finish()
+    page
 }
 
-pub fn plan(recording: &Recording, setup: &Setup, probes: &[Probe], width: usize) -> String {
-    let mut page = Page::new(width);
+pub fn plan(recording: &Recording, setup: &Setup, probes: &[Probe]) -> Page {
+    let mut page = Page::default();
     heading(&mut page, recording, setup);
     page.gap();
     let rows = probes
@@ -78,7 +82,7 @@ pub fn plan(recording: &Recording, setup: &Setup, probes: &[Probe], width: usize
                 Style::Syn | Style::Padded(_) => "SYN",
                 Style::Connect => "connection",
                 Style::DnsQuery => "DNS request",
-                Style::Datagram => "datagram",
+                Style::Datagram | Style::Observed(_) => "datagram",
             };
             let role = match probe.aim {
                 Aim::NodePort(_) => "NodePort",
@@ -88,7 +92,7 @@ pub fn plan(recording: &Recording, setup: &Setup, probes: &[Probe], width: usize
                 .map(|text| (PLAIN, text))
                 .to_vec()
         });
-    page.columns(&rows.collect_vec());
+    page.columns(rows.collect_vec());
     page.gap();
     let summary = format!(
         "Nothing was attached or sent. A trace would start with these {}, and add more to cover backends and try full-size packets.",
@@ -98,7 +102,7 @@ pub fn plan(recording: &Recording, setup: &Setup, probes: &[Probe], width: usize
     for (name, why) in recording.hosts.iter().filter_map(|(name, host)| Some((name, host.blind.as_ref()?))) {
         page.paragraph(FAINT, "Note", &format!("{name} is a blind spot: {why}."));
     }
-    page.finish()
+    page
 }
 
 pub fn title(setup: &Setup) -> String {
@@ -108,6 +112,8 @@ pub fn title(setup: &Setup) -> String {
         (Goal::Address { to, protocol }, _) => {
             format!("{to}{}", if *protocol == Protocol::Udp { "/udp" } else { "" })
         }
+        (Goal::Everything, _) if setup.mode == Mode::Watch => "all drops".to_owned(),
+        (Goal::Everything, _) => "every Service".to_owned(),
         (Goal::Service, service) => service.as_ref().map(Service::full_name).unwrap_or_default(),
     }
 }
@@ -131,7 +137,7 @@ fn heading(page: &mut Page, recording: &Recording, setup: &Setup) {
         (Goal::Service, Some(service)) => {
             format!("{}  {}  ->  {}", service.kind, frontends(service), endpoints(service))
         }
-        (_, None) => String::new(),
+        (_, None) | (Goal::Everything, _) => String::new(),
     };
     page.line(&[(STRONG, title(setup)), (PLAIN, format!("  {about}"))]);
     let agents = recording.known_hosts().map(|(name, _)| name).collect_vec();
@@ -141,7 +147,15 @@ fn heading(page: &mut Page, recording: &Recording, setup: &Setup) {
         FAINT,
         format!(
             "{context}; {}",
-            if agents.is_empty() { "no agents".to_owned() } else { format!("traced on {}", list(agents)) }
+            if agents.is_empty() {
+                "no agents".to_owned()
+            } else {
+                format!(
+                    "{} on {}",
+                    if setup.mode == Mode::Watch { "watched" } else { "traced" },
+                    list(agents)
+                )
+            }
         ),
     )]);
 }
@@ -159,7 +173,7 @@ fn frontends(service: &Service) -> String {
     }
 }
 
-fn endpoints(service: &Service) -> String {
+pub fn endpoints(service: &Service) -> String {
     let serving = service.ports.iter().flat_map(crate::model::ServicePort::serving);
     let serving = serving
         .unique_by(|endpoint| endpoint.pod.clone().unwrap_or(endpoint.address.ip().to_string()))
@@ -183,8 +197,11 @@ fn endpoints(service: &Service) -> String {
     }
 }
 
-fn finding(page: &mut Page, finding: &Finding) {
+fn finding(page: &mut Page, finding: &Finding, affected: Option<String>) {
     page.paragraph(BAD, "Cause", &format!("{} [{}]", finding.summary, finding.cause.code()));
+    if let Some(affected) = affected {
+        page.paragraph(STRONG, "Affects", &affected);
+    }
     for (index, line) in finding.evidence.iter().enumerate() {
         page.paragraph(STRONG, if index == 0 { "Evidence" } else { "" }, &format!("- {line}"));
     }

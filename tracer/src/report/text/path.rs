@@ -2,12 +2,15 @@
 
 use itertools::Itertools as _;
 
-use super::page::{Cell, Page};
 use crate::{
     diagnose::Case,
-    journey::{Hop, HopKind, Journey, Outcome, rules},
-    model::{Aim, Leg, LinkRole, SocketEnd},
-    report::{BAD, FAINT, GOOD, PLAIN, STRONG, UNSURE, hop},
+    journey::{Hop, HopKind, Journey, Outcome, rules, timing::Lapse},
+    model::{Aim, Leg, LinkRole, SocketEnd, Symptom},
+    report::{
+        BAD, FAINT, GOOD, PLAIN, STRONG, UNSURE, hop,
+        page::{Cell, Page, PathRow, RowRole},
+    },
+    words::time,
 };
 
 pub fn write(page: &mut Page, case: &Case, journey: &Journey, every_hop: bool) {
@@ -18,38 +21,57 @@ pub fn write(page: &mut Page, case: &Case, journey: &Journey, every_hop: bool) {
     };
     let size = if journey.is_padded() { format!(", {} bytes", journey.size()) } else { String::new() };
     page.gap();
-    page.line(&[(STRONG, format!("{} -> {target}{size}", probe.source.short_label()))]);
+    let title = match journey.hops[0].packet.leg {
+        Leg::Request => format!("{} -> {target}{size}", probe.source.short_label()),
+        Leg::Reply | Leg::Error => format!("{target} -> {}", probe.source.short_label()),
+    };
+    page.line(&[(STRONG, title)]);
 
-    let shown = journey.hops.iter().filter(|hop| every_hop || is_telling(journey, hop)).collect_vec();
+    let shown = journey.hops.iter().positions(|hop| every_hop || is_telling(journey, hop)).collect_vec();
+    let failing = match probe.symptom() {
+        Some(Symptom::Reset) => Some(&journey.hops[0]),
+        _ => Some(journey.end()).filter(|_| !journey.outcome.is_success()),
+    };
+    let remark = |cells| PathRow { cells, role: RowRole::Remark };
     let mut rows = Vec::new();
-    for (index, hop) in shown.iter().enumerate() {
-        let previous = index.checked_sub(1).map(|index| shown[index]);
-        if previous.is_some_and(|previous| previous.packet.leg != hop.packet.leg) {
-            rows.push(vec![(FAINT, if hop.packet.leg == Leg::Reply { "reply" } else { "error" }.to_owned())]);
+    for (previous, &index) in std::iter::once(None).chain(shown.iter().copied().map(Some)).zip(&shown) {
+        let hop = &journey.hops[index];
+        if previous.is_some_and(|previous| journey.hops[previous].packet.leg != hop.packet.leg) {
+            rows.push(remark(vec![(
+                FAINT,
+                if hop.packet.leg == Leg::Reply { "reply" } else { "error" }.to_owned(),
+            )]));
         }
-        rows.push(row(case, journey, hop, every_hop));
+        let lapse = previous.and_then(|previous| journey.lapse(previous, index));
+        let role = if failing.is_some_and(|end| std::ptr::eq(end, hop)) {
+            RowRole::FailingHop
+        } else {
+            RowRole::Hop
+        };
+        rows.push(PathRow { cells: row(case, journey, hop, lapse, every_hop), role });
     }
     rows.extend(conclusion(journey).map(|(style, word, detail)| {
-        vec![
-            (PLAIN, probe.source.host.clone()),
-            (PLAIN, "socket".to_owned()),
-            (style, word.to_owned()),
-            (PLAIN, detail),
-        ]
+        let place = [probe.source.host.clone(), "socket".to_owned()].map(|text| (PLAIN, text));
+        remark(
+            place
+                .into_iter()
+                .chain([(style, word.to_owned()), (PLAIN, String::new()), (PLAIN, detail)])
+                .collect(),
+        )
     }));
-    page.columns(&rows);
+    page.path(rows);
 }
 
 /// The hops that tell the story: changes to the packet, arrivals on a node, and the end.
 fn is_telling(journey: &Journey, hop: &Hop) -> bool {
     let end = journey.end();
-    let has_failed = !journey.outcome.is_success();
-    if hop.packet.leg != Leg::Request && !(has_failed && hop.packet.leg == end.packet.leg) {
+    let (has_failed, first) = (!journey.outcome.is_success(), &journey.hops[0]);
+    if hop.packet.leg != first.packet.leg && !(has_failed && hop.packet.leg == end.packet.leg) {
         return false;
     }
     let role = journey.link(hop).map(|link| link.role).filter(|_| journey.is_at_home(hop));
     match hop.kind {
-        _ if has_failed && std::ptr::eq(hop, end) => true,
+        _ if std::ptr::eq(hop, first) || (has_failed && std::ptr::eq(hop, end)) => true,
         HopKind::Send | HopKind::Translate(..) | HopKind::Encap | HopKind::Deliver => true,
         HopKind::Receive => {
             hop.packet.tunnel.is_none() && matches!(role, Some(LinkRole::Uplink | LinkRole::Tunnel))
@@ -58,7 +80,7 @@ fn is_telling(journey: &Journey, hop: &Hop) -> bool {
     }
 }
 
-fn row(case: &Case, journey: &Journey, hop: &Hop, every_hop: bool) -> Vec<Cell> {
+fn row(case: &Case, journey: &Journey, hop: &Hop, lapse: Option<Lapse>, every_hop: bool) -> Vec<Cell> {
     let rule = rules::rule_behind(case.recording, hop);
     let pod = case.pod_at(hop.node, hop.netns);
     let place = match hop.kind {
@@ -71,12 +93,15 @@ fn row(case: &Case, journey: &Journey, hop: &Hop, every_hop: bool) -> Vec<Cell> 
     if std::ptr::eq(hop, journey.end()) && journey.leaves_host(hop) && !journey.outcome.is_success() {
         detail = format!("toward {}, and was not seen again", case.named(hop.packet.outer().destination));
     }
-    let mut remarks = Vec::new();
+    if journey.probe.symptom().is_some() && std::ptr::eq(hop, &raw const journey.hops[0]) {
+        detail = format!("{} {detail}", hop.packet.flow);
+    }
+    let mut remarks = match lapse {
+        Some(Lapse::OnOneNode(duration)) if !duration.is_zero() => vec![format!("+{}", time(duration))],
+        Some(Lapse::ThereAndBack(duration)) => vec![format!("{} rtt", time(duration))],
+        _ => Vec::new(),
+    };
     if every_hop {
-        // Only times on one node can be compared.
-        let first =
-            journey.hops.iter().find(|each| each.node == hop.node).map_or(hop.at_ns, |each| each.at_ns);
-        remarks.push(format!("+{} us", hop.at_ns.saturating_sub(first) / 1000));
         remarks.extend(hop.seen_by.iter().map(ToString::to_string));
         match hop.kind {
             HopKind::Drop(freed) if rule.is_some() => detail = format!("{detail}: {freed}"),
@@ -90,13 +115,13 @@ fn row(case: &Case, journey: &Journey, hop: &Hop, every_hop: bool) -> Vec<Cell> 
         (PLAIN, pod.into_iter().chain(place).join(" ")),
         (style, hop::names(journey, hop).1.to_owned()),
     ];
-    cells.into_iter().chain(every_hop.then(|| (FAINT, remarks.join(" ")))).chain([(PLAIN, detail)]).collect()
+    cells.into_iter().chain([(FAINT, remarks.join(" ")), (PLAIN, detail)]).collect()
 }
 
 /// What the client made of it, where that adds to the hops.
 fn conclusion(journey: &Journey) -> Option<(anstyle::Style, &'static str, String)> {
     let icmp = journey.icmp().map(|icmp| format!("ICMP {} from {}", icmp.meaning(), icmp.from));
-    match journey.socket_end()? {
+    match journey.socket_end().filter(|_| journey.probe.symptom().is_none())? {
         SocketEnd::Answered { .. } => Some((
             GOOD,
             "answered",

@@ -1,13 +1,17 @@
 //! Who reaches what: one row for each source, one column for each address.
 
+use std::collections::HashSet;
+
 use itertools::Itertools as _;
 
-use super::page::{Cell, Page};
 use crate::{
     diagnose::Diagnosis,
     journey::{Journey, Outcome},
-    model::{Aim, Protocol},
-    report::{BAD, FAINT, GOOD, PLAIN, STRONG, UNSURE},
+    model::{Aim, Protocol, Source},
+    report::{
+        BAD, FAINT, GOOD, PLAIN, STRONG, UNSURE,
+        page::{Cell, Page},
+    },
     words::list,
 };
 
@@ -45,7 +49,7 @@ pub fn write(page: &mut Page, diagnosis: &Diagnosis) {
         if let Some(port) = case.service().and_then(|service| service.port(port)).filter(|_| keys.len() > 1) {
             page.line(&[(STRONG, format!("  port {port}{}", if ipv6 { ", IPv6" } else { "" }))]);
         }
-        page.columns(&rows(diagnosis, &shown().filter(|journey| key(journey) == (port, ipv6)).collect_vec()));
+        page.columns(rows(diagnosis, &shown().filter(|journey| key(journey) == (port, ipv6)).collect_vec()));
     }
 }
 
@@ -79,13 +83,8 @@ fn rows(diagnosis: &Diagnosis, journeys: &[&Journey]) -> Vec<Vec<Cell>> {
     let by_place =
         journeys.iter().copied().into_group_map_by(|journey| (&journey.probe.source, column(journey)));
 
-    let sources = diagnosis
-        .case
-        .setup
-        .sources
-        .iter()
-        .filter(|source| journeys.iter().any(|journey| journey.probe.source == **source))
-        .collect_vec();
+    let probing: HashSet<&Source> = journeys.iter().map(|journey| &journey.probe.source).collect();
+    let sources = diagnosis.case.setup.sources.iter().filter(|source| probing.contains(source)).collect_vec();
     let with_times = sources.len() <= MAX_PLAIN_ROWS;
     let rows = sources.into_iter().map(|source| {
         let cells = columns.iter().map(|name| {

@@ -1,0 +1,107 @@
+//! Sends one sighting to the agent.
+
+use aya_ebpf::helpers::bpf_ktime_get_ns;
+use tracer_ebpf::{
+    event::{Event, HEADER_BYTES, Hook, PAYLOAD_BYTES, Point, counter},
+    headers::Bytes,
+};
+
+use crate::maps::{EVENTS, count, setting};
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Identity {
+    pub probe: u32,
+    pub reply: u32,
+}
+
+/// What a hook knows besides the packet.
+pub struct Occasion {
+    pub point: Point,
+    pub hook: Hook,
+    pub detail: u32,
+    pub caller: u64,
+}
+
+impl Occasion {
+    #[inline(always)]
+    pub const fn new(point: Point, hook: Hook) -> Self {
+        Self { point, hook, detail: 0, caller: 0 }
+    }
+}
+
+/// Where a packet is.
+pub struct Place {
+    pub netns: u32,
+    pub ifindex: u32,
+    pub device: [u8; 16],
+}
+
+/// A packet as one kind of program gets to see it. Unrelated traffic pays only for [`Bytes`].
+pub trait Packet: Bytes {
+    /// Other things than packets are freed through the same tracepoint.
+    fn is_ip(&self) -> bool;
+    fn length(&self) -> Option<usize>;
+    /// `None` outside this node's namespaces.
+    fn place(&self) -> Option<Place>;
+    fn copy_to(&self, headers: &mut [u8]) -> Option<()>;
+}
+
+#[repr(C)]
+struct Record<const BYTES: usize> {
+    event: Event,
+    bytes: [u8; BYTES],
+}
+
+/// What goes into an event besides the packet.
+pub struct Sighting<'a> {
+    pub occasion: &'a Occasion,
+    pub place: &'a Place,
+    pub identity: Identity,
+    pub tally: u32,
+    pub length: usize,
+}
+
+#[inline(always)]
+pub fn emit(packet: &impl Packet, sighting: &Sighting) {
+    let sent = if setting!(CONFIG.payload) == 0 {
+        submit::<HEADER_BYTES>(packet, sighting)
+    } else {
+        submit::<PAYLOAD_BYTES>(packet, sighting)
+    };
+    if sent.is_none() {
+        count(counter::LOST);
+    }
+}
+
+#[inline(always)]
+fn submit<const BYTES: usize>(packet: &impl Packet, sighting: &Sighting) -> Option<()> {
+    let &Sighting { occasion, place, identity, tally, length } = sighting;
+    let mut entry = EVENTS.reserve::<Record<BYTES>>(0)?;
+    // SAFETY: ring memory holds no uninitialised bytes, and the enums are written before any read.
+    let Record { event, bytes } = unsafe { &mut *entry.as_mut_ptr() };
+    // SAFETY: the helper has no preconditions.
+    event.at_ns = unsafe { bpf_ktime_get_ns() };
+    event.caller = occasion.caller;
+    event.probe = identity.probe;
+    event.tally = tally;
+    event.netns = place.netns;
+    event.ifindex = place.ifindex;
+    event.detail = occasion.detail;
+    event.point = occasion.point;
+    event.hook = occasion.hook;
+    event.reply = u8::from(identity.reply != 0);
+    event.device = place.device;
+    // Opaque to the optimiser, so that the bounds stay in a form that old verifiers follow.
+    let length = core::hint::black_box(length.wrapping_sub(1)).min(BYTES - 1) + 1;
+    #[expect(clippy::cast_possible_truncation, reason = "at most BYTES")]
+    let header_len = length as u32;
+    event.header_len = header_len;
+    let copied = packet.copy_to(&mut bytes[..length]);
+    if copied.is_some() {
+        entry.submit(0);
+    } else {
+        entry.discard(0);
+    }
+    copied
+}

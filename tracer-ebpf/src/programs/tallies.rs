@@ -1,0 +1,98 @@
+//! Counts every drop of real traffic, in bounded memory.
+
+use core::intrinsics::{AtomicOrdering, atomic_xadd};
+
+use aya_ebpf::{
+    helpers::{bpf_get_prandom_u32, bpf_ktime_get_ns},
+    macros::map,
+    maps::HashMap,
+};
+use tracer_ebpf::{
+    event::counter,
+    headers::Tuple,
+    traffic::{Kind, Site, Stream, Tally},
+};
+
+use crate::{
+    emit::{Occasion, Place},
+    maps::count,
+};
+
+const STREAM_SAMPLE_NS: u64 = 1_000_000_000;
+/// Shorter, since many streams share a site.
+const SITE_SAMPLE_NS: u64 = 100_000_000;
+
+/// The agent sets the size.
+#[map]
+static STREAMS: HashMap<Stream, Tally> = HashMap::with_max_entries(1, 0);
+
+/// Takes over once `STREAMS` is full. The agent sets the size.
+#[map]
+static SITES: HashMap<Site, Tally> = HashMap::with_max_entries(1, 0);
+
+#[inline(always)]
+const fn site(occasion: &Occasion, place: &Place, kind: u16, reply: u16) -> Site {
+    Site {
+        caller: occasion.caller,
+        netns: place.netns,
+        ifindex: place.ifindex,
+        reason: occasion.detail,
+        kind,
+        reply,
+    }
+}
+
+/// Returns the tally's id, and whether this drop is due to be reported.
+#[inline(always)]
+fn add<K>(map: &HashMap<K, Tally>, key: &K, interval_ns: u64) -> Option<(u32, bool)> {
+    const ONLY_IF_NEW: u64 = 1;
+    let tally = map.get_ptr_mut(key).or_else(|| {
+        // SAFETY: the helper has no preconditions.
+        let id = unsafe { bpf_get_prandom_u32() } | 1;
+        let _ = map.insert(key, Tally { count: 0, next_sample_ns: 0, id, padding: 0 }, ONLY_IF_NEW);
+        map.get_ptr_mut(key)
+    })?;
+    // SAFETY: entries are never removed. A race on the time costs one sample too many.
+    unsafe {
+        atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(&raw mut (*tally).count, 1);
+        let now = bpf_ktime_get_ns();
+        let is_due = now >= (*tally).next_sample_ns;
+        if is_due {
+            (*tally).next_sample_ns = now + interval_ns;
+        }
+        Some(((*tally).id, is_due))
+    }
+}
+
+#[inline(always)]
+fn add_to_site(site: &Site) -> Option<(u32, bool)> {
+    let added = add(&SITES, site, SITE_SAMPLE_NS);
+    if added.is_none() {
+        count(counter::UNTALLIED);
+    }
+    added
+}
+
+#[inline(always)]
+pub fn count_drop(
+    occasion: &Occasion,
+    place: &Place,
+    request: &Tuple,
+    kind: Kind,
+    reply: bool,
+) -> Option<(u32, bool)> {
+    let stream = Stream {
+        site: site(occasion, place, kind as u16, reply.into()),
+        client: request.source,
+        server: request.destination,
+        port: request.destination_port,
+        padding: [0; 6],
+    };
+    add(&STREAMS, &stream, STREAM_SAMPLE_NS).or_else(|| add_to_site(&stream.site))
+}
+
+/// For IP packets that are neither TCP nor UDP.
+#[inline(always)]
+pub fn count_other(occasion: &Occasion, place: &Place) {
+    add_to_site(&site(occasion, place, 0, 0));
+}

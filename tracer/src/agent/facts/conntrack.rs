@@ -1,0 +1,80 @@
+//! The connection tracking table's entries and failures.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context as _, Result};
+use netlink_packet_core::{Nla as _, parse_u32_be};
+use netlink_packet_netfilter::{
+    NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily as Family,
+    conntrack::{ConntrackAttribute as Attribute, ConntrackMessage, IPTuple, ProtoTuple, Protocol, Tuple},
+};
+use netlink_sys::protocols::NETLINK_NETFILTER;
+
+use crate::{
+    agent::netlink::{Netlink, attribute},
+    model::TrackedFlow,
+};
+
+const MAX_FLOWS: usize = 1000;
+
+fn request(message: ConntrackMessage) -> NetfilterMessage {
+    NetfilterMessage::new(NetfilterHeader::new(Family::Unspec, 0, 0), message)
+}
+
+pub fn udp_flows(of: &[SocketAddr], current: &[SocketAddr]) -> Result<Vec<TrackedFlow>> {
+    let wanted = |message: NetfilterMessage| {
+        let NetfilterMessageInner::Conntrack(ConntrackMessage::New(entry)) = message.inner else {
+            return None;
+        };
+        let (client, frontend) = udp_ends(attribute!(entry, Attribute::CtaTupleOrig(tuple) => tuple)?)?;
+        let (backend, seen_as) = udp_ends(attribute!(entry, Attribute::CtaTupleReply(tuple) => tuple)?)?;
+        ((of.contains(&frontend) || of.contains(&backend)) && !current.contains(&backend))
+            .then_some(TrackedFlow { client, frontend, backend, seen_as })
+    };
+    let flows =
+        Netlink::open(NETLINK_NETFILTER)?.dump_some(request(ConntrackMessage::Get(Vec::new())), wanted);
+    Ok(flows.context("cannot read the conntrack table")?.into_iter().take(MAX_FLOWS).collect())
+}
+
+fn udp_ends(tuple: &[Tuple]) -> Option<(SocketAddr, SocketAddr)> {
+    let (ip, ports) =
+        (attribute!(tuple, Tuple::Ip(ip) => ip)?, attribute!(tuple, Tuple::Proto(ports) => ports)?);
+    attribute!(ports, ProtoTuple::Protocol(Protocol::Udp) => ())?;
+    Some((
+        SocketAddr::new(
+            attribute!(ip, IPTuple::SourceAddress(address) => *address)?,
+            attribute!(ports, ProtoTuple::SourcePort(port) => *port)?,
+        ),
+        SocketAddr::new(
+            attribute!(ip, IPTuple::DestinationAddress(address) => *address)?,
+            attribute!(ports, ProtoTuple::DestinationPort(port) => *port)?,
+        ),
+    ))
+}
+
+/// What `conntrack -S` calls `insert_failed`, over all processors. Zero where conntrack is not in use.
+pub fn clashes() -> u64 {
+    const GET_STATS_OF_EACH_CPU: u8 = 4;
+    const INSERT_FAILED: u16 = 9;
+    // Asking would load the module.
+    if !std::path::Path::new("/proc/sys/net/netfilter/nf_conntrack_count").exists() {
+        return 0;
+    }
+    let failed = |message: NetfilterMessage| {
+        let NetfilterMessageInner::Conntrack(ConntrackMessage::Other { attributes, .. }) = message.inner
+        else {
+            return None;
+        };
+        let counter = attributes.iter().find(|each| each.kind() == INSERT_FAILED && each.value_len() == 4)?;
+        let mut value = [0; 4];
+        counter.emit_value(&mut value);
+        parse_u32_be(&value).ok().map(u64::from)
+    };
+    let question =
+        request(ConntrackMessage::Other { message_type: GET_STATS_OF_EACH_CPU, attributes: Vec::new() });
+    Netlink::open(NETLINK_NETFILTER)
+        .and_then(|netlink| netlink.dump_some(question, failed))
+        .into_iter()
+        .flatten()
+        .sum()
+}

@@ -1,0 +1,58 @@
+//! What an agent keeps up with while it follows real traffic: pods come and go, and counters grow.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use netlink_packet_route::RouteNetlinkMessage;
+use netlink_sys::protocols::NETLINK_ROUTE;
+use nix::libc;
+
+use super::{facts::conntrack, inventory::Inventory, kernel::Tracer, netlink::Netlink};
+use crate::model::{Poll, Rates};
+
+/// A pod gets its address a moment after its device, and a busy node's devices never stop changing.
+const SETTLING_TIME: Duration = Duration::from_secs(1);
+
+pub struct Watch {
+    link_changes: Netlink,
+    next_inventory: Option<Instant>,
+    clashes: u64,
+}
+
+impl Watch {
+    pub fn start() -> Result<Self> {
+        let link_changes = Netlink::open(NETLINK_ROUTE)?;
+        link_changes.subscribe(Some(libc::RTNLGRP_LINK))?;
+        Ok(Self { link_changes, next_inventory: None, clashes: conntrack::clashes() })
+    }
+
+    pub fn expect_new_pods(&mut self) {
+        self.next_inventory = Some(Instant::now());
+    }
+
+    pub fn poll(&mut self, tracer: &mut Tracer, inventory: &mut Inventory, rates: Rates) -> Result<Poll> {
+        let mut poll = tracer.poll(rates)?;
+        let clashes = conntrack::clashes();
+        poll.clashes = clashes.saturating_sub(std::mem::replace(&mut self.clashes, clashes));
+
+        let mut has_changed = false;
+        if self.next_inventory.take_if(|due| *due <= Instant::now()).is_some() {
+            match Inventory::take(true) {
+                Ok(new)
+                    if (&new.host.home, &new.host.pods) == (&inventory.host.home, &inventory.host.pods) => {}
+                Ok(new) => {
+                    *inventory = new;
+                    tracer.admit(&inventory.host)?;
+                    poll.host = Some(Box::new(inventory.host.clone()));
+                }
+                // Something went away while it was being read.
+                Err(_) => has_changed = true,
+            }
+        }
+        let (changes, lost) = self.link_changes.pending::<RouteNetlinkMessage>();
+        if has_changed || !changes.is_empty() || lost > 0 {
+            self.next_inventory.get_or_insert(Instant::now() + SETTLING_TIME);
+        }
+        Ok(poll)
+    }
+}

@@ -1,0 +1,108 @@
+//! `check`: every Service, some at a time, with one set of agents.
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::{Context as _, Result, ensure};
+use itertools::Itertools as _;
+use tokio::time::Instant;
+
+use super::{
+    args::Flags,
+    exports::Exports,
+    muster::{self, Muster},
+    output::{self, Progress},
+    subject::Draft,
+    target::{self, Target},
+    until_interrupted,
+};
+use crate::{
+    cluster::names::Name,
+    collector::{self, Fleet},
+    model::{Protocol, Query, Service, ServiceSelector},
+    plan::{self, services::Cutter},
+    protocol::Request,
+    recording::{Entry, Mode, Part, Writer},
+    words::list,
+};
+
+const TIMEOUT: Duration = Duration::from_mins(5);
+/// Their probes must fit the serial numbers of one trace.
+const MAX_SERVICES: usize = 3000;
+/// With a few probes each from every node, about as many as an agent sends in one round.
+const AT_ONCE: usize = 64;
+
+pub async fn run(flags: &Flags) -> Result<ExitCode> {
+    let flags = &Flags { timeout: flags.timeout.or(Some(TIMEOUT)), ..flags.clone() };
+    let mut fleet = Fleet::new(flags.record.as_deref().map(Writer::open).transpose()?);
+    let exports = Exports::open(flags, flags.record.as_deref())?;
+    let progress = Progress::new(flags);
+    let checked = until_interrupted(Box::pin(check(&mut fleet, flags, &progress))).await;
+    drop(progress);
+    let recording = fleet.dismiss().await;
+    checked?;
+    if flags.dry_run { output::plan(&recording, flags) } else { output::answer(&recording, flags, exports) }
+}
+
+async fn check(fleet: &mut Fleet, flags: &Flags, progress: &Progress) -> Result<()> {
+    progress.say("listing the Services");
+    let namespace = flags.namespace.as_deref().map(target::namespace).transpose()?;
+    let draft = Draft::resolve(&Target::Everything, flags).await?;
+    let api = draft.api.clone().with_context(|| {
+        format!(
+            "check needs the API's list of Services, and {}. `nettrace svc NAME` needs no API",
+            list(&draft.subject.cluster.gaps)
+        )
+    })?;
+    let services = api.services(namespace.as_deref()).await?;
+    let place =
+        namespace.as_ref().map_or(format!("context {}", api.context), |name| format!("namespace {name}"));
+    ensure!(!services.is_empty(), "{place} has no Services");
+    ensure!(
+        services.len() <= MAX_SERVICES,
+        "{place} has {} Services, and the limit is {MAX_SERVICES}: narrow it with -n",
+        services.len()
+    );
+
+    let gathering = muster::gather(fleet, draft, (Mode::Check, &Target::Everything), flags, progress);
+    let (muster, pods) = tokio::join!(gathering, api.pods(namespace.as_deref()));
+    let Muster { mut setup, obstacle, .. } = muster?;
+    obstacle.map_or(Ok(()), Err)?;
+    let pods = pods.unwrap_or_else(|gap| {
+        setup.subject.cluster.note_gap(gap.to_string());
+        Vec::new()
+    });
+    let identities = services.iter().map(Service::identity).collect();
+    let has_udp = services.iter().flat_map(|service| &service.ports).any(|port| {
+        port.protocol == Protocol::Udp && plan::probes::style(&setup, port.protocol, port.port).is_some()
+    });
+    let mut cutter = Cutter::new(&fleet.recording, &setup, &pods);
+    let parts = (0..).zip(services).map(|(index, mut service)| {
+        let name = Name { namespace: Some(service.namespace.clone()), name: service.name.clone() };
+        // An alias has no endpoints of its own to lack.
+        service.ports.retain(|_| service.kind != "ExternalName");
+        cutter.part(index, service, muster::command(Mode::Trace, &Target::Service(name, None), flags))
+    });
+    let parts: Vec<Part> = parts.collect();
+    if flags.dry_run {
+        return fleet.record(Entry::Open(parts));
+    }
+
+    fleet.send_to_all(&Request::Ask(vec![Query::ProxyRules(ServiceSelector::Many(identities))]))?;
+    muster::arm(fleet, muster::arming(&setup, &fleet.recording, flags, has_udp), flags, progress)
+        .await?
+        .map_or(Ok(()), Err)?;
+    let (total, deadline) = (parts.len(), Instant::now() + flags.timeout());
+    let batches = parts.into_iter().chunks(AT_ONCE).into_iter().map(Iterator::collect).collect_vec();
+    for batch in batches {
+        progress.count(fleet.recording.sealed.len(), total);
+        let left = deadline.saturating_duration_since(Instant::now());
+        // Too little to wait for a silent probe would blame the network for our hurry.
+        if left < flags.timeout() / 10 || muster::no_agents(&fleet.recording).is_some() {
+            return Ok(());
+        }
+        fleet.record(Entry::Open(batch))?;
+        collector::trace(fleet, left, |step| progress.say(step)).await?;
+        fleet.record(Entry::Seal)?;
+    }
+    fleet.record(Entry::Finished)
+}

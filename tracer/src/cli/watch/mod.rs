@@ -1,0 +1,259 @@
+//! `watch`: polls the agents, has new failures diagnosed, and tells what comes of it.
+
+mod inquiry;
+mod teller;
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::{Result, ensure};
+use itertools::Itertools as _;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
+};
+
+use self::{inquiry::Inquirer, teller::Teller};
+use super::{
+    Signals,
+    args::Flags,
+    exports::Exports,
+    muster::{self, Muster},
+    output::Progress,
+    subject::Draft,
+    target::Target,
+    until_interrupted,
+};
+use crate::{
+    cluster::{Api, names::Name},
+    collector::Fleet,
+    model::{Followed, Goal, MAX_TARGETS, Scope, Service, Subject},
+    protocol::{Arming, Request},
+    recording::{Entry, Mode, Writer},
+    watch::{POLL_INTERVAL, Sieve, targets},
+};
+
+/// How long launched pods last, if no duration is given.
+const LAUNCHED_FOR: Duration = Duration::from_hours(1);
+const ENDPOINTS_INTERVAL: Duration = Duration::from_secs(1);
+/// For kube-proxy to follow a change of endpoints. Until then, old rules are no fault.
+const CATCHING_UP: Duration = Duration::from_secs(3);
+const COUNTS_INTERVAL: Duration = Duration::from_secs(5);
+/// Packets may still go to these many endpoints that have been removed.
+const FORMER_TARGETS: usize = 256;
+
+struct Watcher<'a> {
+    fleet: &'a mut Fleet,
+    flags: &'a Flags,
+    /// With the Service as it is now.
+    subject: Subject,
+    changes: watch::Receiver<Option<Service>>,
+    caught_up: Instant,
+    followed: Vec<Followed>,
+    sieve: Sieve,
+    inquirer: Inquirer<'a>,
+    teller: Teller,
+    started: Instant,
+}
+
+pub async fn run(target: &Target, duration: Option<Duration>, flags: &Flags) -> Result<ExitCode> {
+    ensure!(
+        flags.from.is_empty() && !(flags.connect || flags.udp || flags.dry_run),
+        "watch sends nothing, so --from, --connect, --udp and --dry-run do not apply"
+    );
+    ensure!(
+        *target != Target::Everything || flags.namespace.is_none(),
+        "-n needs a target to look for, as in `watch svc NAME`"
+    );
+    let mut fleet = Fleet::new(flags.record.as_deref().map(Writer::open).transpose()?);
+    let exports = Exports::open(flags, flags.record.as_deref())?;
+    let watched =
+        Box::pin(watch(&mut fleet, target, duration.or(flags.launch.then_some(LAUNCHED_FOR)), flags)).await;
+    let recording = fleet.dismiss().await;
+    watched?.conclude(&recording, exports)
+}
+
+async fn watch(
+    fleet: &mut Fleet,
+    target: &Target,
+    duration: Option<Duration>,
+    flags: &Flags,
+) -> Result<Teller> {
+    let mut signals = Signals::listen()?;
+    let mut watcher = until_interrupted(Box::pin(Watcher::start(fleet, target, duration, flags))).await?;
+    let end = duration.map(|duration| watcher.started + duration);
+    tokio::select! {
+        biased;
+        () = signals.next() => watcher.fleet.is_interrupted = true,
+        result = watcher.run(end) => result?,
+    }
+    tokio::select! {
+        () = signals.next() => {}
+        result = watcher.finish() => result?,
+    }
+    Ok(watcher.teller)
+}
+
+impl<'a> Watcher<'a> {
+    async fn start(
+        fleet: &'a mut Fleet,
+        target: &Target,
+        duration: Option<Duration>,
+        flags: &'a Flags,
+    ) -> Result<Self> {
+        let progress = Progress::new(flags);
+        progress.say("looking up the target");
+        let mut draft = Draft::resolve(target, flags).await?;
+        if let (Goal::Pod { pod, ports }, Target::Pod(_, None)) = (&mut draft.subject.goal, target) {
+            // A host-network pod's address is its node's, so only its ports are its own.
+            ports.retain(|_| pod.host_network);
+            ensure!(
+                !pod.host_network || !ports.is_empty(),
+                "pod {} shares its node's address: name a port, as NAME:PORT",
+                pod.full_name()
+            );
+        }
+        let lasting = &Flags { timeout: duration, ..flags.clone() };
+        let Muster { setup, api, obstacle } =
+            muster::gather(fleet, draft, (Mode::Watch, target), lasting, &progress).await?;
+        obstacle.map_or(Ok(()), Err)?;
+        let scope = if *target == Target::Everything { Scope::AllDrops } else { Scope::Targets };
+        let arming = muster::arming(&setup, &fleet.recording, flags, false);
+        let arming = Arming { watch: Some(scope), udp: false, rule_trace: false, ..arming };
+        let subject = setup.subject;
+        if let Some(query) = subject
+            .service
+            .as_ref()
+            .and_then(|service| targets::outdated_flows(&fleet.recording, &subject, service))
+        {
+            fleet.send_to_all(&Request::Ask(vec![query]))?;
+        }
+        muster::arm(fleet, arming, flags, &progress).await?.map_or(Ok(()), Err)?;
+
+        let (sender, changes) = watch::channel(subject.service.clone());
+        if let (Some(api), Some(service)) =
+            (api.clone(), subject.service.clone().filter(|service| !service.from_rules))
+        {
+            tokio::spawn(follow_service(api, service, sender));
+        }
+        let (now, inquirer, teller) = (Instant::now(), Inquirer::new(api, flags), Teller::new(flags));
+        let (followed, sieve) = (Vec::new(), Sieve::default());
+        let mut watcher = Self {
+            fleet,
+            flags,
+            subject,
+            changes,
+            caught_up: now,
+            followed,
+            sieve,
+            inquirer,
+            teller,
+            started: now,
+        };
+        watcher.follow()?;
+        while watcher.sieve.is_starting() {
+            watcher.poll().await?;
+            sleep(POLL_INTERVAL / 8).await;
+        }
+        // This one brings the rates into force.
+        watcher.poll().await?;
+        watcher.sieve.trust_from_now();
+        // What was read for the start must not pass for the state at the first failure.
+        watcher.fleet.record(Entry::Seal)?;
+        drop(progress);
+        watcher.started = Instant::now();
+        watcher.teller.opening(&watcher.fleet.recording, duration.is_some())?;
+        Ok(watcher)
+    }
+
+    fn follow(&mut self) -> Result<()> {
+        let current = targets::of(&self.fleet.recording, &self.subject);
+        self.sieve.ledger.counts.unfollowed = current.len().saturating_sub(MAX_TARGETS);
+        let room = (current.len() + FORMER_TARGETS).min(MAX_TARGETS);
+        self.followed =
+            current.into_iter().chain(self.followed.iter().copied()).unique().take(room).collect();
+        self.sieve.disturb();
+        self.fleet.send_to_all(&Request::Follow(self.followed.clone()))
+    }
+
+    async fn poll(&mut self) -> Result<()> {
+        let polls = self.fleet.poll(self.sieve.rates(), Instant::now() + self.flags.timeout()).await?;
+        self.sieve.take(&self.fleet.recording, polls);
+        Ok(())
+    }
+
+    fn seconds(&self) -> f64 {
+        self.started.elapsed().as_secs_f64()
+    }
+
+    fn record_counts(&mut self, seconds: f64) -> Result<()> {
+        self.fleet.record(Entry::Counts(Box::new(self.sieve.ledger.counts(seconds))))
+    }
+
+    async fn run(&mut self, end: Option<Instant>) -> Result<()> {
+        let mut next_counts = self.started + COUNTS_INTERVAL;
+        while self.teller.is_heard && muster::no_agents(&self.fleet.recording).is_none() {
+            let next = Instant::now() + POLL_INTERVAL;
+            if let Some(end) = end.filter(|&end| end <= next) {
+                sleep_until(end).await;
+                break;
+            }
+            sleep_until(next).await;
+            self.poll().await?;
+            if self.changes.has_changed().unwrap_or(false) {
+                self.subject.service.clone_from(&self.changes.borrow_and_update());
+                self.caught_up = Instant::now() + CATCHING_UP;
+                self.follow()?;
+                self.teller.endpoints(self.seconds(), self.subject.service.as_ref())?;
+            }
+            let is_caught_up = Instant::now() >= self.caught_up;
+            self.sieve.settle(
+                &self.fleet.recording,
+                self.subject.service.as_ref().filter(|_| is_caught_up),
+                false,
+            );
+            // Endpoints that never stop changing must not put it off for good.
+            if is_caught_up || Instant::now() >= next_counts {
+                self.inquirer.open(self.fleet, &mut self.sieve, &self.subject).await?;
+            }
+            let has_news = self.inquirer.advance(self.fleet, false).await?;
+            let is_due = Instant::now() >= next_counts;
+            if has_news || is_due {
+                self.record_counts(self.seconds())?;
+                self.teller.news(&self.fleet.recording, is_due)?;
+            }
+            next_counts += if is_due { COUNTS_INTERVAL } else { Duration::ZERO };
+        }
+        Ok(())
+    }
+
+    /// The counts stop with the last poll. What is still undiagnosed then gets a moment's look.
+    async fn finish(&mut self) -> Result<()> {
+        self.poll().await?;
+        let (seconds, is_caught_up) = (self.seconds(), Instant::now() >= self.caught_up);
+        self.sieve.settle(
+            &self.fleet.recording,
+            self.subject.service.as_ref().filter(|_| is_caught_up),
+            true,
+        );
+        for _ in 0..2 {
+            self.inquirer.open(self.fleet, &mut self.sieve, &self.subject).await?;
+            self.inquirer.advance(self.fleet, true).await?;
+        }
+        self.record_counts(seconds)?;
+        self.fleet.record(Entry::Finished)
+    }
+}
+
+/// An API that fails in between changes nothing.
+async fn follow_service(api: Api, first: Service, changes: watch::Sender<Option<Service>>) {
+    let name = Name { namespace: Some(first.namespace.clone()), name: first.name.clone() };
+    while first.kind != "ExternalName" && !changes.is_closed() {
+        sleep(ENDPOINTS_INTERVAL).await;
+        if let Ok(mut service) = api.service(&name).await {
+            service.ports.retain(|port| {
+                first.ports.iter().any(|own| (own.protocol, own.port) == (port.protocol, port.port))
+            });
+            changes.send_if_modified(|known| known.replace(service.clone()).as_ref() != Some(&service));
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Two new connections claimed one tuple, and conntrack dropped the first packet of the later one.
+
+use super::{Blame, Case, Cause, Explanation};
+use crate::{
+    journey::{HopKind, Journey, Translation, rules},
+    model::{Leg, PacketKind},
+    words::packets,
+};
+
+pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+    let (hop, _) = journey.drop().filter(|(hop, freed)| freed.by_netfilter() && journey.is_at_home(hop))?;
+    let (part, kind) = (case.recording.part.as_ref()?, hop.sighting?.sample?.kind);
+    let may_be_first = hop.is_plain_request() && matches!(kind, PacketKind::Opening | PacketKind::Datagram);
+    // The counter must account for these drops, and not merely have moved.
+    let is_counted = part.clashes > 0 && part.clashes >= part.packets / 2;
+    if !may_be_first || !is_counted || rules::rule_behind(case.recording, hop).is_some() {
+        return None;
+    }
+    let flow = hop.packet.flow;
+    let is_masqueraded = case.recording.host(hop.node)?.home.has(flow.source.ip())
+        || journey
+            .leg(Leg::Request)
+            .any(|each| matches!(each.kind, HopKind::Translate(Translation::Snat, _)));
+    let advice = if is_masqueraded {
+        "Source NAT finds no free port, or picks one that another connection takes at the same moment. Give the SNAT or MASQUERADE rule the whole port range and --random-fully, or more addresses, and make the clients reuse their connections."
+    } else {
+        "Two packets from one port started a connection at the same moment, as a resolver's A and AAAA queries do. Set `options single-request-reopen` in the pods' dnsConfig, or run NodeLocal DNSCache."
+    };
+    let what = format!(
+        "new connections to {} clash in conntrack: their addresses and ports are taken, so their first packet is dropped. The client stalls until it sends again, after 1 s for TCP and 5 s for DNS.",
+        case.named(flow.destination)
+    );
+    Blame::on(hop.node, Cause::ConntrackClash, what)
+        .key(is_masqueraded.to_string())
+        .evidence([
+            format!(
+                "insert_failed on {} grew by {} while {} ended so",
+                hop.node,
+                part.clashes,
+                packets(part.packets, false)
+            ),
+            case.ending(journey),
+        ])
+        .observed_if(rules::are_traced(case.recording, hop.node))
+        .advice(advice)
+        .found()
+}

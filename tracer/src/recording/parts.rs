@@ -1,0 +1,142 @@
+//! A check or a watch is many small cases. Each is cut out as a recording of its own, so that one
+//! planner and one set of rules serve them and a single trace.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use itertools::Itertools as _;
+use serde::{Deserialize, Serialize};
+
+use super::{HostRecord, Mode, Recording, Setup};
+use crate::model::{Freed, Point, ProxyRules, RuleHit, Source, Stream, Subject};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    pub index: u32,
+    /// With only as much of the cluster as bears on it.
+    pub subject: Subject,
+    pub sources: Vec<Source>,
+    /// The command that traces this part alone.
+    pub command: String,
+    /// In a check: it gets all the probes that `svc` would send.
+    #[serde(default)]
+    pub is_thorough: bool,
+    /// In a watch: how many such packets there had been when it was opened.
+    #[serde(default)]
+    pub packets: u64,
+    /// How many connections conntrack had refused on that node in the seconds before.
+    #[serde(default)]
+    pub clashes: u64,
+}
+
+/// A watch's counts so far.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counts {
+    pub seconds: f64,
+    /// The packets whose way was followed, and how many they stand for.
+    pub followed: u64,
+    pub packets: u64,
+    /// Those of the followed that were seen to get through.
+    pub arrived: u64,
+    pub by_part: BTreeMap<u32, Count>,
+    /// Frees that are no loss to anyone.
+    pub housekeeping: u64,
+    /// Drops and losses that have no part.
+    pub undiagnosed: u64,
+    /// Drops of packets that are neither TCP nor UDP, by node.
+    pub unparsed: Vec<(String, Freed, u64)>,
+    pub resets_by_clients: u64,
+    pub lost_events: u64,
+    /// Addresses that did not fit into the agents' tables.
+    pub unfollowed: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Count {
+    pub packets: u64,
+    /// Scaled up from a sample.
+    pub is_estimate: bool,
+    /// For a loss between two nodes: all packets that took that way.
+    pub out_of: Option<u64>,
+}
+
+impl Recording {
+    pub fn mode(&self) -> Mode {
+        self.setup.as_ref().map_or(Mode::Trace, |setup| setup.mode)
+    }
+
+    /// With those of sealed parts.
+    pub fn probes_sent(&self) -> impl Iterator<Item = &crate::model::Probe> + Clone {
+        self.sealed.iter().chain([self]).flat_map(|each| each.probes.values()).map(|record| &record.probe)
+    }
+
+    /// As they stand now.
+    pub fn open_parts(&self) -> Vec<Self> {
+        let mut probes = self.probes.iter().into_group_map_by(|(_, record)| record.probe.part);
+        let cut_out = |part: &Arc<Part>| {
+            let own = probes.remove(&Some(part.index)).unwrap_or_default();
+            Self {
+                setup: self.setup.as_ref().map(|whole| Setup {
+                    subject: part.subject.clone(),
+                    sources: part.sources.clone(),
+                    command: part.command.clone(),
+                    kubectl: whole.kubectl.clone(),
+                    via: whole.via.clone(),
+                    ..*whole
+                }),
+                hosts: self.hosts.clone(),
+                probes: own.into_iter().map(|(&id, record)| (id, record.clone())).collect(),
+                finished: true,
+                rules_of_many: self.rules_for(part),
+                part: Some(part.clone()),
+                ..Self::default()
+            }
+        };
+        self.open.iter().map(cut_out).collect()
+    }
+
+    fn rules_for(&self, part: &Part) -> BTreeMap<String, ProxyRules> {
+        let Some(service) = &part.subject.service else { return BTreeMap::new() };
+        let narrowed = |all: &ProxyRules| ProxyRules {
+            backends: all.backends.clone(),
+            frontends: (all.frontends.iter())
+                .filter(|each| each.name == service.name && each.namespace == service.namespace)
+                .cloned()
+                .collect(),
+            pod_ranges: all.pod_ranges.clone(),
+            other_services: Vec::new(),
+        };
+        self.rules_of_many.iter().map(|(host, all)| (host.clone(), narrowed(all))).collect()
+    }
+
+    pub(super) fn seal(&mut self) {
+        self.sealed.extend(self.open_parts());
+        self.open.clear();
+        self.probes.clear();
+        let afresh = |record: &HostRecord| HostRecord {
+            host: record.host.clone(),
+            blind: record.blind.clone(),
+            attachments: record.attachments.clone(),
+            rules_traced_in: record.rules_traced_in.clone(),
+            lost_events: record.lost_events,
+            ..HostRecord::default()
+        };
+        self.hosts =
+            Arc::new(self.hosts.iter().map(|(name, record)| (name.clone(), afresh(record))).collect());
+    }
+
+    /// The rules are traced only after a packet was dropped, so its successors speak for it.
+    pub(super) fn credit_to_observed(&mut self, host: String, hit: &RuleHit) {
+        let drops = self.probes.values().flat_map(|record| &record.sightings).filter(|(by, each)| {
+            *by == host && each.netns == hit.netns && matches!(each.point, Point::Drop(_))
+        });
+        let flows = drops.filter(|(_, each)| Stream::of(&each.packet).covers(hit.flow));
+        let flows = flows.map(|(_, each)| each.packet.outer()).unique().collect_vec();
+        let record = self.host_mut(host);
+        for flow in flows {
+            let (hit, hits) =
+                (RuleHit { flow, ..hit.clone() }, record.hits.entry((hit.netns, flow)).or_default());
+            hits.retain(|earlier| *earlier != hit);
+            hits.push(hit);
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! The answer of a check or a watch, and a watch's news on the way.
+
+use itertools::Itertools as _;
+
+use super::{heading, note, path};
+use crate::{
+    diagnose::{Digest, Finding, Verdict},
+    model::{ProbeId, Service},
+    recording::{Count, Mode, Recording, Setup},
+    report::{BAD, FAINT, GOOD, PLAIN, STRONG, UNSURE, page::Page},
+    words::{count, list, packets},
+};
+
+pub fn answer(digest: &Digest, verbose: bool) -> Page {
+    let (mut page, whole) = (Page::default(), &digest.whole);
+    heading(&mut page, whole.recording, whole.setup);
+    if whole.setup.mode == Mode::Check {
+        services(&mut page, digest, verbose);
+    }
+    summary(&mut page, digest, verbose, |_| false);
+    page
+}
+
+/// Findings that were told as they came are only counted.
+pub fn summary(page: &mut Page, digest: &Digest, verbose: bool, is_told: impl Fn(&Finding) -> bool) {
+    digest
+        .findings
+        .iter()
+        .filter(|each| !is_told(each))
+        .for_each(|each| finding(page, digest, each, verbose));
+    for doubt in &digest.doubts {
+        show_path(page, digest, doubt.probe, verbose);
+        note(page, if digest.findings.is_empty() { "Unclear" } else { "Also" }, doubt);
+    }
+    page.gap();
+    if digest.whole.setup.mode == Mode::Check {
+        checked(page, digest);
+    } else {
+        watched(page, digest);
+    }
+    digest.notes.iter().for_each(|each| note(page, "Note", each));
+}
+
+fn show_path(page: &mut Page, digest: &Digest, probe: Option<ProbeId>, verbose: bool) {
+    if let Some((case, journey)) = probe.and_then(|id| digest.journey(id)) {
+        path::write(page, case, journey, verbose);
+    }
+    page.gap();
+}
+
+pub fn finding(page: &mut Page, digest: &Digest, finding: &Finding, verbose: bool) {
+    show_path(page, digest, finding.probes.first().copied(), verbose);
+    let services = digest.services(&finding.parts);
+    let named = match services.len() {
+        0 => None,
+        1 => Some(format!("Service {}", services[0])),
+        many => Some(format!("{many} Services: {}", list(&services))),
+    };
+    let amount = (digest.whole.setup.mode == Mode::Watch).then(|| amount(digest.count(&finding.parts)));
+    super::finding(page, finding, Some(amount.into_iter().chain(named).join(", of ")));
+}
+
+#[expect(clippy::cast_precision_loss, reason = "a percentage")]
+fn amount(count: Count) -> String {
+    let share =
+        count.out_of.map(|all| format!(" ({:.1}% on that way)", 100.0 * count.packets as f64 / all as f64));
+    packets(count.packets, count.is_estimate) + &share.unwrap_or_default()
+}
+
+/// Those that are not healthy, or all.
+fn services(page: &mut Page, digest: &Digest, verbose: bool) {
+    const MOST_ROWS: usize = 12;
+    let shown = digest
+        .parts
+        .values()
+        .filter(|part| verbose || !(part.verdict == Verdict::Healthy || Digest::is_untested(part)));
+    let mut rows = shown.map(|part| {
+        let probes = || part.case.journeys.iter().filter(|journey| !journey.is_padded());
+        let (style, state) = match part.verdict {
+            _ if Digest::is_untested(part) => (FAINT, "not probed".to_owned()),
+            Verdict::Healthy => (GOOD, "healthy".to_owned()),
+            Verdict::Broken => {
+                (BAD, part.findings.iter().map(|finding| finding.cause.code()).unique().join(", "))
+            }
+            Verdict::Inconclusive => (UNSURE, "unclear".to_owned()),
+        };
+        let failed = probes().filter(|journey| journey.has_failed()).collect_vec();
+        let from = failed.iter().map(|journey| &journey.probe.source.host).sorted().collect_vec();
+        vec![
+            (PLAIN, part.case.service().map(Service::full_name).unwrap_or_default()),
+            (style, state),
+            (PLAIN, format!("{}/{}", failed.len(), probes().count())),
+            (PLAIN, if from.is_empty() { String::new() } else { list(from) }),
+        ]
+    });
+    let head = ["Service", "state", "failed", "from"].map(|name| (FAINT, name.to_owned())).to_vec();
+    let mut table = [head]
+        .into_iter()
+        .chain(rows.by_ref().take(if verbose { usize::MAX } else { MOST_ROWS }))
+        .collect_vec();
+    table.extend(
+        Some(rows.count())
+            .filter(|&rest| rest > 0)
+            .map(|rest| vec![(FAINT, format!("and {rest} more, which -v lists"))]),
+    );
+    if table.len() > 1 {
+        page.gap();
+        page.columns(table);
+    }
+}
+
+fn checked(page: &mut Page, digest: &Digest) {
+    let word = |part| match part {
+        _ if Digest::is_untested(part) => "not probed",
+        _ if part.verdict == Verdict::Healthy => "healthy",
+        _ if part.verdict == Verdict::Broken => "broken",
+        _ => "unclear",
+    };
+    let states = digest
+        .parts
+        .values()
+        .counts_by(word)
+        .into_iter()
+        .sorted()
+        .map(|(state, number)| format!("{number} {state}"));
+    let (services, probes) =
+        (count(digest.parts.len(), "Service"), count(digest.whole.recording.probes_sent().count(), "probe"));
+    verdict(page, digest, &format!("{services}, {probes}: {}.", list(states)));
+}
+
+fn verdict(page: &mut Page, digest: &Digest, text: &str) {
+    match digest.verdict {
+        Verdict::Healthy => page.paragraph(GOOD.bold(), "Healthy", text),
+        Verdict::Broken | Verdict::Inconclusive => page.paragraph(STRONG, "Summary", text),
+    }
+}
+
+fn watched(page: &mut Page, digest: &Digest) {
+    let counts = &digest.whole.recording.counts;
+    let rows = digest.findings.iter().map(|finding| {
+        let services = digest.services(&finding.parts);
+        let services = if services.is_empty() { String::new() } else { list(services) };
+        vec![
+            (BAD, finding.cause.code()),
+            (PLAIN, list(&finding.nodes)),
+            (PLAIN, amount(digest.count(&finding.parts))),
+            (PLAIN, services),
+        ]
+    });
+    if !digest.findings.is_empty() {
+        let head = ["cause", "on", "count", "Services"].map(|name| (FAINT, name.to_owned())).to_vec();
+        page.columns([head].into_iter().chain(rows).collect());
+        page.gap();
+    }
+    let traffic = match (counts.packets, counts.followed) {
+        (0, _) => String::new(),
+        (all, followed) if all == followed => {
+            format!(" {} followed, and {} seen to arrive.", packets(all, false), counts.arrived)
+        }
+        (all, followed) => format!(
+            " Of {}, {followed} were followed, and {} seen to arrive.",
+            packets(all, true),
+            counts.arrived
+        ),
+    };
+    let ordinary = if counts.housekeeping == 0 {
+        String::new()
+    } else {
+        format!(" {} ordinary frees were left out.", counts.housekeeping)
+    };
+    verdict(
+        page,
+        digest,
+        &format!("{} in {:.1} s.{traffic}{ordinary}", count(digest.findings.len(), "cause"), counts.seconds),
+    );
+}
+
+pub fn opening(recording: &Recording, setup: &Setup, is_timed: bool) -> Page {
+    let mut page = Page::default();
+    heading(&mut page, recording, setup);
+    page.line(&[(
+        FAINT,
+        format!("Watching, and sending nothing.{}", if is_timed { "" } else { " Ctrl-C ends it." }),
+    )]);
+    page
+}
+
+pub fn news(seconds: f64, text: &str) -> Page {
+    let mut page = Page::default();
+    page.paragraph(FAINT, &format!("+{seconds:.0} s"), text);
+    page
+}
+
+pub fn running_counts(digest: &Digest) -> String {
+    let each = |finding: &Finding| {
+        format!(
+            "{} on {}: {}",
+            finding.cause.code(),
+            list(&finding.nodes),
+            amount(digest.count(&finding.parts))
+        )
+    };
+    digest.findings.iter().map(each).join("; ")
+}

@@ -1,0 +1,263 @@
+//! What became of one sampled packet.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use itertools::Itertools as _;
+
+use super::{
+    Ledger,
+    example::{self, ends},
+    housekeeping,
+    ledger::{Meaning, Place, Trouble},
+};
+use crate::{
+    journey::{Hop, HopKind, Journey},
+    model::{Hook, Leg, PacketKind, Point, Protocol, Service, Sighting, Symptom},
+    recording::Recording,
+};
+
+/// No link's MTU is as small.
+const ALWAYS_FITS: u32 = 1000;
+
+pub type Sightings = Vec<(String, Sighting)>;
+
+pub struct Judge<'a> {
+    pub recording: &'a Recording,
+    pub service: Option<&'a Service>,
+    pub weight: u64,
+    /// Every node has reported all that it saw of the packet so far.
+    pub is_whole: bool,
+    /// And has had time enough to see the rest.
+    pub is_witnessed: bool,
+    /// For a SYN, the sightings of its SYN-ACK.
+    pub answer: Option<&'a Sightings>,
+}
+
+fn trouble(symptom: Symptom, host: &str, sighting: &Sighting) -> Trouble {
+    let freed = if let Point::Drop(freed) = &sighting.point { Some(freed.clone()) } else { None };
+    Trouble {
+        place: Place { symptom, host: host.to_owned(), netns: sighting.netns, freed, toward: None },
+        device: sighting.device.clone(),
+        leg: sighting.packet.leg,
+        server: (sighting.packet.flow.protocol, ends(sighting.packet).1),
+    }
+}
+
+/// Of a drop.
+pub fn meaning(recording: &Recording, host: &str, sighting: &Sighting) -> Meaning {
+    match (&sighting.point, sighting.sample) {
+        (Point::Drop(freed), Some(sample))
+            if !housekeeping::covers(recording, host, sighting, freed, sample.kind) =>
+        {
+            Meaning::Trouble(trouble(Symptom::Dropped, host, sighting))
+        }
+        _ => Meaning::Housekeeping,
+    }
+}
+
+/// Two packets can share a fingerprint, and then one hook has seen two flows.
+fn is_one_packet(sightings: &[(String, Sighting)]) -> bool {
+    let by_hook = sightings.iter().into_group_map_by(|(host, each)| {
+        (
+            host,
+            each.netns,
+            &each.device,
+            each.hook,
+            &each.point,
+            each.packet.ttl,
+            each.packet.tunnel.is_some(),
+        )
+    });
+    by_hook.values().all(|alike| alike.iter().map(|(_, each)| each.packet.flow).all_equal())
+}
+
+impl Judge<'_> {
+    pub fn packet(&self, ledger: &mut Ledger, mut sightings: Sightings) {
+        sightings.sort_by(|(one_host, one), (other_host, other)| {
+            (one_host, one.at_ns).cmp(&(other_host, other.at_ns))
+        });
+        let Some(kind) = sightings.first().and_then(|(_, first)| Some(first.sample?.kind)) else { return };
+        let drop = sightings.iter().find_map(|(host, each)| match meaning(self.recording, host, each) {
+            Meaning::Trouble(trouble) => Some((trouble, each.clone())),
+            Meaning::Housekeeping => None,
+        });
+        let is_sampled = sightings.iter().any(|(_, each)| !matches!(each.point, Point::Drop(_)));
+        if is_sampled {
+            ledger.counts.followed += 1;
+            ledger.counts.packets += self.weight;
+        }
+        if let Some((trouble, drop)) = drop {
+            return self.dropped(ledger, &trouble, &drop, sightings);
+        }
+        if !is_sampled || !is_one_packet(&sightings) {
+            return;
+        }
+        if kind == PacketKind::Reset && sightings[0].1.packet.leg == Leg::Request {
+            ledger.counts.resets_by_clients += self.weight;
+            return;
+        }
+        let Some(record) = example::unnamed(Symptom::Lost, sightings) else { return };
+        let journey = Journey::of(self.recording, &record);
+        if kind == PacketKind::Reset {
+            return self.reset(ledger, &journey);
+        }
+        let is_reply = journey.hops[0].packet.leg == Leg::Reply;
+        if self.has_strayed(&journey, kind) {
+            self.note(ledger, Symptom::Strayed, journey.end(), record.sightings.clone());
+        } else if !self.was_lost(ledger, &journey, kind) {
+            match kind {
+                PacketKind::Opening if !is_reply && self.is_witnessed => self.opening(ledger, &journey),
+                // Only what follows shows that a handshake has worked.
+                PacketKind::Opening => {}
+                _ => ledger.counts.arrived += u64::from(is_reply || journey.arrived()),
+            }
+        }
+    }
+
+    fn opening(&self, ledger: &mut Ledger, journey: &Journey) {
+        let first = &journey.hops[0];
+        let at_the_client = self.answer.into_iter().flatten().filter(|(host, each)| {
+            host == first.node
+                && each.netns == first.netns
+                && !journey.is_at_home(first)
+                && first.kind == HopKind::Transmit
+        });
+        let last = at_the_client.max_by_key(|(_, each)| each.at_ns);
+        let is_from_a_stranger =
+            last.is_some_and(|(_, each)| each.packet.flow.source != first.packet.flow.destination);
+        if self.answer.is_none() || is_from_a_stranger {
+            let sightings = journey.record.sightings.iter().chain(self.answer.into_iter().flatten());
+            self.note(ledger, Symptom::Unanswered, journey.end(), sightings.cloned().collect());
+        }
+    }
+
+    fn note(&self, ledger: &mut Ledger, symptom: Symptom, hop: &Hop, sightings: Sightings) {
+        if let Some(sighting) = hop.sighting {
+            let mut trouble = trouble(symptom, hop.node, sighting);
+            (trouble.device, trouble.place.freed) = (None, None);
+            self.count(ledger, &trouble, sightings);
+        }
+    }
+
+    fn count(&self, ledger: &mut Ledger, trouble: &Trouble, sightings: Sightings) {
+        ledger.add(trouble, self.weight, 1);
+        if let Some(example) = example::unnamed(trouble.place.symptom, sightings) {
+            ledger.offer(trouble, example);
+        }
+    }
+
+    /// The kernel has counted it. A later attempt with the same fingerprint may have got further, and is cut off.
+    fn dropped(&self, ledger: &mut Ledger, trouble: &Trouble, drop: &Sighting, mut sightings: Sightings) {
+        if !ledger.wants_example(trouble) {
+            return;
+        }
+        let node = &trouble.place.host;
+        sightings.retain(|(host, each)| {
+            if host == node { each.at_ns <= drop.at_ns } else { each.packet.ttl >= drop.packet.ttl }
+        });
+        let ends_there = |example: &_| Journey::of(self.recording, example).drop().is_some();
+        let whole = (self.is_whole && is_one_packet(&sightings))
+            .then(|| example::unnamed(Symptom::Dropped, sightings));
+        let alone = || example::unnamed(Symptom::Dropped, vec![(node.clone(), drop.clone())]);
+        whole
+            .flatten()
+            .filter(ends_there)
+            .or_else(alone)
+            .into_iter()
+            .for_each(|example| ledger.offer(trouble, example));
+    }
+
+    /// One that a node makes in a pod's name is a firewall's, and the drop that it answers tells more.
+    fn reset(&self, ledger: &mut Ledger, journey: &Journey) {
+        let first = &journey.hops[0];
+        let is_own = self
+            .recording
+            .owner(first.packet.flow.source.ip())
+            .is_some_and(|owner| owner.netns.id == first.netns);
+        // That a reset was not sent by its server takes a witness there.
+        if is_own || (first.kind == HopKind::Receive && self.is_witnessed) {
+            self.note(ledger, Symptom::Reset, first, journey.record.sightings.clone());
+        }
+    }
+
+    fn has_strayed(&self, journey: &Journey, kind: PacketKind) -> bool {
+        let (end, to) = (journey.end(), journey.destination());
+        let Some(service) = self.service.filter(|_| end.packet.leg == Leg::Request && self.is_whole) else {
+            return false;
+        };
+        let ports = || service.ports.iter().filter(|port| port.protocol == end.packet.flow.protocol);
+        if service.cluster_ips.contains(&to.ip()) {
+            return journey.is_departure(end);
+        }
+        let is_frontend = service.outer_ips().any(|&own| own == to.ip())
+            || ports().any(|port| port.node_port == Some(to.port()));
+        // A connection that is open may rightly stay with a pod that is on its way out.
+        let is_choice = kind == PacketKind::Datagram || (kind == PacketKind::Opening && !journey.arrived());
+        is_choice && !is_frontend && !ports().any(|port| port.may_use(to))
+    }
+
+    /// Attempts are counted, since one that was sent again and arrived has the same fingerprint.
+    fn was_lost(&self, ledger: &mut Ledger, journey: &Journey, kind: PacketKind) -> bool {
+        let (recording, sightings) = (self.recording, &journey.record.sightings);
+        for hop in journey.hops.iter().filter(|hop| self.is_witnessed && journey.is_departure(hop)) {
+            let (Some(owner), Some(left)) =
+                (recording.owner(hop.packet.outer().destination.ip()), hop.sighting)
+            else {
+                continue;
+            };
+            if owner.name == hop.node
+                || ![owner.name, hop.node].iter().all(|name| recording.saw_everything(name))
+            {
+                continue;
+            }
+            let departures = sightings.iter().filter(|(host, each)| {
+                host == hop.node
+                    && (each.hook, &each.point, &each.device, each.packet.ttl)
+                        == (Hook::Tracepoint, &Point::Transmit, &left.device, left.packet.ttl)
+            });
+            let arrivals = sightings.iter().filter(|(host, each)| {
+                host == owner.name && each.point == Point::Receive && each.packet.ttl <= left.packet.ttl
+            });
+            let arrived = arrivals
+                .clone()
+                .counts_by(|(_, each)| (each.netns, &each.device, each.hook, each.packet.ttl))
+                .into_values()
+                .max()
+                .unwrap_or(0);
+            if kind == PacketKind::Datagram
+                && arrivals.clone().any(|(_, each)| each.capture.length > left.capture.length)
+            {
+                ledger.merging.insert(owner.name.to_owned());
+            }
+            let size =
+                journey.link(hop).map_or(left.capture.length, |link| link.mtu.min(left.capture.length));
+            let way = ledger.ways.entry((hop.node.to_owned(), owner.name.to_owned())).or_default();
+            way.packets += self.weight;
+            // The receiver may merge data into the segment before it. Only its being sent again shows that it did not.
+            if departures.count() <= arrived.max(usize::from(kind == PacketKind::Data)) {
+                way.largest_arrived = way.largest_arrived.max(if arrived > 0 { size } else { 0 });
+                continue;
+            }
+            let symptom = if size > way.largest_arrived.max(ALWAYS_FITS) {
+                Symptom::LostIfLarge
+            } else {
+                Symptom::Lost
+            };
+            let mut trouble = trouble(symptom, hop.node, left);
+            trouble.place.toward = Some(owner.name.to_owned());
+            let (protocol, server): (Protocol, SocketAddr) = trouble.server;
+            // What lies between nodes goes by the port, and a tunnel hides even that.
+            trouble.server = (
+                protocol,
+                (Ipv4Addr::UNSPECIFIED, if hop.packet.tunnel.is_some() { 0 } else { server.port() }).into(),
+            );
+            let until_then = sightings.iter().filter(|(host, each)| {
+                each.packet.ttl >= left.packet.ttl
+                    && (host != owner.name || each.packet.ttl > left.packet.ttl)
+            });
+            self.count(ledger, &trouble, until_then.cloned().collect());
+            return true;
+        }
+        false
+    }
+}

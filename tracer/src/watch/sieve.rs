@@ -1,0 +1,130 @@
+//! Gathers each sampled packet's sightings from all nodes, and has it judged once no more come.
+
+use std::collections::HashMap;
+
+use super::{
+    Ledger,
+    judge::{self, Judge, Sightings},
+    ledger::Meaning,
+    pace::Pace,
+};
+use crate::{
+    model::{Leg, PacketKind, Poll, ProbeId, Rates, Service},
+    recording::Recording,
+};
+
+/// Without a new sighting. Longer than a full queue holds a packet.
+const QUIET_POLLS: u64 = 4;
+/// After a drop, only for the other nodes' reports.
+const QUIET_POLLS_AFTER_DROP: u64 = 1;
+/// A SYN that is sent again is judged after its first answer.
+const ANSWER_POLLS: u64 = 16;
+/// Identical datagrams share a fingerprint, and may never stop.
+const MAX_SIGHTINGS: usize = 200;
+
+struct Packet {
+    sightings: Sightings,
+    first_poll: u64,
+    last_poll: u64,
+    /// How many packets it stands for.
+    weight: u64,
+    is_dropped: bool,
+}
+
+#[derive(Default)]
+pub struct Sieve {
+    pub ledger: Ledger,
+    pace: Pace,
+    /// The rates that the agents have now.
+    in_force: Option<Rates>,
+    open: HashMap<(ProbeId, Leg), Packet>,
+    /// Recent SYN-ACKs, with the poll at which each was judged.
+    answers: HashMap<ProbeId, (u64, Sightings)>,
+    polls: u64,
+    /// The last poll around which some node may have missed a packet that another reported.
+    disturbed: u64,
+}
+
+impl Sieve {
+    /// For the next poll.
+    pub const fn rates(&self) -> Rates {
+        self.pace.rates
+    }
+
+    /// Until the rates have found the traffic's level.
+    pub const fn is_starting(&self) -> bool {
+        self.pace.is_starting()
+    }
+
+    /// Call it when the agents' targets change.
+    pub const fn disturb(&mut self) {
+        self.disturbed = self.polls + 1;
+    }
+
+    /// Call it between polls, once the rates and targets have been in force for a moment.
+    pub const fn trust_from_now(&mut self) {
+        self.disturbed = self.polls.saturating_sub(1);
+    }
+
+    pub fn take(&mut self, recording: &Recording, polls: Vec<(String, Poll)>) {
+        self.polls += 1;
+        let sampled_at = self.in_force.replace(self.pace.rates).unwrap_or(self.pace.rates);
+        let has_gaps = polls.iter().any(|(_, poll)| poll.lost > 0 || poll.skipped != [0; 2]);
+        if has_gaps || self.polls == 1 || sampled_at != self.pace.rates {
+            self.disturbed = self.polls;
+        }
+        self.pace.adjust(&polls, sampled_at);
+
+        for (host, mut poll) in polls {
+            for sighting in std::mem::take(&mut poll.sightings) {
+                let Some(sample) = sighting.sample else { continue };
+                let meaning = judge::meaning(recording, &host, &sighting);
+                let is_dropped = matches!(meaning, Meaning::Trouble(_));
+                if let Some(tally) = sample.tally {
+                    self.ledger.explain_tally(&host, tally, meaning);
+                }
+                let packet = self.open.entry((sighting.probe, sighting.packet.leg)).or_insert(Packet {
+                    sightings: Vec::new(),
+                    first_poll: self.polls,
+                    last_poll: 0,
+                    is_dropped,
+                    weight: 1 << sampled_at[sample.kind.class()],
+                });
+                packet.last_poll = self.polls;
+                packet.is_dropped |= is_dropped;
+                packet.sightings.push((host.clone(), sighting));
+            }
+            self.ledger.take_counts(&host, &poll);
+        }
+    }
+
+    /// `service` is `None` while the nodes may still be catching up with its endpoints.
+    pub fn settle(&mut self, recording: &Recording, service: Option<&Service>, is_last: bool) {
+        let polls = self.polls;
+        let is_quiet = |packet: &Packet| polls >= packet.last_poll + QUIET_POLLS;
+        let is_done = |packet: &Packet| {
+            is_last
+                || is_quiet(packet)
+                || packet.sightings.len() > MAX_SIGHTINGS
+                || (packet.is_dropped && polls >= packet.last_poll + QUIET_POLLS_AFTER_DROP)
+        };
+        let done: Vec<_> = self.open.extract_if(|_, packet| is_done(packet)).collect();
+        let is_opening = |packet: &Packet| {
+            packet.sightings[0].1.sample.is_some_and(|sample| sample.kind == PacketKind::Opening)
+        };
+        self.answers.retain(|_, (judged, _)| polls < *judged + ANSWER_POLLS);
+        for ((id, _), packet) in
+            done.iter().filter(|((_, leg), packet)| *leg == Leg::Reply && is_opening(packet))
+        {
+            self.answers.insert(*id, (polls, packet.sightings.clone()));
+        }
+        for ((id, _), packet) in done {
+            let under_way = self.open.get(&(id, Leg::Reply)).map(|reply| &reply.sightings);
+            let answer = self.answers.get(&id).map(|(_, sightings)| sightings).or(under_way);
+            let is_witnessed = is_quiet(&packet) && packet.first_poll > self.disturbed + 1;
+            let is_whole = packet.first_poll > self.disturbed + 1 && polls > packet.last_poll;
+            let judge = Judge { recording, service, weight: packet.weight, is_witnessed, is_whole, answer };
+            judge.packet(&mut self.ledger, packet.sightings);
+        }
+    }
+}
