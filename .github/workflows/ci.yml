@@ -24,6 +24,8 @@ jobs:
         run: |
           curl --fail --silent https://apt.llvm.org/llvm-snapshot.gpg.key | sudo tee /etc/apt/trusted.gpg.d/llvm.asc >/dev/null
           echo 'deb https://apt.llvm.org/noble/ llvm-toolchain-noble-22 main' | sudo tee /etc/apt/sources.list.d/llvm.list
+      - name: Stand the runner's Chrome in for Chromium, which Ubuntu has only as a snap
+        run: command -v chromium || sudo ln -s "$(command -v google-chrome)" /usr/local/bin/chromium
       - run: sudo modprobe --all br_netfilter vxlan
       - uses: actions/cache@v4
         with:

@@ -44,10 +44,22 @@ static IDLE: Mutex<Vec<Master>> = Mutex::new(Vec::new());
 /// Runs `work` in a fresh lab. Call [`enter`] first.
 pub fn with_lab<T>(world: World, work: impl FnOnce(&mut Lab) -> Result<T>) -> Result<T> {
     let idle = IDLE.lock().expect("no holder panics").pop();
-    let master = idle.map_or_else(|| Master::start(&format!("lab{:04x}", fastrand::u16(..))), Ok)?;
+    let master = idle.map_or_else(start_master, Ok)?;
     let mut lab = Lab::new(master, world);
     let result = lab.build().and_then(|()| work(&mut lab));
     let master = lab.demolish()?;
     IDLE.lock().expect("no holder panics").push(master);
     result
+}
+
+/// The same with a control plane of its own, for a lab with more objects than the API deletes in one request.
+pub fn with_large_lab(world: World, work: impl FnOnce(&mut Lab) -> Result<()>) -> Result<()> {
+    let mut lab = Lab::new(start_master()?, world);
+    let result = lab.build().and_then(|()| work(&mut lab));
+    lab.remove();
+    result
+}
+
+fn start_master() -> Result<Master> {
+    Master::start(&format!("lab{:04x}", fastrand::u16(..)))
 }

@@ -11,7 +11,7 @@ use anyhow::{Context as _, Result, ensure};
 
 use super::{Target, field, overhead::Attached, report};
 use crate::{
-    sandbox::with_lab,
+    sandbox::with_large_lab,
     system::{built, output},
     traffic::{Sender, during, udp_socket},
     watch::Watch,
@@ -29,7 +29,7 @@ fn mebibytes(pid: &str) -> Result<f64> {
 }
 
 pub fn run(duration: Duration) -> Result<()> {
-    with_lab(World::jira(Mode::IptablesNft), |lab| {
+    with_large_lab(World::jira(Mode::IptablesNft), |lab| {
         let agent = Attached::agent(lab)?;
         std::thread::sleep(Duration::from_millis(200));
         report(

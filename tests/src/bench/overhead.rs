@@ -17,7 +17,7 @@ use serde_json::json;
 use super::{Target, median, report};
 use crate::{
     lab::{Lab, NODES},
-    sandbox::with_lab,
+    sandbox::with_large_lab,
     system::{guest, patience},
     traffic::{self, Sender, udp_socket},
     world::{Mode, World},
@@ -118,7 +118,7 @@ impl Drop for Attached {
 }
 
 pub fn run(rounds: u16) -> Result<()> {
-    with_lab(World::jira(Mode::IptablesNft), |lab| {
+    with_large_lab(World::jira(Mode::IptablesNft), |lab| {
         // As real cards have them. The lab turns them off so that oversize packets are lost.
         for node in NODES {
             lab.node(node).sh("ethtool -K eth0 tx on rx on sg on tso on gso on")?;

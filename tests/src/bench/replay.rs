@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::{Target, field, report};
 use crate::{
     lab::Lab,
-    sandbox::with_lab,
+    sandbox::with_large_lab,
     system::{built, output},
     world::{Mode, World},
 };
@@ -105,6 +105,8 @@ pub fn agent(script: &Path, address: &str) -> Result<()> {
     let text = fs::read_to_string(script)?;
     let original = serde_json::from_str::<Script>(&text)?.address;
     let script: Script = serde_json::from_str(&text.replace(&original, address))?;
+    // The collector then closes its end, and stays within the limit on open files.
+    nix::unistd::dup2_stderr(fs::File::create("/dev/null")?)?;
     let mut output = BufWriter::new(std::io::stdout().lock());
     writeln!(output, "{}\n{}", script.greeting, script.hello).and_then(|()| output.flush())?;
     for line in std::io::stdin().lines() {
@@ -155,7 +157,7 @@ fn measure(lab: &Lab, script: &Path) -> Result<([f64; 3], usize)> {
 }
 
 pub fn run(rounds: u16) -> Result<()> {
-    with_lab(World::jira(Mode::IptablesNft), |lab| {
+    with_large_lab(World::jira(Mode::IptablesNft), |lab| {
         let script = lab.master.directory.join("agent.json");
         fs::write(&script, serde_json::to_string(&Script::record(lab)?)?)?;
         for (from, to) in [(3, 500), (500, 5000)] {

@@ -3,12 +3,13 @@
 use std::{process::Command, time::Instant};
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 
 use super::{Target, report};
 use crate::{
     answer::Run,
     lab::{Lab, NODES},
-    sandbox::with_lab,
+    sandbox::with_large_lab,
     system::{built, eventually},
     world::{Mode, World},
 };
@@ -32,7 +33,7 @@ fn healthy(measure: &str, limit: f64, rounds: u16, command: impl Fn() -> Result<
 }
 
 pub fn three_nodes(rounds: u16) -> Result<()> {
-    with_lab(World::jira(Mode::IptablesNft), |lab| {
+    with_large_lab(World::jira(Mode::IptablesNft), |lab| {
         let (mut sound, mut dropped, mut unanswered) = (Vec::new(), Vec::new(), Vec::new());
         for round in 0..rounds {
             sound.push(seconds(everywhere(lab, "svc jira")?, "Healthy")?);
@@ -50,7 +51,7 @@ pub fn three_nodes(rounds: u16) -> Result<()> {
 }
 
 pub fn many_pods(rounds: u16) -> Result<()> {
-    with_lab(World::jira(Mode::IptablesNft), |lab| {
+    with_large_lab(World::jira(Mode::IptablesNft), |lab| {
         for host in (2..=251).filter(|host| ![10, 202].contains(host)) {
             lab.add_pod(&format!("idle-{host}"), 2, host, "idle")?;
         }
@@ -86,7 +87,9 @@ fn await_proxy(lab: &Lab, node: usize) -> Result<()> {
 }
 
 pub fn many_services(rounds: u16) -> Result<()> {
-    with_lab(World::jira(Mode::IptablesNft), |lab| {
+    with_large_lab(World::jira(Mode::IptablesNft), |lab| {
+        // Only one node gets a kube-proxy again, so the others would refuse a NodePort.
+        lab.patch_service(&json!({"type": "ClusterIP", "ports": [{"port": lab.world.port}]}))?;
         add_services(lab, 10_000)?;
         for mode in Mode::ALL {
             lab.world.mode = mode;
@@ -94,16 +97,18 @@ pub fn many_services(rounds: u16) -> Result<()> {
             await_proxy(lab, 0)?;
             let measure = format!("10,000 Services in one node's rules, {}", mode.name());
             healthy(&measure, 3.0, rounds, || {
-                everywhere(lab, "svc jira --from node/nuc1 --nodes nuc1,nuc3")
+                everywhere(lab, "svc jira --from node/nuc1 --nodes nuc1,nuc3 --timeout 60")
             })?;
-            lab.stop_proxy(0)?;
+            if Some(&mode) != Mode::ALL.last() {
+                lab.stop_proxy(0)?;
+            }
         }
         Ok(())
     })
 }
 
 pub fn check(rounds: u16) -> Result<()> {
-    with_lab(World { backends: NODES.into(), ..World::jira(Mode::IptablesNft) }, |lab| {
+    with_large_lab(World { backends: NODES.into(), ..World::jira(Mode::IptablesNft) }, |lab| {
         add_services(lab, 498)?;
         for node in NODES {
             lab.start_proxy(node)?;
@@ -114,7 +119,7 @@ pub fn check(rounds: u16) -> Result<()> {
 }
 
 pub fn many_nodes(rounds: u16) -> Result<()> {
-    with_lab(World::jira(Mode::IptablesNft).grown_to(50), |lab| {
+    with_large_lab(World::jira(Mode::IptablesNft).grown_to(50), |lab| {
         healthy("50 nodes, --all-nodes", 5.0, rounds, || everywhere(lab, "svc jira --all-nodes"))
     })
 }

@@ -22,6 +22,8 @@ fn break_it(lab: &mut Lab) -> Result<Fault> {
     let old = lab.backend();
     lab.remove_pod(&old)?;
     old.netns.delete();
+    // Or a slow kube-proxy could still be about to remove the address that comes back.
+    lab.await_no_endpoints()?;
     let ports = json!([{"containerPort": lab.world.target_port, "hostPort": HOST_PORT}]);
     let pod = lab.add_pod_with(&old.name, (old.node, old.address.octets()[3]), &old.app, &ports)?;
     lab.serve_normally(&pod)?;

@@ -2,12 +2,15 @@
 
 use anyhow::Result;
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{Semaphore, mpsc, oneshot},
     task::JoinHandle,
 };
 
 use super::transport::{Stream, Transport};
 use crate::protocol::{self, Report, Request};
+
+/// Thousands at once would hold up everything else, and swamp the API server.
+static STARTING: Semaphore = Semaphore::const_new(256);
 
 pub enum News {
     /// What the start is waiting for, to be blamed if the time runs out.
@@ -48,7 +51,7 @@ impl Connection {
         let (abandon, mut abandoned) = oneshot::channel();
         let task = tokio::spawn(async move {
             let started = tokio::select! {
-                started = transport.start(&postbox) => started,
+                started = async { let _turn = STARTING.acquire().await; transport.start(&postbox).await } => started,
                 _ = &mut abandoned => return,
             };
             let conversation = async { converse(started?, queue, &postbox).await };

@@ -28,7 +28,7 @@ const MOST_AT_ONCE: usize = 3;
 
 const EVERYTHING: &str = "founding::*::iptables-nft founding::a::iptables-legacy founding::a::nftables founding::*::ipvs catalogue:: vm:: watch::connection-reset watch::conntrack-clash watch::healthy";
 const FOUNDING: &str = "founding::*::iptables-nft vm::doctor";
-const SLICE: &str = "founding::a::iptables-nft vm::doctor vm::killed";
+const SLICE: &str = "founding::a::iptables-nft vm::doctor watch::connection-reset";
 
 const BOOKWORM: Machine = Machine {
     name: "6.1",

@@ -73,7 +73,13 @@ impl Tracer {
 
         hooks::attach(&mut programs, types.as_ref(), arming, report);
         let is_reduced = report.iter().any(|each| each.hook == Hook::Tracepoint && each.failure.is_some());
-        report.extend(filters.attach(&mut programs, tc::edges(&host.home, is_reduced)));
+        // Each attach and detach waits for a grace period. On the way out the tracepoint can read
+        // every header, and only a datagram's mark may still be in pages.
+        report.extend(filters.attach(
+            &mut programs,
+            tc::edges(&host.home, is_reduced),
+            is_reduced || arming.udp,
+        ));
 
         Ok(Self {
             events: take_map(&mut programs, "EVENTS")?,
@@ -94,7 +100,7 @@ impl Tracer {
 
     /// Adds the TC programs to more devices.
     pub fn watch<'a>(&mut self, links: impl Iterator<Item = &'a Link>) -> Vec<Attachment> {
-        self.filters.attach(&mut self.programs, links)
+        self.filters.attach(&mut self.programs, links, true)
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {

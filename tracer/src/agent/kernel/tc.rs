@@ -67,6 +67,7 @@ impl Filters {
         &mut self,
         programs: &mut Ebpf,
         links: impl Iterator<Item = &'a Link>,
+        with_egress: bool,
     ) -> Vec<Attachment> {
         let attach = |(link, (for_ethernet, for_ip, direction, word)): (&Link, _)| {
             let name = if link.mac.is_some() || link.index == LOOPBACK_INDEX { for_ethernet } else { for_ip };
@@ -74,7 +75,10 @@ impl Filters {
                 program(programs, name).and_then(|program| self.attach_one(program, link, direction));
             Attachment::new(Hook::Tc, format!("{} {word}", link.name), &result)
         };
-        itertools::iproduct!(links, PROGRAMS).map(attach).collect()
+        let directions = PROGRAMS
+            .into_iter()
+            .filter(|(.., direction, _)| with_egress || *direction == TcAttachType::Ingress);
+        itertools::iproduct!(links, directions).map(attach).collect()
     }
 
     fn attach_one(
