@@ -14,8 +14,8 @@ use clap::{Args, ValueEnum};
 pub struct Bench {
     /// The default is all
     parts: Vec<Part>,
-    /// How often each rival runs
-    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
+    /// How often each figure is measured. Overhead, which is the noisiest, three times as often
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..1000))]
     rounds: u16,
     /// How long the flood lasts under which memory is measured
     #[arg(long, default_value_t = 600)]

@@ -133,12 +133,11 @@ pub fn run(rounds: u16) -> Result<()> {
         let (mut sender, sink, time) = (
             Sender::new(&client, 0)?,
             udp_socket(&server.netns, PORT)?,
-            patience(0.1).min(Duration::from_millis(400)),
+            patience(0.04).min(Duration::from_millis(300)),
         );
         // The best of a few short runs, since whatever else the machine does can only slow one down.
-        let mut measure = || -> Result<[f64; 2]> {
-            // A watch takes a poll or two to find the rate to sample at.
-            sender.rate(to, &sink, Duration::from_millis(500));
+        let mut measure = |warm_up: Duration| -> Result<[f64; 2]> {
+            sender.rate(to, &sink, warm_up);
             (0..4).try_fold([0.0_f64; 2], |[tcp, udp], _| {
                 let connection = traffic::connection(&client, to, &server.netns, PORT)?;
                 Ok([tcp.max(traffic::throughput(connection, time)?), udp.max(sender.rate(to, &sink, time))])
@@ -148,14 +147,18 @@ pub fn run(rounds: u16) -> Result<()> {
         let all = [Rival::Trace, Rival::WatchOfOther, Rival::Tcpdump, Rival::Bpftrace, Rival::WatchOfThis];
         let rivals = if guest().is_ok() { &all[..1] } else { &all };
         let (mut bare, mut shares, mut starts) =
-            (vec![measure()?], vec![Vec::new(); rivals.len()], Vec::new());
-        for (_, (index, rival)) in itertools::iproduct!(0..rounds, rivals.iter().enumerate()) {
+            (vec![measure(time)?], vec![Vec::new(); rivals.len()], Vec::new());
+        for (_, (index, rival)) in
+            itertools::iproduct!(0..rounds * if guest().is_ok() { 1 } else { 3 }, rivals.iter().enumerate())
+        {
             let start = Instant::now();
             let attached = rival.attach(lab, to)?;
             starts.extend((*rival == Rival::Trace).then(|| start.elapsed().as_secs_f64()));
-            let traced = measure()?;
+            // A watch takes a poll or two to find the rate to sample at.
+            let traced =
+                measure(if *rival == Rival::WatchOfThis { Duration::from_millis(600) } else { time })?;
             drop(attached);
-            let (before, after) = (bare[bare.len() - 1], measure()?);
+            let (before, after) = (bare[bare.len() - 1], measure(time)?);
             shares[index]
                 .push([0, 1].map(|kind| 100.0 * traced[kind] / f64::midpoint(before[kind], after[kind])));
             bare.push(after);

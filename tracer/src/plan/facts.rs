@@ -10,11 +10,13 @@ use crate::{
 const NODES_TO_COMPARE: usize = 4;
 /// Naming a translation's rule runs a program on the node, so past this many probes only failed ones get it.
 const NAMED_IN_FULL: usize = 256;
+const NAMED_ON_MANY_NODES: usize = 32;
 
 pub fn wanted<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&'a str, Query)> {
     let mut wanted = Vec::new();
+    let named = if super::is_large(recording) { NAMED_ON_MANY_NODES } else { NAMED_IN_FULL };
     for (index, journey) in journeys.iter().filter(|journey| !journey.is_padded()).enumerate() {
-        let is_shown = recording.mode() == Mode::Trace && (index < NAMED_IN_FULL || journey.has_failed());
+        let is_shown = recording.mode() == Mode::Trace && (index < named || journey.has_failed());
         for hop in journey.hops.iter().filter(|hop| is_shown || matches!(hop.kind, HopKind::Drop(_))) {
             wanted.extend(rules::queries(recording, hop).into_iter().map(|query| (hop.node, query)));
         }

@@ -1,5 +1,7 @@
 //! Finds kube-proxy's tables, in whichever mode it runs or once ran.
 
+use std::net::IpAddr;
+
 use anyhow::Result;
 use itertools::Itertools as _;
 
@@ -30,7 +32,8 @@ pub fn read(host: &Host, selector: &ServiceSelector, known: &mut KnownChains) ->
     let mut reader = Reader::new(selector);
     let mut failure = None;
     known.0.clear();
-    for table in tables::all() {
+    let is_ipv4_only = matches!(selector, ServiceSelector::Known(service) if !service.addresses.is_empty() && service.addresses.iter().all(IpAddr::is_ipv4));
+    for table in tables::all().into_iter().filter(|table| !(is_ipv4_only && table.family == "ip6")) {
         let ipv6 = table.family == "ip6";
         let added = match table.name.as_str() {
             "kube-proxy" => listing::nft_text(&table, None).map(|text| {

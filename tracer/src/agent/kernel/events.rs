@@ -10,7 +10,7 @@ use tracer_ebpf::{
 use super::symbols::Symbols;
 use crate::{
     agent::decode,
-    model::{Freed, Hook, Netns, NetnsId, Point, ProbeId, Sample, Sighting},
+    model::{Freed, Hook, Leg, Netns, NetnsId, Packet, Point, ProbeId, Protocol, Sample, Sighting},
     protocol::Arming,
 };
 
@@ -48,6 +48,7 @@ impl Decoder {
             let (packet, kind) = decode::real_packet(bytes, reply)?;
             (packet, Some(Sample { kind, tally: Some(event.tally).filter(|&id| id != 0) }))
         };
+        let capture = decode::capture(bytes, self.payload).unwrap_or_default();
         let device = match event.hook {
             event::Hook::Tc => self.home_devices.get(&event.ifindex).cloned(),
             _ => {
@@ -65,18 +66,36 @@ impl Decoder {
                 event::Hook::Kprobe => Hook::Kprobe,
                 event::Hook::Cgroup => Hook::Cgroup,
             },
-            point: self.point(&event),
+            point: self.point(&event, &packet, capture.length),
             packet,
-            capture: decode::capture(bytes, self.payload).unwrap_or_default(),
+            capture,
             sample,
         })
     }
 
-    fn point(&mut self, event: &Event) -> Point {
+    /// A healthy trace's resets and padded SYNs end in frees whose reason says all, and spare it the symbols.
+    fn dropped(&mut self, event: &Event, packet: &Packet, length: u32) -> Freed {
+        const LONGEST_SYN: u32 = 200;
+        let reason = self.drop_reasons.get(&event.detail);
+        let is_unasked_for = packet.reset
+            || packet.leg == Leg::Reply
+            || (packet.flow.protocol == Protocol::Tcp && length > LONGEST_SYN);
+        match reason {
+            Some(reason)
+                if is_unasked_for
+                    && (reason == "NO_SOCKET" || (packet.reset && reason.starts_with("TCP_"))) =>
+            {
+                Freed { reason: Some(reason.clone()), function: None }
+            }
+            _ => self.freed(event.detail, event.caller),
+        }
+    }
+
+    fn point(&mut self, event: &Event, packet: &Packet, length: u32) -> Point {
         match event.point {
             event::Point::Receive => Point::Receive,
             event::Point::Transmit => Point::Transmit,
-            event::Point::Drop => Point::Drop(self.freed(event.detail, event.caller)),
+            event::Point::Drop => Point::Drop(self.dropped(event, packet, length)),
             event::Point::Deliver => Point::Deliver,
             event::Point::Netfilter => Point::Netfilter(event.detail),
             event::Point::Nat => Point::Nat,
