@@ -15,6 +15,7 @@ pub const IN_EACH_MODE: &[Test] = &[test("forty_services_broken_by_one_node_are_
 
 pub const TESTS: &[Test] = &[
     test("different_faults_stay_apart", different_faults),
+    test("running_out_of_probes_is_not_healthy", out_of_probes),
     test("progress_dry_run_and_refusals", usage),
     test("probes_on_many_nodes_are_sampled_and_widen_around_a_fault", many_nodes)
         .shaped(|world| *world = world.clone().grown_to(12)),
@@ -104,6 +105,27 @@ fn different_faults(lab: &mut Lab) -> Result<()> {
     );
     lab.trace("check")?;
     lab.keep_recording("check")
+}
+
+/// An outside client has 200 probes.
+fn out_of_probes(lab: &mut Lab) -> Result<()> {
+    let ports = (1..=70)
+        .map(|port| json!({"name": format!("p{port}"), "port": port, "targetPort": lab.world.target_port}));
+    for name in ["a", "b", "c"] {
+        let spec = json!({"type": "NodePort", "selector": {"app": "jira"}, "ports": ports.clone().collect::<Vec<_>>()});
+        lab.master.create(
+            "/api/v1/namespaces/wittlesouth/services",
+            &json!({"metadata": {"name": name}, "spec": spec}),
+        )?;
+    }
+    lab.await_rules(&NODES, |rules| rules.contains("wittlesouth/c:p70 cluster IP"))?;
+    let answer = lab.trace("check --from here")?.is("inconclusive")?;
+    ensure!(
+        answer.notes.iter().any(|note| note.summary.contains("ran out of time or of probes")),
+        "{}",
+        answer.digest()
+    );
+    Ok(())
 }
 
 fn usage(lab: &mut Lab) -> Result<()> {

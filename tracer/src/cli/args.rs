@@ -217,10 +217,10 @@ pub struct Flags {
     /// Upper bound for starting the agents
     #[arg(long, global = true, value_name = "TIME", default_value = "30s", value_parser = duration, help_heading = PROBES)]
     pub setup_timeout: Duration,
-    /// Each agent's buffer for kernel events. Raise it if events are lost
-    #[arg(long, global = true, value_name = "KIB", default_value_t = 4096, help_heading = PROBES)]
+    /// Each agent's buffer for kernel events. Raise it if events are lost [default: 4096, and 1024 for watch]
+    #[arg(long, global = true, value_name = "KIB", help_heading = PROBES)]
     #[arg(value_parser = clap::value_parser!(u32).range(4..=262_144))]
-    pub buffer: u32,
+    pub buffer: Option<u32>,
 
     /// The form of the answer
     #[arg(short, long, global = true, value_name = "FORM", default_value = "text", ignore_case = true, help_heading = OUTPUT)]
@@ -246,6 +246,10 @@ pub struct Flags {
 }
 
 impl Flags {
+    pub fn buffer_kib(&self) -> u32 {
+        self.buffer.unwrap_or(4096)
+    }
+
     pub fn timeout(&self) -> Duration {
         self.timeout.unwrap_or(Duration::from_secs(10))
     }

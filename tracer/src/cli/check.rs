@@ -26,7 +26,7 @@ use crate::{
 };
 
 const TIMEOUT: Duration = Duration::from_mins(5);
-/// Their probes must fit the serial numbers of one trace.
+/// With some twenty probes each, as many as one trace has serial numbers for.
 const MAX_SERVICES: usize = 3000;
 /// With a few probes each from every node, about as many as an agent sends in one round.
 const AT_ONCE: usize = 64;
@@ -102,6 +102,10 @@ async fn check(fleet: &mut Fleet, flags: &Flags, progress: &Progress) -> Result<
         }
         fleet.record(Entry::Open(batch))?;
         collector::trace(fleet, left, |step| progress.say(step)).await?;
+        // Or Services that got no probe would pass for ones that need none.
+        if plan::is_exhausted(&fleet.recording) {
+            return Ok(());
+        }
         fleet.record(Entry::Seal)?;
     }
     fleet.record(Entry::Finished)

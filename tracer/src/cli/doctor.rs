@@ -39,7 +39,7 @@ async fn examine(fleet: &mut Fleet, flags: &Flags) -> Result<Checkup> {
         udp: true,
         rule_trace,
         debug: flags.debug,
-        buffer_kib: flags.buffer,
+        buffer_kib: flags.buffer_kib(),
         lifetime_seconds: flags.lifetime().as_secs(),
         btf: flags.btf.clone(),
         ..Arming::default()

@@ -187,7 +187,7 @@ pub fn arming(setup: &Setup, recording: &Recording, flags: &Flags, udp: bool) ->
         outside_clients: setup.sources.iter().any(|source| source.kind == SourceKind::Here),
         rule_trace: setup.options.rule_trace,
         debug: flags.debug,
-        buffer_kib: flags.buffer,
+        buffer_kib: flags.buffer_kib(),
         lifetime_seconds: flags.lifetime().as_secs(),
         btf: flags.btf.clone(),
         watch: None,

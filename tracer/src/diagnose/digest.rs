@@ -55,7 +55,10 @@ impl<'a> Digest<'a> {
             digest.conclude_watch();
         }
         if !recording.finished && digest.findings.is_empty() {
-            digest.doubts.push(Note::new(doubts::CODE, "It ended before all was looked at."));
+            digest.doubts.push(Note::new(
+                doubts::CODE,
+                "It was stopped, or ran out of time or of probes, before all was looked at.",
+            ));
         }
         digest.verdict = Verdict::of(&digest.findings, &digest.doubts);
         Ok(digest)

@@ -121,6 +121,12 @@ fn met_firewall_in_a_pod(journey: &Journey) -> bool {
         && rules::are_traced(journey.recording, end.node)
 }
 
+/// Whether a probe may have gone unsent for want of a serial number.
+pub fn is_exhausted(recording: &Recording) -> bool {
+    let outside = recording.probes_sent().filter(|probe| probe.source.kind == SourceKind::Here).count();
+    outside >= OUTSIDE_SERIALS.into() || recording.probes_sent().count() - outside >= MAX_PROBES
+}
+
 fn send(recording: &Recording, setup: &Setup, wishes: impl Iterator<Item = Probe>) -> Round {
     let mut done: HashMap<Probe, usize> =
         recording.probes.values().map(|record| Probe { id: UNSENT, ..record.probe.clone() }).counts();

@@ -34,6 +34,8 @@ use crate::{
 
 /// How long launched pods last, if no duration is given.
 const LAUNCHED_FOR: Duration = Duration::from_hours(1);
+/// Sampling keeps a poll's headers well within this.
+const BUFFER_KIB: u32 = 1024;
 const ENDPOINTS_INTERVAL: Duration = Duration::from_secs(1);
 /// For kube-proxy to follow a change of endpoints. Until then, old rules are no fault.
 const CATCHING_UP: Duration = Duration::from_secs(3);
@@ -118,7 +120,8 @@ impl<'a> Watcher<'a> {
         obstacle.map_or(Ok(()), Err)?;
         let scope = if *target == Target::Everything { Scope::AllDrops } else { Scope::Targets };
         let arming = muster::arming(&setup, &fleet.recording, flags, false);
-        let arming = Arming { watch: Some(scope), udp: false, rule_trace: false, ..arming };
+        let buffer_kib = flags.buffer.unwrap_or(if flags.payload { arming.buffer_kib } else { BUFFER_KIB });
+        let arming = Arming { watch: Some(scope), buffer_kib, udp: false, rule_trace: false, ..arming };
         let subject = setup.subject;
         if let Some(query) = subject
             .service
