@@ -168,6 +168,18 @@ pub struct Located {
     pub needs: usize,
 }
 
+impl Located {
+    /// Without a label that lies past the packet's end. A large datagram's body is in pages, and what
+    /// follows its header is whatever the buffer held before, which may be an earlier probe.
+    #[inline(always)]
+    pub fn within(self, length: usize) -> Self {
+        if self.needs <= length {
+            return self;
+        }
+        Self { mark: Mark::Bare, probe: 0, needs: self.inner.payload + UdpHdr::LEN, ..self }
+    }
+}
+
 #[inline(always)]
 pub fn locate(bytes: &(impl Bytes + ?Sized), tag: &Tag) -> Option<Located> {
     walk(bytes, Some(tag))

@@ -48,7 +48,11 @@ pub fn report(packet: &impl Packet, occasion: &Occasion) -> Option<()> {
     if matches!(occasion.hook, Hook::Tracepoint | Hook::Tc) && setting!(CONFIG.subject) != PROBES {
         return watch::report(packet, occasion);
     }
-    let located = locate(packet, &setting!(CONFIG.tag))?;
+    let mut located = locate(packet, &setting!(CONFIG.tag))?;
+    // Before it can claim a tuple.
+    if located.mark == Mark::Label {
+        located = located.within(packet.length()?);
+    }
     let identity = identify(packet, &located)?;
     let length = packet.length().filter(|&length| length >= located.needs)?;
     let place = &packet.place()?;

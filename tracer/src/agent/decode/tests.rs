@@ -130,6 +130,14 @@ fn a_transfer_that_passes_through_our_numbers_is_not_ours() {
 }
 
 #[test]
+fn a_label_left_in_a_reused_buffer_is_not_the_packets_own() {
+    let query = built!(ip(false).udp(4000, 53), &dns_query(&TAG, PROBE).unwrap());
+    let located = headers::locate(&query[..], &TAG).unwrap();
+    assert_eq!((located.within(query.len()).mark, located.within(28).mark), (Mark::Label, Mark::Bare));
+    assert_eq!(located.within(28).needs, 28);
+}
+
+#[test]
 fn eight_quoted_bytes_are_enough() {
     let syn = built!(ip(false).tcp(4000, 80, PROBE, 100).syn(), &[]);
     let error = packet(&in_icmp(false, &syn[..28]), &TAG, false).unwrap();
