@@ -6,7 +6,6 @@
 //! network namespace, so a session stays on one thread, which is in the node's.
 
 mod cgroups;
-mod decode;
 mod facts;
 mod firewall;
 mod heap;
@@ -23,23 +22,12 @@ mod session;
 mod watch;
 
 use anyhow::{Context as _, Result};
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    sync::mpsc,
-};
+use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use self::{inventory::boot_id, netns::Namespace};
 use crate::protocol::{self, Greeting, Reader, Report, Station};
 
-/// Never blocks, and drops reports once the collector is gone.
-#[derive(Clone)]
-struct Outbox(mpsc::UnboundedSender<Report>);
-
-impl Outbox {
-    fn send(&self, report: Report) {
-        let _ = self.0.send(report);
-    }
-}
+type Outbox = crate::outbox::Outbox<Report>;
 
 /// Serves one collector until its input closes. It may move the calling thread to another namespace.
 pub async fn serve(
@@ -50,16 +38,14 @@ pub async fn serve(
     let greeting = Greeting { protocol: protocol::VERSION, version: protocol::RELEASE.to_owned() };
     tokio::io::AsyncWriteExt::write_all(&mut output, &protocol::frame(&greeting)).await?;
 
-    let (outbox, queue) = mpsc::unbounded_channel();
+    let (outbox, courier) = Outbox::open();
     let session = async move {
-        let outbox = Outbox(outbox);
         if let Err(error) = session::run(station, Reader::new(input), &outbox).await {
             outbox.send(Report::Failed(format!("{error:#}")));
         }
         Ok(())
     };
-    tokio::try_join!(session, protocol::write_all(queue, output))
-        .context("the collector stopped listening")?;
+    tokio::try_join!(session, courier.deliver(output)).context("the collector stopped listening")?;
     Ok(())
 }
 

@@ -1,14 +1,19 @@
 //! The commands and flags.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use super::target::{Origin, Target};
 use crate::{
     cluster::Access,
-    collector::{Via, spec},
+    collector::spec,
+    files::Exports,
+    target::{Origin, Target},
+    via::Via,
 };
 
 #[derive(Parser)]
@@ -184,7 +189,7 @@ pub struct Flags {
     #[arg(long, global = true, env = "NETTRACE_IMAGE", default_value = spec::STOCK_IMAGE, help_heading = AGENTS)]
     pub image: String,
     /// The namespace of agent pods [default: nettrace for standing ones, kube-system for --launch]
-    #[arg(long, global = true, value_name = "NAME", value_parser = super::target::namespace, help_heading = AGENTS)]
+    #[arg(long, global = true, value_name = "NAME", value_parser = crate::target::namespace, help_heading = AGENTS)]
     pub agent_namespace: Option<String>,
     /// A Linux nettrace to send to nodes of its architecture. Repeatable
     #[arg(long, global = true, value_name = "FILE", help_heading = AGENTS)]
@@ -257,6 +262,11 @@ impl Flags {
     /// The longest that a trace can need its agents: to start, to attach, to trace and to clean up.
     pub fn lifetime(&self) -> Duration {
         2 * self.setup_timeout + self.timeout() + Duration::from_secs(20)
+    }
+
+    /// `recording` is the one that is read or written besides.
+    pub fn exports(&self, recording: Option<&Path>) -> Result<Exports> {
+        Exports::open(self.pcap.as_deref(), self.html.as_deref(), recording)
     }
 
     pub fn access(&self) -> Access {

@@ -8,20 +8,19 @@ use tokio::time::Instant;
 
 use super::{
     args::Flags,
-    exports::Exports,
     muster::{self, Muster},
     output::{self, Progress},
     subject::Draft,
-    target::{self, Target},
     until_interrupted,
 };
 use crate::{
-    cluster::names::Name,
     collector::{self, Fleet},
     model::{Protocol, Query, Service, ServiceSelector},
+    names::Name,
     plan::{self, services::Cutter},
     protocol::Request,
-    recording::{Entry, Mode, Part, Writer},
+    recording::{Entry, Mode, Part},
+    target::{self, Target},
     words::list,
 };
 
@@ -33,8 +32,7 @@ const AT_ONCE: usize = 64;
 
 pub async fn run(flags: &Flags) -> Result<ExitCode> {
     let flags = &Flags { timeout: flags.timeout.or(Some(TIMEOUT)), ..flags.clone() };
-    let mut fleet = Fleet::new(flags.record.as_deref().map(Writer::open).transpose()?);
-    let exports = Exports::open(flags, flags.record.as_deref())?;
+    let (mut fleet, exports) = muster::prepare(flags)?;
     let progress = Progress::new(flags);
     let checked = until_interrupted(Box::pin(check(&mut fleet, flags, &progress))).await;
     drop(progress);

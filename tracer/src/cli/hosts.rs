@@ -6,9 +6,10 @@ use itertools::Itertools as _;
 use super::{args::Flags, output::LINE_BREAK, reach::Reach, sources::Start};
 use crate::{
     agent,
-    cluster::{in_pod::is_in_pod, local_node::Machine, names},
+    cluster::{in_pod::is_in_pod, local_node::Machine},
     model::{Cluster, Goal, Service, Subject},
-    words::{list, program, quote},
+    names, program,
+    words::{list, quote},
 };
 
 const MAX_DEFAULT_NODES: usize = 10;

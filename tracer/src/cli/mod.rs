@@ -4,7 +4,6 @@ mod args;
 mod check;
 mod cleanup;
 mod doctor;
-mod exports;
 mod hosts;
 mod manifest;
 mod muster;
@@ -14,7 +13,6 @@ mod reach;
 mod sources;
 mod subject;
 mod survey;
-mod target;
 mod trace;
 mod watch;
 
@@ -24,17 +22,8 @@ use anyhow::{Context as _, Result, bail, ensure};
 use clap::{CommandFactory as _, FromArgMatches as _};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use self::{
-    args::{Cli, Command, Format},
-    exports::Exports,
-    target::Target,
-};
-use crate::{
-    agent,
-    protocol::Station,
-    recording,
-    words::{printable, program},
-};
+use self::args::{Cli, Command, Format};
+use crate::{agent, files, program, protocol::Station, target::Target, words::printable};
 
 /// Bad usage, or no trace could be made. clap uses the same.
 const COULD_NOT_TRACE: u8 = 2;
@@ -87,9 +76,9 @@ async fn dispatch(cli: &Cli) -> Result<ExitCode> {
         Command::Check => Box::pin(check::run(&cli.flags)).await,
         Command::Trace(command) => Box::pin(trace::run(&command.target(&cli.flags)?, &cli.flags)).await,
         Command::Explain { file } => {
-            let recording = recording::read(file)?;
+            let recording = files::read_recording(file)?;
             ensure!(recording.setup.is_some(), "{} ends before its trace began", file.display());
-            output::answer(&recording, &cli.flags, Exports::open(&cli.flags, Some(file))?)
+            output::answer(&recording, &cli.flags, cli.flags.exports(Some(file))?)
         }
         Command::Doctor => doctor::run(&cli.flags).await,
         Command::Cleanup => cleanup::run(&cli.flags).await,

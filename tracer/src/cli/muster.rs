@@ -11,16 +11,17 @@ use super::{
     reach::Reach,
     sources::{self, Start},
     subject::Draft,
-    target::Target,
 };
 use crate::{
     cluster::Api,
     collector::{self, Fleet},
+    files::{Exports, Recorder},
     model::{Link, Source, SourceKind, Subject},
-    plan,
+    plan, program,
     protocol::{Arming, Request},
     recording::{AgentPods, Entry, Mode, Options, Recording, Setup},
-    words::{count, program, quote},
+    target::Target,
+    words::{count, quote},
 };
 
 pub const SLOW_START: &str = "its agent was not ready within --setup-timeout";
@@ -30,6 +31,12 @@ pub struct Muster {
     pub api: Option<Api>,
     /// Why there are no agents.
     pub obstacle: Option<Error>,
+}
+
+/// The outputs are opened first, so that a bad path costs no trace.
+pub fn prepare(flags: &Flags) -> Result<(Fleet, Exports)> {
+    let recorder = flags.record.as_deref().map(Recorder::open).transpose()?;
+    Ok((Fleet::new(recorder), flags.exports(flags.record.as_deref())?))
 }
 
 pub async fn gather(

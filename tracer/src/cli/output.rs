@@ -11,12 +11,10 @@ use anyhow::{Context as _, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use terminal_size::terminal_size_of;
 
-use super::{
-    args::{Flags, Format},
-    exports::Exports,
-};
+use super::args::{Flags, Format};
 use crate::{
     cluster::in_pod,
+    files::Exports,
     plan,
     recording::Recording,
     report::{Answer, json, terminal, text},

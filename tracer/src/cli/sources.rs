@@ -5,15 +5,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, ensure};
 use itertools::Itertools as _;
 
-use super::{hosts::require_root, target::Origin};
+use super::hosts::require_root;
 use crate::{
     agent::{self, Namespace},
-    cluster::{Api, names},
+    cluster::Api,
     collector::{Fleet, Transport},
     model::{Cluster, Pod, Source, SourceKind},
+    names,
     plan::sources,
     protocol::Station,
     recording::Recording,
+    target::Origin,
     words::list,
 };
 

@@ -4,17 +4,16 @@ use std::net::SocketAddr;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 
-use super::{
-    args::Flags,
-    target::{Port, Target},
-};
+use super::args::Flags;
 use crate::{
-    cluster::{Api, Unavailable, from_rules, names},
+    cluster::{Api, Unavailable, from_rules},
     model::{
         Cluster, Endpoint, EndpointState, Fact, Goal, Pod, PodPort, Protocol, Query, Service,
         ServiceSelector, Subject,
     },
+    names,
     recording::Recording,
+    target::{Port, Target},
     words::list,
 };
 

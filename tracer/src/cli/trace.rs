@@ -7,12 +7,10 @@ use itertools::Itertools as _;
 
 use super::{
     args::Flags,
-    exports::Exports,
     muster::{self, Muster},
     offer,
     output::{self, LINE_BREAK, Progress},
     subject::Draft,
-    target::Target,
     until_interrupted,
 };
 use crate::{
@@ -20,12 +18,12 @@ use crate::{
     diagnose::Diagnosis,
     model::Protocol,
     plan,
-    recording::{Entry, Mode, Recording, Writer},
+    recording::{Entry, Mode, Recording},
+    target::Target,
 };
 
 pub async fn run(target: &Target, flags: &Flags) -> Result<ExitCode> {
-    let mut fleet = Fleet::new(flags.record.as_deref().map(Writer::open).transpose()?);
-    let exports = Exports::open(flags, flags.record.as_deref())?;
+    let (mut fleet, exports) = muster::prepare(flags)?;
     let progress = Progress::new(flags);
     let traced = until_interrupted(Box::pin(trace(&mut fleet, target, flags, &progress))).await;
     drop(progress);

@@ -5,12 +5,12 @@ use std::net::SocketAddr;
 use anyhow::{Result, bail};
 use itertools::Itertools as _;
 
-use super::names::Name;
 use crate::{
     model::{
         Backend, Endpoint, EndpointState, Fact, FrontendKind, Protocol, ProxiedFrontend, Service,
         ServiceIdentity, ServicePort, ServiceSelector, TrafficPolicy,
     },
+    names::Name,
     recording::Recording,
     words::list,
 };

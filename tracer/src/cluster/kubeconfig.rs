@@ -9,7 +9,8 @@ use kube::{
 };
 use nix::unistd::{User, geteuid};
 
-use super::{Unavailable, in_pod, names};
+use super::{Unavailable, in_pod};
+use crate::names;
 
 /// Where kubeadm, k3s and RKE2 leave the administrator's, then a worker's own, which can read nodes.
 const ON_NODES: [&str; 4] = [

@@ -10,8 +10,11 @@ use k8s_openapi::{
 };
 use kube::{Resource, ResourceExt as _, api::ListParams};
 
-use super::{Api, Unavailable, api::Object, convert, names::Name};
-use crate::model::{Node, Pod, Protocol, Service};
+use super::{Api, Unavailable, api::Object, convert};
+use crate::{
+    model::{Node, Pod, Protocol, Service},
+    names::Name,
+};
 
 /// Looking for a near name is a courtesy, and not worth reading a huge cluster for.
 const MAX_CANDIDATES: u32 = 2000;

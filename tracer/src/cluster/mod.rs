@@ -7,7 +7,6 @@ pub mod in_pod;
 mod kubeconfig;
 pub mod local_node;
 mod lookup;
-pub mod names;
 mod surroundings;
 
 pub use self::{

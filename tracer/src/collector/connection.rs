@@ -7,7 +7,10 @@ use tokio::{
 };
 
 use super::transport::{Stream, Transport};
-use crate::protocol::{self, Report, Request};
+use crate::{
+    outbox::{Courier, Outbox},
+    protocol::{Report, Request},
+};
 
 /// Thousands at once would hold up everything else, and swamp the API server.
 static STARTING: Semaphore = Semaphore::const_new(256);
@@ -38,7 +41,7 @@ impl Postbox {
 }
 
 pub struct Connection {
-    requests: Option<mpsc::UnboundedSender<Request>>,
+    requests: Option<Outbox<Request>>,
     /// Dropping it calls off a start. Sending on it also gives up an agent that has started.
     abandon: Option<oneshot::Sender<()>>,
     /// Ends when the agent has.
@@ -47,14 +50,14 @@ pub struct Connection {
 
 impl Connection {
     pub fn open(transport: Transport, postbox: Postbox) -> Self {
-        let (requests, queue) = mpsc::unbounded_channel();
+        let (requests, courier) = Outbox::open();
         let (abandon, mut abandoned) = oneshot::channel();
         let task = tokio::spawn(async move {
             let started = tokio::select! {
                 started = async { let _turn = STARTING.acquire().await; transport.start(&postbox).await } => started,
                 _ = &mut abandoned => return,
             };
-            let conversation = async { converse(started?, queue, &postbox).await };
+            let conversation = async { converse(started?, courier, &postbox).await };
             let Err(error) = tokio::select! {
                 ending = conversation => ending,
                 Ok(()) = abandoned => return,
@@ -70,7 +73,9 @@ impl Connection {
 
     /// If the stream is broken, the reading side reports it.
     pub fn send(&self, request: Request) {
-        let _ = self.requests.as_ref().map(|requests| requests.send(request));
+        if let Some(requests) = &self.requests {
+            requests.send(request);
+        }
     }
 
     /// For an agent that may never notice its input closing.
@@ -90,11 +95,11 @@ impl Connection {
 /// Returns when the agent has closed its output, which it does after cleaning up.
 async fn converse(
     stream: Stream,
-    queue: mpsc::UnboundedReceiver<Request>,
+    courier: Courier<Request>,
     postbox: &Postbox,
 ) -> Result<std::convert::Infallible> {
     let Stream { mut input, output, ending } = stream;
-    tokio::spawn(protocol::write_all(queue, output));
+    tokio::spawn(courier.deliver(output));
     while let Some(report) = input.next().await? {
         postbox.post(News::Report(report)).await;
     }

@@ -18,9 +18,10 @@ use super::{
     connection::{Connection, News, Postbox},
 };
 use crate::{
+    files::Recorder,
     model::{Poll, ProbeId, Rates},
     protocol::{Report, Request},
-    recording::{Entry, Recording, Writer},
+    recording::{Entry, Recording},
     words::printable,
 };
 
@@ -34,7 +35,7 @@ pub struct Fleet {
     /// The user has stopped it. Agents get the same signal, and their leaving is no blind spot.
     pub is_interrupted: bool,
     polls: Vec<(String, Poll)>,
-    file: Option<Writer>,
+    file: Option<Recorder>,
     agents: BTreeMap<String, Agent>,
     news: mpsc::Receiver<(String, News)>,
     postbox: mpsc::Sender<(String, News)>,
@@ -48,7 +49,7 @@ struct Agent {
 }
 
 impl Fleet {
-    pub fn new(file: Option<Writer>) -> Self {
+    pub fn new(file: Option<Recorder>) -> Self {
         // Each agent takes a few descriptors, and the usual limit is 1,024.
         let _ = getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
@@ -66,7 +67,7 @@ impl Fleet {
     }
 
     pub fn record(&mut self, entry: Entry) -> Result<()> {
-        self.file.as_mut().map_or(Ok(()), |file| file.write(&entry))?;
+        self.file.as_mut().map_or(Ok(()), |file| file.add(&entry))?;
         self.recording.apply(entry);
         Ok(())
     }
@@ -154,6 +155,7 @@ impl Fleet {
                 }
             }
         }
+        self.file.as_mut().map_or(Ok(()), Recorder::flush)?;
         Ok(probes)
     }
 

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 pub use self::{
     fleet::Fleet,
     pods::{AgentPod, Launch, Place, Standing, spec},
-    transport::{Bundles, Transport, Via},
+    transport::{Bundles, Transport},
 };
 use crate::{plan, protocol::Request};
 

@@ -18,13 +18,13 @@ use netlink_sys::protocols::NETLINK_NETFILTER;
 use super::tables;
 use crate::{
     agent::{
-        decode,
         leftovers::Claim,
         netlink::{Netlink, attribute},
         netns::Namespace,
         node_files,
     },
     model::{Engine, NetnsId, Position, RuleHit, Table},
+    packets,
 };
 
 const OUR_LOGGER: &str = "nfnetlink_log";
@@ -136,7 +136,7 @@ fn hit(netns: NetnsId, message: &NetfilterMessage) -> Option<RuleHit> {
     let (number, kind, chain) = rest.rsplitn(3, ':').collect_tuple()?;
     Some(RuleHit {
         netns,
-        flow: decode::outermost_flow(attribute!(attributes, PacketNla::Payload(packet) => packet)?)?,
+        flow: packets::outermost_flow(attribute!(attributes, PacketNla::Payload(packet) => packet)?)?,
         table: Table {
             engine: Engine::Legacy,
             family: tables::family_name(message.header.family)?.to_owned(),

@@ -13,8 +13,9 @@ use nix::libc;
 
 use super::{marker, tables};
 use crate::{
-    agent::{decode, netlink::Netlink},
+    agent::netlink::Netlink,
     model::{Engine, Flow, NetnsId, Position, RuleHit, RuleVerdict, Table},
+    packets,
 };
 
 // `enum nft_trace_attributes`
@@ -63,7 +64,7 @@ impl NftEvents {
         if let Some(network) = bytes(NETWORK_HEADER) {
             self.flows.insert(
                 id,
-                decode::outermost_flow(&[network, bytes(TRANSPORT_HEADER).unwrap_or_default()].concat()),
+                packets::outermost_flow(&[network, bytes(TRANSPORT_HEADER).unwrap_or_default()].concat()),
             );
         }
         let (position, verdict) = match number(TYPE)? {

@@ -9,8 +9,8 @@ use tracer_ebpf::{
 
 use super::symbols::Symbols;
 use crate::{
-    agent::decode,
     model::{Freed, Hook, Leg, Netns, NetnsId, Packet, Point, ProbeId, Protocol, Sample, Sighting},
+    packets,
     protocol::Arming,
 };
 
@@ -43,12 +43,12 @@ impl Decoder {
         let event: Event = bytemuck::checked::try_pod_read_unaligned(event).ok()?;
         let (bytes, reply) = (bytes.get(..event.header_len as usize)?, event.reply != 0);
         let (packet, sample) = if let Some(tag) = &self.tag {
-            (decode::packet(bytes, tag, reply)?, None)
+            (packets::packet(bytes, tag, reply)?, None)
         } else {
-            let (packet, kind) = decode::real_packet(bytes, reply)?;
+            let (packet, kind) = packets::real_packet(bytes, reply)?;
             (packet, Some(Sample { kind, tally: Some(event.tally).filter(|&id| id != 0) }))
         };
-        let capture = decode::capture(bytes, self.payload).unwrap_or_default();
+        let capture = packets::capture(bytes, self.payload).unwrap_or_default();
         let device = match event.hook {
             event::Hook::Tc => self.home_devices.get(&event.ifindex).cloned(),
             _ => {

@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result, ensure};
 use aya::{maps::RingBuf, programs::RawTracePoint};
 
 use super::{btf::KernelTypes, events::Decoder, hooks::program, load};
-use crate::{agent::prober::dns_query, model::Host, protocol::Arming};
+use crate::{model::Host, packets::dns_query, protocol::Arming};
 
 /// Sends a datagram to a socket of its own over loopback, and expects to see it leave.
 pub fn passed(types: KernelTypes, host: &Host, arming: &Arming) -> Result<KernelTypes> {

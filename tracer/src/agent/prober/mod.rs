@@ -20,7 +20,6 @@ use tokio::sync::oneshot;
 use tracer_ebpf::identity::Tag;
 
 use self::socket::ProbeSocket;
-pub use self::socket::dns_query;
 use super::{Outbox, netns::Namespace, now_ns};
 use crate::{
     model::{NetnsId, Probe, ProbeId, SocketEnd},

@@ -13,12 +13,14 @@ use nix::{
     libc,
     poll::{PollFd, PollFlags},
 };
-use simple_dns::{CLASS, Name, Packet, PacketFlag, Question, TYPE};
 use socket2::{Domain, Socket, Type};
 use tracer_ebpf::identity::Tag;
 
 use super::padded;
-use crate::model::{Probe, Protocol, SocketEnd, Style};
+use crate::{
+    model::{Probe, Protocol, SocketEnd, Style},
+    packets::dns_query,
+};
 
 pub struct ProbeSocket {
     socket: Socket,
@@ -113,17 +115,6 @@ pub fn end_for(error: &io::Error) -> SocketEnd {
         Some(errno) => SocketEnd::Failed(errno.desc().to_owned()),
         None => SocketEnd::NotSent(error.to_string()),
     }
-}
-
-/// Every UDP probe's payload. Cluster DNS answers for this zone by itself, so a broken upstream
-/// resolver does not look like a broken network.
-pub fn dns_query(tag: &Tag, probe: u32) -> simple_dns::Result<Vec<u8>> {
-    let [.., high, low] = probe.to_be_bytes();
-    let name = format!("{}.nettrace.svc.cluster.local", String::from_utf8_lossy(&tag.label[1..]));
-    let mut query = Packet::new_query(u16::from_be_bytes([high, low]));
-    query.set_flags(PacketFlag::RECURSION_DESIRED);
-    query.questions.push(Question::new(Name::new(&name)?, TYPE::A.into(), CLASS::IN.into(), false));
-    query.build_bytes_vec()
 }
 
 fn choose_sequence(socket: &Socket, sequence: u32) -> io::Result<()> {

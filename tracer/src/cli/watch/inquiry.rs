@@ -8,13 +8,15 @@ use itertools::Itertools as _;
 use tokio::time::Instant;
 
 use crate::{
-    cli::{args::Flags, muster, target::Target},
-    cluster::{Api, names::Name},
+    cli::{args::Flags, muster},
+    cluster::Api,
     collector::{self, Fleet},
     journey::{self, rules},
     model::{Cluster, Goal, Leg, NetnsId, Protocol, Query, Service, ServiceSelector, Stream, Subject},
+    names::Name,
     protocol::Request,
     recording::{Entry, Mode, Part, ProbeRecord, Recording},
+    target::Target,
     watch::{POLL_INTERVAL, Sieve, example},
 };
 

@@ -16,19 +16,19 @@ use self::{inquiry::Inquirer, teller::Teller};
 use super::{
     Signals,
     args::Flags,
-    exports::Exports,
     muster::{self, Muster},
     output::Progress,
     subject::Draft,
-    target::Target,
     until_interrupted,
 };
 use crate::{
-    cluster::{Api, names::Name},
+    cluster::Api,
     collector::Fleet,
     model::{Followed, Goal, MAX_TARGETS, Scope, Service, Subject},
+    names::Name,
     protocol::{Arming, Request},
-    recording::{Entry, Mode, Writer},
+    recording::{Entry, Mode},
+    target::Target,
     watch::{POLL_INTERVAL, Sieve, targets},
 };
 
@@ -66,8 +66,7 @@ pub async fn run(target: &Target, duration: Option<Duration>, flags: &Flags) -> 
         *target != Target::Everything || flags.namespace.is_none(),
         "-n needs a target to look for, as in `watch svc NAME`"
     );
-    let mut fleet = Fleet::new(flags.record.as_deref().map(Writer::open).transpose()?);
-    let exports = Exports::open(flags, flags.record.as_deref())?;
+    let (mut fleet, exports) = muster::prepare(flags)?;
     let watched =
         Box::pin(watch(&mut fleet, target, duration.or(flags.launch.then_some(LAUNCHED_FOR)), flags)).await;
     let recording = fleet.dismiss().await;

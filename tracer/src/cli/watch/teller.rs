@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use crate::{
     cli::{
         args::{Flags, Format},
-        exports::Exports,
         output,
     },
     diagnose::{Digest, Finding},
+    files::Exports,
     model::Service,
     recording::Recording,
     report::{Answer, json, page::Page, terminal, text},

@@ -24,7 +24,8 @@ use super::{
 use crate::{
     cluster::Api,
     model::{Node, Readiness},
-    words::{list, program},
+    program,
+    words::list,
 };
 
 const BUFFER_BYTES: usize = 256 << 10;

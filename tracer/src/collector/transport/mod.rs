@@ -4,7 +4,6 @@ mod bundle;
 mod command;
 mod shell;
 mod stream;
-mod via;
 
 use std::sync::Arc;
 
@@ -15,7 +14,6 @@ pub use self::{
     bundle::Bundles,
     shell::{Survey, survey},
     stream::{Ending, Stream, last_words},
-    via::Via,
 };
 use super::{AgentPod, connection::Postbox};
 use crate::{agent, protocol::Station};

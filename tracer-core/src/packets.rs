@@ -1,4 +1,4 @@
-//! From raw headers to a [`Packet`].
+//! From raw headers to a [`Packet`], and the body of a UDP probe.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -9,6 +9,7 @@ use network_types::{
     udp::UdpHdr,
     vxlan::VxlanHdr,
 };
+use simple_dns::{CLASS, Name, PacketFlag, Question, TYPE};
 use tracer_ebpf::{
     headers::{self, Bytes as _, Layer, Located, Mark},
     identity::Tag,
@@ -120,6 +121,17 @@ fn ends(bytes: &[u8], layer: &Layer) -> Option<(SocketAddr, SocketAddr)> {
         SocketAddr::new(address, u16::from_be_bytes(port))
     };
     Some((end(tuple.source, tuple.source_port), end(tuple.destination, tuple.destination_port)))
+}
+
+/// Every UDP probe's payload. Cluster DNS answers for this zone by itself, so a broken upstream
+/// resolver does not look like a broken network.
+pub fn dns_query(tag: &Tag, probe: u32) -> simple_dns::Result<Vec<u8>> {
+    let [.., high, low] = probe.to_be_bytes();
+    let name = format!("{}.nettrace.svc.cluster.local", String::from_utf8_lossy(&tag.label[1..]));
+    let mut query = simple_dns::Packet::new_query(u16::from_be_bytes([high, low]));
+    query.set_flags(PacketFlag::RECURSION_DESIRED);
+    query.questions.push(Question::new(Name::new(&name)?, TYPE::A.into(), CLASS::IN.into(), false));
+    query.build_bytes_vec()
 }
 
 #[cfg(test)]

@@ -1,9 +1,8 @@
 //! Diagnoses of recordings taken in the lab. They need neither root nor a kernel.
 
-use std::{collections::HashSet, fs::File, path::Path};
+use std::collections::HashSet;
 
 use clap::ValueEnum as _;
-use flate2::read::GzDecoder;
 use itertools::Itertools as _;
 
 use super::{Diagnosis, Verdict, finding::Cause};
@@ -12,15 +11,8 @@ use crate::{
     report::{self, Answer},
 };
 
-/// Each sample's name, and its recording as it was written.
 fn samples() -> impl Iterator<Item = (String, Recording)> {
-    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("samples/v1");
-    std::fs::read_dir(directory).unwrap().map(|entry| {
-        let path = entry.unwrap().path();
-        let mut plain = tempfile::NamedTempFile::new().unwrap();
-        std::io::copy(&mut GzDecoder::new(File::open(&path).unwrap()), &mut plain).unwrap();
-        (path.file_prefix().unwrap().display().to_string(), recording::read(plain.path()).unwrap())
-    })
+    crate::samples::all().map(|(name, text)| (name, recording::format::read(text.as_bytes()).unwrap()))
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Everything that one trace learnt. A live trace and `explain` build it from the same entries.
 
-mod file;
+pub mod format;
 mod lookups;
 mod parts;
 
@@ -12,10 +12,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{
-    file::{Writer, read},
-    parts::{Count, Counts, Part},
-};
+pub use self::parts::{Count, Counts, Part};
 use crate::{
     model::{
         Attachment, Fact, Flow, Host, Leg, NetnsId, Probe, ProbeId, ProxyRules, Query, RuleHit,

@@ -9,12 +9,8 @@ use std::{net::SocketAddr, path::PathBuf};
 use anyhow::{Context as _, Result, anyhow};
 use bytes::Bytes;
 use futures_util::StreamExt as _;
-use itertools::Itertools as _;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tokio::{
-    io::{AsyncRead, AsyncWrite, AsyncWriteExt as _},
-    sync::mpsc,
-};
+use tokio::io::AsyncRead;
 use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
 use tracer_ebpf::identity::Tag;
 
@@ -190,33 +186,25 @@ pub fn frame(message: &impl Serialize) -> Vec<u8> {
     line
 }
 
-/// Writes what comes out of the queue until it closes, so that senders never wait on the stream.
-pub async fn write_all<T: Serialize>(
-    mut queue: mpsc::UnboundedReceiver<T>,
-    mut output: impl AsyncWrite + Unpin,
-) -> std::io::Result<()> {
-    let mut batch = Vec::new();
-    while queue.recv_many(&mut batch, 256).await > 0 {
-        let bytes = batch.drain(..).map(|message| frame(&message)).concat();
-        output.write_all(&bytes).await?;
-        output.flush().await?;
-    }
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt as _;
+
     use super::*;
 
-    #[tokio::test]
-    async fn rubbish_is_quoted_in_the_error() {
-        let error = Reader::new(&b"Welcome to \x1b[1mUbuntu\n"[..]).next::<Greeting>().await.unwrap_err();
-        assert!(error.to_string().starts_with(r#""Welcome to \u{1b}[1mUbuntu" is not"#), "{error}");
+    fn complaint(input: &[u8]) -> String {
+        Reader::new(input).next::<Report>().now_or_never().unwrap().unwrap_err().to_string()
     }
 
-    #[tokio::test]
-    async fn an_endless_line_is_refused_at_the_limit() {
-        let error = Reader::new(tokio::io::repeat(b'x')).next::<Report>().await.unwrap_err();
-        assert!(error.to_string().contains("32 MiB"), "{error}");
+    #[test]
+    fn rubbish_is_quoted_in_the_error() {
+        let error = complaint(b"Welcome to \x1b[1mUbuntu\n");
+        assert!(error.starts_with(r#""Welcome to \u{1b}[1mUbuntu" is not"#), "{error}");
+    }
+
+    #[test]
+    fn an_endless_line_is_refused_at_the_limit() {
+        let error = complaint(&vec![b'x'; MAX_FRAME_BYTES + 1]);
+        assert!(error.contains("32 MiB"), "{error}");
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context as _, Result, bail, ensure};
 
-use crate::{cluster::names::Name, model::Protocol};
+use crate::{model::Protocol, names::Name};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Target {

@@ -46,7 +46,6 @@ impl<'a> Answer<'a> {
         }
     }
 
-    #[cfg(test)]
     pub fn findings(&self) -> &[crate::diagnose::Finding] {
         match self {
             Self::Single(diagnosis) => &diagnosis.findings,

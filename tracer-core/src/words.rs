@@ -20,14 +20,6 @@ pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     }
 }
 
-/// What the user types to run us.
-pub fn program() -> &'static str {
-    let is_plugin = std::env::args_os()
-        .next()
-        .is_some_and(|path| std::path::Path::new(&path).ends_with("kubectl-nettrace"));
-    if is_plugin { "kubectl nettrace" } else { "nettrace" }
-}
-
 /// "1 probe", "2 probes".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

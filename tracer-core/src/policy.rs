@@ -7,7 +7,7 @@ use k8s_openapi::{
     api::networking::v1::{NetworkPolicyPeer, NetworkPolicyPort},
     apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
 };
-use kube::core::{Selector, SelectorExt as _};
+use kube_core::{Selector, SelectorExt as _};
 
 use crate::model::{Cluster, Labels, Pod, Policy, Protocol};
 

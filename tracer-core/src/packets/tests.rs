@@ -5,7 +5,6 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use tracer_ebpf::{glance, headers::Mark};
 
 use super::*;
-use crate::agent::prober::dns_query;
 
 const TAG: Tag = Tag::new(0xbe01);
 const PROBE: u32 = TAG.probe(7);

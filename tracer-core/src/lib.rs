@@ -1,0 +1,26 @@
+//! The part of nettrace that touches no kernel, network, file or clock.
+//!
+//! [`plan`] reads a [`recording`] and says what the agents should do next. [`journey`] joins each probe's
+//! sightings, [`diagnose`] explains the failed ones, and [`report`] lays the answer out. Real traffic first
+//! passes through [`watch`], which picks the few packets worth recording. The parsers of everything that
+//! comes from outside are here too: [`packets`], [`ruleset`], [`protocol`] and [`target`].
+
+#![forbid(unsafe_code)]
+
+pub mod diagnose;
+pub mod journey;
+pub mod model;
+pub mod names;
+pub mod packets;
+pub mod plan;
+mod policy;
+pub mod protocol;
+pub mod recording;
+pub mod report;
+pub mod ruleset;
+#[cfg(test)]
+mod samples;
+pub mod target;
+pub mod via;
+pub mod watch;
+pub mod words;

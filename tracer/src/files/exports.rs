@@ -1,0 +1,43 @@
+//! The files of `--pcap` and `--html`.
+
+use std::{os::unix::fs::MetadataExt as _, path::Path};
+
+use anyhow::{Context as _, Result, ensure};
+use itertools::Itertools as _;
+
+use super::output_file::OutputFile;
+use crate::report::{Answer, html, pcap};
+
+pub struct Exports {
+    pcap: Option<OutputFile>,
+    html: Option<OutputFile>,
+}
+
+impl Exports {
+    /// `recording` is the one that is read or written besides.
+    pub fn open(pcap: Option<&Path>, html: Option<&Path>, recording: Option<&Path>) -> Result<Self> {
+        let open = |path: &Path| {
+            let files = [pcap, html, recording].into_iter().flatten().filter_map(|path| path.metadata().ok());
+            ensure!(
+                files.filter(std::fs::Metadata::is_file).map(|file| (file.dev(), file.ino())).all_unique(),
+                "--pcap, --html and the recording each need a file of their own"
+            );
+            OutputFile::open(path).with_context(|| complaint(path))
+        };
+        Ok(Self { pcap: pcap.map(open).transpose()?, html: html.map(open).transpose()? })
+    }
+
+    pub fn write(self, answer: &Answer, verbose: bool) -> Result<()> {
+        fill(self.html, || Ok(html::render(&answer.page(verbose)).into_bytes()))?;
+        fill(self.pcap, || pcap::write(answer))
+    }
+}
+
+fn fill(file: Option<OutputFile>, contents: impl FnOnce() -> Result<Vec<u8>>) -> Result<()> {
+    let Some(mut file) = file else { return Ok(()) };
+    contents().and_then(|contents| Ok(file.replace(&contents)?)).with_context(|| complaint(&file.path))
+}
+
+fn complaint(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}

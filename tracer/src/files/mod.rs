@@ -1,0 +1,21 @@
+//! The files that the user names: recordings, captures and pages.
+
+mod exports;
+mod output_file;
+mod recorder;
+
+use std::{fs::File, io::BufReader, path::Path};
+
+use anyhow::{Context as _, Result};
+
+pub use self::{exports::Exports, recorder::Recorder};
+use crate::recording::{Recording, format};
+
+pub fn read_recording(path: &Path) -> Result<Recording> {
+    let read = || {
+        let file = File::open(path)?;
+        format::require_size(file.metadata()?.len())?;
+        format::read(BufReader::new(file))
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
