@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::{Result, bail};
 use itertools::Itertools as _;
 
-use crate::words::list;
+use crate::{model::Service, words::list};
 
 /// `[NS/]NAME`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,6 +22,14 @@ impl fmt::Display for Name {
 }
 
 impl Name {
+    /// IPVS may not tell the namespace.
+    pub fn of(service: &Service) -> Self {
+        Self {
+            namespace: Some(service.namespace.clone()).filter(|name| !name.is_empty()),
+            name: service.name.clone(),
+        }
+    }
+
     pub fn matches(&self, namespace: &str, name: &str) -> bool {
         self.name == name && self.namespace.as_ref().is_none_or(|own| own == namespace)
     }

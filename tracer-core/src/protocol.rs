@@ -1,6 +1,6 @@
 //! What the collector and an agent say to each other: one JSON value a line, over any byte stream.
 //!
-//! The agent speaks first. Each request but `Probe`, `End`, `Follow` and `Leave` gets exactly one answer, in
+//! The agent speaks first. Each request but `Lease`, `Probe`, `End`, `Follow` and `Leave` gets exactly one answer, in
 //! order; probes' sightings, rule hits and socket news arrive in between, as they happen. Real traffic waits
 //! in the kernel until it is polled for, so a slow collector cannot make an agent grow.
 
@@ -47,6 +47,8 @@ pub struct Greeting {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Request {
+    /// Leave this many seconds from now, or from a later `Arm` or `Poll`. A connection that is lost does not close.
+    Lease(u64),
     Arm(Arming),
     /// Also trace the firewall inside this pod.
     TraceRules(NetnsId),
@@ -72,7 +74,7 @@ pub enum Request {
 
 impl Request {
     pub const fn is_answered(&self) -> bool {
-        !matches!(self, Self::Probe(_) | Self::End(_) | Self::Follow(_) | Self::Leave)
+        !matches!(self, Self::Lease(_) | Self::Probe(_) | Self::End(_) | Self::Follow(_) | Self::Leave)
     }
 }
 
@@ -85,9 +87,6 @@ pub struct Arming {
     pub rule_trace: bool,
     pub debug: bool,
     pub buffer_kib: u32,
-    /// The agent leaves after this long, or this long after a poll, since a connection that is lost does not close.
-    #[serde(default)]
-    pub lifetime_seconds: u64,
     /// A file on the node, for a kernel that has no BTF of its own.
     #[serde(default)]
     pub btf: Option<String>,
@@ -138,6 +137,14 @@ pub enum Report {
 }
 
 impl Report {
+    pub fn probe(&self) -> Option<ProbeId> {
+        match self {
+            Self::Sent { probe, .. } | Self::Closed { probe, .. } => Some(*probe),
+            Self::Seen(sighting) => Some(sighting.probe),
+            _ => None,
+        }
+    }
+
     pub const fn is_answer(&self) -> bool {
         matches!(
             self,

@@ -198,6 +198,13 @@ impl<'a> Digest<'a> {
             };
             doubts.push(Note::new(doubts::CODE, why));
         }
+        let hosts = self.whole.recording.hosts.iter();
+        let dim =
+            hosts.filter(|(_, host)| host.cannot_tell_drops_apart()).map(|(name, _)| name).collect_vec();
+        if !dim.is_empty() {
+            let why = "the kernel gives no reasons, and kernel.kptr_restrict hides its functions";
+            doubts.push(Note::new(doubts::CODE, format!("Drops on {} go unseen: {why}.", list(dim))));
+        }
         let note = |code, number: u64, what: &str| {
             (number > 0).then(|| Note::new(code, format!("{}{what}", packets(number, false))))
         };

@@ -30,6 +30,16 @@ pub fn about(case: &Case, unexplained: &[&Journey]) -> Vec<Note> {
     kinds.map(note).chain(resent(case)).collect()
 }
 
+/// Each journey comes with the change that it met.
+pub fn changed(case: &Case, disturbed: &[(String, &Journey)]) -> Option<Note> {
+    let (change, example) = disturbed.first()?;
+    let summary = format!(
+        "{} failed while {change}. Trace again, or watch the real traffic.",
+        count(disturbed.len(), "probe")
+    );
+    Some(Note { probe: Some(example.probe.id), ..Note::new(CODE, summary).next(again(case, "").trim_end()) })
+}
+
 fn resent(case: &Case) -> Option<Note> {
     let resent =
         case.journeys.iter().filter_map(|journey| Some((journey, journey.second_draw()?))).collect_vec();

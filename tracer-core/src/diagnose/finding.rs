@@ -47,6 +47,10 @@ pub enum Cause {
 }
 
 impl Cause {
+    pub const fn is_kube_proxys(self) -> bool {
+        matches!(self, Self::MissingServiceRules | Self::StaleServiceRules)
+    }
+
     pub fn code(self) -> String {
         serde_json::to_value(self).ok().and_then(|code| Some(code.as_str()?.to_owned())).unwrap_or_default()
     }
@@ -237,6 +241,10 @@ impl Blame {
 
     pub fn in_part(self, part: Option<u32>) -> Self {
         Self { part, ..self }
+    }
+
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.cause, &self.key, &self.node) == (other.cause, &other.key, &other.node)
     }
 
     fn fault(&self) -> (Cause, String) {

@@ -6,6 +6,7 @@
 
 mod case;
 mod causes;
+mod changes;
 mod digest;
 mod doubts;
 mod finding;
@@ -78,8 +79,10 @@ impl<'a> Diagnosis<'a> {
         let setup = recording.setup.as_ref().context("the recording ends before its trace began")?;
         let case = Case { recording, setup, journeys: journey::all(recording) };
 
-        let mut blames = if setup.mode == Mode::Watch { Vec::new() } else { causes::of_the_whole(&case) };
+        let has_no_whole = setup.mode == Mode::Watch || changes::is_replaced(&case);
+        let mut blames = if has_no_whole { Vec::new() } else { causes::of_the_whole(&case) };
         let (mut intended, mut by_design, mut unexplained) = (Vec::new(), HashSet::new(), Vec::new());
+        let (mut changes, mut passing) = (changes::of(&case), Vec::new());
         // A tunnel's probes only serve to explain the ones that were lost in it.
         for journey in
             case.journeys.iter().filter(|journey| journey.has_failed() && journey.probe.aim != Aim::Tunnel)
@@ -87,13 +90,27 @@ impl<'a> Diagnosis<'a> {
             // In a recording that was cut short, a probe may simply not have got anywhere yet.
             let is_settled = journey.outcome != Outcome::NotSent
                 && (journey.socket_end().is_some() || journey.drop().is_some());
-            match is_settled.then(|| causes::explain(&case, journey)).flatten() {
-                Some(Explanation::Fault(blame)) => blames.push(blame.explaining(journey)),
-                Some(Explanation::ByDesign(note)) => {
+            match (
+                is_settled.then(|| causes::explain(&case, journey)).flatten(),
+                changes.remove(&journey.probe.id),
+            ) {
+                (Some(Explanation::ByDesign(note)), _) => {
                     intended.push(note);
                     by_design.insert(journey.probe.id);
                 }
-                None => unexplained.push(journey),
+                (Some(Explanation::Fault(blame)), None) => blames.push(blame.explaining(journey)),
+                (None, None) => unexplained.push(journey),
+                (explanation, Some(change)) => passing.push((journey, change, explanation)),
+            }
+        }
+        // A fault that other probes prove is as good a cause for these.
+        let mut disturbed = Vec::new();
+        for (journey, change, explanation) in passing {
+            match explanation {
+                Some(Explanation::Fault(blame)) if blames.iter().any(|proven| proven.is_like(&blame)) => {
+                    blames.push(blame.explaining(journey));
+                }
+                _ => disturbed.push((change, journey)),
             }
         }
         let part = recording.part.as_ref().map(|part| part.index);
@@ -101,6 +118,7 @@ impl<'a> Diagnosis<'a> {
         let findings = finding::merge(blames.clone());
 
         let mut doubts = doubts::about(&case, &unexplained);
+        doubts.extend(doubts::changed(&case, &disturbed));
         let is_shut_in = intended.iter().any(|note| note.code == "network-policy");
         let is_proven = case.journeys.iter().any(|journey| proves_health(journey, is_shut_in));
         if findings.is_empty() && doubts.is_empty() && !(is_proven && recording.finished) {

@@ -9,9 +9,11 @@ use super::{
 };
 use crate::{
     journey::sizes::{self, Limit},
-    model::{Aim, DNS_PORT, EndpointState, Goal, Hook, Protocol, Service, ServicePort, SourceKind},
+    model::{
+        Aim, Attachment, DNS_PORT, EndpointState, Goal, Hook, Protocol, Service, ServicePort, SourceKind,
+    },
     plan::probes::{self, MAX_ENDPOINTS},
-    words::{count, list},
+    words::{count, list, quote},
 };
 
 pub fn about(case: &Case, verdict: Verdict, findings: &[Finding]) -> Vec<Note> {
@@ -32,7 +34,7 @@ pub fn about(case: &Case, verdict: Verdict, findings: &[Finding]) -> Vec<Note> {
                     "{names} all registered the address {address}, which breaks logs, exec and port-forward."
                 ),
             )
-            .next(format!("nettrace node {}", nodes[nodes.len() - 1].name))
+            .next(format!("nettrace node {}", quote(&nodes[nodes.len() - 1].name)))
         }));
     }
     if let Some(service) = case.service() {
@@ -105,10 +107,8 @@ pub fn sight(case: &Case) -> Vec<Note> {
 }
 
 fn reduced(case: &Case) -> Vec<Note> {
-    let reasons = case.recording.hosts.iter().filter_map(|(name, host)| {
-        let mut tracepoints = host.attachments.iter().filter(|each| each.hook == Hook::Tracepoint);
-        Some((tracepoints.find_map(|each| each.failure.as_ref())?, name))
-    });
+    let hosts = case.recording.hosts.iter();
+    let reasons = hosts.filter_map(|(name, host)| Some((Attachment::why_reduced(&host.attachments)?, name)));
     let note = |(why, names): (&String, Vec<&String>)| {
         Note::new(
             "hook-unavailable",
@@ -143,7 +143,7 @@ fn pod_range(case: &Case, service: &Service) -> Option<Note> {
 fn outdated_rules(case: &Case, service: &Service) -> Option<Note> {
     let nodes =
         case.setup.sources.iter().filter(|source| source.kind == SourceKind::Node && !service.from_rules);
-    let outdated = nodes.filter(|source| {
+    let outdated = nodes.filter(|_| case.recording.changes.is_empty()).filter(|source| {
         itertools::iproduct!(&service.ports, &service.cluster_ips).any(|(port, &ip)| {
             probes::backends_of(case.recording, source, port, (ip, port.port).into())
                 .iter()

@@ -21,9 +21,12 @@ pub use self::{
     hops::{Hop, HopKind, Translation, netfilter_hook},
 };
 use crate::{
-    model::{Aim, Freed, IcmpError, Leg, Link, LinkRole, Netns, Probe, ProbeId, SocketEnd, Style},
+    model::{Aim, Freed, IcmpError, Leg, Link, LinkRole, Netns, NetnsId, Probe, ProbeId, SocketEnd, Style},
     recording::{ProbeRecord, Recording},
 };
+
+/// TCP sends a SYN again after a second.
+pub const BEFORE_RESENDING_NS: u64 = 900_000_000;
 
 pub struct Journey<'a> {
     pub recording: &'a Recording,
@@ -73,7 +76,14 @@ pub fn all(recording: &Recording) -> Vec<Journey<'_>> {
     let replaced: HashSet<ProbeId> =
         recording.probes.values().filter_map(|record| record.probe.replaces).collect();
     let current = recording.probes.values().filter(|record| !replaced.contains(&record.probe.id));
-    current.map(|record| Journey::of(recording, record)).collect()
+    // An agent that stopped with a probe out has not tested that path.
+    let is_told = |journey: &Journey| {
+        let source = recording.hosts.get(&journey.probe.source.host);
+        journey.socket_end().is_some()
+            || journey.drop().is_some()
+            || source.is_none_or(|host| host.blind.is_none())
+    };
+    current.map(|record| Journey::of(recording, record)).filter(is_told).collect()
 }
 
 impl<'a> Journey<'a> {
@@ -224,6 +234,11 @@ impl<'a> Journey<'a> {
         let closed = self.record.closed.as_ref().filter(|(end, _)| matches!(end, SocketEnd::Answered { .. }));
         let at_ns = reply.map(|hop| hop.at_ns).or(closed.map(|(_, at_ns)| *at_ns))?;
         Some(Duration::from_nanos(at_ns.saturating_sub(self.record.sent_ns)))
+    }
+
+    /// Failures that share this are taken to be one.
+    pub fn manner(&self) -> (&'a str, NetnsId, Outcome, SocketAddr) {
+        (self.end().node, self.end().netns, self.outcome, self.destination())
     }
 
     /// Padded probes are judged together, by [`sizes`].

@@ -117,6 +117,11 @@ fn suspects<'a>(recording: &'a Recording, hop: &Hop) -> Vec<&'a RuleHit> {
     hits().filter(|hit| hit.verdict == Some(verdict)).chain(legacy).collect()
 }
 
+/// The last rule that can have done it, whether or not its text bears that out.
+pub fn prime_suspect<'a>(recording: &'a Recording, hop: &Hop) -> Option<NamedRule<'a>> {
+    suspects(recording, hop).first().map(|hit| NamedRule::of(recording, hop.node, hit))
+}
+
 /// The listings that [`rule_behind`] needs. A drop gets its whole table, to see what else is accepted.
 pub fn queries(recording: &Recording, hop: &Hop) -> Vec<Query> {
     let query = |hit: &RuleHit| {

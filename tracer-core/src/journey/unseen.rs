@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use itertools::Itertools as _;
 
-use super::{Hop, HopKind, Journey, Translation, rules::NamedRule};
+use super::{BEFORE_RESENDING_NS, Hop, HopKind, Journey, Translation, rules::NamedRule};
 use crate::{
     model::{
         Engine, Flow, Freed, Hook, Leg, LinkRole, Packet, Point, RuleHit, RuleVerdict, Sighting, SocketEnd,
@@ -96,7 +96,6 @@ impl<'a> Journey<'a> {
     /// The reduced node where a SYN came in twice and then got through. The first died before
     /// conntrack kept its backend, so the second may have drawn a better one.
     pub fn second_draw(&self) -> Option<&'a str> {
-        const BEFORE_RESENDING_NS: u64 = 900_000_000;
         let dnat =
             self.dnat().filter(|hop| self.outcome.is_success() && self.recording.is_reduced(hop.node))?;
         let requests = self.record.sightings.iter().filter(|(node, each)| {

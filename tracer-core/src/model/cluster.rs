@@ -26,6 +26,16 @@ pub struct Subject {
     pub cluster: Cluster,
 }
 
+impl Subject {
+    /// Of its pod or Service.
+    pub fn full_name(&self) -> Option<String> {
+        match &self.goal {
+            Goal::Pod { pod, .. } => Some(pod.full_name()),
+            _ => self.service.as_ref().map(Service::full_name),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Goal {
@@ -207,6 +217,10 @@ impl Service {
         } else {
             format!("{}/{}", self.namespace, self.name)
         }
+    }
+
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        self.cluster_ips.iter().chain(self.outer_ips()).any(|&own| own == address)
     }
 
     pub fn lacks_endpoints(&self) -> bool {

@@ -29,6 +29,8 @@ pub enum Query {
         of: Vec<SocketAddr>,
         current: Vec<SocketAddr>,
     },
+    /// To see whether kube-proxy was only a moment behind.
+    ProxyRulesAgain(ServiceSelector),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,6 +82,9 @@ pub struct Process {
 pub struct DeviceHooks {
     pub root_qdisc: Option<String>,
     pub programs: Vec<AttachedProgram>,
+    /// TC filters that are no BPF programs, on ingress and on egress.
+    #[serde(default)]
+    pub has_other_filters: [bool; 2],
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! The plain data that the stages hand to each other. All of it can end up in a recording, so a
 //! change to a serialised name here is a change of format.
 
+mod change;
 mod cluster;
 mod facts;
 mod firewall;
@@ -12,5 +13,6 @@ mod sighting;
 mod traffic;
 
 pub use self::{
-    cluster::*, facts::*, firewall::*, host::*, network::*, packet::*, probe::*, sighting::*, traffic::*,
+    change::*, cluster::*, facts::*, firewall::*, host::*, network::*, packet::*, probe::*, sighting::*,
+    traffic::*,
 };

@@ -27,9 +27,12 @@ pub struct Network {
     pub neighbour_tables: Vec<NeighbourTable>,
     #[serde(default)]
     pub wireguard: Vec<Wireguard>,
-    /// TCP and UDP packets that have failed their checksum here.
+    /// TCP and UDP packets that have failed their checksum: on the node since its agent started, in a pod ever.
     #[serde(default)]
     pub checksum_errors: u64,
+    /// Those that have come, gone, or gone up or down since the agent looked at the node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed_devices: Vec<String>,
 }
 
 /// The ARP or the ND table. There is one of each for all namespaces of a kernel.

@@ -24,6 +24,9 @@ pub struct Probe {
     pub service_port: Option<usize>,
     /// An earlier probe that this one repeats with more hooks, and replaces.
     pub replaces: Option<ProbeId>,
+    /// An earlier probe that failed at once, and that this one tries again to see whether the fault lasts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confirms: Option<ProbeId>,
     /// In a check or a watch, the part of the recording that it belongs to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub part: Option<u32>,

@@ -143,8 +143,22 @@ pub struct Attachment {
 }
 
 impl Attachment {
+    pub const TAKEN: &str = "another trace has the log of legacy rules";
+    /// The target of a failure that leaves drops with neither a reason nor a function.
+    pub const SYMBOLS: &str = "kallsyms";
+
     pub fn new<T>(hook: Hook, target: impl Into<String>, result: &anyhow::Result<T>) -> Self {
         let failure = result.as_ref().err().map(|error| format!("{error:#}"));
         Self { hook, target: target.into(), failure }
+    }
+
+    /// Without tracepoints a node has only its devices' programs and the rule trace.
+    pub fn why_reduced(all: &[Self]) -> Option<&String> {
+        all.iter().filter(|each| each.hook == Hook::Tracepoint).find_map(|each| each.failure.as_ref())
+    }
+
+    /// Only one trace at a time can have the legacy engine's log.
+    pub fn awaits_its_turn(&self) -> bool {
+        self.failure.as_deref() == Some(Self::TAKEN)
     }
 }

@@ -84,6 +84,7 @@ fn both_ways(journey: &Journey) -> Option<Vec<Probe>> {
         id: UNSENT,
         style: Style::Padded(full_size(journey)?),
         replaces: None,
+        confirms: None,
         ..journey.probe.clone()
     };
     let far = journey.last_of_request();

@@ -4,6 +4,7 @@
 //! away, and the rest is the next round. A trace ends when nothing is left.
 
 mod breadth;
+mod confirmations;
 pub mod facts;
 mod full_size;
 pub mod probes;
@@ -80,6 +81,7 @@ fn wishes(case: &Recording, journeys: &[Journey]) -> Vec<Probe> {
         probes::wanted(case, setup, journeys),
         tunnels::wanted(journeys),
         full_size::wanted(case, setup, journeys),
+        confirmations::wanted(journeys),
     ];
     let part = case.part.as_ref().map(|part| part.index);
     all.into_iter().flatten().map(|wish| Probe { part, ..wish }).collect()
@@ -115,7 +117,7 @@ pub fn pods_to_watch(recording: &Recording) -> Round {
 fn met_firewall_in_a_pod(journey: &Journey) -> bool {
     let end = journey.end();
     journey.has_failed()
-        && journey.probe.replaces.is_none()
+        && journey.probe.replaces.or(journey.probe.confirms).is_none()
         && journey.dropped_by_netfilter()
         && !journey.is_at_home(end)
         && rules::are_traced(journey.recording, end.node)

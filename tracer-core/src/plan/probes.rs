@@ -144,6 +144,7 @@ impl Planner<'_> {
                 aim,
                 service_port,
                 replaces: None,
+                confirms: None,
                 part: None,
             });
         }
@@ -194,9 +195,10 @@ impl Planner<'_> {
     fn frontends(&self, service: &Service, port: &ServicePort, source: &Source) -> Vec<(SocketAddr, Aim)> {
         let subject = &self.setup.subject;
         if let Goal::Address { to, .. } = subject.goal {
-            let aim = match subject.cluster.nodes_with(to.ip()).next() {
+            let registered = subject.cluster.nodes_with(to.ip()).next().map(|node| node.name.as_str());
+            let aim = match registered.or_else(|| Some(self.recording.owner(to.ip())?.name)) {
                 _ if service.cluster_ips.contains(&to.ip()) => Aim::ClusterIp,
-                Some(node) if port.node_port == Some(to.port()) => Aim::NodePort(node.name.clone()),
+                Some(node) if port.node_port == Some(to.port()) => Aim::NodePort(node.to_owned()),
                 _ => Aim::External,
             };
             return vec![(to, aim)];
@@ -219,7 +221,10 @@ impl Planner<'_> {
     fn tries(&self, source: &Source, port: &ServicePort, to: SocketAddr) -> usize {
         let backends = backends_of(self.recording, source, port, to);
         let is_this = |probe: &Probe| {
-            probe.source == *source && probe.to == to && probe.service_port == Some(port.index)
+            probe.source == *source
+                && probe.to == to
+                && probe.service_port == Some(port.index)
+                && probe.confirms.is_none()
         };
         let sent = self.journeys.iter().filter(|journey| is_this(journey.probe)).collect_vec();
         let is_covered =

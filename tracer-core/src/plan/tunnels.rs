@@ -36,6 +36,7 @@ pub fn both_ways(journey: &Journey) -> Vec<Probe> {
             aim: Aim::Tunnel,
             service_port: None,
             replaces: None,
+            confirms: None,
             part: None,
         })
     };

@@ -6,8 +6,8 @@ use itertools::Itertools as _;
 
 use super::{HostRecord, Recording};
 use crate::model::{
-    DeviceHooks, Fact, Flow, Hook, Host, Link, Listener, Listing, Netns, NetnsId, Network, ProxyRules, Query,
-    RuleHit, Table, TrackedFlow,
+    Attachment, DeviceHooks, Fact, Flow, Hook, Host, Link, Listener, Listing, Netns, NetnsId, Network,
+    ProxyRules, Query, RuleHit, Table, TrackedFlow,
 };
 
 /// The one namespace, on all traced hosts, that has an address.
@@ -40,9 +40,38 @@ impl HostRecord {
             && tracepoints.iter().all(|name| self.attached(Hook::Tracepoint, name))
     }
 
-    /// It cannot read kernel memory, so it has only TC programs and the rule trace.
     pub fn is_reduced(&self) -> bool {
-        self.attachments.iter().any(|each| each.hook == Hook::Tracepoint && each.failure.is_some())
+        Attachment::why_reduced(&self.attachments).is_some()
+    }
+
+    fn readings_of_proxy_rules(&self) -> impl DoubleEndedIterator<Item = (&Query, &ProxyRules)> {
+        self.facts.iter().filter_map(|(query, fact)| match fact {
+            Some(Fact::ProxyRules(rules)) => Some((query, rules)),
+            _ => None,
+        })
+    }
+
+    /// As the best informed selector found them before the probes.
+    pub fn proxy_rules(&self) -> Option<(&Query, &ProxyRules)> {
+        self.readings_of_proxy_rules().rfind(|(query, _)| matches!(query, Query::ProxyRules(_)))
+    }
+
+    pub fn has_rewritten_proxy_rules(&self) -> bool {
+        let ways = |rules: &ProxyRules| {
+            rules
+                .frontends
+                .iter()
+                .map(|each| (each.protocol, each.address, each.backends.clone()))
+                .sorted()
+                .collect_vec()
+        };
+        let again =
+            self.readings_of_proxy_rules().find(|(query, _)| matches!(query, Query::ProxyRulesAgain(_)));
+        self.proxy_rules().zip(again).is_some_and(|((_, first), (_, second))| ways(first) != ways(second))
+    }
+
+    pub fn cannot_tell_drops_apart(&self) -> bool {
+        self.attachments.iter().any(|each| each.target == Attachment::SYMBOLS)
     }
 
     pub fn sees_udp_delivery(&self) -> bool {
@@ -99,15 +128,12 @@ impl Recording {
         self.hosts.get(host)?.facts.get(query)?.as_ref()
     }
 
-    /// As the best informed selector found them.
     pub fn proxy_rules(&self, host: &str) -> Option<&ProxyRules> {
-        let of_one = || {
-            self.hosts.get(host)?.facts.values().flatten().rev().find_map(|fact| match fact {
-                Fact::ProxyRules(rules) => Some(rules),
-                _ => None,
-            })
-        };
-        if self.part.is_some() { self.rules_of_many.get(host) } else { of_one() }
+        if self.part.is_some() {
+            self.rules_of_many.get(host)
+        } else {
+            Some(self.hosts.get(host)?.proxy_rules()?.1)
+        }
     }
 
     /// The whole table if that was read, else the one chain.

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use self::parts::{Count, Counts, Part};
 use crate::{
     model::{
-        Attachment, Fact, Flow, Host, Leg, NetnsId, Probe, ProbeId, ProxyRules, Query, RuleHit,
+        Attachment, Change, Fact, Flow, Host, Leg, NetnsId, Probe, ProbeId, ProxyRules, Query, RuleHit,
         ServiceSelector, Sighting, SocketEnd, Source, Subject,
     },
     protocol::{Report, Request},
@@ -45,6 +45,8 @@ pub enum Entry {
     /// The open parts are done. They keep the nodes' state as it is now, and later ones read it afresh.
     Seal,
     Counts(Box<Counts>),
+    /// The API was read again after a failure, and differs so.
+    Changed(Vec<Change>),
     /// The last entry of a trace that was not cut short.
     Finished,
 }
@@ -119,6 +121,7 @@ pub struct Recording {
     /// Without those of sealed parts.
     pub probes: BTreeMap<ProbeId, Arc<ProbeRecord>>,
     pub finished: bool,
+    pub changes: Arc<Vec<Change>>,
     /// Each node's rules for many Services at once. A part has only its own.
     rules_of_many: BTreeMap<String, ProxyRules>,
     open: Vec<Arc<Part>>,
@@ -182,6 +185,7 @@ impl Recording {
             Entry::Observed(record) => drop(self.probes.insert(record.probe.id, record.into())),
             Entry::Seal => self.seal(),
             Entry::Counts(counts) => self.counts = *counts,
+            Entry::Changed(changes) => self.changes = Arc::new(changes),
             Entry::Finished => self.finished = true,
         }
     }
@@ -218,7 +222,8 @@ impl Recording {
                     self.probes.insert(record.probe.id, Arc::new(record));
                 }
             }
-            Request::Arm(_)
+            Request::Lease(_)
+            | Request::Arm(_)
             | Request::WatchPods(_)
             | Request::Clean
             | Request::End(_)
@@ -237,7 +242,7 @@ impl Recording {
             Report::Attached(attachments) => {
                 let known = &mut self.host_mut(host).attachments;
                 // A watch traces the rules again and again.
-                known.retain(|each| !attachments.contains(each));
+                known.retain(|each| !attachments.contains(each) && !each.awaits_its_turn());
                 known.extend(attachments);
             }
             Report::Cleaned(removed) => self.host_mut(host).cleaned.extend(removed),
@@ -261,13 +266,13 @@ impl Recording {
                 self.host_mut(host).hits.entry((hit.netns, hit.flow)).or_default().push(*hit);
             }
             Report::Sent { probe, from, at_ns } => {
-                if let Some(probe) = self.probe_mut(probe) {
+                if let Some(probe) = self.probe_mut(probe).filter(|record| record.probe.source.host == host) {
                     (probe.from, probe.sent_ns) = (from, at_ns);
                     probe.recognise_replies(0);
                 }
             }
             Report::Closed { probe, end, at_ns } => {
-                if let Some(probe) = self.probe_mut(probe) {
+                if let Some(probe) = self.probe_mut(probe).filter(|record| record.probe.source.host == host) {
                     probe.closed = Some((end, at_ns));
                 }
             }

@@ -86,6 +86,7 @@ impl Recording {
                 hosts: self.hosts.clone(),
                 probes: own.into_iter().map(|(&id, record)| (id, record.clone())).collect(),
                 finished: true,
+                changes: self.changes.clone(),
                 rules_of_many: self.rules_for(part),
                 part: Some(part.clone()),
                 ..Self::default()
@@ -112,6 +113,7 @@ impl Recording {
         self.sealed.extend(self.open_parts());
         self.open.clear();
         self.probes.clear();
+        self.changes = Arc::default();
         let afresh = |record: &HostRecord| HostRecord {
             host: record.host.clone(),
             blind: record.blind.clone(),

@@ -1,5 +1,7 @@
 //! The answer as one JSON document. Scripts depend on these names: add to them, never change them.
 
+use std::fmt::Write as _;
+
 use itertools::Itertools as _;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -10,6 +12,7 @@ use crate::{
     journey::{Hop, HopKind, Journey, rules, timing::Lapse},
     model::{Aim, Probe, Service, SocketEnd, Style, Symptom},
     recording::{Counts, Mode, Recording},
+    words::is_unprintable,
 };
 
 pub const SCHEMA: u32 = 1;
@@ -132,7 +135,24 @@ pub fn plan(recording: &Recording, probes: &[Probe]) -> String {
 }
 
 pub fn document(value: &impl Serialize) -> String {
-    serde_json::to_string_pretty(value).expect("all keys are strings") + "\n"
+    harmless(&serde_json::to_string_pretty(value).expect("all keys are strings"))
+}
+
+pub fn line(value: &Value) -> String {
+    harmless(&value.to_string())
+}
+
+/// JSON escapes only the lowest controls, and it is printed to terminals too.
+fn harmless(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len() + 1);
+    for c in json.chars().chain(['\n']) {
+        if c > '~' && is_unprintable(c) {
+            let _ = write!(escaped, "\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
 }
 
 fn agents(recording: &Recording) -> Value {

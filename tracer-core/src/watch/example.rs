@@ -31,6 +31,7 @@ pub fn unnamed(symptom: Symptom, sightings: Vec<(String, Sighting)>) -> Option<P
         aim: Aim::Address,
         service_port: None,
         replaces: None,
+        confirms: None,
         part: None,
     };
     Some(ProbeRecord {

@@ -8,45 +8,49 @@ use crate::{
     recording::Recording,
 };
 
-const ORDINARY: [&str; 7] = [
-    "DUP_FRAG",
-    "IPV6DISABLED",
-    // The sender is told, and sends less.
-    "PKT_TOO_BIG",
-    "SOCKET_CLOSE",
-    // What a sniffer or a DHCP client does not want of its copies.
-    "SOCKET_FILTER",
-    "UNHANDLED_PROTO",
-    // A flood that found no other port.
-    "NO_TX_TARGET",
-];
+/// The sender of a packet that is too big is told, and sends less.
+const ORDINARY: [&str; 4] = ["DUP_FRAG", "PKT_TOO_BIG", "SOCKET_CLOSE", "UNHANDLED_PROTO"];
 
 /// TCP reports every duplicate and late segment. These are its reasons that lose something.
 const TCP_LOSSES: [&str; 5] = ["TCP_LISTEN_OVERFLOW", "TCP_CSUM", "TCP_MD5", "TCP_AO", "TCP_MINTTL"];
 
 /// Where a free without a reason is a loss.
-const DROPPERS: [&str; 14] = [
+const DROPPERS: [&str; 21] = [
     "__dev_queue_xmit",
     "__netif_receive_skb_core",
     "__udp4_lib_rcv",
     "__udp6_lib_rcv",
+    "enqueue_to_backlog",
     "ip6_forward",
     "ip6_pkt_drop",
     "ip_error",
+    "ip_finish_output2",
     "ip_forward",
     "ip_rcv_finish_core",
+    "ip_tunnel_xmit",
     "kfree_skb_list",
     "sch_handle_egress",
     "sch_handle_ingress",
     "udp_queue_rcv_one_skb",
     "udpv6_queue_rcv_one_skb",
+    "vxlan_rcv",
+    "vxlan_xmit",
+    "vxlan_xmit_one",
+    "wg_xmit",
 ];
 
 /// As far as the kernel's own words tell.
 pub fn is_ordinary(freed: &Freed) -> bool {
+    let function = freed.function.as_deref().unwrap_or_default();
     match &freed.reason {
         _ if freed.by_netfilter() || freed.for_want_of_a_neighbour() => false,
         _ if never_fatal(freed) => true,
+        // A bridge's flood that found no other port, and not a tunnel that lacks a peer.
+        Some(reason) if reason == "NO_TX_TARGET" => !function.contains("vxlan"),
+        // What a sniffer does not want of its copies, and not what a cgroup program keeps from a server.
+        Some(reason) if reason == "SOCKET_FILTER" => {
+            !(function.starts_with("tcp") || function.contains("udp"))
+        }
         Some(reason) if reason.starts_with("TCP_") => !TCP_LOSSES.iter().any(|loss| reason.starts_with(loss)),
         Some(reason) => ORDINARY.contains(&reason.as_str()) || freed.as_meant_for_another_host(),
         None => !(freed.is(&[], &DROPPERS) || freed.for_want_of_a_socket()),
@@ -76,5 +80,26 @@ pub fn covers(
         // What comes out of a tunnel was sent to this node alone.
         _ if freed.as_meant_for_another_host() => !link.is_some_and(|link| link.role == LinkRole::Tunnel),
         _ => is_ordinary(freed),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reason_that_is_harmless_in_one_place_is_a_loss_in_another() {
+        let cases = [
+            (Some("NO_TX_TARGET"), "br_flood", "vxlan_xmit"),
+            (Some("SOCKET_FILTER"), "packet_rcv", "tcp_v4_rcv"),
+            (None, "unix_release_sock", "wg_xmit"),
+        ];
+        for (reason, harmless, fatal) in cases {
+            let freed = |function: &str| Freed {
+                reason: reason.map(str::to_owned),
+                function: Some(function.to_owned()),
+            };
+            assert!(is_ordinary(&freed(harmless)) && !is_ordinary(&freed(fatal)), "{reason:?}");
+        }
     }
 }

@@ -2,7 +2,10 @@
 //! a network card left in pages.
 
 use aya_ebpf::{
-    bindings::TC_ACT_UNSPEC, helpers::generated::bpf_skb_load_bytes, macros::classifier, programs::TcContext,
+    bindings::TC_ACT_UNSPEC,
+    helpers::generated::bpf_skb_load_bytes,
+    macros::{classifier, socket_filter},
+    programs::{SkBuffContext, TcContext, sk_buff::SkBuff},
 };
 use network_types::eth::EthHdr;
 use tracer_ebpf::{
@@ -17,35 +20,49 @@ use crate::{
     recognise::{is_dismissed, report},
 };
 
-/// Leaves the verdict to the next program, under both tcx and clsact.
+/// Leaves the verdict to the next program.
 const NEXT: i32 = TC_ACT_UNSPEC;
 
 #[classifier]
 fn nt_tc_ingress(context: TcContext) -> i32 {
-    observe(&Frame { context, start: EthHdr::LEN }, Point::Receive)
+    observe(context, EthHdr::LEN, Point::Receive)
 }
 
 #[classifier]
 fn nt_tc_egress(context: TcContext) -> i32 {
-    observe(&Frame { context, start: EthHdr::LEN }, Point::Transmit)
+    observe(context, EthHdr::LEN, Point::Transmit)
 }
 
 /// For devices that have no Ethernet header, such as IPIP's and WireGuard's.
 #[classifier]
 fn nt_tc_ip_in(context: TcContext) -> i32 {
-    observe(&Frame { context, start: 0 }, Point::Receive)
+    observe(context, 0, Point::Receive)
 }
 
 #[classifier]
 fn nt_tc_ip_out(context: TcContext) -> i32 {
-    observe(&Frame { context, start: 0 }, Point::Transmit)
+    observe(context, 0, Point::Transmit)
+}
+
+/// Stands in for those four on a packet socket, where the kernel has no tcx. The socket gets nothing.
+#[socket_filter]
+fn nt_tap(context: SkBuffContext) -> i64 {
+    const OUTGOING: u32 = 4;
+    const NO_BYTES: i64 = 0;
+    let frame = Frame { buffer: context.skb, start: 0 };
+    if !frame.read::<[u8; glance::BYTES]>(0).is_some_and(|window| is_dismissed(&window)) {
+        // SAFETY: the context is valid while the program runs.
+        let is_outgoing = unsafe { (*frame.buffer.skb).pkt_type } == OUTGOING;
+        report(&frame, &Occasion::new(if is_outgoing { Point::Transmit } else { Point::Receive }, Hook::Tc));
+    }
+    NO_BYTES
 }
 
 #[inline(always)]
-fn observe(frame: &Frame, point: Point) -> i32 {
-    let linear = Linear(frame.context.data() + frame.start);
-    if linear.0 + glance::BYTES > frame.context.data_end() || !is_dismissed(&linear) {
-        report(frame, &Occasion::new(point, Hook::Tc));
+fn observe(context: TcContext, start: usize, point: Point) -> i32 {
+    let linear = Linear(context.data() + start);
+    if linear.0 + glance::BYTES > context.data_end() || !is_dismissed(&linear) {
+        report(&Frame { buffer: context.skb, start }, &Occasion::new(point, Hook::Tc));
     }
     NEXT
 }
@@ -67,7 +84,7 @@ impl Window for Linear {
 }
 
 struct Frame {
-    context: TcContext,
+    buffer: SkBuff,
     /// The outermost IP header.
     start: usize,
 }
@@ -75,7 +92,7 @@ struct Frame {
 impl Bytes for Frame {
     #[inline(always)]
     fn read<T: Wire>(&self, offset: usize) -> Option<T> {
-        self.context.load(self.start + offset).ok()
+        self.buffer.load(self.start + offset).ok()
     }
 }
 
@@ -87,20 +104,20 @@ impl Packet for Frame {
 
     #[inline(always)]
     fn length(&self) -> Option<usize> {
-        (self.context.len() as usize).checked_sub(self.start)
+        (self.buffer.len() as usize).checked_sub(self.start)
     }
 
     #[inline(always)]
     fn place(&self) -> Option<Place> {
         // SAFETY: the context is valid while the program runs.
-        let ifindex = unsafe { (*self.context.skb.skb).ifindex };
+        let ifindex = unsafe { (*self.buffer.skb).ifindex };
         Some(Place { netns: setting!(CONFIG.home_netns), ifindex, device: [0; 16] })
     }
 
     #[inline(always)]
     #[expect(clippy::cast_possible_truncation, reason = "header sizes")]
     fn copy_to(&self, headers: &mut [u8]) -> Option<()> {
-        let (skb, length) = (self.context.skb.skb.cast(), headers.len() as u32);
+        let (skb, length) = (self.buffer.skb.cast(), headers.len() as u32);
         // SAFETY: the helper writes at most `length` bytes.
         let result =
             unsafe { bpf_skb_load_bytes(skb, self.start as u32, headers.as_mut_ptr().cast(), length) };

@@ -17,7 +17,7 @@ use netlink_sys::protocols::NETLINK_ROUTE;
 
 use super::{
     cgroups,
-    facts::routes,
+    facts::{routes, settings},
     links,
     netlink::{Netlink, attribute},
     netns::Namespace,
@@ -28,9 +28,12 @@ use crate::model::{Host, LinkRole, Netns, NetnsId, Route};
 /// Where runtimes keep namespaces. `/proc` has the rest.
 const NAMED: [&str; 2] = ["/run/netns", "/run/docker/netns"];
 
+#[derive(Clone)]
 pub struct Inventory {
     pub host: Host,
     pub namespaces: HashMap<NetnsId, Namespace>,
+    /// The node's count so far.
+    pub checksum_errors: u64,
 }
 
 impl Inventory {
@@ -71,7 +74,7 @@ impl Inventory {
             connect_programs: cgroups::connect_programs(),
             epoch_ns: u64::try_from(UNIX_EPOCH.elapsed()?.as_nanos())?.saturating_sub(super::now_ns()),
         };
-        Ok(Self { host, namespaces })
+        Ok(Self { host, namespaces, checksum_errors: settings::checksum_errors() })
     }
 
     pub fn namespace(&self, id: NetnsId) -> Result<&Namespace> {

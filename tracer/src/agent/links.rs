@@ -46,6 +46,21 @@ pub fn read() -> Result<Vec<(Link, Option<i32>)>> {
     Ok(links.iter().map(convert).collect())
 }
 
+/// The names of the devices that are new, gone, or no longer as they were.
+pub fn changed_since(before: &[Link]) -> Result<Vec<String>> {
+    let now = read()?;
+    let is_kept = |old: &Link| {
+        now.iter().any(|(new, _)| {
+            // A bridge's carrier only follows its ports.
+            (old.index, &old.name, old.up) == (new.index, &new.name, new.up)
+                && (old.carrier == new.carrier || old.role == LinkRole::Bridge)
+                && old.addresses.iter().all(|address| new.addresses.contains(address))
+        })
+    };
+    let added = now.iter().map(|(link, _)| link).filter(|new| !before.iter().any(|old| old.name == new.name));
+    Ok(before.iter().filter(|old| !is_kept(old)).chain(added).map(|link| link.name.clone()).collect())
+}
+
 pub fn mac(bytes: &[u8]) -> String {
     itertools::join(bytes.iter().map(|byte| format!("{byte:02x}")), ":")
 }

@@ -5,6 +5,7 @@
 //! end, an error and a signal all clean up the same way. Netlink acts in the calling thread's
 //! network namespace, so a session stays on one thread, which is in the node's.
 
+mod armed;
 mod cgroups;
 mod facts;
 mod firewall;
@@ -19,13 +20,22 @@ mod node_files;
 pub mod privileges;
 mod prober;
 mod session;
+mod socket_options;
 mod watch;
 
+use std::time::Duration;
+
 use anyhow::{Context as _, Result};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    time::timeout,
+};
 
 pub use self::{inventory::boot_id, netns::Namespace};
 use crate::protocol::{self, Greeting, Reader, Report, Station};
+
+/// A connection that is lost takes no more bytes, and gives no error.
+const LAST_WORDS_TIME: Duration = Duration::from_secs(3);
 
 type Outbox = crate::outbox::Outbox<Report>;
 
@@ -43,14 +53,17 @@ pub async fn serve(
         if let Err(error) = session::run(station, Reader::new(input), &outbox).await {
             outbox.send(Report::Failed(format!("{error:#}")));
         }
-        Ok(())
     };
-    tokio::try_join!(session, courier.deliver(output)).context("the collector stopped listening")?;
-    Ok(())
+    let mut delivery = std::pin::pin!(courier.deliver(output));
+    let delivered = tokio::select! {
+        () = session => timeout(LAST_WORDS_TIME, &mut delivery).await.unwrap_or(Ok(())),
+        broken = &mut delivery => broken,
+    };
+    delivered.context("the collector stopped listening")
 }
 
 /// `CLOCK_MONOTONIC`, which the kernel programs use too.
 fn now_ns() -> u64 {
     let now = nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC).expect("Linux has this clock");
-    std::time::Duration::from(now).as_nanos().try_into().unwrap_or(u64::MAX)
+    Duration::from(now).as_nanos().try_into().unwrap_or(u64::MAX)
 }

@@ -1,6 +1,7 @@
 //! The node's files and programs, which in a pod are not this process's own.
 
 use std::{
+    ffi::CString,
     fs,
     io::ErrorKind,
     os::unix::{fs::MetadataExt as _, process::CommandExt as _},
@@ -11,6 +12,10 @@ use std::{
 
 use anyhow::{Context as _, Result, bail, ensure};
 use itertools::Itertools as _;
+use nix::{
+    sys::{prctl::set_pdeathsig, signal::Signal},
+    unistd::{chdir, chroot},
+};
 
 /// After `PATH`: some users' lacks the usual ones, and k3s brings its own iptables.
 const EXTRA_PATH: &str = "/usr/sbin:/sbin:/usr/bin:/bin:/var/lib/rancher/k3s/data/current/bin/aux";
@@ -56,13 +61,16 @@ pub fn run(program: &str, arguments: &[&str]) -> Result<String> {
     for root in roots {
         let mut command = Command::new(program);
         command.args(arguments).env("PATH", &path).stdin(Stdio::null());
-        if root != Path::new("/") {
-            let root = std::ffi::CString::new(root.as_os_str().as_encoded_bytes())?;
-            let enter =
-                move || Ok(nix::unistd::chroot(root.as_c_str()).and_then(|()| nix::unistd::chdir(c"/"))?);
-            // SAFETY: the closure makes two system calls, and allocates nothing.
-            unsafe { command.pre_exec(enter) };
-        }
+        let foreign = (root != Path::new("/"))
+            .then(|| CString::new(root.as_os_str().as_encoded_bytes()))
+            .transpose()?;
+        let prepare = move || {
+            // One that hangs must not outlive the agent.
+            set_pdeathsig(Signal::SIGKILL)?;
+            Ok(foreign.as_deref().map_or(Ok(()), |root| chroot(root).and_then(|()| chdir(c"/")))?)
+        };
+        // SAFETY: the closure makes three system calls, and allocates nothing.
+        unsafe { command.pre_exec(prepare) };
         let output = match command.output() {
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
             output => output.with_context(|| format!("cannot run {program}"))?,

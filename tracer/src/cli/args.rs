@@ -259,6 +259,11 @@ impl Flags {
         self.timeout.unwrap_or(Duration::from_secs(10))
     }
 
+    /// The API's share, before the trace. Launching pods is part of starting the agents.
+    pub fn lookup_time(&self) -> Duration {
+        (if self.launch { self.setup_timeout } else { self.timeout() } / 2).max(Duration::from_secs(1))
+    }
+
     /// The longest that a trace can need its agents: to start, to attach, to trace and to clean up.
     pub fn lifetime(&self) -> Duration {
         2 * self.setup_timeout + self.timeout() + Duration::from_secs(20)
@@ -270,7 +275,11 @@ impl Flags {
     }
 
     pub fn access(&self) -> Access {
-        Access { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
+        Access {
+            kubeconfig: self.kubeconfig.clone(),
+            context: self.context.clone(),
+            sign_in_time: self.setup_timeout,
+        }
     }
 }
 

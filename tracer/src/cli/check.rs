@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::{
     args::Flags,
+    command_line,
     muster::{self, Muster},
     output::{self, Progress},
     subject::Draft,
@@ -51,7 +52,8 @@ async fn check(fleet: &mut Fleet, flags: &Flags, progress: &Progress) -> Result<
             list(&draft.subject.cluster.gaps)
         )
     })?;
-    let services = api.services(namespace.as_deref()).await?;
+    let hurried = api.until(draft.started + flags.lookup_time());
+    let services = hurried.services(namespace.as_deref()).await?;
     let place =
         namespace.as_ref().map_or(format!("context {}", api.context), |name| format!("namespace {name}"));
     ensure!(!services.is_empty(), "{place} has no Services");
@@ -61,9 +63,9 @@ async fn check(fleet: &mut Fleet, flags: &Flags, progress: &Progress) -> Result<
         services.len()
     );
 
-    let gathering = muster::gather(fleet, draft, (Mode::Check, &Target::Everything), flags, progress);
-    let (muster, pods) = tokio::join!(gathering, api.pods(namespace.as_deref()));
-    let Muster { mut setup, obstacle, .. } = muster?;
+    let gathering = muster::gather(fleet, draft, Mode::Check, flags, progress);
+    let (muster, pods) = tokio::join!(gathering, hurried.pods(namespace.as_deref()));
+    let Muster { mut setup, obstacle, time_left, .. } = muster?;
     obstacle.map_or(Ok(()), Err)?;
     let pods = pods.unwrap_or_else(|gap| {
         setup.subject.cluster.note_gap(gap.to_string());
@@ -75,10 +77,10 @@ async fn check(fleet: &mut Fleet, flags: &Flags, progress: &Progress) -> Result<
     });
     let mut cutter = Cutter::new(&fleet.recording, &setup, &pods);
     let parts = (0..).zip(services).map(|(index, mut service)| {
-        let name = Name { namespace: Some(service.namespace.clone()), name: service.name.clone() };
+        let name = Name::of(&service);
         // An alias has no endpoints of its own to lack.
         service.ports.retain(|_| service.kind != "ExternalName");
-        cutter.part(index, service, muster::command(Mode::Trace, &Target::Service(name, None), flags))
+        cutter.part(index, service, command_line::nettrace(Mode::Trace, &Target::Service(name, None), flags))
     });
     let parts: Vec<Part> = parts.collect();
     if flags.dry_run {
@@ -89,7 +91,7 @@ async fn check(fleet: &mut Fleet, flags: &Flags, progress: &Progress) -> Result<
     muster::arm(fleet, muster::arming(&setup, &fleet.recording, flags, has_udp), flags, progress)
         .await?
         .map_or(Ok(()), Err)?;
-    let (total, deadline) = (parts.len(), Instant::now() + flags.timeout());
+    let (total, deadline) = (parts.len(), Instant::now() + time_left);
     let batches = parts.into_iter().chunks(AT_ONCE).into_iter().map(Iterator::collect).collect_vec();
     for batch in batches {
         progress.count(fleet.recording.sealed.len(), total);
@@ -99,7 +101,7 @@ async fn check(fleet: &mut Fleet, flags: &Flags, progress: &Progress) -> Result<
             return Ok(());
         }
         fleet.record(Entry::Open(batch))?;
-        collector::trace(fleet, left, |step| progress.say(step)).await?;
+        collector::trace(fleet, Some(&api), left, |step| progress.say(step)).await?;
         // Or Services that got no probe would pass for ones that need none.
         if plan::is_exhausted(&fleet.recording) {
             return Ok(());

@@ -8,13 +8,16 @@ use tokio::time::Instant;
 use super::{
     COULD_NOT_TRACE,
     args::{Flags, Format},
-    muster::SLOW_START,
     output, survey, until_interrupted,
 };
-use crate::{collector::Fleet, protocol::Request, report::cleanup};
+use crate::{
+    collector::{Fleet, SLOW_START},
+    protocol::Request,
+    report::cleanup,
+};
 
 pub async fn run(flags: &Flags) -> Result<ExitCode> {
-    let mut fleet = Fleet::new(None);
+    let mut fleet = Fleet::new(None, flags.lifetime());
     let swept = until_interrupted(async {
         survey::start(&mut fleet, flags).await?;
         fleet.send_to_all(&Request::Clean)?;

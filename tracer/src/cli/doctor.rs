@@ -8,18 +8,17 @@ use tokio::time::Instant;
 use super::{
     COULD_NOT_TRACE,
     args::{Flags, Format},
-    muster::SLOW_START,
     output, survey, until_interrupted,
 };
 use crate::{
-    collector::Fleet,
+    collector::{self, Fleet, SLOW_START},
     model::{Query, ServiceSelector},
     protocol::{Arming, Request},
     report::doctor::{self, Checkup},
 };
 
 pub async fn run(flags: &Flags) -> Result<ExitCode> {
-    let mut fleet = Fleet::new(None);
+    let mut fleet = Fleet::new(None, flags.lifetime());
     let checkup = until_interrupted(examine(&mut fleet, flags)).await;
     fleet.dismiss().await;
     let checkup = checkup?;
@@ -34,16 +33,16 @@ async fn examine(fleet: &mut Fleet, flags: &Flags) -> Result<Checkup> {
     let survey = survey::start(fleet, flags).await?;
     let tag = fastrand::u16(1..u16::MAX);
     let rule_trace = !flags.no_rule_trace;
-    fleet.send_to_all(&Request::Arm(Arming {
+    let arming = Arming {
         tag,
         udp: true,
         rule_trace,
         debug: flags.debug,
         buffer_kib: flags.buffer_kib(),
-        lifetime_seconds: flags.lifetime().as_secs(),
         btf: flags.btf.clone(),
         ..Arming::default()
-    }))?;
+    };
+    collector::arm(fleet, arming, flags.setup_timeout).await?;
     fleet.send_to_all(&Request::Ask(vec![Query::ProxyRules(ServiceSelector::Name(
         "kubernetes".to_owned(),
     ))]))?;

@@ -3,27 +3,30 @@
 mod args;
 mod check;
 mod cleanup;
+mod command_line;
 mod doctor;
 mod hosts;
 mod manifest;
 mod muster;
 mod offer;
 mod output;
+mod ports;
 mod reach;
 mod sources;
+mod spelling;
 mod subject;
 mod survey;
 mod trace;
 mod watch;
 
-use std::process::ExitCode;
+use std::{io::Write as _, process::ExitCode};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use clap::{CommandFactory as _, FromArgMatches as _};
+use clap::CommandFactory as _;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use self::args::{Cli, Command, Format};
-use crate::{agent, files, program, protocol::Station, target::Target, words::printable};
+use crate::{agent, files, protocol::Station, target::Target, words::printable};
 
 /// Bad usage, or no trace could be made. clap uses the same.
 const COULD_NOT_TRACE: u8 = 2;
@@ -32,14 +35,8 @@ pub fn run() -> ExitCode {
     #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
     use_built_in_name_services();
     output::await_audience();
-    let cli = Cli::from_arg_matches(&Cli::command().bin_name(program()).get_matches())
-        .unwrap_or_else(|error| error.exit());
-    let level = if cli.flags.debug { log::LevelFilter::Debug } else { log::LevelFilter::Warn };
-    env_logger::Builder::new()
-        .filter_module("nettrace", level)
-        .format_target(false)
-        .format_timestamp(cli.flags.debug.then_some(env_logger::TimestampPrecision::Millis))
-        .init();
+    let cli = spelling::parse(&std::env::args_os().collect::<Vec<_>>()).unwrap_or_else(|error| error.exit());
+    output::start_log(cli.flags.debug);
 
     let outcome =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(
@@ -53,7 +50,13 @@ pub fn run() -> ExitCode {
     outcome.unwrap_or_else(|error| {
         let message = format!("{error:#}");
         let lines = message.split(output::LINE_BREAK).map(printable);
-        anstream::eprintln!("{}error:{0:#} {}", crate::report::BAD, itertools::join(lines, "\n"));
+        // After a hang-up there is no terminal to tell.
+        let _ = writeln!(
+            anstream::stderr(),
+            "{}error:{0:#} {}",
+            crate::report::BAD,
+            itertools::join(lines, "\n")
+        );
         ExitCode::from(COULD_NOT_TRACE)
     })
 }
@@ -67,6 +70,7 @@ async fn dispatch(cli: &Cli) -> Result<ExitCode> {
         has_packets || (cli.flags.pcap.is_none() && cli.flags.html.is_none()),
         "--pcap and --html go with a trace, check, watch or explain"
     );
+    output::require_writable()?;
     match &cli.command {
         Command::Watch { target, duration } => {
             let target =

@@ -1,12 +1,14 @@
 //! Starts the agents for a target, and attaches them. A trace, a check and a watch all begin so.
 
+use std::time::Duration;
+
 use anyhow::{Error, Result, anyhow};
-use itertools::Itertools as _;
+use futures_util::future::OptionFuture;
 use tokio::time::Instant;
 
 use super::{
     args::Flags,
-    hosts,
+    command_line, hosts,
     output::{LINE_BREAK, Progress},
     reach::Reach,
     sources::{self, Start},
@@ -14,46 +16,48 @@ use super::{
 };
 use crate::{
     cluster::Api,
-    collector::{self, Fleet},
+    collector::{self, Fleet, SLOW_START},
     files::{Exports, Recorder},
     model::{Link, Source, SourceKind, Subject},
-    plan, program,
+    plan,
     protocol::{Arming, Request},
     recording::{AgentPods, Entry, Mode, Options, Recording, Setup},
     target::Target,
-    words::{count, quote},
+    words::{count, printable},
 };
-
-pub const SLOW_START: &str = "its agent was not ready within --setup-timeout";
 
 pub struct Muster {
     pub setup: Setup,
     pub api: Option<Api>,
     /// Why there are no agents.
     pub obstacle: Option<Error>,
+    /// What the API has left of `--timeout`.
+    pub time_left: Duration,
 }
 
 /// The outputs are opened first, so that a bad path costs no trace.
 pub fn prepare(flags: &Flags) -> Result<(Fleet, Exports)> {
     let recorder = flags.record.as_deref().map(Recorder::open).transpose()?;
-    Ok((Fleet::new(recorder), flags.exports(flags.record.as_deref())?))
+    Ok((Fleet::new(recorder, flags.lifetime()), flags.exports(flags.record.as_deref())?))
 }
 
 pub async fn gather(
     fleet: &mut Fleet,
     mut draft: Draft,
-    (mode, target): (Mode, &Target),
+    mode: Mode,
     flags: &Flags,
     progress: &Progress,
 ) -> Result<Muster> {
+    let (target, api, started) = (&draft.target.clone(), draft.api.clone(), draft.started);
+    let hurried = api.as_ref().map(|api| api.until(started + flags.lookup_time()));
     let mut starts = Vec::new();
     for origin in &flags.from {
         starts.push(
-            Start::resolve(origin, draft.api.as_ref(), &mut draft.subject.cluster, flags.namespace.as_ref())
+            Start::resolve(origin, hurried.as_ref(), &mut draft.subject.cluster, flags.namespace.as_ref())
                 .await?,
         );
     }
-    let reach = Reach::find(flags, draft.api.as_ref(), &draft.subject.cluster).await?;
+    let reach = Reach::find(flags, hurried.as_ref(), &mut draft.subject.cluster).await?;
     let (nodes, mut obstacle) = hosts::choose_nodes(&draft.subject, &starts, &reach, flags)?
         .map_or_else(|why| (Vec::new(), Some(why)), |nodes| (nodes, None));
 
@@ -63,15 +67,17 @@ pub async fn gather(
     if flags.via.is_none() {
         progress.keep_turning();
     }
-    fleet.send_to_all(&Request::Ask(draft.questions(target)))?;
-    let surroundings = async {
-        if let Some(api) = draft.api.as_ref().filter(|_| !matches!(target, Target::Node(_))) {
-            api.add_surroundings(&mut draft.subject.cluster, draft.subject.service.as_ref(), &nodes).await;
-        }
+    fleet.send_to_all(&Request::Ask(draft.questions()))?;
+    let service = draft.likely_service().cloned();
+    let lookups = async {
+        let surroundings = hurried.as_ref().filter(|_| !matches!(target, Target::Node(_)));
+        let surroundings = surroundings
+            .map(|api| api.add_surroundings(&mut draft.subject.cluster, service.as_ref(), &nodes));
+        let (_, agent_pods) = tokio::join!(OptionFuture::from(surroundings), reach.agent_pods());
+        (agent_pods, flags.timeout().saturating_sub(started.elapsed()).max(flags.timeout() / 2))
     };
-    let (started, (), agent_pods) =
-        tokio::join!(fleet.await_answers(deadline, SLOW_START), surroundings, reach.agent_pods());
-    started?;
+    let (greeted, (agent_pods, time_left)) = tokio::join!(fleet.await_answers(deadline, SLOW_START), lookups);
+    greeted?;
     let requested = if obstacle.is_none() { sources::start(fleet, &starts)? } else { Vec::new() };
 
     if let Some(question) = draft.second_question(&fleet.recording) {
@@ -81,9 +87,7 @@ pub async fn gather(
     let deadline = Instant::now() + flags.setup_timeout;
     fleet.await_answers(deadline, SLOW_START).await?;
     obstacle = obstacle.or_else(|| no_agents(&fleet.recording));
-    let api = draft.api.clone();
-    let subject =
-        draft.complete(target, &fleet.recording).map_err(|error| obstacle.take().unwrap_or(error))?;
+    let subject = draft.complete(&fleet.recording).map_err(|error| obstacle.take().unwrap_or(error))?;
     let sources = if starts.is_empty() && mode == Mode::Trace {
         plan::sources::defaults(&fleet.recording, &subject)
     } else {
@@ -91,7 +95,7 @@ pub async fn gather(
     };
     let setup = setup(subject, sources, agent_pods, (mode, target), flags);
     fleet.record(Entry::Setup(Box::new(setup.clone())))?;
-    Ok(Muster { setup, api, obstacle })
+    Ok(Muster { setup, api, obstacle, time_left })
 }
 
 /// Returns why no agent is left, if none is.
@@ -103,8 +107,7 @@ pub async fn arm(
 ) -> Result<Option<Error>> {
     progress.say("attaching to the kernel");
     progress.keep_turning();
-    fleet.send_to_all(&Request::Arm(arming))?;
-    fleet.await_answers(Instant::now() + flags.setup_timeout, SLOW_START).await?;
+    collector::arm(fleet, arming, flags.setup_timeout).await?;
     Ok(no_agents(&fleet.recording))
 }
 
@@ -112,48 +115,9 @@ pub fn no_agents(recording: &Recording) -> Option<Error> {
     let reasons: Option<Vec<String>> = recording
         .hosts
         .iter()
-        .map(|(name, host)| Some(format!("{LINE_BREAK}  {name}: {}", host.blind.as_ref()?)))
+        .map(|(name, host)| Some(format!("{LINE_BREAK}  {name}: {}", printable(host.blind.as_ref()?))))
         .collect();
     reasons.map(|reasons| anyhow!("no agent could be started{}", reasons.concat()))
-}
-
-/// The flags that pick the cluster, each after a space.
-fn cluster_flags(flags: &Flags) -> String {
-    let path = flags.kubeconfig.as_ref().map(|path| path.to_string_lossy().into_owned());
-    let given = [("--kubeconfig", &path), ("--context", &flags.context)];
-    given.iter().filter_map(|(flag, value)| Some(format!(" {flag} {}", quote(value.as_ref()?)))).join("")
-}
-
-/// What to type for this target, with the flags that still apply. Those that reach the nodes are left to the caller.
-pub fn command(mode: Mode, target: &Target, flags: &Flags) -> String {
-    let probe_flags = flags
-        .from
-        .iter()
-        .map(|origin| format!(" --from {}", quote(&origin.to_string())))
-        .chain(flags.udp.then(|| " --udp".to_owned()));
-    let image = Some(&flags.image).filter(|image| *image != collector::spec::STOCK_IMAGE).cloned();
-    let binaries =
-        flags.agent_binary.iter().map(|path| ("--agent-binary", Some(path.to_string_lossy().into_owned())));
-    let agent_flags = [
-        ("--image", image),
-        ("--agent-namespace", flags.agent_namespace.clone()),
-        ("--btf", flags.btf.clone()),
-    ]
-    .into_iter()
-    .chain(binaries);
-    let agent_flags = agent_flags.filter_map(|(flag, value)| Some(format!(" {flag} {}", quote(&value?))));
-    let words = match mode {
-        Mode::Trace => target.to_string(),
-        Mode::Check => "check".to_owned(),
-        Mode::Watch => format!("watch {target}"),
-    };
-    format!(
-        "{} {}{}{}",
-        program(),
-        words.trim_end(),
-        cluster_flags(flags),
-        probe_flags.chain(agent_flags).format("")
-    )
 }
 
 fn setup(
@@ -175,9 +139,9 @@ fn setup(
             rule_trace: !flags.no_rule_trace,
             full_size: !flags.no_full_size,
         },
-        command: command(mode, target, flags),
-        kubectl: format!("kubectl{}", cluster_flags(flags)),
-        via: flags.via.as_ref().map(|via| via.text.clone()),
+        command: command_line::nettrace(mode, target, flags),
+        kubectl: command_line::kubectl(flags),
+        via: flags.via.as_ref().map(ToString::to_string),
         agent_pods,
         mode,
     }
@@ -195,7 +159,6 @@ pub fn arming(setup: &Setup, recording: &Recording, flags: &Flags, udp: bool) ->
         rule_trace: setup.options.rule_trace,
         debug: flags.debug,
         buffer_kib: flags.buffer_kib(),
-        lifetime_seconds: flags.lifetime().as_secs(),
         btf: flags.btf.clone(),
         watch: None,
         payload: flags.payload,

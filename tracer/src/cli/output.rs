@@ -4,7 +4,7 @@ use std::{
     borrow::Cow,
     io::{ErrorKind, IsTerminal as _, Write as _},
     process::ExitCode,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{Context as _, Result};
@@ -18,6 +18,7 @@ use crate::{
     plan,
     recording::Recording,
     report::{Answer, json, terminal, text},
+    words::printable,
 };
 
 /// Breaks a line in an error message. A newline from anywhere else is escaped.
@@ -58,6 +59,28 @@ pub fn await_audience() {
     let is_new_pod = in_pod::is_in_pod() && std::io::stdout().is_terminal();
     while is_new_pod && terminal_size_of(std::io::stdout()).is_none() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+pub fn start_log(is_debug: bool) {
+    env_logger::Builder::new()
+        .filter_module("nettrace", if is_debug { log::LevelFilter::Debug } else { log::LevelFilter::Warn })
+        .format(move |out, record| {
+            let time = if is_debug {
+                format!("{} ", humantime::format_rfc3339_millis(SystemTime::now()))
+            } else {
+                String::new()
+            };
+            writeln!(out, "[{time}{}] {}", record.level(), printable(&record.args().to_string()))
+        })
+        .init();
+}
+
+/// A reader that has gone is no error, here or later.
+pub fn require_writable() -> Result<()> {
+    match nix::unistd::write(std::io::stdout(), &[]) {
+        Ok(_) | Err(nix::errno::Errno::EPIPE) => Ok(()),
+        Err(error) => Err(std::io::Error::from(error)).context("cannot write the answer"),
     }
 }
 

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
+use futures_util::future::OptionFuture;
 
 use super::{args::Flags, hosts};
 use crate::{
-    cluster::Api,
+    cluster::{Api, Unavailable},
     collector::{AgentPod, Bundles, Fleet, Launch, Place, Standing, Transport, spec},
     model::{Cluster, Host, Link, Netns},
     protocol::{Report, Station},
@@ -22,20 +23,21 @@ pub struct Reach<'a> {
 }
 
 impl<'a> Reach<'a> {
-    pub async fn find(flags: &'a Flags, api: Option<&Api>, cluster: &Cluster) -> Result<Self> {
+    pub async fn find(flags: &'a Flags, api: Option<&Api>, cluster: &mut Cluster) -> Result<Self> {
         let api = api.filter(|_| flags.via.is_none() && !cluster.nodes.is_empty()).cloned();
         ensure!(
             api.is_some() || !flags.launch,
             "--launch needs the API's list of nodes, and {}. Without it, use --via 'ssh {{node}} sudo' --nodes a,b",
             list(&cluster.gaps)
         );
-        let standing = match &api {
-            Some(api) => Some(
-                Standing::find(api, flags.agent_namespace.as_deref().unwrap_or(spec::STANDING_NAMESPACE))
-                    .await,
-            ),
-            None => None,
-        };
+        let namespace = flags.agent_namespace.as_deref().unwrap_or(spec::STANDING_NAMESPACE);
+        let standing =
+            OptionFuture::from(api.as_ref().map(|api| Standing::find(api, namespace))).await.transpose();
+        // Most users may not look there, and have lost nothing by it.
+        if let Err(Unavailable::Silent(gap)) = &standing {
+            cluster.note_gap(gap.clone());
+        }
+        let standing = standing.unwrap_or_default();
         let bundles = Arc::new(Bundles::of(&flags.agent_binary)?);
         Ok(Self { flags, api, standing: standing.filter(Standing::is_installed), bundles })
     }
@@ -85,7 +87,7 @@ impl<'a> Reach<'a> {
         let twins: Vec<String> = twins.map(|twin| twin.name.clone()).filter(|twin| twin != name).collect();
         if let Some(via) = &self.flags.via {
             ensure!(
-                twins.is_empty() || !via.text.contains("{ip}"),
+                twins.is_empty() || !via.uses_addresses(),
                 "{{ip}} could lead to another node, since {} registered the same address. Use {{node}}",
                 list(twins)
             );

@@ -1,110 +1,165 @@
 //! Resolves the target, with as much help as the API gives.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use tokio::time::{Instant, timeout_at};
 
-use super::args::Flags;
+use super::{args::Flags, ports};
 use crate::{
     cluster::{Api, Unavailable, from_rules},
     model::{
-        Cluster, Endpoint, EndpointState, Fact, Goal, Pod, PodPort, Protocol, Query, Service,
-        ServiceSelector, Subject,
+        Cluster, Endpoint, EndpointState, Fact, Goal, Pod, Protocol, Query, Service, ServiceSelector, Subject,
     },
-    names,
+    names::{self, Name},
     recording::Recording,
     target::{Port, Target},
-    words::list,
 };
 
 /// A subject whose Service may still have to be read from the nodes.
 pub struct Draft {
+    /// Never [`Target::ServiceAt`].
+    pub target: Target,
     pub subject: Subject,
     /// `None` if it does not answer at all.
     pub api: Option<Api>,
+    /// When the API's share of the time began.
+    pub started: Instant,
     /// Why the API did not say what the target is.
     unresolved: Option<String>,
+    /// Has the address's port as a NodePort. Only the agents know all of a node's addresses.
+    on_node_port: Option<Service>,
 }
 
 impl Draft {
     pub async fn resolve(target: &Target, flags: &Flags) -> Result<Self> {
-        let goal = match target {
+        let api = split(Api::open(&flags.access()).await)?;
+        let started = Instant::now();
+        // The rest of the share is for the pods around the target.
+        let deadline = started + flags.lookup_time() * 4 / 5;
+        let hurried = api.clone().map(|api| api.until(deadline));
+        let target = match target {
+            Target::ServiceAt(address, port) => named(*address, port.as_ref(), hurried.as_ref()).await?,
+            other => other.clone(),
+        };
+        let goal = match &target {
             Target::Address { host, port, protocol } => {
-                Goal::Address { to: first_address(host, *port).await?, protocol: *protocol }
+                let hint = |error: anyhow::Error| match Target::service(&format!("{host}:{port}"), None) {
+                    Ok(service @ Target::Service(..)) if host.matches('.').count() < 2 => {
+                        anyhow!("{error:#}. If it is a Service, use `nettrace {service}`")
+                    }
+                    _ => error,
+                };
+                Goal::Address {
+                    to: first_address(host, *port, deadline).await.map_err(hint)?,
+                    protocol: *protocol,
+                }
             }
             Target::Everything => Goal::Everything,
             Target::Node(name) => Goal::Node(name.clone()),
-            Target::Service(..) | Target::Pod(..) => Goal::Service,
+            Target::Service(..) | Target::ServiceAt(..) | Target::Pod(..) => Goal::Service,
         };
-        let mut draft = Self {
-            subject: Subject { goal, service: None, cluster: Cluster::default() },
-            api: None,
-            unresolved: None,
+        let subject = Subject { goal, service: None, cluster: Cluster::default() };
+        let mut draft =
+            Self { target, subject, api: api.ok(), started, unresolved: None, on_node_port: None };
+        let asked = match hurried {
+            Ok(api) => split(draft.ask(&api, deadline).await)?,
+            Err(gap) => Err(gap),
         };
-        if let Err(error) = draft.ask_api(target, flags).await {
-            let gap = error.downcast::<Unavailable>()?.to_string();
+        if let Err(gap) = asked {
             ensure!(
-                matches!(target, Target::Service(..) | Target::Address { .. } | Target::Everything),
+                !matches!(draft.target, Target::Pod(..) | Target::Node(_)),
                 "only the API knows pods and nodes, and {gap}. `nettrace addr IP:PORT` needs no API"
             );
-            draft.subject.cluster.note_gap(gap.clone());
-            draft.unresolved = Some(gap);
+            draft.subject.cluster.note_gap(gap.to_string());
+            draft.unresolved = Some(gap.to_string());
         }
         Ok(draft)
     }
 
-    async fn ask_api(&mut self, target: &Target, flags: &Flags) -> Result<()> {
-        let api = Api::open(&flags.access()).await?;
-        let subject = &mut self.subject;
-        match api.nodes().await {
-            Ok(nodes) => subject.cluster.nodes = nodes,
-            Err(gap) if gap.is_refusal() && !matches!(target, Target::Node(_)) => {
-                subject.cluster.note_gap(gap.to_string());
+    /// For the nodes and the target at once, so that trouble with one does not cost the other.
+    async fn ask(&mut self, api: &Api, deadline: Instant) -> Result<()> {
+        let (nodes, found) = tokio::join!(api.nodes(), self.look_up(api, deadline));
+        let cluster = &mut self.subject.cluster;
+        let has_answered = !matches!(self.target, Target::Everything)
+            && !found
+                .as_ref()
+                .is_err_and(|error| matches!(error.downcast_ref(), Some(Unavailable::Silent(_))));
+        match nodes {
+            Ok(nodes) => cluster.nodes = nodes,
+            Err(gap) if (gap.is_refusal() || has_answered) && !matches!(self.target, Target::Node(_)) => {
+                cluster.note_gap(gap.to_string());
             }
-            Err(gap) => bail!(gap),
+            Err(gap) => {
+                self.api = None;
+                bail!(gap);
+            }
         }
-        subject.cluster.context = Some(api.context.clone());
-        let api = self.api.insert(api);
-        match (target, &subject.goal) {
+        cluster.context = Some(api.context.clone());
+        match &self.subject.goal {
+            Goal::Node(name) => {
+                let near = || names::suggestion(name, cluster.nodes.iter().map(|node| node.name.as_str()));
+                let node = cluster
+                    .node(name)
+                    .with_context(|| format!("context {} has no node named {name}{}", api.context, near()))?;
+                ensure!(!node.addresses.is_empty(), "node {name} has registered no IP address");
+            }
+            Goal::Address { to, .. } => {
+                let holders = cluster.nodes_with(to.ip()).count();
+                // An address that several nodes have registered leads to none in particular.
+                let on_node_port = self.on_node_port.take_if(|_| holders > 0).filter(|_| holders == 1);
+                self.subject.service = self.subject.service.take().or(on_node_port);
+            }
+            _ => {}
+        }
+        found
+    }
+
+    async fn look_up(&mut self, api: &Api, deadline: Instant) -> Result<()> {
+        let subject = &mut self.subject;
+        match (&self.target, &subject.goal) {
             (Target::Service(name, port), _) => {
-                let service = narrowed(api.service(name).await?, port.as_ref())?;
-                subject.service = Some(with_external_endpoints(service).await?);
+                let service = ports::of_service(api.service(name).await?, port.as_ref())?;
+                subject.service = Some(with_external_endpoints(service, deadline).await?);
             }
             (Target::Pod(name, port), _) => {
                 let pod = api.pod(name).await?;
-                ensure!(
-                    !pod.addresses.is_empty(),
-                    "pod {} has no address: it is {}",
-                    pod.full_name(),
-                    pod.unready.as_deref().unwrap_or("starting")
-                );
+                let state = pod.unready.as_deref().unwrap_or("starting");
+                ensure!(!pod.addresses.is_empty(), "pod {} has no address: it is {state}", pod.full_name());
                 subject.cluster.pods.push(pod.clone());
-                subject.goal = Goal::Pod { ports: ports_of(&pod, port.as_ref())?, pod: Box::new(pod) };
+                subject.goal = Goal::Pod { ports: ports::of_pod(&pod, port.as_ref())?, pod: Box::new(pod) };
             }
-            (Target::Node(name), _) => {
-                let known = subject.cluster.nodes.iter().map(|node| node.name.as_str());
-                let node = subject.cluster.node(name).with_context(|| {
-                    format!(
-                        "context {} has no node named {name}{}",
-                        api.context,
-                        names::suggestion(name, known)
-                    )
-                })?;
-                ensure!(!node.addresses.is_empty(), "node {name} has registered no IP address");
+            (_, &Goal::Address { to, protocol }) => {
+                let at = |is_node_port: bool| {
+                    move |service: Service| ports::at(service, to, protocol, is_node_port)
+                };
+                [subject.service, self.on_node_port] = api.find_services([&at(false), &at(true)]).await?;
             }
-            (_, Goal::Address { to, protocol }) => {
-                subject.service =
-                    api.service_at(*to, *protocol, subject.cluster.nodes_with(to.ip()).count() == 1).await?;
-            }
-            (Target::Address { .. } | Target::Everything, _) => {}
+            _ => {}
         }
         Ok(())
     }
 
+    /// The Service that the target is, or may turn out to be.
+    pub fn likely_service(&self) -> Option<&Service> {
+        self.subject.service.as_ref().or(self.on_node_port.as_ref())
+    }
+
     /// What to ask each node before the trace.
-    pub fn questions(&self, target: &Target) -> Vec<Query> {
-        let pods = self.unresolved.as_ref().map(|_| Query::Pods);
-        self.selector(target).map(Query::ProxyRules).into_iter().chain(pods).collect()
+    pub fn questions(&self) -> Vec<Query> {
+        let selector = match (self.likely_service(), &self.target, &self.subject.goal) {
+            (Some(service), ..) => Some(ServiceSelector::Known(service.identity())),
+            (_, Target::Service(name, _), _) => Some(ServiceSelector::Name(name.name.clone())),
+            (.., Goal::Address { to, .. }) if self.unresolved.is_some() => {
+                Some(ServiceSelector::Address(*to))
+            }
+            _ => None,
+        };
+        selector
+            .map(Query::ProxyRules)
+            .into_iter()
+            .chain(self.unresolved.as_ref().map(|_| Query::Pods))
+            .collect()
     }
 
     /// In IPVS, one node may know the name of a Service that the others know only by its address.
@@ -112,35 +167,30 @@ impl Draft {
         self.unresolved.as_ref().and_then(|_| from_rules::named_in_ipvs(recording)).map(Query::ProxyRules)
     }
 
-    /// Which of kube-proxy's rules bear on the target.
-    fn selector(&self, target: &Target) -> Option<ServiceSelector> {
-        match (&self.subject.service, target, &self.subject.goal) {
-            (Some(service), ..) => Some(ServiceSelector::Known(service.identity())),
-            (_, Target::Service(name, _), _) => Some(ServiceSelector::Name(name.name.clone())),
-            (.., Goal::Address { to, .. }) if self.unresolved.is_some() => {
-                Some(ServiceSelector::Address(*to))
-            }
-            _ => None,
-        }
-    }
-
     /// Takes from the nodes' rules what the API did not give.
-    pub fn complete(mut self, target: &Target, recording: &Recording) -> Result<Subject> {
+    pub fn complete(mut self, recording: &Recording) -> Result<Subject> {
         for (node, _) in recording.known_hosts() {
             if let Some(Fact::Pods(pods)) = recording.fact(node, &Query::Pods) {
                 let placed = pods.iter().map(|pod| Pod { node: Some(node.to_owned()), ..pod.clone() });
                 self.subject.cluster.pods.extend(placed);
             }
         }
-        match (&self.unresolved, target, &self.subject.goal) {
+        match (&self.unresolved, &self.target, &self.subject.goal) {
             (Some(gap), Target::Service(name, port), _) => {
                 let service = from_rules::service(recording, name).map_err(|error| {
                     anyhow!("{error}{}{gap}, so the API was no help", super::output::LINE_BREAK)
                 })?;
-                self.subject.service = Some(narrowed(service, port.as_ref())?);
+                self.subject.service = Some(ports::of_service(service, port.as_ref())?);
             }
             (Some(_), _, Goal::Address { to, protocol }) => {
                 self.subject.service = from_rules::service_at(recording, *to, *protocol);
+            }
+            (None, _, Goal::Address { to, .. })
+                if recording.owner(to.ip()).is_some_and(|owner| {
+                    !owner.is_pod() && self.subject.cluster.node(owner.name).is_some()
+                }) =>
+            {
+                self.subject.service = self.subject.service.or(self.on_node_port);
             }
             _ => {}
         }
@@ -148,9 +198,36 @@ impl Draft {
     }
 }
 
-async fn first_address(host: &str, port: u16) -> Result<SocketAddr> {
+/// Tells what ends the trace from what only leaves a gap.
+fn split<T>(result: Result<T>) -> Result<Result<T, Unavailable>> {
+    result.map(Ok).or_else(|error| error.downcast().map(Err))
+}
+
+/// The Service that has this address, or else the address itself.
+async fn named(address: IpAddr, port: Option<&Port>, api: Result<&Api, &Unavailable>) -> Result<Target> {
+    let found = match api {
+        Ok(api) => {
+            api.find_services([&|service: Service| service.has_address(address).then_some(service)]).await
+        }
+        Err(gap) => Err(gap.clone()),
+    };
+    let example = SocketAddr::new(address, 443);
+    match (found, port.and_then(|port| Some((port.name_or_number.parse().ok()?, port.protocol)))) {
+        (Ok([Some(service)]), _) => Ok(Target::Service(Name::of(&service), port.cloned())),
+        (_, Some((port, protocol))) => Ok(Target::Address {
+            host: address.to_string(),
+            port,
+            protocol: protocol.unwrap_or(Protocol::Tcp),
+        }),
+        (Ok(_), None) => bail!("no Service has the address {address}, so it needs a port, as in {example}"),
+        (Err(gap), None) => bail!("{address} needs a port, as in {example}, because {gap}"),
+    }
+}
+
+async fn first_address(host: &str, port: u16, deadline: Instant) -> Result<SocketAddr> {
+    let lookup = timeout_at(deadline, tokio::net::lookup_host((host, port))).await;
     let mut addresses =
-        tokio::net::lookup_host((host, port)).await.with_context(|| format!("cannot resolve {host}"))?;
+        lookup.unwrap_or_else(|late| Err(late.into())).with_context(|| format!("cannot resolve {host}"))?;
     let to = addresses.next().with_context(|| format!("{host} has no address"))?;
     ensure!(
         !to.ip().is_unspecified() && !to.ip().is_multicast(),
@@ -160,79 +237,17 @@ async fn first_address(host: &str, port: u16) -> Result<SocketAddr> {
     Ok(SocketAddr::new(to.ip().to_canonical(), port))
 }
 
-fn narrowed(mut service: Service, wanted: Option<&Port>) -> Result<Service> {
-    let name = service.full_name();
-    let described = service
-        .ports
-        .iter()
-        .map(crate::model::ServicePort::to_string)
-        .chain(service.unsupported_ports.iter().cloned());
-    let all = list(described);
-    if let Some(wanted) = wanted {
-        service.ports.retain(|port| {
-            [Some(port.port), port.node_port]
-                .into_iter()
-                .flatten()
-                .any(|number| wanted.matches(&port.name, number, port.protocol))
-        });
-        service.unsupported_ports.retain(|port| {
-            port.split('/').next() == Some(&wanted.name_or_number) && service.ports.is_empty()
-        });
-        ensure!(
-            !service.ports.is_empty() || !service.unsupported_ports.is_empty(),
-            "Service {name} has no port {wanted}. It has {all}"
-        );
-    }
-    match &service.external_name {
-        _ if !service.ports.is_empty() => Ok(service),
-        _ if !service.unsupported_ports.is_empty() => bail!(
-            "Service {name} has {}, and only TCP and UDP can be traced",
-            list(&service.unsupported_ports)
-        ),
-        Some(host) => bail!(
-            "Service {name} is a DNS alias for {host}, and names no port: use `nettrace addr {host}:PORT`"
-        ),
-        None => bail!("Service {name} has no ports: trace one of its pods with `nettrace pod NAME:PORT`"),
-    }
-}
-
 /// An ExternalName is a DNS alias, so its one endpoint is whatever the name resolves to.
-async fn with_external_endpoints(mut service: Service) -> Result<Service> {
+async fn with_external_endpoints(mut service: Service, deadline: Instant) -> Result<Service> {
     let Some(host) = service.external_name.clone().filter(|_| service.kind == "ExternalName") else {
         return Ok(service);
     };
     let name = service.full_name();
     for port in &mut service.ports {
-        let address = first_address(&host, port.port)
+        let address = first_address(&host, port.port, deadline)
             .await
             .with_context(|| format!("Service {name} is a DNS alias"))?;
         port.endpoints = vec![Endpoint { address, pod: None, node: None, state: EndpointState::Ready }];
     }
     Ok(service)
-}
-
-fn ports_of(pod: &Pod, wanted: Option<&Port>) -> Result<Vec<PodPort>> {
-    let Some(wanted) = wanted else { return Ok(pod.ports.clone()) };
-    let declared: Vec<PodPort> = pod
-        .ports
-        .iter()
-        .filter(|port| wanted.matches(&port.name, port.port, port.protocol))
-        .cloned()
-        .collect();
-    if !declared.is_empty() {
-        return Ok(declared);
-    }
-    // A pod may listen on a port that it does not declare.
-    let names = list(pod.ports.iter().map(|port| &port.name).filter(|name| !name.is_empty()));
-    let port = wanted
-        .name_or_number
-        .parse()
-        .ok()
-        .with_context(|| format!("pod {} has no port named {wanted}. It has {names}", pod.full_name()))?;
-    Ok(vec![PodPort {
-        name: String::new(),
-        protocol: wanted.protocol.unwrap_or(Protocol::Tcp),
-        port,
-        host_port: None,
-    }])
 }

@@ -1,6 +1,7 @@
 //! Agents for the commands that have no target: one on this node, or on every node within reach.
 
 use anyhow::{Result, ensure};
+use tokio::time::Instant;
 
 use super::{args::Flags, hosts, output, reach::Reach};
 use crate::{
@@ -19,13 +20,13 @@ pub struct Survey {
 pub async fn start(fleet: &mut Fleet, flags: &Flags) -> Result<Survey> {
     let mut cluster = Cluster::default();
     let api = async {
-        let api = Api::open(&flags.access()).await?;
+        let api = Api::open(&flags.access()).await?.until(Instant::now() + flags.lookup_time());
         cluster.nodes = api.nodes().await?;
         anyhow::Ok(api)
     };
     let api = api.await.map_err(|error| format!("{error:#}"));
     cluster.gaps.extend(api.as_ref().err().cloned());
-    let reach = Reach::find(flags, api.as_ref().ok(), &cluster).await?;
+    let reach = Reach::find(flags, api.as_ref().ok(), &mut cluster).await?;
     let local = hosts::local_node(&cluster);
     let nodes = match (reach.goes_beyond_this_node(), &flags.nodes[..]) {
         (false, _) => vec![local.clone().unwrap_or_else(|| Machine::this().hostname)],

@@ -43,14 +43,14 @@ pub async fn run(target: &Target, flags: &Flags) -> Result<ExitCode> {
 async fn trace(fleet: &mut Fleet, target: &Target, flags: &Flags, progress: &Progress) -> Result<()> {
     progress.say("looking up the target");
     let draft = Draft::resolve(target, flags).await?;
-    let Muster { setup, mut obstacle, .. } =
-        muster::gather(fleet, draft, (Mode::Trace, target), flags, progress).await?;
+    let Muster { setup, api, mut obstacle, time_left } =
+        muster::gather(fleet, draft, Mode::Trace, flags, progress).await?;
     if !flags.dry_run && obstacle.is_none() {
         let udp = plan::first_probes(&fleet.recording).iter().any(|probe| probe.protocol == Protocol::Udp);
         obstacle =
             muster::arm(fleet, muster::arming(&setup, &fleet.recording, flags, udp), flags, progress).await?;
         collector::watch_pods(fleet, flags.setup_timeout).await?;
-        collector::trace(fleet, flags.timeout(), |step| progress.say(step)).await?;
+        collector::trace(fleet, api.as_ref(), time_left, |step| progress.say(step)).await?;
     }
     fleet.record(Entry::Finished)?;
     obstacle.map_or(Ok(()), |obstacle| unless_the_api_shows_a_fault(&obstacle, &fleet.recording, flags))

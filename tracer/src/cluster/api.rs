@@ -6,20 +6,25 @@ use anyhow::Result;
 use k8s_openapi::{NamespaceResourceScope, api::authorization::v1::SelfSubjectAccessReview};
 use kube::{
     Client, Resource,
-    api::{ListParams, PostParams},
+    api::{ListParams, ObjectList, PostParams},
+    client::AuthError,
 };
 use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Access;
 
 /// In an outage the API may be the broken thing, and the nodes' rules are at hand.
 const CONNECT_TIME: Duration = Duration::from_secs(2);
+/// For each request that has no deadline of its own.
 const ANSWER_TIME: Duration = Duration::from_secs(8);
+/// What a server that throttles usually asks for.
+const RETRY_TIME: Duration = Duration::from_secs(1);
 const PAGE: u32 = 1000;
 const MAX_OBJECTS: usize = 50_000;
 
 /// The API gave no answer, or a refusal. Unlike a mistyped name, this does not end the trace.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Unavailable {
     /// Other requests may still be allowed.
     Refused(String),
@@ -46,6 +51,7 @@ pub struct Api {
     client: Client,
     server: String,
     pub context: String,
+    deadline: Option<Instant>,
 }
 
 pub trait Object: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned {}
@@ -60,10 +66,22 @@ impl Api {
             .cluster_url
             .authority()
             .map_or(String::new(), |server| server.as_str().rsplit('@').take(1).collect());
-        let client = Client::try_from(config).map_err(|error| {
-            Unavailable::Silent(format!("cannot sign in to {context}: {}", root_cause(error)))
-        })?;
-        Ok(Self { client, server, context })
+        // This runs the credential plugin, which may wait for a person.
+        let signing_in = tokio::task::spawn_blocking(|| Client::try_from(config).map_err(root_cause));
+        let late = || Ok(Err("its credential plugin did not finish within --setup-timeout".to_owned()));
+        let client = timeout(access.sign_in_time, signing_in).await.unwrap_or_else(|_| late())?;
+        let client =
+            client.map_err(|why| Unavailable::Silent(format!("cannot sign in to {context}: {why}")))?;
+        Ok(Self { client, server, context, deadline: None })
+    }
+
+    /// The same line, on which no list is awaited past the deadline.
+    pub fn until(&self, deadline: Instant) -> Self {
+        Self { deadline: Some(deadline), ..self.clone() }
+    }
+
+    fn deadline(&self) -> Instant {
+        self.deadline.unwrap_or_else(|| Instant::now() + ANSWER_TIME)
     }
 
     pub fn default_namespace(&self) -> &str {
@@ -85,8 +103,11 @@ impl Api {
             )
             .ok()?;
             let reviews = kube::Api::<SelfSubjectAccessReview>::all(self.client.clone());
-            let answer =
-                tokio::time::timeout(CONNECT_TIME, reviews.create(&PostParams::default(), &review)).await;
+            let answer = timeout_at(
+                self.deadline().min(Instant::now() + CONNECT_TIME),
+                reviews.create(&PostParams::default(), &review),
+            )
+            .await;
             Some(answer.ok()?.ok()?.status?.allowed)
         };
         tokio::join!(may_create(""), may_create("exec")) == (Some(true), Some(true))
@@ -107,23 +128,20 @@ impl Api {
         }
     }
 
-    /// A filter with a limit of its own gets one page.
+    /// A filter's limit is on the whole, since a page may hold fewer than was asked for.
     async fn pages<K: Object>(
         &self,
         api: kube::Api<K>,
         mut filter: ListParams,
     ) -> Result<Vec<K>, Unavailable> {
-        let wants_all = filter.limit.is_none();
+        let (wanted, deadline) = (filter.limit.map_or(usize::MAX, |limit| limit as usize), self.deadline());
         filter.limit.get_or_insert(PAGE);
         let mut objects = Vec::new();
         loop {
-            let silent =
-                |_| Unavailable::Silent(format!("the API server at {} does not answer", self.server));
-            let page = tokio::time::timeout(ANSWER_TIME, api.list(&filter)).await.map_err(silent)?;
-            let page = page.map_err(|error| self.unavailable::<K>(error))?;
+            let page = self.page(&api, &filter, deadline).await?;
             objects.extend(page.items);
-            filter.continue_token = page.metadata.continue_.filter(|token| wants_all && !token.is_empty());
-            if filter.continue_token.is_none() {
+            filter.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if filter.continue_token.is_none() || objects.len() >= wanted {
                 return Ok(objects);
             }
             if objects.len() >= MAX_OBJECTS {
@@ -131,6 +149,33 @@ impl Api {
                     "there are more than {MAX_OBJECTS} {}: narrow it with -n",
                     K::plural(&())
                 )));
+            }
+        }
+    }
+
+    async fn page<K: Object>(
+        &self,
+        api: &kube::Api<K>,
+        filter: &ListParams,
+        deadline: Instant,
+    ) -> Result<ObjectList<K>, Unavailable> {
+        let late = |does: &str| {
+            let (server, kinds) = (&self.server, K::plural(&()));
+            Unavailable::Silent(format!(
+                "the API server at {server} {does} for {kinds} within its share of --timeout"
+            ))
+        };
+        loop {
+            match timeout_at(deadline, api.list(filter)).await.map_err(|_| late("does not answer"))? {
+                Err(kube::Error::Api(status)) if status.code == 429 => {
+                    let asked = status.details.map_or(0, |details| details.retry_after_seconds);
+                    let pause = RETRY_TIME.max(Duration::from_secs(asked.into()));
+                    if Instant::now() + pause >= deadline {
+                        return Err(late("throttles every request"));
+                    }
+                    sleep(pause).await;
+                }
+                answer => return answer.map_err(|error| self.unavailable::<K>(error)),
             }
         }
     }
@@ -153,6 +198,17 @@ impl Api {
     }
 }
 
+/// Without what a credential plugin printed as its result, which would end up in a recording.
 fn root_cause(error: kube::Error) -> String {
-    anyhow::Error::from(error).root_cause().to_string()
+    let error = anyhow::Error::from(error);
+    match error.chain().find_map(|cause| cause.downcast_ref()) {
+        Some(AuthError::AuthExecRun { cmd, out }) => {
+            let said = String::from_utf8_lossy(&out.stderr);
+            let said = said.trim().lines().last().map(|line| format!(": {line}")).unwrap_or_default();
+            format!("its credential plugin {cmd} ended with {}{said}", out.status)
+        }
+        Some(AuthError::AuthExecParse(_)) => "its credential plugin printed no ExecCredential".to_owned(),
+        Some(AuthError::AuthExecStart(why)) => format!("its credential plugin cannot be run: {why}"),
+        _ => error.root_cause().to_string(),
+    }
 }

@@ -1,11 +1,11 @@
 //! Finds the kubeconfig that the user means, though `sudo` has dropped `KUBECONFIG` and changed `HOME`.
 
-use std::{env, path::PathBuf};
+use std::{env, path::PathBuf, time::Duration};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, anyhow, bail};
 use kube::{
     Config,
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 use nix::unistd::{User, geteuid};
 
@@ -25,6 +25,7 @@ const ON_NODES: [&str; 4] = [
 pub struct Access {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
+    pub sign_in_time: Duration,
 }
 
 impl Access {
@@ -58,8 +59,13 @@ impl Access {
 
     fn find(&self) -> Result<Option<Kubeconfig>> {
         let read = |path: &PathBuf| {
-            Kubeconfig::read_from(path)
-                .with_context(|| format!("cannot read the kubeconfig {}", path.display()))
+            // The lines after the first quote the file, secrets and all.
+            let why = |error: KubeconfigError| error.to_string().lines().take(1).collect::<String>();
+            let mut kubeconfig = Kubeconfig::read_from(path)
+                .map_err(|error| anyhow!("cannot read the kubeconfig {}: {}", path.display(), why(error)))?;
+            // kubectl writes an empty one, which must not hide the next file's.
+            kubeconfig.current_context.take_if(|name| name.is_empty());
+            anyhow::Ok(kubeconfig)
         };
         if let Some(path) = &self.kubeconfig {
             return read(path).map(Some);

@@ -1,6 +1,6 @@
 //! Finds the target in the API.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use anyhow::Result;
 use itertools::Itertools as _;
@@ -12,7 +12,7 @@ use kube::{Resource, ResourceExt as _, api::ListParams};
 
 use super::{Api, Unavailable, api::Object, convert};
 use crate::{
-    model::{Node, Pod, Protocol, Service},
+    model::{Node, Pod, Service},
     names::Name,
 };
 
@@ -59,27 +59,21 @@ impl Api {
         Ok(self.list(filter).await?.into_iter().map(convert::pod).filter(|pod| !pod.host_network).collect())
     }
 
-    /// The Service that an address and port belong to, with only that port.
-    pub async fn service_at(
+    /// For each function, the first Service that it leaves something of, from one reading of the list.
+    pub async fn find_services<const N: usize>(
         &self,
-        to: SocketAddr,
-        protocol: Protocol,
-        is_node: bool,
-    ) -> Result<Option<Service>, Unavailable> {
-        let narrowed = |mut service: Service| {
-            let is_own = service.cluster_ips.iter().chain(service.outer_ips()).any(|&own| own == to.ip());
-            service.ports.retain(|port| {
-                port.protocol == protocol
-                    && ((is_own && port.port == to.port()) || (is_node && port.node_port == Some(to.port())))
-            });
-            (!service.ports.is_empty()).then_some(service)
-        };
+        narrowings: [&dyn Fn(Service) -> Option<Service>; N],
+    ) -> Result<[Option<Service>; N], Unavailable> {
         let services: Vec<core::Service> = self.list(ListParams::default()).await?;
-        match services.into_iter().find(|service| narrowed(convert::service(service.clone(), &[])).is_some())
-        {
-            Some(service) => Ok(narrowed(self.with_endpoints(service).await?)),
-            None => Ok(None),
+        let mut found = [const { None }; N];
+        for (narrow, found) in narrowings.into_iter().zip(&mut found) {
+            if let Some(service) =
+                services.iter().find(|&service| narrow(convert::service(service.clone(), &[])).is_some())
+            {
+                *found = narrow(self.with_endpoints(service.clone()).await?);
+            }
         }
+        Ok(found)
     }
 
     async fn with_endpoints(&self, service: core::Service) -> Result<Service, Unavailable> {

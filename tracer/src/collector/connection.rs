@@ -52,6 +52,8 @@ impl Connection {
     pub fn open(transport: Transport, postbox: Postbox) -> Self {
         let (requests, courier) = Outbox::open();
         let (abandon, mut abandoned) = oneshot::channel();
+        // One in this process would die with it, half cleaned up. It leaves when its input closes.
+        let can_be_cut_off = !matches!(transport, Transport::InProcess(_));
         let task = tokio::spawn(async move {
             let started = tokio::select! {
                 started = async { let _turn = STARTING.acquire().await; transport.start(&postbox).await } => started,
@@ -60,7 +62,7 @@ impl Connection {
             let conversation = async { converse(started?, courier, &postbox).await };
             let Err(error) = tokio::select! {
                 ending = conversation => ending,
-                Ok(()) = abandoned => return,
+                Ok(()) = abandoned, if can_be_cut_off => return,
             };
             postbox.post(News::Gone(format!("{error:#}"))).await;
         });

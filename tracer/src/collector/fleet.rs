@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
+use itertools::Itertools as _;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::{
     sync::mpsc,
@@ -22,11 +23,13 @@ use crate::{
     model::{Poll, ProbeId, Rates},
     protocol::{Report, Request},
     recording::{Entry, Recording},
-    words::printable,
 };
 
 /// Detaching kprobes takes the kernel a while on a slow machine.
 const CLEAN_UP_TIME: Duration = Duration::from_secs(20);
+const SHORTEST_CLEAN_UP_TIME: Duration = Duration::from_secs(1);
+/// Between two answers. A round of probes makes a few thousand.
+const MAX_REPORTS: usize = 500_000;
 
 pub struct Fleet {
     pub recording: Recording,
@@ -34,6 +37,9 @@ pub struct Fleet {
     pub launch: Option<Arc<Launch>>,
     /// The user has stopped it. Agents get the same signal, and their leaving is no blind spot.
     pub is_interrupted: bool,
+    /// When `--timeout` runs out, once probing has begun.
+    pub deadline: Option<Instant>,
+    lease: Duration,
     polls: Vec<(String, Poll)>,
     file: Option<Recorder>,
     agents: BTreeMap<String, Agent>,
@@ -44,12 +50,15 @@ pub struct Fleet {
 struct Agent {
     connection: Connection,
     answers_due: usize,
+    /// Since its last answer.
+    reports: usize,
     /// What its start is waiting for.
     stage: Option<String>,
 }
 
 impl Fleet {
-    pub fn new(file: Option<Recorder>) -> Self {
+    /// Agents that hear nothing for as long as `lease` leave by themselves.
+    pub fn new(file: Option<Recorder>, lease: Duration) -> Self {
         // Each agent takes a few descriptors, and the usual limit is 1,024.
         let _ = getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
@@ -58,6 +67,8 @@ impl Fleet {
             recording: Recording::default(),
             launch: None,
             is_interrupted: false,
+            deadline: None,
+            lease,
             polls: Vec::new(),
             file,
             agents: BTreeMap::new(),
@@ -76,7 +87,8 @@ impl Fleet {
     pub fn start(&mut self, host: &str, transport: Transport) {
         let connection =
             Connection::open(transport, Postbox { host: host.to_owned(), sender: self.postbox.clone() });
-        self.agents.insert(host.to_owned(), Agent { connection, answers_due: 1, stage: None });
+        connection.send(Request::Lease(self.lease.as_secs()));
+        self.agents.insert(host.to_owned(), Agent { connection, answers_due: 1, reports: 0, stage: None });
     }
 
     pub fn send(&mut self, host: &str, request: Request) -> Result<()> {
@@ -92,12 +104,7 @@ impl Fleet {
     }
 
     pub fn send_to_all(&mut self, request: &Request) -> Result<()> {
-        self.agents
-            .keys()
-            .cloned()
-            .collect::<Vec<_>>()
-            .iter()
-            .try_for_each(|host| self.send(host, request.clone()))
+        self.agents.keys().cloned().collect_vec().iter().try_for_each(|host| self.send(host, request.clone()))
     }
 
     /// Real traffic stays out of the recording, which would grow without end.
@@ -107,22 +114,35 @@ impl Fleet {
         Ok(std::mem::take(&mut self.polls))
     }
 
+    pub fn answers_due(&self) -> usize {
+        self.agents.values().map(|agent| agent.answers_due).sum()
+    }
+
     /// Agents that still owe an answer at the deadline are given up, for this reason.
     pub async fn await_answers(&mut self, deadline: Instant, reason: &str) -> Result<()> {
-        loop {
-            let mut late = self.agents.iter().filter(|(_, agent)| agent.answers_due > 0).peekable();
-            if late.peek().is_none() {
-                return Ok(());
+        self.await_stragglers(deadline.saturating_duration_since(Instant::now()), deadline, reason).await
+    }
+
+    /// The same, and sooner once no answer has come for as long as `patience`, so that the others have time left.
+    pub async fn await_stragglers(
+        &mut self,
+        patience: Duration,
+        deadline: Instant,
+        reason: &str,
+    ) -> Result<()> {
+        let patience = if self.agents.len() > 1 { patience } else { deadline - Instant::now() };
+        let (mut due, mut give_up_at) = (self.answers_due(), deadline.min(Instant::now() + patience));
+        while due > 0 && Instant::now() < give_up_at {
+            self.receive(give_up_at).await?;
+            if std::mem::replace(&mut due, self.answers_due()) > due {
+                give_up_at = deadline.min(Instant::now() + patience);
             }
-            if Instant::now() >= deadline {
-                let late: Vec<(String, Option<String>)> =
-                    late.map(|(host, agent)| (host.clone(), agent.stage.clone())).collect();
-                return late.into_iter().try_for_each(|(host, stage)| {
-                    self.lose(&host, stage.map_or(reason.to_owned(), |stage| format!("{reason}: {stage}")))
-                });
-            }
-            self.receive(deadline).await?;
         }
+        let late = self.agents.iter().filter(|(_, agent)| agent.answers_due > 0);
+        let late = late.map(|(host, agent)| (host.clone(), agent.stage.clone())).collect_vec();
+        late.into_iter().try_for_each(|(host, stage)| {
+            self.lose(&host, stage.map_or(reason.to_owned(), |stage| format!("{reason}: {stage}")))
+        })
     }
 
     /// Waits for news and takes all that is there. Returns the probes that it was about.
@@ -136,22 +156,13 @@ impl Fleet {
             match news {
                 News::Waiting(stage) => agent.stage = Some(stage),
                 News::Gone(reason) | News::Report(Report::Failed(reason)) => self.lose(&host, reason)?,
-                News::Report(Report::Log(line)) => log::debug!("{host}: kernel: {}", printable(&line)),
-                News::Report(Report::Polled(mut poll)) => {
-                    agent.answers_due = agent.answers_due.saturating_sub(1);
-                    if let Some(changed) = poll.host.take() {
-                        self.record(Entry::Report { host: host.clone(), report: Report::Hello(changed) })?;
-                    }
-                    self.polls.push((host, *poll));
-                }
                 News::Report(report) => {
-                    agent.stage = None;
-                    match &report {
-                        Report::Sent { probe, .. } | Report::Closed { probe, .. } => probes.extend([*probe]),
-                        Report::Seen(sighting) => probes.extend([sighting.probe]),
-                        _ => agent.answers_due = agent.answers_due.saturating_sub(report.is_answer().into()),
+                    if let Some(offence) = agent.count(&report) {
+                        self.lose(&host, offence)?;
+                    } else {
+                        probes.extend(report.probe());
+                        self.take(host, report)?;
                     }
-                    self.record(Entry::Report { host, report })?;
                 }
             }
         }
@@ -159,7 +170,21 @@ impl Fleet {
         Ok(probes)
     }
 
-    fn lose(&mut self, host: &str, reason: String) -> Result<()> {
+    fn take(&mut self, host: String, report: Report) -> Result<()> {
+        match report {
+            Report::Log(line) => log::debug!("{host}: kernel: {line}"),
+            Report::Polled(mut poll) => {
+                if let Some(changed) = poll.host.take() {
+                    self.record(Entry::Report { host: host.clone(), report: Report::Hello(changed) })?;
+                }
+                self.polls.push((host, *poll));
+            }
+            report => self.record(Entry::Report { host, report })?,
+        }
+        Ok(())
+    }
+
+    pub fn lose(&mut self, host: &str, reason: String) -> Result<()> {
         if let Some(agent) = self.agents.get_mut(host) {
             agent.answers_due = 0;
             agent.connection.abandon();
@@ -173,7 +198,9 @@ impl Fleet {
     /// Tells every agent to leave, and waits until they have cleaned up.
     pub async fn dismiss(self) -> Recording {
         drop(self.news);
-        let deadline = Instant::now() + CLEAN_UP_TIME;
+        let now = Instant::now();
+        let left = self.deadline.map_or(CLEAN_UP_TIME, |deadline| deadline - now);
+        let deadline = now + left.clamp(SHORTEST_CLEAN_UP_TIME, CLEAN_UP_TIME);
         let farewells = self.agents.into_iter().map(|(host, agent)| async move {
             if timeout_at(deadline, agent.connection.close()).await.is_err() {
                 log::warn!("the agent on {host} has not exited yet");
@@ -184,5 +211,21 @@ impl Fleet {
             launch.remove().await;
         }
         self.recording
+    }
+}
+
+impl Agent {
+    /// Returns why the agent cannot be trusted any more, if this report shows that.
+    fn count(&mut self, report: &Report) -> Option<String> {
+        self.stage = None;
+        self.reports += 1;
+        if report.is_answer() {
+            let Some(due) = self.answers_due.checked_sub(1) else {
+                return Some("its agent answered what it was not asked".to_owned());
+            };
+            (self.answers_due, self.reports) = (due, 0);
+        }
+        (self.reports > MAX_REPORTS)
+            .then(|| format!("its agent sent more than {MAX_REPORTS} reports at once"))
     }
 }

@@ -1,8 +1,10 @@
 //! Runs a trace: starts the agents, sends each round that the planner asks for, and records it all.
 
+mod arming;
 mod connection;
 mod fleet;
 mod pods;
+mod recheck;
 mod round;
 mod transport;
 
@@ -12,19 +14,15 @@ use anyhow::Result;
 use tokio::time::Instant;
 
 pub use self::{
+    arming::{arm, watch_pods},
     fleet::Fleet,
     pods::{AgentPod, Launch, Place, Standing, spec},
     transport::{Bundles, Transport},
 };
-use crate::{plan, protocol::Request};
+use crate::{cluster::Api, plan, protocol::Request};
 
-/// Gives reduced nodes TC programs on the ports of the pods that the first probes touch.
-pub async fn watch_pods(fleet: &mut Fleet, timeout: Duration) -> Result<()> {
-    for (host, request) in plan::pods_to_watch(&fleet.recording) {
-        fleet.send(&host, request)?;
-    }
-    fleet.await_answers(Instant::now() + timeout, "its agent was not ready within --setup-timeout").await
-}
+pub const SLOW_START: &str = "its agent was not ready within --setup-timeout";
+pub const SILENT: &str = "its agent did not answer within its share of --timeout";
 
 /// Reads what the planner wants to know of the nodes, and sends no probe.
 pub async fn read_facts(fleet: &mut Fleet, deadline: Instant) -> Result<()> {
@@ -34,20 +32,28 @@ pub async fn read_facts(fleet: &mut Fleet, deadline: Instant) -> Result<()> {
             return Ok(());
         }
         requests.into_iter().try_for_each(|(host, request)| fleet.send(&host, request))?;
-        fleet.await_answers(deadline, "its agent did not answer within --timeout").await?;
+        fleet.await_answers(deadline, SILENT).await?;
     }
 }
 
 /// Traces until the planner has nothing left to ask, or the time is up.
-pub async fn trace(fleet: &mut Fleet, timeout: Duration, progress: impl Fn(String)) -> Result<()> {
-    let deadline = Instant::now() + timeout;
+pub async fn trace(
+    fleet: &mut Fleet,
+    api: Option<&Api>,
+    timeout: Duration,
+    progress: impl Fn(String),
+) -> Result<()> {
+    let start = Instant::now();
+    let deadline = *fleet.deadline.insert(start + timeout);
     // The last quarter is kept for reading the facts that explain what the probes met.
     let probing_ends = deadline - timeout / 4;
-    loop {
+    // For what takes an agent no time.
+    let patience = (timeout / 4).max(Duration::from_secs(1));
+    while Instant::now() < deadline {
         let may_probe = fleet.recording.probes.is_empty() || Instant::now() + timeout / 20 < probing_ends;
         let requests = plan::next(&fleet.recording, may_probe);
-        if requests.is_empty() || Instant::now() >= deadline {
-            return Ok(());
+        if requests.is_empty() {
+            break;
         }
         let mut probes = Vec::new();
         for (host, request) in requests {
@@ -58,10 +64,16 @@ pub async fn trace(fleet: &mut Fleet, timeout: Duration, progress: impl Fn(Strin
         }
         if probes.is_empty() {
             progress("reading the nodes' state".to_owned());
+            fleet.await_stragglers((deadline - Instant::now()) * 2 / 3, deadline, SILENT).await?;
         } else {
-            round::await_fates(fleet, probes, probing_ends, &progress).await?;
+            round::await_fates(fleet, probes, patience, probing_ends, &progress).await?;
             fleet.send_to_all(&Request::Flush)?;
+            fleet.await_stragglers(patience, deadline, SILENT).await?;
         }
-        fleet.await_answers(deadline, "its agent did not answer within --timeout").await?;
+    }
+    recheck::proxy_rules(fleet, start, deadline).await?;
+    match api {
+        Some(api) => recheck::targets(fleet, &api.until(deadline.min(Instant::now() + patience))).await,
+        None => Ok(()),
     }
 }

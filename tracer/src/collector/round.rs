@@ -1,13 +1,22 @@
 //! Waits for one round of probes, each only until its fate is seen.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::Result;
 use itertools::Itertools as _;
 use tokio::time::Instant;
 
 use super::Fleet;
-use crate::{journey::Journey, model::ProbeId, protocol::Request, recording::HostRecord, words::count};
+use crate::{
+    journey::Journey,
+    model::ProbeId,
+    protocol::Request,
+    recording::{HostRecord, Recording},
+    words::count,
+};
 
 /// What we know of a probe that is still out.
 struct Watch {
@@ -15,17 +24,31 @@ struct Watch {
     give_up_at: Instant,
 }
 
+/// An agent that has shown no sign of its probes after `patience` is given up.
 pub async fn await_fates(
     fleet: &mut Fleet,
     probes: Vec<ProbeId>,
+    patience: Duration,
     deadline: Instant,
     progress: impl Fn(String),
 ) -> Result<()> {
+    let mut silent: BTreeSet<String> =
+        probes.iter().map(|id| source(&fleet.recording, *id).clone()).collect();
+    let mut must_speak_by = Instant::now() + patience;
     let mut open: BTreeMap<ProbeId, Watch> =
         probes.into_iter().map(|id| (id, Watch { hops: 0, give_up_at: deadline })).collect();
     while let Some(wake) = open.values().map(|watch| watch.give_up_at).min() {
         progress(format!("waiting for {}", count(open.len(), "probe")));
-        let moved: BTreeSet<ProbeId> = fleet.receive(wake).await?;
+        let moved: BTreeSet<ProbeId> =
+            fleet.receive(if silent.is_empty() { wake } else { wake.min(must_speak_by) }).await?;
+        for id in moved.iter().filter(|id| open.contains_key(id)) {
+            if silent.remove(source(&fleet.recording, *id)) {
+                must_speak_by = Instant::now() + patience;
+            }
+        }
+        for host in silent.extract_if(.., |_| must_speak_by <= Instant::now()) {
+            fleet.lose(&host, super::SILENT.to_owned())?;
+        }
         let (recording, now) = (&fleet.recording, Instant::now());
         // There a rule's verdict can end a probe, and it does not say which.
         let is_reduced = recording.hosts.values().any(HostRecord::is_reduced);
@@ -38,16 +61,19 @@ pub async fn await_fates(
             }
         }
 
-        let source = |id: &ProbeId| &recording.probes[id].probe.source.host;
         let over = open
-            .extract_if(.., |id, watch| watch.give_up_at <= now || !recording.is_live(source(id)))
+            .extract_if(.., |id, watch| watch.give_up_at <= now || !recording.is_live(source(recording, *id)))
             .map(|(id, _)| id);
         let to_close = over
             .filter(|id| recording.probes[id].closed.is_none())
-            .into_group_map_by(|id| source(id).clone());
+            .into_group_map_by(|id| source(recording, *id).clone());
         for (host, ids) in to_close {
             fleet.send(&host, Request::End(ids))?;
         }
     }
     Ok(())
+}
+
+fn source(recording: &Recording, probe: ProbeId) -> &String {
+    &recording.probes[&probe].probe.source.host
 }

@@ -93,12 +93,14 @@ fn dropped<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
         }
         _ => return None,
     };
-    let attached = &case.recording.device_hooks(node, netns, device)?.programs;
-    let programs = attached
+    let hooks = case.recording.device_hooks(node, netns, device)?;
+    let programs = hooks
+        .programs
         .iter()
         .filter(|each| each.egress == egress && (each.attachment == ProgramAttachment::Xdp) == is_xdp)
         .collect_vec();
-    if programs.is_empty() {
+    // The kernel does not say which of several kinds of filter it was.
+    if programs.is_empty() || (!is_xdp && hooks.has_other_filters[usize::from(egress)]) {
         return None;
     }
 

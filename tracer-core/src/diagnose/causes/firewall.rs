@@ -126,7 +126,9 @@ fn unnamed(case: &Case, journey: &Journey, hop: &Hop) -> Option<Explanation> {
         .filter(|each| each.hook == Hook::RuleTrace)
         .find_map(|each| each.failure.clone());
     let is_untraced_reply = hop.packet.leg == Leg::Reply
-        && (journey.probe.source.kind == SourceKind::Here || hop.packet.flow.protocol == Protocol::Udp);
+        && (journey.probe.source.kind == SourceKind::Here
+            || hop.packet.reset
+            || hop.packet.flow.protocol == Protocol::Udp);
     let unreadable = rules::queries(case.recording, hop).iter().find_map(|query| {
         match case.recording.fact(hop.node, query) {
             Some(Fact::Unknown(why)) => Some(why.clone()),

@@ -30,7 +30,9 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     } else {
         format!("net/ipv4/conf/{arrival}/forwarding")
     };
-    if network.setting(&deciding)? != 0 {
+    let is_forced =
+        to.is_ipv6() && network.setting(&format!("net/ipv6/conf/{arrival}/force_forwarding")) == Some(1);
+    if network.setting(&deciding)? != 0 || is_forced {
         return None;
     }
     let setting = if to.is_ipv4() && network.setting(GENERAL) == Some(0) { GENERAL } else { &deciding };

@@ -22,19 +22,25 @@ const OUR_PREFIX: &str = "nt_tc_";
 
 pub fn hooks(link: &Link) -> Result<DeviceHooks> {
     let netlink = Netlink::open(NETLINK_ROUTE)?;
-    let mut programs = Vec::new();
+    let (mut programs, mut has_other_filters) = (Vec::new(), [false; 2]);
     for (egress, direction) in [(false, TcAttachType::Ingress), (true, TcAttachType::Egress)] {
         // This fails only where the kernel has no tcx.
         let (_, attached) = SchedClassifier::query_tcx(&link.name, direction).unwrap_or_default();
         programs.extend(attached.iter().map(|info| described(info, egress, ProgramAttachment::Tcx)));
-        programs.extend(
-            filters(&netlink, link.index, egress)?.iter().filter_map(|filter| filter_program(filter, egress)),
-        );
+        let filters = filters(&netlink, link.index, egress)?;
+        programs.extend(filters.iter().filter_map(|filter| filter_program(filter, egress)));
+        has_other_filters[usize::from(egress)] = filters.iter().any(|filter| {
+            attribute!(filter.attributes, TcAttribute::Kind(kind) => kind != "bpf") == Some(true)
+        });
     }
     let xdp = link.xdp_program.and_then(program_with_id);
     programs.extend(xdp.map(|info| described(&info, false, ProgramAttachment::Xdp)));
     programs.retain(|program| !program.name.starts_with(OUR_PREFIX));
-    Ok(DeviceHooks { root_qdisc: qdisc(&netlink, link.index, TcHandle::ROOT)?, programs })
+    Ok(DeviceHooks {
+        root_qdisc: qdiscs(&netlink, TcHandle::ROOT)?.remove(&link.index),
+        programs,
+        has_other_filters,
+    })
 }
 
 /// The kind of qdisc that each device has at this place.
@@ -46,10 +52,6 @@ pub fn qdiscs(netlink: &Netlink, parent: TcHandle) -> Result<HashMap<u32, String
         _ => None,
     };
     Ok(netlink.dump_some(Message::GetQueueDiscipline(TcMessage::default()), of_place)?.into_iter().collect())
-}
-
-pub fn qdisc(netlink: &Netlink, device: u32, parent: TcHandle) -> Result<Option<String>> {
-    Ok(qdiscs(netlink, parent)?.remove(&device))
 }
 
 pub fn filters(netlink: &Netlink, device: u32, egress: bool) -> Result<Vec<TcMessage>> {

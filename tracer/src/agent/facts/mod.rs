@@ -8,7 +8,7 @@ mod neighbours;
 mod pods;
 mod proxy;
 pub mod routes;
-mod settings;
+pub mod settings;
 mod wireguard;
 
 use std::collections::HashMap;
@@ -19,6 +19,7 @@ pub use self::proxy::KnownChains;
 use super::{
     firewall::{listing, tables},
     inventory::Inventory,
+    links,
 };
 use crate::model::{Fact, Netns, Network, Query};
 
@@ -36,7 +37,9 @@ pub fn answer(inventory: &Inventory, known: &mut KnownChains, queries: Vec<Query
 
 fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Result<Fact> {
     let id = match query {
-        Query::ProxyRules(_) | Query::Pods | Query::Conntrack { .. } => inventory.host.home.id,
+        Query::ProxyRules(_) | Query::ProxyRulesAgain(_) | Query::Pods | Query::Conntrack { .. } => {
+            inventory.host.home.id
+        }
         Query::Rules { netns, .. }
         | Query::Network(netns)
         | Query::Listeners(netns)
@@ -45,7 +48,9 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
     let namespace = inventory.namespace(id)?;
     let netns = inventory.host.netns(id).context("no such namespace")?;
     namespace.run(|| match query {
-        Query::ProxyRules(selector) => proxy::read(&inventory.host, selector, known).map(Fact::ProxyRules),
+        Query::ProxyRules(selector) | Query::ProxyRulesAgain(selector) => {
+            proxy::read(&inventory.host, selector, known).map(Fact::ProxyRules)
+        }
         Query::Rules { table, chain: Some(chain), .. }
             if let Some(listing) = known.listing(table, chain).filter(|_| id == inventory.host.home.id) =>
         {
@@ -54,7 +59,7 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         Query::Rules { table, chain, .. } => listing::read(table, chain.as_deref()).map(Fact::Rules),
         Query::Pods => Ok(Fact::Pods(pods::read(&inventory.host))),
         Query::Conntrack { of, current } => conntrack::udp_flows(of, current).map(Fact::Conntrack),
-        Query::Network(_) => network(netns).map(Fact::Network),
+        Query::Network(_) => network(inventory, netns).map(Fact::Network),
         Query::Listeners(_) => listeners::read().map(Fact::Listeners),
         Query::Device { name, .. } => {
             device::hooks(netns.link(name).context("no such device")?).map(Fact::Device)
@@ -62,8 +67,9 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
     })
 }
 
-fn network(netns: &Netns) -> Result<Network> {
+fn network(inventory: &Inventory, netns: &Netns) -> Result<Network> {
     let names: DeviceNames = netns.links.iter().map(|link| (link.index, link.name.clone())).collect();
+    let earlier_errors = if netns.id == inventory.host.home.id { inventory.checksum_errors } else { 0 };
     Ok(Network {
         routes: routes::read(&names).context("cannot read the routes")?,
         rules: routes::rules().context("cannot read the routing rules")?,
@@ -74,6 +80,7 @@ fn network(netns: &Netns) -> Result<Network> {
         // These three only refine a cause, and not every kernel has them.
         neighbour_tables: neighbours::tables().unwrap_or_default(),
         wireguard: netns.links.iter().filter(|link| link.is_wireguard()).flat_map(wireguard::read).collect(),
-        checksum_errors: settings::checksum_errors(),
+        checksum_errors: settings::checksum_errors().saturating_sub(earlier_errors),
+        changed_devices: links::changed_since(&netns.links)?,
     })
 }

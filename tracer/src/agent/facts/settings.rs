@@ -14,12 +14,14 @@ const GENERAL: [&str; 6] = [
     "net/netfilter/nf_conntrack_count",
     "net/netfilter/nf_conntrack_max",
 ];
+const PER_DEVICE: [(&str, &str); 3] =
+    [("ipv4", "forwarding"), ("ipv4", "rp_filter"), ("ipv6", "force_forwarding")];
 
 /// A setting is absent where its module is not loaded.
 pub fn read(netns: &Netns) -> BTreeMap<String, u64> {
     let devices = netns.links.iter().map(|link| link.name.as_str()).chain(["all"]);
-    let per_device =
-        devices.flat_map(|name| ["forwarding", "rp_filter"].map(|key| format!("net/ipv4/conf/{name}/{key}")));
+    let per_device = itertools::iproduct!(devices, PER_DEVICE)
+        .map(|(name, (family, key))| format!("net/{family}/conf/{name}/{key}"));
     let value = |path: String| {
         let value = std::fs::read_to_string(format!("/proc/sys/{path}")).ok()?.trim().parse().ok()?;
         Some((path, value))

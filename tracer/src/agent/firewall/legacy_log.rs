@@ -23,7 +23,7 @@ use crate::{
         netns::Namespace,
         node_files,
     },
-    model::{Engine, NetnsId, Position, RuleHit, Table},
+    model::{Attachment, Engine, NetnsId, Position, RuleHit, Table},
     packets,
 };
 
@@ -42,15 +42,11 @@ pub struct LegacyLog {
 impl LegacyLog {
     /// Call it inside `namespace`. `None` where no legacy table is loaded.
     pub fn start(namespace: &Namespace) -> Result<Option<Self>> {
-        let families = tables::legacy()
-            .iter()
-            .filter_map(|table| tables::family(&table.family))
-            .map(u8::from)
-            .unique()
-            .collect_vec();
+        let families = families();
         if families.is_empty() {
             return Ok(None);
         }
+        let claim = Claim::take(CLAIM).ok().context(Attachment::TAKEN)?;
         let socket = Netlink::open(NETLINK_NETFILTER)?;
         socket.subscribe(None)?;
         let settings = vec![
@@ -60,9 +56,8 @@ impl LegacyLog {
         ];
         let bind =
             NetfilterMessage::new(NetfilterHeader::new(Family::Unspec, 0, 0), ULogMessage::Config(settings));
-        socket.request(bind).context("cannot take NFLOG group 0, which ulogd or another trace may hold")?;
+        socket.request(bind).context("cannot take NFLOG group 0, which ulogd may hold")?;
 
-        let claim = Claim::take(CLAIM).context("another trace is restoring the log's settings")?;
         let mut log = Self { socket, namespace: namespace.clone(), changed: Vec::new(), _claim: claim };
         for family in families {
             let path = setting(family);
@@ -98,6 +93,16 @@ impl Drop for LegacyLog {
             }
         }
     }
+}
+
+fn families() -> Vec<u8> {
+    tables::legacy().iter().filter_map(|table| tables::family(&table.family)).map(u8::from).unique().collect()
+}
+
+/// Whether a traced packet would put a line in the kernel's log for each legacy rule that it matches.
+pub fn goes_to_the_kernel() -> bool {
+    let mut loggers = families().into_iter().filter_map(|family| fs::read_to_string(setting(family)).ok());
+    loggers.any(|logger| logger.starts_with("nf_log_"))
 }
 
 fn setting(family: u8) -> String {

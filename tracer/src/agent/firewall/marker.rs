@@ -1,5 +1,7 @@
 //! The table that sets the trace bit on our packets. It gives no verdicts and uses no conntrack.
 
+use std::io;
+
 use anyhow::{Context as _, Result};
 use netlink_packet_core::{NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE};
 use netlink_packet_netfilter::{
@@ -13,7 +15,7 @@ use netlink_packet_netfilter::{
 use netlink_sys::protocols::NETLINK_NETFILTER;
 
 use super::{matches::Marking, tables};
-use crate::agent::{leftovers::Claim, netlink::Netlink};
+use crate::agent::{leftovers::Claim, netlink::Netlink, netns::Namespace};
 
 const TABLE_PREFIX: &str = "nettrace-";
 
@@ -40,12 +42,19 @@ impl Marker {
         Ok(Self { socket, unowned_table, _claim: claim })
     }
 
+    /// `nft flush ruleset` spares only a table that has an owner.
+    pub fn was_flushed(&self, namespace: &Namespace) -> bool {
+        let is_gone = |name: &String| Ok(!tables::nft().iter().any(|table| table.name == *name));
+        self.unowned_table.as_ref().is_some_and(|name| namespace.run(|| is_gone(name)).unwrap_or(false))
+    }
+
     fn create(table: &str, flags: TableFlags, marking: &Marking) -> Result<Netlink> {
         let table = table.to_owned();
         let mut changes = vec![NfTablesMessage::NewTable(TableMessage {
             attributes: vec![TableAttribute::Name(table.clone()), TableAttribute::Flags(flags)],
         })];
         for &(chain, hook, priority) in marking.hooks {
+            let conditions = marking.at(hook);
             let hook = vec![Hook::Number(HookNumber::Inet(hook)), Hook::Priority(priority.cast_unsigned())];
             let attributes = vec![
                 ChainAttribute::Table(table.clone()),
@@ -54,8 +63,8 @@ impl Marker {
                 ChainAttribute::Hook(hook),
             ];
             changes.push(NfTablesMessage::NewChain(ChainMessage { attributes }));
-            changes.extend(marking.matches.iter().map(|condition| {
-                let expressions = condition.iter().cloned().chain(set_trace_bit()).map(Into::into).collect();
+            changes.extend(conditions.map(|condition| {
+                let expressions = condition.into_iter().chain(set_trace_bit()).map(Into::into).collect();
                 let attributes = vec![
                     RuleAttribute::Table(table.clone()),
                     RuleAttribute::Chain(chain.to_owned()),
@@ -75,6 +84,7 @@ impl Drop for Marker {
     fn drop(&mut self) {
         if let Some(table) = &self.unowned_table
             && let Err(error) = delete(&self.socket, table)
+            && error.kind() != io::ErrorKind::NotFound
         {
             log::warn!("the table inet {table} stays until `nettrace cleanup`: {error:#}");
         }
@@ -99,7 +109,7 @@ pub fn is_ours(table: &str) -> bool {
         .is_some_and(|token| token.len() == 8 && u32::from_str_radix(token, 16).is_ok())
 }
 
-fn delete(socket: &Netlink, table: &str) -> Result<()> {
+fn delete(socket: &Netlink, table: &str) -> io::Result<()> {
     let attributes = vec![TableAttribute::Name(table.to_owned())];
     socket.exchange(batch(vec![NfTablesMessage::DeleteTable(TableMessage { attributes })]))?;
     Ok(())

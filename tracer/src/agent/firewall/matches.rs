@@ -34,10 +34,24 @@ type Match = Vec<Expressions>;
 /// Which packets to mark, and at which hooks and priorities.
 pub struct Marking {
     pub hooks: &'static [(&'static str, InetHookNumber, i32)],
-    pub matches: Vec<Match>,
+    matches: Vec<Match>,
 }
 
 impl Marking {
+    /// Tracing a packet that has neither socket nor device makes Linux 5 warn, and with `panic_on_warn`
+    /// panic. A firewall's reset and a SYN cookie are such packets. Reading the socket's owner fails for them.
+    pub fn at(&self, hook: InetHookNumber) -> impl Iterator<Item = Match> {
+        let owner = Expressions::Meta(vec![
+            Meta::Key(MetaKey::SocketUserId),
+            Meta::DestinationRegister(Register::Reg1),
+        ]);
+        self.matches.iter().map(move |condition| {
+            let is_tcp = condition.windows(2).any(|pair| pair == is_protocol(TCP));
+            let guard = (is_tcp && hook == InetHookNumber::LocalOut).then(|| owner.clone());
+            condition.iter().cloned().chain(guard).collect()
+        })
+    }
+
     pub fn of_probes(arming: &Arming, links: &[Link]) -> Self {
         Self {
             hooks: &[

@@ -19,7 +19,7 @@ pub use self::matches::Marking;
 use self::{legacy_log::LegacyLog, marker::Marker, nft_events::NftEvents};
 use super::{Outbox, netns::Namespace};
 use crate::{
-    model::{Attachment, Hook, NetnsId},
+    model::{Attachment, Hook},
     protocol::Report,
 };
 
@@ -28,10 +28,10 @@ const MAX_HITS: usize = 200_000;
 
 /// Fields drop in this order: nothing is traced any more when the legacy log is handed back.
 pub struct RuleTrace {
-    _marker: Marker,
+    marker: Marker,
     nft: NftEvents,
     legacy: Option<LegacyLog>,
-    netns: NetnsId,
+    namespace: Namespace,
     reported: usize,
     lost: u64,
 }
@@ -47,8 +47,12 @@ impl RuleTrace {
                     legacy.as_ref().map(|result| Attachment::new(Hook::RuleTrace, "iptables-legacy", result)),
                 );
                 let (nft, legacy) = (NftEvents::subscribe()?, legacy.and_then(Result::ok));
+                ensure!(
+                    legacy.is_some() || !legacy_log::goes_to_the_kernel(),
+                    "the trace of legacy rules would flood the kernel's log"
+                );
                 let marker = Marker::install(marking)?;
-                Ok(Self { _marker: marker, nft, legacy, netns: namespace.id, reported: 0, lost: 0 })
+                Ok(Self { marker, nft, legacy, namespace: namespace.clone(), reported: 0, lost: 0 })
             })
         });
         attachments.push(Attachment::new(Hook::RuleTrace, "nftables", &trace));
@@ -60,8 +64,8 @@ impl RuleTrace {
     }
 
     pub fn drain(&mut self, outbox: &Outbox) {
-        let legacy = self.legacy.as_ref().map(|log| log.pending(self.netns));
-        for (hits, lost) in std::iter::once(self.nft.pending(self.netns)).chain(legacy) {
+        let legacy = self.legacy.as_ref().map(|log| log.pending(self.namespace.id));
+        for (hits, lost) in std::iter::once(self.nft.pending(self.namespace.id)).chain(legacy) {
             self.lost += lost;
             for hit in hits {
                 self.reported += 1;
@@ -74,8 +78,9 @@ impl RuleTrace {
         }
     }
 
-    pub const fn lost(&self) -> u64 {
-        self.lost
+    /// A reload that took the table away has cost an unknown number.
+    pub fn lost(&self) -> u64 {
+        self.lost + u64::from(self.marker.was_flushed(&self.namespace))
     }
 }
 

@@ -13,7 +13,7 @@ use aya::{
 };
 use tracer_ebpf::config::KPROBES;
 
-use super::btf::KernelTypes;
+use super::{btf::KernelTypes, symbols};
 use crate::{
     agent::{cgroups, node_files},
     model::{Attachment, Hook},
@@ -47,6 +47,11 @@ pub fn attach(
     let reasons = readable()
         .and_then(|()| has_reasons.then_some(()).context("the kernel gives none before Linux 5.17"));
     report.push(Attachment::new(Hook::DropReasons, "kfree_skb", &reasons));
+
+    if types.is_ok() && !has_reasons && symbols::are_hidden() {
+        let failure = Err::<(), _>(anyhow!("kernel.kptr_restrict is 2, which hides their functions too"));
+        report.push(Attachment::new(Hook::DropReasons, Attachment::SYMBOLS, &failure));
+    }
 
     // The rest add only detail, which is not worth a tax on every packet for as long as a watch lasts.
     if arming.watch.is_some() {

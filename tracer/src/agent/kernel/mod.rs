@@ -3,10 +3,10 @@
 //! Every hook is optional. One that will not attach is reported with its reason and costs detail.
 
 mod btf;
+mod devices;
 mod events;
 mod hooks;
 mod symbols;
-pub mod tc;
 mod traffic;
 mod trial;
 
@@ -25,10 +25,10 @@ use tracer_ebpf::{
     event::counter,
 };
 
-use self::{btf::KernelTypes, events::Decoder, tc::Filters, traffic::Traffic};
+use self::{btf::KernelTypes, devices::Devices, events::Decoder, traffic::Traffic};
 use super::Outbox;
 use crate::{
-    model::{Attachment, Followed, Hook, Host, Link, NetnsId, Poll, Rates, Scope, Sighting},
+    model::{Attachment, Followed, Host, Link, NetnsId, Poll, Rates, Scope, Sighting},
     protocol::{Arming, Report},
 };
 
@@ -42,10 +42,9 @@ const ROOM_FOR_SAMPLES: u32 = 512 << 10;
 /// Keeps an answer well inside a frame.
 const MAX_POLLED: usize = 8192;
 
-/// Fields drop in this order: filters detach before the qdiscs that hold them go.
 pub struct Tracer {
     programs: Ebpf,
-    filters: Filters,
+    devices: Devices,
     events: RingBuf<MapData>,
     counters: PerCpuArray<MapData, u64>,
     /// As of the last poll.
@@ -65,19 +64,18 @@ impl Tracer {
     ) -> Result<Self> {
         let types = hooks::require_no_lockdown().and_then(|()| KernelTypes::read(arming.btf.as_deref()));
         let types = types.and_then(|types| trial::passed(types, host, arming));
-        // Declared first, so that an early return drops it last.
-        let mut filters = Filters::new()?;
+        let mut devices = Devices::default();
         let mut programs = load(host, arming, types.as_ref().map_or(Layout::zeroed(), |types| types.layout))?;
         let log =
             arming.debug.then(|| EbpfLogger::init_with_logger(&mut programs, LogForwarder(outbox.clone())));
 
         hooks::attach(&mut programs, types.as_ref(), arming, report);
-        let is_reduced = report.iter().any(|each| each.hook == Hook::Tracepoint && each.failure.is_some());
+        let is_reduced = Attachment::why_reduced(report).is_some();
         // Each attach and detach waits for a grace period. On the way out the tracepoint can read
         // every header, and only a datagram's mark may still be in pages.
-        report.extend(filters.attach(
+        report.extend(devices.attach(
             &mut programs,
-            tc::edges(&host.home, is_reduced),
+            devices::edges(&host.home, is_reduced),
             is_reduced || arming.udp,
         ));
 
@@ -94,13 +92,13 @@ impl Tracer {
                 types.map(|types| types.drop_reasons).unwrap_or_default(),
             ),
             programs,
-            filters,
+            devices,
         })
     }
 
     /// Adds the TC programs to more devices.
     pub fn watch<'a>(&mut self, links: impl Iterator<Item = &'a Link>) -> Vec<Attachment> {
-        self.filters.attach(&mut self.programs, links, true)
+        self.devices.attach(&mut self.programs, links, true)
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {

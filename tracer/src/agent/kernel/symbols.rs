@@ -27,6 +27,10 @@ impl Symbols {
     }
 }
 
+pub fn are_hidden() -> bool {
+    std::fs::read_to_string("/proc/sys/kernel/kptr_restrict").is_ok_and(|level| level.trim() == "2")
+}
+
 fn read() -> Option<Table> {
     let mut file = BufReader::with_capacity(64 << 10, File::open("/proc/kallsyms").ok()?);
     let (mut line, mut table) = (String::new(), Table::default());

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     os::fd::{AsFd as _, AsRawFd as _},
     time::Duration,
 };
@@ -18,6 +18,7 @@ use tracer_ebpf::identity::Tag;
 
 use super::padded;
 use crate::{
+    agent::socket_options,
     model::{Probe, Protocol, SocketEnd, Style},
     packets::dns_query,
 };
@@ -38,6 +39,10 @@ impl ProbeSocket {
                 Some(mss) => socket.set_tcp_mss(mss).context("cannot set the segment size")?,
                 None => choose_sequence(&socket, probe.id.0).context("cannot choose the sequence number")?,
             }
+            // Left to choose, `connect()` may take over a port in TIME_WAIT, and with it that connection's
+            // sequence numbers. If no port is free, it is still worth a try.
+            let any = if probe.to.is_ipv6() { IpAddr::from([0_u8; 16]) } else { IpAddr::from([0_u8; 4]) };
+            let _ = socket.bind(&SocketAddr::new(any, 0).into());
         }
         if probe.style == Style::Syn {
             // The last ACK is delayed, and closing sends a reset in its place.
@@ -126,12 +131,7 @@ fn choose_sequence(socket: &Socket, sequence: u32) -> io::Result<()> {
         (libc::TCP_QUEUE_SEQ, sequence.cast_signed()),
         (libc::TCP_REPAIR, OFF_WITHOUT_WINDOW_PROBE),
     ];
-    for (option, value) in steps {
-        // SAFETY: the pointer and the length describe `value`, which outlives the call.
-        let result = unsafe {
-            libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, option, (&raw const value).cast(), 4)
-        };
-        Errno::result(result)?;
-    }
-    Ok(())
+    steps
+        .into_iter()
+        .try_for_each(|(option, value)| socket_options::set(socket, libc::IPPROTO_TCP, option, value))
 }

@@ -8,9 +8,9 @@ use itertools::Itertools as _;
 use tokio::time::Instant;
 
 use crate::{
-    cli::{args::Flags, muster},
+    cli::{args::Flags, command_line},
     cluster::Api,
-    collector::{self, Fleet},
+    collector::{self, Fleet, SILENT},
     journey::{self, rules},
     model::{Cluster, Goal, Leg, NetnsId, Protocol, Query, Service, ServiceSelector, Stream, Subject},
     names::Name,
@@ -24,7 +24,6 @@ use crate::{
 const RULE_TRACE_TIME: Duration = Duration::from_millis(3200);
 const LAST_RULE_TRACE_TIME: Duration = Duration::from_millis(1200);
 const SERVICES_KEPT_FOR: Duration = Duration::from_secs(10);
-const UNANSWERED: &str = "its agent did not answer within --timeout";
 
 pub struct Inquirer<'a> {
     api: Option<Api>,
@@ -43,7 +42,7 @@ impl<'a> Inquirer<'a> {
 
     async fn ask(&self, fleet: &mut Fleet, query: Query) -> Result<()> {
         fleet.send_to_all(&Request::Ask(vec![query]))?;
-        fleet.await_answers(Instant::now() + self.flags.timeout(), UNANSWERED).await
+        fleet.await_answers(Instant::now() + self.flags.timeout(), SILENT).await
     }
 
     /// Unless some are open already.
@@ -113,7 +112,7 @@ impl<'a> Inquirer<'a> {
             example::name(&mut example, self.parts, recording, &known, service);
             parts.push(Part {
                 index: self.parts,
-                command: muster::command(Mode::Trace, &target(&example, service), self.flags),
+                command: command_line::nettrace(Mode::Trace, &target(&example, service), self.flags),
                 subject: narrowed(&cluster, service, &example),
                 sources: Vec::new(),
                 is_thorough: false,
@@ -158,7 +157,7 @@ impl<'a> Inquirer<'a> {
             }
             fleet.receive(Instant::now() + POLL_INTERVAL).await?;
         }
-        fleet.await_answers(Instant::now() + self.flags.timeout(), UNANSWERED).await?;
+        fleet.await_answers(Instant::now() + self.flags.timeout(), SILENT).await?;
         fleet.record(Entry::Seal)?;
         self.open = None;
         tracing.iter().try_for_each(|node| fleet.send(node, Request::TraceStreams(Vec::new())))?;
@@ -177,13 +176,7 @@ fn unnamed_drops(recording: &Recording) -> Vec<(String, (NetnsId, Stream))> {
 fn target(example: &ProbeRecord, service: Option<&Service>) -> Target {
     let (to, protocol): (SocketAddr, Protocol) = (example.probe.to, example.probe.protocol);
     match service {
-        Some(service) => Target::Service(
-            Name {
-                namespace: Some(service.namespace.clone()).filter(|name| !name.is_empty()),
-                name: service.name.clone(),
-            },
-            None,
-        ),
+        Some(service) => Target::Service(Name::of(service), None),
         None => Target::Address { host: to.ip().to_string(), port: to.port(), protocol },
     }
 }

@@ -113,9 +113,11 @@ impl<'a> Watcher<'a> {
                 pod.full_name()
             );
         }
-        let lasting = &Flags { timeout: duration, ..flags.clone() };
-        let Muster { setup, api, obstacle } =
-            muster::gather(fleet, draft, (Mode::Watch, target), lasting, &progress).await?;
+        // Launched pods must last as long as the watch.
+        let lasting =
+            &Flags { timeout: duration.filter(|_| flags.launch).or(flags.timeout), ..flags.clone() };
+        let Muster { setup, api, obstacle, .. } =
+            muster::gather(fleet, draft, Mode::Watch, lasting, &progress).await?;
         obstacle.map_or(Ok(()), Err)?;
         let scope = if *target == Target::Everything { Scope::AllDrops } else { Scope::Targets };
         let arming = muster::arming(&setup, &fleet.recording, flags, false);
@@ -248,7 +250,7 @@ impl<'a> Watcher<'a> {
 
 /// An API that fails in between changes nothing.
 async fn follow_service(api: Api, first: Service, changes: watch::Sender<Option<Service>>) {
-    let name = Name { namespace: Some(first.namespace.clone()), name: first.name.clone() };
+    let name = Name::of(&first);
     while first.kind != "ExternalName" && !changes.is_closed() {
         sleep(ENDPOINTS_INTERVAL).await;
         if let Ok(mut service) = api.service(&name).await {

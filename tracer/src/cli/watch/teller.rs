@@ -57,7 +57,7 @@ impl Teller {
             .filter(|name| recording.is_live(name))
             .collect_vec();
         if self.format == Format::Json {
-            eprintln!("watching {}", crate::words::printable(&text::title(setup)));
+            anstream::eprintln!("watching {}", crate::words::printable(&text::title(setup)));
         }
         let fields = json!({"target": text::title(setup), "nodes": nodes});
         self.say(&text::digest::opening(recording, setup, is_timed), "watching", &fields)
@@ -128,5 +128,5 @@ fn json_line(event: &str, fields: &Value) -> String {
     for (name, value) in fields.as_object().into_iter().flatten() {
         line[name] = value.clone();
     }
-    format!("{line}\n")
+    json::line(&line)
 }

@@ -22,10 +22,10 @@ use super::{
     transport::{self, Ending, Stream, Survey},
 };
 use crate::{
-    cluster::Api,
+    cluster::{Api, Unavailable},
     model::{Node, Readiness},
     program,
-    words::list,
+    words::{list, quote},
 };
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -37,12 +37,11 @@ pub struct Standing {
 
 impl Standing {
     /// In one namespace only: anyone can put our label on a pod in theirs.
-    pub async fn find(api: &Api, namespace: &str) -> Self {
+    pub async fn find(api: &Api, namespace: &str) -> Result<Self, Unavailable> {
         let found = api.list_in::<Pod>(Some(namespace), ListParams::default().labels(spec::STANDING)).await;
         // During a rollout a node has two, and the last one stays in the map.
-        let pods =
-            found.unwrap_or_default().into_iter().sorted_by_key(|pod| state::of(pod) == State::Running);
-        Self { pods: pods.filter_map(|pod| Some((state::node_of(&pod)?, pod))).collect() }
+        let pods = found?.into_iter().sorted_by_key(|pod| state::of(pod) == State::Running);
+        Ok(Self { pods: pods.filter_map(|pod| Some((state::node_of(&pod)?, pod))).collect() })
     }
 
     pub fn is_installed(&self) -> bool {
@@ -155,8 +154,11 @@ impl AgentPod {
             [] => String::new(),
             twins => format!(", an address that {} registered too", list(twins)),
         };
-        let next =
-            format!("`{} node {}` traces that path, and --via goes around it", program(), self.node.name);
+        let next = format!(
+            "`{} node {}` traces that path, and --via goes around it",
+            program(),
+            quote(&self.node.name)
+        );
         move |detail| {
             format!("the API server cannot exec through its kubelet{address}{shared} ({detail}). {next}")
         }

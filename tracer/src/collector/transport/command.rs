@@ -14,6 +14,7 @@ use tokio::{
 };
 
 use super::{Ending, Stream, last_words};
+use crate::via::without_secrets;
 
 /// For a program that has closed its output, to exit.
 const EXIT_TIME: Duration = Duration::from_secs(1);
@@ -41,7 +42,7 @@ pub fn start(prefix: &[String], program: &[&str]) -> Result<Stream> {
 
     let pipes = child.0.stdout.take().zip(child.0.stdin.take()).zip(child.0.stderr.take());
     let ((input, output), errors) = pipes.context("the command has no pipes")?;
-    let (said, line) = (tokio::spawn(last_words(errors)), words.join(" "));
+    let (said, line) = (tokio::spawn(last_words(errors)), without_secrets(&words).join(" "));
     Ok(Stream::new(input, output, async move {
         let mut child = child;
         let status = timeout(EXIT_TIME, child.0.wait()).await.ok().and_then(Result::ok);

@@ -44,7 +44,6 @@ pub async fn start_agent(
         (Some(bundle), _) => bundle?,
     };
     if let Some(version) = &node.installed {
-        let version = crate::words::printable(version);
         log::warn!("{} has nettrace {version} and this is {RELEASE}, so it is sent this one", postbox.host);
     }
     postbox

@@ -1,11 +1,13 @@
 //! What a killed agent leaves where the kernel cannot take it back, and how it is told from a live one's.
 
+mod tc_filters;
+
 use std::io;
 
 use anyhow::Result;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::{firewall, inventory::Inventory, kernel::tc};
+use super::{firewall, inventory::Inventory};
 
 /// A name that is held for exactly as long as its process lives, within one network namespace.
 ///
@@ -27,7 +29,11 @@ impl Claim {
 /// the node too, so the pods are searched only then, or if `thorough`.
 pub fn sweep(inventory: &Inventory, thorough: bool) -> Result<Vec<String>> {
     let host = &inventory.host;
-    let mut removed = [tc::sweep(&host.home)?, firewall::sweep(inventory.namespace(host.home.id)?)?].concat();
+    let mut removed = firewall::sweep(inventory.namespace(host.home.id)?)?;
+    // Removing a qdisc costs the device a few packets, which no trace may do unasked.
+    if thorough {
+        removed.extend(tc_filters::sweep(&host.home)?);
+    }
     if thorough || !removed.is_empty() {
         for pod in &host.pods {
             let namespace = inventory.namespace(pod.id)?;

@@ -1,0 +1,209 @@
+//! Targets and sources, as people type them.
+
+#[cfg(test)]
+mod tests;
+mod typed;
+
+use std::{
+    fmt,
+    net::{IpAddr, SocketAddr},
+    str::FromStr,
+};
+
+use anyhow::{Result, bail, ensure};
+
+use self::typed::{Typed, without_kind};
+use crate::{model::Protocol, names::Name};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Target {
+    Service(Name, Option<Port>),
+    /// Whichever Service has this address, if one has.
+    ServiceAt(IpAddr, Option<Port>),
+    Pod(Name, Option<Port>),
+    Node(String),
+    Address {
+        host: String,
+        port: u16,
+        protocol: Protocol,
+    },
+    /// Every Service for a check, and all drops for a watch.
+    Everything,
+}
+
+/// `8082`, `http` or `53/udp`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Port {
+    pub name_or_number: String,
+    pub protocol: Option<Protocol>,
+}
+
+impl Port {
+    pub fn matches(&self, name: &str, number: u16, protocol: Protocol) -> bool {
+        (self.name_or_number == name || self.name_or_number.parse() == Ok(number))
+            && self.protocol.is_none_or(|own| own == protocol)
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.name_or_number)?;
+        self.protocol.iter().try_for_each(|protocol| write!(out, "/{}", protocol.keyword()))
+    }
+}
+
+/// What kubectl takes for each kind, our own word first.
+const SERVICE: [&str; 3] = ["svc", "service", "services"];
+const POD: [&str; 3] = ["pod", "pods", "po"];
+const NODE: [&str; 3] = ["node", "nodes", "no"];
+
+impl Target {
+    /// The command that a target implies by its shape alone, such as `svc` for `svc/jira`.
+    pub fn command_for(text: &str) -> Option<&'static str> {
+        let typed = Typed::read(text, &[]).ok()?;
+        let named = [SERVICE, POD, NODE].into_iter().find(|kind| without_kind(&typed.name, kind).is_some());
+        let is_address = typed.port.is_some() || typed.scheme.is_some() || typed.name.contains(['.', ':']);
+        named
+            .map(|kind| kind[0])
+            .or(typed.name.contains('/').then_some("svc"))
+            .or(is_address.then_some("addr"))
+    }
+
+    pub fn service(text: &str, namespace: Option<&str>) -> Result<Self> {
+        let typed = Typed::read(text, &SERVICE)?;
+        if let Some(address) = typed.address() {
+            return Ok(Self::ServiceAt(address, typed.port));
+        }
+        // A Service's name has no dots, so this is its DNS name.
+        let name = match typed.name.split('.').collect::<Vec<&str>>()[..] {
+            [name, namespace] => format!("{namespace}/{name}"),
+            _ => typed.cluster_name().unwrap_or(typed.name),
+        };
+        Ok(Self::Service(parse_name(&name, namespace)?, typed.port))
+    }
+
+    pub fn pod(text: &str, namespace: Option<&str>) -> Result<Self> {
+        let typed = Typed::read(text, &POD)?;
+        ensure!(typed.address().is_none(), "{} is an address: use `nettrace addr`", typed.name);
+        Ok(Self::Pod(parse_name(&typed.name, namespace)?, typed.port))
+    }
+
+    pub fn node(text: &str) -> Result<Self> {
+        Ok(Self::Node(checked(&Typed::read(text, &NODE)?.name)?))
+    }
+
+    pub fn address(text: &str) -> Result<Self> {
+        let typed = Typed::read(text, &[])?;
+        // Cluster DNS may be what is broken, and a node does not use it.
+        if typed.cluster_name().is_some() || typed.is_proxy_url {
+            return Self::service(text, None);
+        }
+        let number = typed.port.as_ref().map(|port| port.name_or_number.parse::<u16>().map_err(|_| port));
+        let port = match (number, typed.scheme.as_deref(), typed.address()) {
+            (Some(Ok(number)), ..) => number,
+            (None, Some("http"), _) => 80,
+            (None, Some("https"), _) => 443,
+            (.., Some(address)) => return Ok(Self::ServiceAt(address, typed.port)),
+            (Some(Err(port)), ..) => {
+                bail!("{port} is not a port number. For a Service's named port, use `nettrace svc`")
+            }
+            (None, ..) => {
+                bail!("{0} needs a port, as in {0}:443. For a Service, use `nettrace svc`", typed.name)
+            }
+        };
+        let host = typed.address().map_or(typed.name.clone(), |address| address.to_string());
+        let is_name = (1..=253).contains(&host.len())
+            && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+        ensure!(
+            is_name || typed.address().is_some(),
+            "{host:?} is no host name, and no address such as 10.0.0.1 or [fd00::1]"
+        );
+        let protocol = typed
+            .port
+            .and_then(|port| port.protocol)
+            .or(typed.scheme.and_then(|scheme| Protocol::named(&scheme)));
+        Ok(Self::Address { host, port, protocol: protocol.unwrap_or(Protocol::Tcp) })
+    }
+}
+
+/// As it would be typed after `nettrace`.
+impl fmt::Display for Target {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kind, name, port) = match self {
+            Self::Service(name, port) => ("svc", name.to_string(), port),
+            Self::ServiceAt(IpAddr::V6(address), port) => ("svc", format!("[{address}]"), port),
+            Self::ServiceAt(address, port) => ("svc", address.to_string(), port),
+            Self::Pod(name, port) => ("pod", name.to_string(), port),
+            Self::Everything => return Ok(()),
+            Self::Node(name) => return write!(out, "node {name}"),
+            Self::Address { host, port, protocol } => {
+                let address = host
+                    .parse()
+                    .map_or(format!("{host}:{port}"), |ip| SocketAddr::new(ip, *port).to_string());
+                let suffix = if *protocol == Protocol::Udp { "/udp" } else { "" };
+                return write!(out, "addr {}", crate::words::quote(&format!("{address}{suffix}")));
+            }
+        };
+        write!(out, "{kind} {name}")?;
+        port.iter().try_for_each(|port| write!(out, ":{port}"))
+    }
+}
+
+/// A value of `--from`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Origin {
+    Node(String),
+    Pod(Name),
+    Netns(String),
+    Here,
+}
+
+impl FromStr for Origin {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (kind, name) = text.trim().split_once('/').unwrap_or((text.trim(), ""));
+        match kind.to_lowercase().as_str() {
+            "here" if name.is_empty() => Ok(Self::Here),
+            kind if NODE.contains(&kind) => Ok(Self::Node(checked(&name.to_lowercase())?)),
+            kind if POD.contains(&kind) => Ok(Self::Pod(parse_name(&name.to_lowercase(), None)?)),
+            "netns" if !name.is_empty() && !name.contains('/') => Ok(Self::Netns(name.to_owned())),
+            _ => bail!("it must be node/NAME, pod/[NS/]NAME, netns/NAME or here"),
+        }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Node(name) => write!(out, "node/{name}"),
+            Self::Pod(name) => write!(out, "pod/{name}"),
+            Self::Netns(name) => write!(out, "netns/{name}"),
+            Self::Here => out.write_str("here"),
+        }
+    }
+}
+
+fn parse_name(text: &str, flag: Option<&str>) -> Result<Name> {
+    let (own, name) = text.split_once('/').map_or((None, text), |(namespace, name)| (Some(namespace), name));
+    let flag = flag.map(|namespace| namespace.trim().to_lowercase());
+    if let (Some(own), Some(flag)) = (own, &flag) {
+        ensure!(own == flag, "the target says namespace {own}, and -n says {flag}");
+    }
+    Ok(Name { namespace: own.or(flag.as_deref()).map(checked).transpose()?, name: checked(name)? })
+}
+
+pub fn namespace(text: &str) -> Result<String> {
+    checked(&text.trim().to_lowercase())
+}
+
+fn checked(name: &str) -> Result<String> {
+    let is_valid = (1..=253).contains(&name.len())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
+    ensure!(
+        is_valid,
+        "{:?} is not a Kubernetes name, which has letters, digits, dashes and dots",
+        name.chars().take(60).collect::<String>()
+    );
+    Ok(name.to_owned())
+}

@@ -1,0 +1,108 @@
+//! Attaches programs to devices, ahead of any others and without displacing them.
+//!
+//! Before Linux 6.6, a TC program needs a qdisc, and adding or removing one makes the device discard
+//! all that it sends for a moment. There the same parser runs as the filter of a packet socket.
+
+use std::os::fd::AsRawFd as _;
+
+use anyhow::{Context as _, Result};
+use aya::{
+    Ebpf,
+    programs::{LinkOrder, SchedClassifier, SocketFilter, TcAttachType, tc::TcAttachOptions},
+};
+use nix::{errno::Errno, libc};
+use socket2::{Domain, Socket, Type};
+
+use super::hooks::program;
+use crate::{
+    agent::socket_options,
+    model::{Attachment, Hook, Link, LinkRole, Netns},
+};
+
+/// For Ethernet devices, then for those that carry bare IP.
+const PROGRAMS: [(&str, &str, TcAttachType, &str); 2] = [
+    ("nt_tc_ingress", "nt_tc_ip_in", TcAttachType::Ingress, "ingress"),
+    ("nt_tc_egress", "nt_tc_ip_out", TcAttachType::Egress, "egress"),
+];
+
+/// Each detach waits for a grace period, and a host can have hundreds of virtual functions.
+const MAX_DEVICES: usize = 8;
+const LOOPBACK_INDEX: u32 = 1;
+
+/// Uplinks and tunnels. Without tracepoints, also those that only tracepoints would see.
+pub fn edges(home: &Netns, is_reduced: bool) -> impl Iterator<Item = &Link> {
+    let matters = move |link: &&Link| match link.role {
+        LinkRole::Uplink | LinkRole::Tunnel => link.mac.is_some() || is_reduced,
+        _ => link.index == LOOPBACK_INDEX && is_reduced,
+    };
+    home.links.iter().filter(|link| link.carrier).filter(matters).take(MAX_DEVICES)
+}
+
+/// Holds the packet sockets. The TC programs' links are held by the programs.
+#[derive(Default)]
+pub struct Devices(Vec<Socket>);
+
+impl Devices {
+    pub fn attach<'a>(
+        &mut self,
+        programs: &mut Ebpf,
+        links: impl Iterator<Item = &'a Link>,
+        with_egress: bool,
+    ) -> Vec<Attachment> {
+        let mut attachments = Vec::new();
+        for link in links {
+            if SchedClassifier::query_tcx(&link.name, TcAttachType::Ingress).is_err() {
+                let result = tap(programs, link, with_egress).map(|socket| self.0.push(socket));
+                attachments.push(Attachment::new(
+                    Hook::Tc,
+                    format!("{} by packet socket", link.name),
+                    &result,
+                ));
+                continue;
+            }
+            for (for_ethernet, for_ip, direction, word) in
+                PROGRAMS.into_iter().take(1 + usize::from(with_egress))
+            {
+                let name =
+                    if link.mac.is_some() || link.index == LOOPBACK_INDEX { for_ethernet } else { for_ip };
+                let result =
+                    program(programs, name).and_then(|program| attach_first(program, link, direction));
+                attachments.push(Attachment::new(Hook::Tc, format!("{} {word}", link.name), &result));
+            }
+        }
+        attachments
+    }
+}
+
+fn attach_first(program: &mut SchedClassifier, link: &Link, direction: TcAttachType) -> Result<()> {
+    if program.fd().is_err() {
+        program.load()?;
+    }
+    program.attach_with_options(&link.name, direction, TcAttachOptions::TcxOrder(LinkOrder::first()))?;
+    Ok(())
+}
+
+fn tap(programs: &mut Ebpf, link: &Link, with_egress: bool) -> Result<Socket> {
+    const IGNORE_OUTGOING: i32 = 23;
+    let filter: &mut SocketFilter = program(programs, "nt_tap")?;
+    if filter.fd().is_err() {
+        filter.load()?;
+    }
+    // Without a protocol it gets nothing until it is bound, and by then it has its filter.
+    let socket = Socket::new(Domain::PACKET, Type::DGRAM, None).context("cannot open a packet socket")?;
+    filter.attach(&socket)?;
+    socket_options::set(&socket, libc::SOL_PACKET, IGNORE_OUTGOING, (!with_egress).into())?;
+    let address = libc::sockaddr_ll {
+        sll_family: libc::AF_PACKET.try_into()?,
+        sll_protocol: u16::try_from(libc::ETH_P_ALL)?.to_be(),
+        sll_ifindex: link.index.cast_signed(),
+        sll_hatype: 0,
+        sll_pkttype: 0,
+        sll_halen: 0,
+        sll_addr: [0; 8],
+    };
+    let length = size_of_val(&address).try_into()?;
+    // SAFETY: the pointer and the length describe `address`, which outlives the call.
+    Errno::result(unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), length) })?;
+    Ok(socket)
+}
