@@ -1,6 +1,6 @@
 //! What the built binary said, read as a script would read it.
 
-use std::process::Command;
+use std::process::{Command, Output};
 
 use anyhow::{Context as _, Result, ensure};
 use serde::Deserialize;
@@ -83,7 +83,10 @@ pub struct Run {
 
 impl Run {
     pub fn of(command: &mut Command) -> Result<Self> {
-        let output = command.output()?;
+        Self::from_output(command.output()?)
+    }
+
+    pub fn from_output(output: Output) -> Result<Self> {
         Ok(Self {
             status: output.status.code(),
             stdout: String::from_utf8(output.stdout)?,
@@ -168,6 +171,13 @@ impl Answer {
             matches!(&self.findings[..], [only] if only.cause == cause) && self.note("inconclusive").is_err();
         ensure!(is_alone, "expected only {cause}, got {}", self.digest());
         Ok(&self.findings[0])
+    }
+
+    /// Checks that it claims no other cause than these. It need claim none.
+    pub fn at_most(&self, causes: &[&str]) -> Result<()> {
+        let is_right = self.findings.iter().all(|finding| causes.contains(&finding.cause.as_str()));
+        ensure!(is_right, "expected at most {causes:?}, got {}", self.digest());
+        Ok(())
     }
 
     pub fn probe(&self, from: &str, aim: &str) -> Result<&Probe> {

@@ -1,30 +1,24 @@
-//! Agents that are missing or misbehave, and what a trace leaves behind.
+//! Agents that are missing or misbehave.
 
-use std::{
-    fs,
-    os::unix::process::CommandExt as _,
-    process::{Child, Command, Stdio},
-};
+use std::{fs, time::Instant};
 
 use anyhow::{Context as _, Result, ensure};
+use itertools::iproduct;
 use nettrace_lab::{
     answer::{Answer, Run, contains},
-    client::Client,
-    lab::{Lab, NODES},
-    system::{built, eventually},
-};
-use nix::{
-    sys::signal::{Signal, killpg},
-    unistd::Pid,
+    lab::Lab,
+    meddling::Stage,
+    system::{built, eventually, patience},
 };
 
-use crate::{Test, test};
+use crate::{Test, programs, test};
 
 pub const TESTS: &[Test] = &[
     test("an_agent_that_cannot_start_is_a_named_blind_spot", blind_spots),
     test("one_node_says_where_the_packet_went_and_how_to_follow_it", one_node),
-    test("nothing_is_left_after_a_trace_or_ctrl_c", nothing_is_left),
-    test("what_a_killed_run_leaves_is_harmless_and_is_removed", killed),
+    test("one_that_hangs_costs_only_its_own_part", hanging),
+    test("one_that_dies_or_sends_rubbish_costs_only_its_own_part", rubbish),
+    test("a_firewall_tool_that_hangs_goes_with_its_agent", hanging_tool),
     test("lost_events_are_counted_and_never_read_as_lost_packets", lost_events),
     test("without_the_rule_trace_the_firewall_is_still_found", no_rule_trace),
 ];
@@ -58,6 +52,60 @@ fn blind_spots(lab: &mut Lab) -> Result<()> {
         .refused(&["no agent could be started", "cannot run no-such-program"])
 }
 
+/// With a firewall on nuc3, which the other two agents must still find and name.
+fn misbehaving(lab: &Lab, stage: Stage, deed: &str) -> Result<Answer> {
+    let (mut command, _) =
+        lab.meddled("svc jira", stage, &format!("if [ $node = nuc2 ]; then {deed}; fi"))?;
+    let start = Instant::now();
+    let answer = Answer::of(&mut command).with_context(|| format!("{deed} at {stage:?}"))?;
+    // The default --timeout, and some for starting the agents. A hang lasts for ever.
+    ensure!(start.elapsed() < patience(10.0 + 5.0), "{deed} at {stage:?} took {:?}", start.elapsed());
+    let finding = answer.only("firewall").with_context(|| format!("{deed} at {stage:?}"))?;
+    contains(&finding.text(), &["On nuc3", "chain FORWARD: -j DROP"])?;
+    Ok(answer)
+}
+
+fn hanging(lab: &mut Lab) -> Result<()> {
+    const HANG: &str = "cat >/dev/null; exit";
+    let (mut healthy, _) =
+        lab.meddled("svc jira", Stage::Probing, &format!("if [ $node = nuc2 ]; then {HANG}; fi"))?;
+    Answer::of(&mut healthy)?.is("healthy")?.note("blind-spot")?;
+
+    lab.node(2).sh("iptables-nft -I FORWARD -j DROP")?;
+    let before = lab.footprint()?;
+    for stage in [Stage::Probing, Stage::Flushing, Stage::Reading] {
+        contains(&misbehaving(lab, stage, HANG)?.note("blind-spot")?.summary, &["nuc2", "--timeout"])?;
+    }
+    misbehaving(lab, Stage::Leaving, HANG)?;
+    lab.await_footprint(&before)
+}
+
+fn rubbish(lab: &mut Lab) -> Result<()> {
+    lab.node(2).sh("iptables-nft -I FORWARD -j DROP")?;
+    let before = lab.footprint()?;
+    let deeds = [
+        (r#"kill -KILL "$(cat "$here/$node")"; exit"#, "ended"),
+        (r"printf '\033[2J\377\n' >&3", r"\u{1b}[2J"),
+        ("head -c 40M /dev/zero >&3", "32 MiB"),
+        (r#"yes '{"flushed":{"lost":0}}' >&3"#, "what it was not asked"),
+        (r#"yes '{"log":""}' >&3"#, "its agent"),
+    ];
+    for (stage, (deed, words)) in iproduct!([Stage::Attaching, Stage::Flushing], deeds) {
+        contains(&misbehaving(lab, stage, deed)?.note("blind-spot")?.summary, &["nuc2", words])?;
+    }
+    lab.await_footprint(&before)
+}
+
+fn hanging_tool(lab: &mut Lab) -> Result<()> {
+    let tools = programs(lab, "hanging", &[("iptables", "exec sleep 600")])?;
+    let before = lab.footprint()?;
+    let mut command = lab.nettrace(&lab.node(0), "svc jira --setup-timeout 3s")?;
+    command.env("PATH", format!("{}:/usr/sbin:/usr/bin:/sbin:/bin", tools.display()));
+    Run::of(&mut command)?.refused(&["nuc1: its agent was not ready within --setup-timeout"])?;
+    eventually("the tool is gone", || lab.node(0).sh("! pgrep --ns $$ --nslist net --exact sleep"))?;
+    lab.await_footprint(&before)
+}
+
 fn one_node(lab: &mut Lab) -> Result<()> {
     lab.node(2).sh("iptables-nft -I FORWARD -j DROP")?;
     let answer = Answer::of(&mut lab.nettrace(&lab.node(0), "svc jira")?)?.is("inconclusive")?;
@@ -76,89 +124,6 @@ fn one_node(lab: &mut Lab) -> Result<()> {
         "{}",
         followed.digest()
     );
-    Ok(())
-}
-
-/// All that an agent touches, and the agents themselves.
-pub fn footprint(lab: &Lab) -> Result<String> {
-    let script = format!(
-        "nft --stateless list ruleset 2>/dev/null; tc qdisc; for device in {} {}; do tc filter show dev $device ingress; done
-         cat /proc/sys/net/netfilter/nf_log/2 /proc/net/netfilter/nfnetlink_log /proc/net/ip_tables_names 2>/dev/null || true
-         pgrep --ns $$ --nslist net --exact --count nettrace || true",
-        lab.world.uplink, lab.world.tunnel
-    );
-    NODES.iter().map(|&node| lab.node(node).sh(&script)).collect()
-}
-
-/// Puts both rule engines to use, and returns a target with an unanswered ARP to wait for.
-fn prepare_slow_trace(lab: &Lab) -> Result<String> {
-    NODES.iter().try_for_each(|&node| {
-        lab.node(node).sh("iptables-legacy -A INPUT -p tcp --dport 23 -j DROP").map(drop)
-    })?;
-    Ok(format!("addr {}:80", lab.world.on_lan(77)))
-}
-
-/// Starts that trace and holds it still once its probe is out, so that a slow machine cannot finish it unseen.
-fn start_and_hold(lab: &Lab, command: &mut Command) -> Result<(Child, Pid)> {
-    lab.node(0).sh("ip neigh flush all")?;
-    let child = command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    eventually("the probe is out", || {
-        let waiting = lab.node(0).run(|| Ok(fs::read_to_string("/proc/thread-self/net/arp")?))?;
-        contains(&waiting, &[lab.world.on_lan(77).to_string()])
-    })?;
-    let group = Pid::from_raw(child.id().cast_signed());
-    killpg(group, Signal::SIGSTOP)?;
-    Ok((child, group))
-}
-
-pub fn killed(lab: &mut Lab) -> Result<()> {
-    let slow = prepare_slow_trace(lab)?;
-    let before = footprint(lab)?;
-    let cleanup = || Run::of(&mut lab.nettrace_everywhere("cleanup")?);
-    for by_cleanup in [true, false] {
-        let (mut child, group) = start_and_hold(lab, &mut lab.nettrace(&lab.node(0), &slow)?)?;
-        let (during, early) = (footprint(lab), cleanup());
-        let after = footprint(lab);
-        killpg(group, Signal::SIGKILL)?;
-        child.wait()?;
-        ensure!(
-            during? == after? && !early?.stdout.contains("Removed"),
-            "cleanup took from a trace that was running"
-        );
-
-        ensure!(footprint(lab)? != before, "a killed run left nothing to test with");
-        Client::new(&lab.netns("client"), lab.node_port(0)).check()?;
-        if by_cleanup {
-            let run = cleanup()?;
-            ensure!(run.status == Some(0), "{}{}", run.stdout, run.stderr);
-            contains(&run.stdout, &["Removed", "nf_log.2", "nuc2: nothing was left"])?;
-        } else {
-            lab.trace("svc jira")?.is("healthy")?;
-        }
-        ensure!(footprint(lab)? == before, "this stays:\n{}", footprint(lab)?);
-    }
-    Ok(())
-}
-
-pub fn nothing_is_left(lab: &mut Lab) -> Result<()> {
-    let slow = prepare_slow_trace(lab)?;
-    let before = footprint(lab)?;
-    lab.trace("svc jira")?.is("healthy")?;
-    ensure!(footprint(lab)? == before, "a trace left:\n{}", footprint(lab)?);
-
-    for (mut command, signal) in [
-        (lab.nettrace_everywhere(&slow)?, Signal::SIGINT),
-        (lab.nettrace(&lab.node(0), &slow)?, Signal::SIGINT),
-        (lab.nettrace(&lab.node(0), &slow)?, Signal::SIGTERM),
-    ] {
-        let (child, group) = start_and_hold(lab, &mut command)?;
-        let during = footprint(lab);
-        [signal, Signal::SIGCONT].into_iter().try_for_each(|signal| killpg(group, signal))?;
-        ensure!(during? != before, "the footprint misses what an agent adds");
-        let output = child.wait_with_output()?;
-        ensure!(output.status.code() == Some(2) && output.stdout.is_empty(), "{output:?}");
-        ensure!(footprint(lab)? == before, "{signal} left:\n{}", footprint(lab)?);
-    }
     Ok(())
 }
 

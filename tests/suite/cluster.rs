@@ -73,7 +73,7 @@ fn expect_nothing_left(machines: &Machines) -> Result<()> {
     let objects =
         machines.kubectl("-n kube-system get pods,jobs -o name -l app.kubernetes.io/name=nettrace")?;
     let script = "pgrep -x nettrace || true; ls -d /run/nettrace.* /dev/shm/nettrace.* /tmp/nettrace.* 2>/dev/null || true
-                  nft list tables | grep nettrace || true; tc qdisc | grep clsact || true";
+                  nft list tables | grep nettrace || true";
     let on_nodes = machines.on_each(|_, name| machines.sh(name, script))?.concat();
     ensure!(objects.is_empty() && on_nodes.is_empty(), "left behind: {objects}{on_nodes}");
     Ok(())
@@ -173,8 +173,10 @@ fn killed(machines: &Machines) -> Result<()> {
     import_image(machines)?;
     let arguments = format!("addr 192.168.56.77:80 --launch --image {IMAGE} --setup-timeout 60");
     let mut collector = machines.command(built("nettrace")?, &arguments).stdout(Stdio::null()).spawn()?;
-    let attached = machines
-        .sh("nuc2", "for _ in $(seq 600); do tc qdisc | grep -q clsact && exit; sleep 0.2; done; exit 1");
+    let attached = machines.sh(
+        "nuc2",
+        "for _ in $(seq 600); do nft list tables | grep -q nettrace && exit; sleep 0.2; done; exit 1",
+    );
     collector.kill()?;
     ensure!(collector.wait()?.code().is_none(), "the trace was over before it could be killed");
     attached?;

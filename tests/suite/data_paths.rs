@@ -28,6 +28,7 @@ pub const IN_A_VM: &[Test] = &[
     test("geneve", overlay).shaped(|world| world.use_overlay(Encapsulation::Geneve)),
     test("wireguard", overlay).shaped(|world| world.use_overlay(Encapsulation::Wireguard)),
     test("ipvs", ipvs).shaped(|world| world.mode = Mode::Ipvs),
+    test("ipvs_by_design", ipvs_by_design).shaped(|world| world.mode = Mode::Ipvs),
     test("services_handled_in_connect", connect_rewrite),
     test("open_vswitch", open_vswitch),
 ];
@@ -90,6 +91,15 @@ fn ipvs(lab: &mut Lab) -> Result<()> {
         .is("healthy")?;
     ensure!(by_name.probe("node/nuc1", "node-port")?.outcome == "ok");
     stale_service_rules::SCENARIO.run(lab).map(drop)
+}
+
+fn ipvs_by_design(lab: &mut Lab) -> Result<()> {
+    lab.patch_service(&json!({"type": "LoadBalancer", "loadBalancerSourceRanges": ["192.0.2.0/24"], "externalTrafficPolicy": "Local"}))?;
+    let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": "198.51.100.8"}]}}});
+    lab.master.patch(&format!("{}/status", lab.service_path()), &status)?;
+    lab.await_rules(&NODES, |rules| rules.contains("198.51.100.8"))?;
+    let answer = lab.trace("svc jira")?.is("healthy")?;
+    answer.note("source-ranges").and(answer.note("no-local-endpoints")).map(drop)
 }
 
 fn never_blames_kube_proxy(answer: &Answer) -> Result<()> {

@@ -4,23 +4,31 @@
 
 mod agent_pods;
 mod agents;
+mod api_trouble;
+mod bystanders;
 mod check;
+mod churn;
 mod cluster;
 mod data_paths;
 mod debug_pod;
+mod endings;
 mod evidence;
 mod founding;
 mod kernel;
+mod kube_proxy;
+mod manual;
 mod output;
 mod probes;
 mod reduced;
 mod services;
 mod shipping;
+mod spelling;
+mod support;
 mod targets;
 mod vm;
 mod watch;
 
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, ensure};
 use itertools::iproduct;
@@ -31,9 +39,11 @@ use nettrace_lab::{
     sandbox,
     scenario::Scenario,
     scenarios,
-    system::{Netns, built, guest},
+    system::guest,
     world::{Mode, World},
 };
+
+use self::support::{as_nobody, joined, programs, without_api};
 
 /// A test in the README's world.
 struct Test {
@@ -77,26 +87,6 @@ fn in_lab(name: String, world: World, test: impl FnOnce(&mut Lab) -> Result<()> 
 fn drawn(name: &str) -> World {
     let base = std::env::var("LAB_SEED").ok().and_then(|seed| seed.parse().ok()).unwrap_or(0_u32);
     World::draw(name.bytes().fold(base.into(), |seed, byte| (seed * 31 + u64::from(byte)) % (1 << 40)))
-}
-
-/// The binary as an ordinary user, from a copy that such a user can reach.
-fn as_nobody(lab: &Lab, from: &Netns, arguments: &str) -> Result<Command> {
-    let copy = lab.master.directory.join("nettrace");
-    if !copy.exists() {
-        // Not from this process: another thread's child could inherit the open file, and keep it busy.
-        nettrace_lab::system::output(Command::new("install").arg(built("nettrace")?).arg(&copy))?;
-    }
-    let mut command = from.command("setpriv");
-    command
-        .args(["--reuid=65534", "--regid=65534", "--clear-groups"])
-        .arg(copy)
-        .args(arguments.split_whitespace());
-    command.env("KUBECONFIG", lab.kubeconfig());
-    Ok(command)
-}
-
-fn without_api(command: &mut Command) -> &mut Command {
-    command.env("KUBECONFIG", "/nonexistent")
 }
 
 /// Whether the name holds each part of the pattern between its stars.
@@ -162,6 +152,13 @@ fn on_any_kernel() -> Vec<Trial> {
         ("targets", targets::TESTS),
         ("probes", probes::TESTS),
         ("agents", agents::TESTS),
+        ("api_trouble", api_trouble::TESTS),
+        ("bystanders", bystanders::TESTS),
+        ("churn", churn::TESTS),
+        ("endings", endings::TESTS),
+        ("kube_proxy", kube_proxy::TESTS),
+        ("manual", manual::TESTS),
+        ("spelling", spelling::TESTS),
         ("agent_pods", agent_pods::TESTS),
         ("debug_pod", debug_pod::TESTS),
         ("shipping", shipping::TESTS),
@@ -197,6 +194,9 @@ fn main() -> Result<ExitCode> {
     }
     let mut trials = on_any_kernel();
     trials.extend(in_a_vm());
+    let long = grouped("soak", bystanders::LONG).into_iter();
+    trials
+        .extend(long.map(|trial| trial.with_kind("takes minutes: cargo xtask soak").with_ignored_flag(true)));
     trials.extend(cluster::TESTS.iter().map(|&(name, test)| {
         let trial = trial(format!("cluster::{name}"), move || test(Machines::shared()?));
         trial.with_kind("needs VMs: cargo xtask vm cluster").with_ignored_flag(true)

@@ -6,8 +6,10 @@ use anyhow::{Result, ensure};
 use nettrace_lab::{
     answer::{Answer, Run, contains},
     lab::Lab,
+    meddling::Stage,
     system::built,
 };
+use nix::sys::signal::{Signal, killpg};
 
 use crate::{Test, as_nobody, test};
 
@@ -15,6 +17,8 @@ pub const TESTS: &[Test] = &[
     test("explain_gives_the_live_answer_without_root", explain),
     test("colour_and_progress_only_on_a_terminal", terminal),
     test("a_rules_comment_cannot_drive_the_terminal", injection),
+    test("a_recording_is_written_as_it_goes_and_holds_no_secret", as_it_goes),
+    test("an_output_that_cannot_be_written_stops_it_before_any_agent", unwritable),
 ];
 
 fn explain(lab: &mut Lab) -> Result<()> {
@@ -45,6 +49,53 @@ fn explain(lab: &mut Lab) -> Result<()> {
     fs::write(&file, &kept[..kept.len() - 5])?;
     let cut = Answer::of(&mut lab.nettrace(&client, &format!("explain {path}"))?)?;
     cut.only("firewall").and(cut.note("cut-short")).map(drop)
+}
+
+fn as_it_goes(lab: &mut Lab) -> Result<()> {
+    lab.node(2).sh("iptables-nft -I FORWARD -j DROP")?;
+    let file = lab.master.directory.join("killed.ntr");
+    let held = lab.hold(&format!("svc jira --record {}", file.display()), Stage::Reading)?;
+    killpg(held.id(), Signal::SIGKILL)?;
+    held.finish()?;
+    let cut = Answer::of(&mut lab.nettrace(&lab.netns("client"), &format!("explain {}", file.display()))?)?;
+    ensure!(cut.probe("node/nuc1", "cluster-ip")?.outcome == "dropped", "{}", cut.digest());
+    cut.note("cut-short").and(cut.at_most(&["firewall"]))?;
+
+    let mut command = lab.nettrace(
+        &lab.netns("client"),
+        &format!("svc jira --nodes nuc1,nuc2,nuc3 --record {}", file.display()),
+    )?;
+    // One node fails, so that the prefix is quoted in its error too.
+    let via = format!("env TOKEN=hunter2 sh -c '[ {{node}} != nuc2 ] && exec \"$@\"' sh {}", lab.via());
+    let digest = Answer::of(command.args(["--via", &via]))?.digest();
+    let recorded = fs::read_to_string(&file)?;
+    contains(&recorded, &["TOKEN=SECRET"])?;
+    for secret in ["hunter2", &lab.master.token_of("admin")] {
+        ensure!(!recorded.contains(secret) && !digest.contains(secret), "{secret} is given away");
+    }
+    Ok(())
+}
+
+fn unwritable(lab: &mut Lab) -> Result<()> {
+    let (full, started) = (lab.master.directory.join("full"), lab.master.directory.join("started"));
+    fs::create_dir(&full)?;
+    for (output, words) in [
+        ("--record /", "Is a directory"),
+        ("--record full/trace.ntr", "No space left"),
+        ("--pcap /dev/full", "No space left"),
+        ("--html missing/page.html", "No such file"),
+        (">/dev/full", "cannot write the answer"),
+    ] {
+        let script = format!(
+            "mount -t tmpfs -o size=4k full full; head -c 4k /dev/zero >full/ballast; {} svc jira --via 'touch started {{node}}' {output}",
+            built("nettrace")?.display()
+        );
+        let mut command = lab.netns("client").command("unshare");
+        command.args(["--mount", "sh", "-ec", &script]).current_dir(&lab.master.directory);
+        Run::of(command.env("KUBECONFIG", lab.kubeconfig()))?.refused(&["cannot write", words])?;
+        ensure!(!started.exists(), "{output} let an agent start");
+    }
+    Ok(())
 }
 
 fn terminal(lab: &mut Lab) -> Result<()> {

@@ -1,15 +1,23 @@
 //! Nodes that lack nettrace, or have the wrong one, and the other forms that the binary takes.
 
-use std::{fs, os::unix::fs::symlink, path::PathBuf};
+use std::{
+    fs,
+    os::unix::{fs::symlink, process::CommandExt as _},
+};
 
 use anyhow::{Result, ensure};
 use nettrace_lab::{
     answer::{Answer, Run, contains},
     lab::{Lab, NODES},
     system::{built, eventually, output},
+    watch::Watch,
+};
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::Pid,
 };
 
-use crate::{Test, as_nobody, test};
+use crate::{Test, as_nobody, programs, test};
 
 pub const TESTS: &[Test] = &[
     test("ssh_sends_the_binary_past_a_banner_and_leaves_nothing", ssh),
@@ -60,25 +68,19 @@ fn ssh(lab: &mut Lab) -> Result<()> {
         "{}",
         answer.digest()
     );
+    // Each ssh is killed with the collector, in the middle of a watch.
+    let before = lab.footprint()?;
+    let watch = Watch::start(
+        as_nobody(lab, &lab.netns("client"), "watch svc jira")?.args(["--via", &via]).process_group(0),
+    )?;
+    ensure!(lab.footprint()? != before, "the watch has added nothing");
+    killpg(Pid::from_raw(watch.process.id().cast_signed()), Signal::SIGKILL)?;
+    lab.await_footprint(&before)?;
     for node in NODES {
         let left = on_node(node, "ls /run /dev/shm")?;
         ensure!(left.starts_with("Welcome") && !left.contains("nettrace."), "{left}");
     }
     Ok(())
-}
-
-/// A directory for `PATH`, with shell scripts of these names.
-fn programs(lab: &Lab, directory: &str, scripts: &[(&str, &str)]) -> Result<PathBuf> {
-    let directory = lab.master.directory.join(directory);
-    for (name, script) in scripts {
-        let mut install = lab.netns("client").command("sh");
-        output(
-            install
-                .args(["-c", r#"printf '#!/bin/sh\n%s\n' "$1" | install -D /dev/stdin "$2""#, "sh", script])
-                .arg(directory.join(name)),
-        )?;
-    }
-    Ok(directory)
 }
 
 fn mismatches(lab: &mut Lab) -> Result<()> {

@@ -9,15 +9,17 @@ use nettrace_lab::{
 };
 use serde_json::Value;
 
-use crate::{Test, agents, kernel, test};
+use crate::{Test, bystanders, endings, kernel, test};
 
 pub const TESTS: &[Test] = &[
     test("a_has_hops_from_kprobes", a).shaped(founding_a::SCENARIO.shape),
     test("b_has_hops_from_kprobes", b),
     test("both_ways_over_tcp_and_udp", |lab| kernel::tcp(lab).and_then(|()| kernel::udp(lab))),
     test("large_packets", kernel::large_packets),
-    test("nothing_is_left", agents::nothing_is_left),
-    test("killed", agents::killed),
+    test("nothing_is_left", endings::nothing_is_left),
+    test("killed", endings::killed),
+    test("nothing_is_lost", |lab| bystanders::nothing_is_lost(lab, 4)),
+    test("a_reset_from_a_firewall_makes_no_kernel_warning", reset),
     test("doctor_agrees_with_the_manual", doctor),
 ];
 
@@ -57,10 +59,18 @@ fn b(lab: &mut Lab) -> Result<()> {
     )
 }
 
+fn reset(lab: &mut Lab) -> Result<()> {
+    lab.node(2).sh("iptables-nft -I FORWARD -p tcp -j REJECT --reject-with tcp-reset")?;
+    lab.trace("svc jira")?.only("firewall")?;
+    let warnings = std::fs::read_to_string("/proc/sys/kernel/tainted")?.trim().parse::<u64>()? & 1 << 9;
+    ensure!(warnings == 0, "{}", lab.node(2).sh("dmesg | grep WARNING")?);
+    Ok(())
+}
+
 /// The manual's table has a row for each guest, and a column for each of these checks.
 fn doctor(lab: &mut Lab) -> Result<()> {
     let cells = |start: &str| {
-        let row = include_str!("../../docs/kernels.md").lines().find(|line| line.starts_with(start));
+        let row = include_str!("../../docs/compatibility.md").lines().find(|line| line.starts_with(start));
         row.map(|row| row.split('|').map(str::trim).collect::<Vec<_>>())
             .with_context(|| format!("no row {start}"))
     };
@@ -124,6 +134,5 @@ pub fn every_program_loads_and_sees() -> Result<()> {
     Answer::of(&mut nettrace("addr 10.0.0.3:80")?)?.only("neighbour-unreachable")?;
     far.sh("nft 'table ip wall { chain in { type filter hook input priority 0; policy drop; }; }'")?;
     Answer::of(&mut nettrace(&format!("addr 10.0.0.2:80 {via}"))?)?.only("firewall")?;
-    ensure!(!near.sh("tc qdisc")?.contains("clsact"), "a qdisc was left behind");
     Ok(())
 }

@@ -207,6 +207,9 @@ pub struct Service {
     pub external_policy: TrafficPolicy,
     pub internal_policy: TrafficPolicy,
     pub sticky: bool,
+    /// What handles it in place of kube-proxy, if it is labelled so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub other_proxy: Option<String>,
 }
 
 impl Service {

@@ -1,4 +1,4 @@
-//! IPVS's tables, from `/proc/net/ip_vs` and `ip_vs_conn`. They hold addresses, and no names.
+//! Which of IPVS's servers belong to a Service, and its connections in `/proc/net/ip_vs_conn`. It keeps no names.
 
 use std::{
     collections::HashSet,
@@ -7,7 +7,7 @@ use std::{
 
 use itertools::Itertools as _;
 
-use crate::model::{FrontendKind, Protocol, ProxiedFrontend, RealServer, ServiceIdentity, VirtualServer};
+use crate::model::{FrontendKind, ProxiedFrontend, ServiceIdentity, VirtualServer};
 
 pub struct Table {
     pub servers: Vec<VirtualServer>,
@@ -58,53 +58,12 @@ impl Table {
     }
 }
 
-pub fn virtual_servers(text: &str) -> Vec<VirtualServer> {
-    let mut servers: Vec<Option<VirtualServer>> = Vec::new();
-    for words in text.lines().map(|line| line.split_whitespace().collect_vec()) {
-        match words[..] {
-            ["->", address, _, weight, active, inactive] => {
-                let real = || {
-                    let connections = active.parse::<u32>().ok()?.saturating_add(inactive.parse().ok()?);
-                    Some(RealServer {
-                        address: joined_address(address)?,
-                        weight: weight.parse().ok()?,
-                        connections,
-                        gets_reused_ports: false,
-                    })
-                };
-                if let Some(Some(server)) = servers.last_mut() {
-                    server.real_servers.extend(real());
-                }
-            }
-            // SCTP and firewall marks are passed over, with their real servers.
-            [protocol, address, scheduler, ..] => {
-                servers.push(Protocol::named(protocol).zip(joined_address(address)).map(
-                    |(protocol, address)| VirtualServer {
-                        protocol,
-                        address,
-                        scheduler: scheduler.to_owned(),
-                        persistent: words.contains(&"persistent"),
-                        real_servers: Vec::new(),
-                    },
-                ));
-            }
-            _ => {}
-        }
-    }
-    servers.into_iter().flatten().collect()
-}
-
 /// The real server of a connection whose SYN it has not answered.
 pub fn awaited_server(line: &str) -> Option<SocketAddr> {
     match line.split_whitespace().collect_vec()[..] {
         ["TCP", _, _, _, _, host, port, "SYN_RECV", ..] => address(host, port),
         _ => None,
     }
-}
-
-fn joined_address(text: &str) -> Option<SocketAddr> {
-    let (host, port) = text.rsplit_once(':')?;
-    address(host.trim_matches(['[', ']']), port)
 }
 
 /// Ports and IPv4 addresses are in hexadecimal.
@@ -117,24 +76,6 @@ fn address(host: &str, port: &str) -> Option<SocketAddr> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn both_families_are_read_and_other_protocols_keep_their_own_servers() {
-        let servers = virtual_servers(
-            "IP Virtual Server version 1.2.1 (size=4096)\nProt LocalAddress:Port Scheduler Flags\n\
-             \x20 -> RemoteAddress:Port Forward Weight ActiveConn InActConn\n\
-             TCP  0A600001:01BB rr persistent 10800 FFFFFFFF\n  -> C0A80001:192B  Masq  1  2  3\n  -> C0A80002:192B  Masq  0  0  1\n\
-             SCTP 0A600002:0050 rr\n  -> C0A80003:0050  Masq  1  0  0\n\
-             UDP  [fd00:0000:0000:0000:0000:0000:0000:000a]:0035 lc\n  -> [fd00:0000:0000:0000:0000:0000:0001:0002]:0035  Masq  1  0  0\n",
-        );
-        let read = servers.iter().map(|each| {
-            format!("{} {} {} {}", each.protocol, each.address, each.persistent, each.backends().join(","))
-        });
-        assert_eq!(
-            read.collect_vec(),
-            ["TCP 10.96.0.1:443 true 192.168.0.1:6443", "UDP [fd00::a]:53 false [fd00::1:2]:53"]
-        );
-    }
 
     #[test]
     fn only_an_unanswered_syn_is_awaited() {

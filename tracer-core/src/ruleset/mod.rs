@@ -1,4 +1,4 @@
-//! Reads firewall rules from the text that `iptables` and `nft` print, and IPVS from procfs.
+//! Reads firewall rules from the text that `iptables` and `nft` print, and Services from those and from IPVS.
 
 pub mod iptables;
 pub mod ipvs;

@@ -80,6 +80,9 @@ impl<'a> Reader<'a> {
         let entrances = elements.filter_map(|element| nftables_entrance(&element, ipv6)).collect();
         let mut chains = nft::chains(text);
         self.add(Backend::Nftables, entrances, &chains);
+        // Newer releases have one rule here that masquerades outsiders, in place of one for each Service.
+        let services = chains.iter().filter(|chain| chain.name == "services").flat_map(|chain| &chain.rules);
+        self.rules.pod_ranges.extend(services.filter_map(|rule| Terms::of(&rule.text).excluded_source()));
         chains.retain(|chain| self.followed.contains(&chain.name) || chain.name == "masquerading");
         chains
     }

@@ -144,7 +144,9 @@ impl fmt::Display for Target {
                 return write!(out, "addr {}", crate::words::quote(&format!("{address}{suffix}")));
             }
         };
-        write!(out, "{kind} {name}")?;
+        // Or a namespace called "services" would read as the kind.
+        let is_ambiguous = without_kind(&name, if kind == "svc" { &SERVICE } else { &POD }).is_some();
+        write!(out, "{kind} {}{name}", if is_ambiguous { format!("{kind}/") } else { String::new() })?;
         port.iter().try_for_each(|port| write!(out, ":{port}"))
     }
 }

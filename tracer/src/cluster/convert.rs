@@ -82,14 +82,24 @@ pub fn pod(pod: core::Pod) -> Pod {
     let (metadata, spec, status) =
         (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
     let containers = || spec.containers.iter().chain(spec.init_containers.iter().flatten());
-    let ports = containers().flat_map(|container| container.ports.iter().flatten()).filter_map(|port| {
-        Some(PodPort {
-            name: port.name.clone().unwrap_or_default(),
-            protocol: Protocol::named(port.protocol.as_deref().unwrap_or("TCP"))?,
-            port: port_number(port.container_port)?,
-            host_port: port.host_port.and_then(port_number),
+    // An init container that has finished listens no more.
+    let has_finished = |name: &str| {
+        let mut statuses = status.init_container_statuses.iter().flatten();
+        statuses.any(|each| {
+            each.name == name && each.state.as_ref().is_some_and(|state| state.terminated.is_some())
         })
-    });
+    };
+    let ports = containers()
+        .filter(|container| !has_finished(&container.name))
+        .flat_map(|container| container.ports.iter().flatten())
+        .filter_map(|port| {
+            Some(PodPort {
+                name: port.name.clone().unwrap_or_default(),
+                protocol: Protocol::named(port.protocol.as_deref().unwrap_or("TCP"))?,
+                port: port_number(port.container_port)?,
+                host_port: port.host_port.and_then(port_number),
+            })
+        });
     // A finished pod keeps an address that has been given to another.
     let is_over = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
     Pod {
@@ -142,8 +152,10 @@ pub fn service(service: core::Service, slices: &[EndpointSlice]) -> Service {
             IntOrString::Int(number) => number.to_string(),
             IntOrString::String(name) => name,
         });
-        let endpoints =
-            slices.iter().flat_map(|slice| endpoints(slice, &name)).sorted_by_key(|each| each.address);
+        let endpoints = slices
+            .iter()
+            .flat_map(|slice| endpoints(slice, &name, protocol))
+            .sorted_by_key(|each| each.address);
         let endpoints = endpoints.dedup_by(|one, other| one.address == other.address).collect();
         ports.push(ServicePort {
             index,
@@ -157,8 +169,15 @@ pub fn service(service: core::Service, slices: &[EndpointSlice]) -> Service {
     }
 
     let balancers = service.status.and_then(|status| status.load_balancer?.ingress).unwrap_or_default();
-    let (virtual_ips, proxying): (Vec<_>, Vec<_>) =
-        balancers.into_iter().partition(|each| each.ip.is_some() && each.ip_mode.as_deref() != Some("Proxy"));
+    let cluster_ips: Vec<IpAddr> = parsed(spec.cluster_ips.into_iter().flatten());
+    // kube-proxy passes over the addresses of a family that the Service does not have.
+    let is_served = |text: &String| {
+        text.parse().is_ok_and(|ip: IpAddr| cluster_ips.iter().any(|own| own.is_ipv6() == ip.is_ipv6()))
+    };
+    let external_ips = parsed(spec.external_ips.into_iter().flatten().filter(is_served));
+    let (virtual_ips, proxying): (Vec<_>, Vec<_>) = balancers.into_iter().partition(|each| {
+        each.ip.as_ref().is_some_and(is_served) && each.ip_mode.as_deref() != Some("Proxy")
+    });
     let policy = |policy: Option<String>| {
         if policy.as_deref() == Some("Local") { TrafficPolicy::Local } else { TrafficPolicy::Cluster }
     };
@@ -171,8 +190,8 @@ pub fn service(service: core::Service, slices: &[EndpointSlice]) -> Service {
             spec.type_.unwrap_or_default()
         },
         from_rules: false,
-        cluster_ips: parsed(spec.cluster_ips.into_iter().flatten()),
-        external_ips: parsed(spec.external_ips.into_iter().flatten()),
+        cluster_ips,
+        external_ips,
         balancer_ips: parsed(virtual_ips.into_iter().filter_map(|each| each.ip)),
         proxying_balancers: proxying.into_iter().filter_map(|each| each.hostname.or(each.ip)).collect(),
         source_ranges: parsed(spec.load_balancer_source_ranges.into_iter().flatten()),
@@ -183,12 +202,19 @@ pub fn service(service: core::Service, slices: &[EndpointSlice]) -> Service {
         external_policy: policy(spec.external_traffic_policy),
         internal_policy: policy(spec.internal_traffic_policy),
         sticky: spec.session_affinity.as_deref() == Some("ClientIP"),
+        other_proxy: service
+            .metadata
+            .labels
+            .unwrap_or_default()
+            .remove("service.kubernetes.io/service-proxy-name"),
     }
 }
 
-fn endpoints(slice: &EndpointSlice, port_name: &str) -> Vec<Endpoint> {
-    let port =
-        slice.ports.iter().flatten().find(|port| port.name.as_deref().unwrap_or_default() == port_name);
+fn endpoints(slice: &EndpointSlice, port_name: &str, protocol: Protocol) -> Vec<Endpoint> {
+    let port = slice.ports.iter().flatten().find(|port| {
+        port.name.as_deref().unwrap_or_default() == port_name
+            && Protocol::named(port.protocol.as_deref().unwrap_or("TCP")) == Some(protocol)
+    });
     let Some(port) = port.and_then(|port| port_number(port.port?)) else { return Vec::new() };
     let endpoints = slice.endpoints.iter().filter_map(|endpoint| {
         let conditions = endpoint.conditions.clone().unwrap_or_default();

@@ -52,6 +52,19 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         format!("nothing translates the addresses of Service {} to a pod's.", service.full_name()),
     )
     .evidence([seen]);
+    if let Some(proxy) = &service.other_proxy {
+        return blame
+            .evidence([format!("the label service.kubernetes.io/service-proxy-name={proxy} tells kube-proxy to leave it alone")])
+            .advice(format!("Get the proxy {proxy} running there, or remove that label."))
+            .found();
+    }
+    let is_registered = case.cluster().node(node).is_none_or(|node| node.addresses.contains(&to.ip()));
+    if matches!(journey.probe.aim, Aim::NodePort(_)) && !is_registered && has_rule(node) != Some(false) {
+        return blame
+            .evidence([format!("{} is not the address that {node} has registered", to.ip())])
+            .advice("Call the registered address, or add this one's range to kube-proxy's nodePortAddresses. In nftables mode the default is the registered address alone.")
+            .found();
+    }
     let replacements = replacements(case, journey, node);
     if !proxy_is_known && !replacements.is_empty() {
         let handler = list(replacements);

@@ -25,6 +25,7 @@ mod network_policy;
 mod no_endpoints;
 mod no_local_endpoints;
 mod no_route;
+mod no_such_port;
 mod not_listening;
 mod open_vswitch;
 mod overlay_misconfigured;
@@ -50,6 +51,7 @@ const RULES: &[Rule] = &[
     wrong_node_address::explain,
     no_endpoints::explain,
     no_local_endpoints::explain,
+    no_such_port::explain,
     source_ranges::explain,
     stale_conntrack::explain,
     stale_service_rules::explain,

@@ -40,6 +40,18 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         port: flow.destination.port(),
     };
     let rule = rules::rule_behind(case.recording, hop);
+    // Calico drops all traffic of a pod that it has not set up yet.
+    if rule.as_ref().and_then(NamedRule::terms).is_some_and(|terms| terms.comment == "Unknown interface") {
+        return Blame::on(
+            hop.node,
+            Cause::Firewall,
+            "Calico has not set up a pod's device, and drops its packets. No policy does this.",
+        )
+        .evidence(rule.map(|rule| rule.to_string()))
+        .evidence([case.ending(journey)])
+        .advice("Read the log of calico-node there, and restart it.")
+        .found();
+    }
     let is_engines = rule.as_ref().is_some_and(|rule| {
         ENGINES.iter().any(|name| rule.hit.chain.starts_with(name) || rule.hit.table.name.starts_with(name))
     });

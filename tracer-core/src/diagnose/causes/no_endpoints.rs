@@ -22,7 +22,26 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     }
     let rule = rules::rule_behind(case.recording, journey.end());
     let refusal = rule.map(|rule| format!("kube-proxy refuses connections to it: {rule}"));
-    blame(case, service, port)?.observed_if(refusal.is_some()).evidence(refusal).found()
+    let blame = blame(case, service, port).or_else(|| of_one_family(service, port, journey));
+    blame?.observed_if(refusal.is_some()).evidence(refusal).found()
+}
+
+/// kube-proxy keeps IPv4 and IPv6 apart.
+fn of_one_family(service: &Service, port: &ServicePort, journey: &Journey) -> Option<Blame> {
+    let ipv6 = journey.probe.to.is_ipv6();
+    let (lacking, other) = if ipv6 { ("IPv6", "IPv4") } else { ("IPv4", "IPv6") };
+    (journey.probe.aim.is_frontend() && port.serving().all(|each| each.address.is_ipv6() != ipv6)).then(
+        || {
+            Blame::elsewhere(
+                Cause::NoEndpoints,
+                format!(
+                    "Service {} has an {lacking} address, and only {other} endpoints.",
+                    service.full_name()
+                ),
+            )
+            .advice(format!("Give its pods {lacking} addresses, or make the Service single-stack."))
+        },
+    )
 }
 
 fn blame(case: &Case, service: &Service, port: &ServicePort) -> Option<Blame> {
@@ -42,7 +61,7 @@ fn blame(case: &Case, service: &Service, port: &ServicePort) -> Option<Blame> {
             .advice("Either its selector matches no pod, or no pod is ready. That takes the API to tell: `kubectl describe service` shows it.")
     } else if service.selector.is_empty() {
         fault("it has no selector, and no EndpointSlice lists a ready address for it.".to_owned()).advice(format!(
-            "Give it a selector, or create an EndpointSlice with the label kubernetes.io/service-name={} and a port of the same name as the Service's.",
+            "Give it a selector, or create an EndpointSlice with the label kubernetes.io/service-name={} and a port of the same name and protocol as the Service's.",
             service.name
         ))
     } else if selected.is_empty() && !port.endpoints.is_empty() {

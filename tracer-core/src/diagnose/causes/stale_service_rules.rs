@@ -91,7 +91,10 @@ fn listed(case: &Case, port: &ServicePort) -> String {
 
 /// With no API to ask: a node that has dropped this backend, and whose own probes get through.
 fn better_informed(case: &Case, port: &ServicePort, backend: SocketAddr) -> Option<String> {
-    if case.service()?.internal_policy == TrafficPolicy::Local {
+    // Under a Local policy and under topology hints, nodes differ on purpose.
+    let is_alive = case.recording.owner(backend.ip()).is_some_and(|owner| owner.is_pod())
+        || case.journeys.iter().any(|each| each.destination() == backend && each.outcome.is_success());
+    if is_alive || case.service()?.internal_policy == TrafficPolicy::Local {
         return None;
     }
     case.journeys
@@ -116,6 +119,18 @@ fn refused_as_empty<'a>(
     let node =
         case.entry_node(journey).filter(|_| journey.dnat().is_none() && journey.dropped_by_netfilter())?;
     let frontends = case.frontends(node, journey)?;
+    let overlooks_its_pod = !service.from_rules
+        && frontends.iter().any(|frontend| frontend.local_only && frontend.backends.is_empty())
+        && port.serving().any(|endpoint| endpoint.node.as_deref() == Some(node));
+    if overlooks_its_pod {
+        let what = format!(
+            "kube-proxy's rules are out of date: they drop connections to {} as having no pod on this node. If a restart does not help, see that kube-proxy's --hostname-override is {node}.",
+            service.full_name()
+        );
+        return restart(case, node, Blame::on(node, Cause::StaleServiceRules, what))
+            .evidence([listed(case, port), case.ending(journey)])
+            .found();
+    }
     if frontends.is_empty() || frontends.iter().any(|frontend| !frontend.backends.is_empty()) {
         return None;
     }

@@ -1,42 +1,24 @@
 //! A WireGuard device's peers. The kernel's answer holds the private keys too, which go no further than here.
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use ipnet::IpNet;
 use itertools::Itertools as _;
-use netlink_packet_generic::{
-    GenlFamily as _, GenlMessage,
-    ctrl::{GenlCtrl, GenlCtrlCmd, nlas::GenlCtrlAttrs},
-};
 use netlink_packet_wireguard::{
     WireguardAllowedIp, WireguardAllowedIpAttr as Range, WireguardAttribute as Device, WireguardCmd,
     WireguardMessage, WireguardPeerAttribute as Peer,
 };
-use netlink_sys::protocols::NETLINK_GENERIC;
 
 use crate::{
-    agent::netlink::{Netlink, attribute},
+    agent::netlink::{Family, attribute},
     model::{Link, Wireguard, WireguardPeer},
 };
 
 pub fn read(link: &Link) -> Result<Wireguard> {
-    let netlink = Netlink::open(NETLINK_GENERIC)?;
-    let name = GenlCtrlAttrs::FamilyName(WireguardMessage::family_name().to_owned());
-    let mut lookup = GenlMessage::from_payload(GenlCtrl { cmd: GenlCtrlCmd::GetFamily, nlas: vec![name] });
-    lookup.finalize();
-    let family = netlink
-        .request(lookup)?
-        .pop()
-        .and_then(|answer| attribute!(answer.payload.nlas, GenlCtrlAttrs::FamilyId(id) => *id));
-
-    let mut request = GenlMessage::from_payload(WireguardMessage {
-        cmd: WireguardCmd::GetDevice,
-        attributes: vec![Device::IfIndex(link.index)],
-    });
-    request.set_resolved_family_id(family.context("the kernel has no WireGuard")?);
-    request.finalize();
-    let attributes =
-        netlink.dump(request)?.into_iter().flat_map(|part| part.payload.attributes).collect_vec();
+    let netlink = Family::open()?;
+    let request =
+        WireguardMessage { cmd: WireguardCmd::GetDevice, attributes: vec![Device::IfIndex(link.index)] };
+    let attributes = netlink.dump(request)?.into_iter().flat_map(|part| part.attributes).collect_vec();
 
     let peers =
         attributes.iter().filter_map(|each| if let Device::Peers(peers) = each { Some(peers) } else { None });

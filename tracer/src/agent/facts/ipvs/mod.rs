@@ -1,10 +1,13 @@
 //! The node's IPVS table, and which Service each part of it is.
 
+mod servers;
+
 use std::{
     collections::HashSet,
     fs::{self, File},
     io::{BufRead as _, BufReader},
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
+    path::Path,
 };
 
 use super::pods;
@@ -17,21 +20,19 @@ const MAX_CONNECTIONS: usize = 200_000;
 
 /// `None` where IPVS holds no Service.
 pub fn read(host: &Host, selector: &ServiceSelector) -> Option<Table> {
-    let mut servers = ipvs::virtual_servers(&fs::read_to_string("/proc/thread-self/net/ip_vs").ok()?);
-    let service_addresses: HashSet<_> =
+    let service_addresses: HashSet<IpAddr> =
         host.home.links.iter().flat_map(|link| &link.service_addresses).copied().collect();
-    // Others use IPVS too, such as keepalived.
-    if !servers.iter().any(|server| service_addresses.contains(&server.address.ip())) {
+    // Without the module there is nothing to read, and asking would load it.
+    if service_addresses.is_empty() || !Path::new("/proc/thread-self/net/ip_vs").exists() {
         return None;
     }
-    mark_reused_ports(&mut servers);
     let identity = |namespace: &str, name: &str, addresses, node_ports| ServiceIdentity {
         namespace: namespace.to_owned(),
         name: name.to_owned(),
         addresses,
         node_ports,
     };
-    let wanted = match selector {
+    let wanted: Vec<ServiceIdentity> = match selector {
         ServiceSelector::Known(service) => vec![service.clone()],
         ServiceSelector::Many(services) => services.clone(),
         ServiceSelector::Address(to) => vec![identity("", &to.ip().to_string(), vec![to.ip()], Vec::new())],
@@ -40,6 +41,14 @@ pub fn read(host: &Host, selector: &ServiceSelector) -> Option<Table> {
             links.map(|(namespace, address)| identity(&namespace, name, vec![address], Vec::new())).collect()
         }
     };
+    let own: HashSet<&IpAddr> = wanted.iter().flat_map(|service| &service.addresses).collect();
+    let mut servers =
+        servers::read(|address| own.contains(&address) || !service_addresses.contains(&address)).ok()?;
+    // Others use IPVS too, such as keepalived.
+    if !servers.iter().any(|server| service_addresses.contains(&server.address.ip())) {
+        return None;
+    }
+    mark_reused_ports(&mut servers);
     Some(Table { servers, service_addresses, wanted })
 }
 

@@ -1,5 +1,7 @@
 //! Blocking netlink requests, in the namespace where the socket was opened.
 
+mod generic;
+
 use std::{
     io,
     os::fd::{AsFd, BorrowedFd},
@@ -14,6 +16,8 @@ use nix::{
     libc,
     sys::socket::{setsockopt, sockopt::RcvBufForce},
 };
+
+pub use self::generic::Family;
 
 /// A router with full BGP tables is refused quickly instead of read slowly.
 const MAX_DUMP: usize = 100_000;

@@ -1,0 +1,196 @@
+//! However a trace ends, and whenever, the nodes are as before.
+
+use std::{
+    fs,
+    os::unix::process::CommandExt as _,
+    process::{Child, Command, Stdio},
+};
+
+use anyhow::{Context as _, Result, ensure};
+use itertools::iproduct;
+use nettrace_lab::{
+    answer::{Run, contains},
+    bpf,
+    client::Client,
+    lab::{Lab, NODES},
+    meddling::{Held, Stage},
+    system::{built, eventually},
+};
+use nix::{
+    sys::signal::{Signal, kill, killpg},
+    unistd::Pid,
+};
+
+use crate::{Test, test};
+
+pub const TESTS: &[Test] = &[
+    test("nothing_is_left_after_a_trace_or_ctrl_c", nothing_is_left),
+    test("nothing_is_left_after_any_signal_at_any_stage", signals),
+    test("nothing_is_left_after_a_closed_pipe", closed_pipe),
+    test("agents_leave_when_their_connection_goes_silent", silent_connection),
+    test("what_a_killed_run_leaves_is_harmless_and_is_removed", killed),
+    test("cleanup_removes_the_filters_of_the_first_release", old_filters),
+];
+
+/// Puts both rule engines to use, and returns a target with an unanswered ARP to wait for.
+fn prepare_slow_trace(lab: &Lab) -> Result<String> {
+    NODES.iter().try_for_each(|&node| {
+        lab.node(node).sh("iptables-legacy -A INPUT -p tcp --dport 23 -j DROP").map(drop)
+    })?;
+    Ok(format!("addr {}:80", lab.world.on_lan(77)))
+}
+
+/// Starts that trace and holds it still once its probe is out, so that a slow machine cannot finish it unseen.
+fn start_and_hold(lab: &Lab, command: &mut Command) -> Result<(Child, Pid)> {
+    lab.node(0).sh("ip neigh flush all")?;
+    let child = command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    eventually("the probe is out", || {
+        let waiting = lab.node(0).run(|| Ok(fs::read_to_string("/proc/thread-self/net/arp")?))?;
+        contains(&waiting, &[lab.world.on_lan(77).to_string()])
+    })?;
+    let group = Pid::from_raw(child.id().cast_signed());
+    killpg(group, Signal::SIGSTOP)?;
+    Ok((child, group))
+}
+
+pub fn killed(lab: &mut Lab) -> Result<()> {
+    let slow = prepare_slow_trace(lab)?;
+    let before = lab.footprint()?;
+    let cleanup = || Run::of(&mut lab.nettrace_everywhere("cleanup")?);
+    for by_cleanup in [true, false] {
+        let (mut child, group) = start_and_hold(lab, &mut lab.nettrace(&lab.node(0), &slow)?)?;
+        let (during, early) = (lab.footprint(), cleanup());
+        let after = lab.footprint();
+        killpg(group, Signal::SIGKILL)?;
+        child.wait()?;
+        ensure!(
+            during? == after? && !early?.stdout.contains("Removed"),
+            "cleanup took from a trace that was running"
+        );
+
+        ensure!(lab.footprint()? != before, "a killed run left nothing to test with");
+        Client::new(&lab.netns("client"), lab.node_port(0)).check()?;
+        if by_cleanup {
+            let run = cleanup()?;
+            ensure!(run.status == Some(0), "{}{}", run.stdout, run.stderr);
+            contains(&run.stdout, &["Removed", "nf_log.2", "nuc2: nothing was left"])?;
+        } else {
+            lab.trace("svc jira")?.is("healthy")?;
+        }
+        ensure!(lab.footprint()? == before, "this stays:\n{}", lab.footprint()?);
+    }
+    Ok(())
+}
+
+pub fn nothing_is_left(lab: &mut Lab) -> Result<()> {
+    let slow = prepare_slow_trace(lab)?;
+    let before = lab.footprint()?;
+    lab.trace("svc jira")?.is("healthy")?;
+    ensure!(lab.footprint()? == before, "a trace left:\n{}", lab.footprint()?);
+
+    for (mut command, signal) in [
+        (lab.nettrace_everywhere(&slow)?, Signal::SIGINT),
+        (lab.nettrace(&lab.node(0), &slow)?, Signal::SIGINT),
+        (lab.nettrace(&lab.node(0), &slow)?, Signal::SIGTERM),
+    ] {
+        let (child, group) = start_and_hold(lab, &mut command)?;
+        let during = lab.footprint();
+        [signal, Signal::SIGCONT].into_iter().try_for_each(|signal| killpg(group, signal))?;
+        ensure!(during? != before, "the footprint misses what an agent adds");
+        let output = child.wait_with_output()?;
+        ensure!(output.status.code() == Some(2) && output.stdout.is_empty(), "{output:?}");
+        ensure!(lab.footprint()? == before, "{signal} left:\n{}", lab.footprint()?);
+    }
+    Ok(())
+}
+
+fn signals(lab: &mut Lab) -> Result<()> {
+    prepare_slow_trace(lab)?;
+    let before = lab.footprint()?;
+    let stages = [Stage::Greeting, Stage::Attaching, Stage::Probing, Stage::Reading, Stage::Leaving];
+    let endings =
+        [(Signal::SIGINT, true), (Signal::SIGHUP, true), (Signal::SIGKILL, false), (Signal::SIGKILL, true)];
+    for (stage, (signal, reaches_agents)) in iproduct!(stages, endings) {
+        let held = lab.hold("svc jira --timeout 1m", stage)?;
+        let programs = lab.agents_programs()?;
+        ensure!(
+            programs.is_empty() == matches!(stage, Stage::Greeting | Stage::Attaching),
+            "at {stage:?}: {programs:?}"
+        );
+        // So that it strikes while the agents are at work on that request.
+        held.release()?;
+        std::thread::sleep(std::time::Duration::from_millis(30));
+        // It may have ended by then.
+        let _ = if reaches_agents { killpg(held.id(), signal) } else { kill(held.id(), signal) };
+        held.finish()?;
+        if reaches_agents && signal == Signal::SIGKILL {
+            eventually("cleanup has restored the setting", || {
+                Run::of(&mut lab.nettrace_everywhere("cleanup")?)?;
+                (lab.footprint()? == before).then_some(()).context("it has not")
+            })?;
+        }
+        lab.await_footprint(&before).with_context(|| format!("after {signal} at {stage:?}"))?;
+        eventually("the programs are unloaded", || {
+            let mut loaded = aya::programs::loaded_programs().flatten();
+            ensure!(
+                !loaded.any(|program| programs.contains(&program.id())),
+                "some stay after {signal} at {stage:?}"
+            );
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+fn closed_pipe(lab: &mut Lab) -> Result<()> {
+    prepare_slow_trace(lab)?;
+    let before = lab.footprint()?;
+    let status = lab.master.directory.join("status");
+    for (arguments, reader, expected) in [
+        ("svc jira", "true", "0"),
+        ("svc jira --debug", "true", "0"),
+        ("watch svc jira -o jsonl", "head -n 1", "3"),
+    ] {
+        let line = format!(
+            "{{ {} {arguments} 2>&1; echo $? >{}; }} | {reader}",
+            built("nettrace")?.display(),
+            status.display()
+        );
+        Run::of(lab.node(0).command("sh").args(["-c", &line]).env("KUBECONFIG", lab.kubeconfig()))?;
+        let ended = fs::read_to_string(&status)?;
+        ensure!(ended.trim() == expected, "{arguments} ended with {ended}");
+        ensure!(lab.footprint()? == before, "{arguments} left:\n{}", lab.footprint()?);
+    }
+    Ok(())
+}
+
+/// As when an SSH connection is lost: the stream stays open, and nothing reads or writes it.
+fn silent_connection(lab: &mut Lab) -> Result<()> {
+    prepare_slow_trace(lab)?;
+    let before = lab.footprint()?;
+    let stop = |stage: Stage| -> Result<Held> {
+        let held = lab.hold("svc jira --timeout 8s --setup-timeout 5s", stage)?;
+        kill(held.id(), Signal::SIGSTOP)?;
+        Ok(held)
+    };
+    let stopped = [stop(Stage::Attaching)?, stop(Stage::Flushing)?];
+    ensure!(lab.footprint()? != before, "the agents have left early");
+    std::thread::sleep(std::time::Duration::from_secs(20));
+    let left = lab.await_footprint(&before);
+    for held in stopped {
+        killpg(held.id(), Signal::SIGKILL)?;
+        held.finish()?;
+    }
+    left
+}
+
+fn old_filters(lab: &mut Lab) -> Result<()> {
+    const NEXT: i32 = -1;
+    let before = lab.footprint()?;
+    let object = bpf::assemble(lab, "tc", "nt_tc_ingress", &bpf::finish_with(NEXT))?;
+    lab.node(1).sh(&format!("tc qdisc add dev eth0 clsact; tc filter add dev eth0 ingress pref 1 handle 0x6e751234 bpf da obj {object} sec tc"))?;
+    lab.trace("svc jira")?.is("healthy")?;
+    let run = Run::of(&mut lab.nettrace_everywhere("cleanup")?)?;
+    contains(&run.stdout, &["nuc2: the TC filters on eth0, the clsact qdisc on eth0"])?;
+    lab.await_footprint(&before)
+}

@@ -1,0 +1,123 @@
+//! Where kube-proxy, or a CNI, does on purpose what looks like another fault.
+
+use anyhow::{Context as _, Result, ensure};
+use nettrace_lab::{
+    answer::{Answer, contains},
+    client::Client,
+    lab::{Lab, NODES},
+    scenarios::no_local_endpoints,
+    system::eventually,
+    world::Mode,
+};
+use serde_json::json;
+
+use crate::{Test, test, without_api};
+
+pub const TESTS: &[Test] = &[
+    test("topology_hints_are_no_stale_rules", hints),
+    test("endpoints_of_another_family_or_protocol_are_none", unusable_endpoints)
+        .shaped(|world| world.dual_stack = true),
+    test("an_address_of_another_family_is_not_probed", other_family),
+    test("a_wrong_port_or_node_address_in_nftables_mode", nftables)
+        .shaped(|world| world.mode = Mode::Nftables),
+    test("a_local_policy_does_not_hide_a_fault", local_policy),
+    test("a_service_of_another_proxy", other_proxy),
+    test("a_pod_that_calico_has_not_set_up", unknown_interface),
+];
+
+fn hints(lab: &mut Lab) -> Result<()> {
+    let other = lab.add_backend(0)?;
+    lab.patch_service(&json!({"trafficDistribution": "PreferSameNode"}))?;
+    let (near, far) = (lab.endpoint(&other).to_string(), lab.endpoint(&lab.backend()).to_string());
+    lab.await_rules(&[0], |rules| rules.contains(&near) && !rules.contains(&far))?;
+    lab.await_rules(&[2], |rules| rules.contains(&far) && !rules.contains(&near))?;
+    lab.stop(&other.name);
+    Answer::of(without_api(&mut lab.nettrace_everywhere("svc jira --nodes nuc1,nuc2,nuc3")?))?
+        .only("not-listening")
+        .map(drop)
+}
+
+fn unusable_endpoints(lab: &mut Lab) -> Result<()> {
+    let endpoint = lab.endpoint(&lab.backend());
+    for (name, spec, words) in [
+        (
+            "both",
+            json!({"ipFamilyPolicy": "RequireDualStack", "ports": [{"port": 80}]}),
+            "only IPv4 endpoints",
+        ),
+        ("dns", json!({"ports": [{"port": 53, "protocol": "UDP"}]}), "same name and protocol"),
+    ] {
+        lab.add_service(name, &spec)?;
+        lab.set_endpoints("wittlesouth", name, "", &[endpoint])?;
+        eventually("kube-proxy has it", || {
+            contains(&lab.trace(&format!("svc {name}"))?.only("no-endpoints")?.text(), &[words])
+        })?;
+    }
+    Ok(())
+}
+
+fn other_family(lab: &mut Lab) -> Result<()> {
+    lab.patch_service(&json!({"type": "LoadBalancer"}))?;
+    let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": "2001:db8::8"}]}}});
+    lab.master.patch(&format!("{}/status", lab.service_path()), &status)?;
+    contains(&lab.trace("svc jira")?.is("healthy")?.note("not-tested")?.summary, &["2001:db8::8"])
+}
+
+fn nftables(lab: &mut Lab) -> Result<()> {
+    let answer = lab.trace("addr 100.64.148.66:9999")?;
+    let finding = answer.only("not-listening")?;
+    ensure!(
+        finding.summary.starts_with("No Service has") && finding.commands.is_empty(),
+        "{}",
+        answer.digest()
+    );
+
+    lab.node(1).sh("ip addr add 10.10.0.112/24 dev eth0")?;
+    ensure!(
+        Client::new(&lab.node(0), ([10, 10, 0, 112], 32760)).once().check().is_err(),
+        "that address has NodePorts"
+    );
+    contains(
+        &lab.trace("addr 10.10.0.112:32760")?.only("missing-service-rules")?.text(),
+        &["On nuc2", "nodePortAddresses"],
+    )
+}
+
+fn local_policy(lab: &mut Lab) -> Result<()> {
+    no_local_endpoints::make_local(lab)?;
+    lab.freeze_proxy(0);
+    let own = lab.add_backend(0)?;
+    lab.await_rules(&[1], |rules| rules.contains(&lab.endpoint(&own).to_string()))?;
+    contains(
+        &lab.trace("svc jira")?.only("stale-service-rules")?.text(),
+        &["On nuc1", "no pod on this node"],
+    )?;
+
+    lab.stop_proxy(0)?;
+    lab.set_ready(&own, false)?;
+    lab.patch_service(&json!({"internalTrafficPolicy": "Local"}))?;
+    lab.node(0).sh("iptables-nft -F")?;
+    eventually("the rules are missed", || lab.trace("svc jira")?.only("missing-service-rules").map(drop))?;
+
+    lab.start_proxy(0)?;
+    lab.await_rules(&[0], |rules| rules.contains("100.64.148.66"))?;
+    contains(&lab.trace("svc jira")?.only("no-local-endpoints")?.text(), &["On nuc1", &own.name, "not ready"])
+}
+
+fn other_proxy(lab: &mut Lab) -> Result<()> {
+    let labels = json!({"metadata": {"labels": {"service.kubernetes.io/service-proxy-name": "mesh"}}});
+    lab.master.patch(&lab.service_path(), &labels)?;
+    lab.await_rules(&NODES, |rules| !rules.contains("100.64.148.66"))?;
+    let answer = lab.trace("svc jira")?;
+    let finding = answer.only("missing-service-rules")?;
+    finding.commands.is_empty().then_some(()).context("it would restart kube-proxy")?;
+    contains(&finding.text(), &["the proxy mesh"])
+}
+
+fn unknown_interface(lab: &mut Lab) -> Result<()> {
+    lab.node(2).sh(
+        "iptables-nft -N cali-to-wl-dispatch; iptables-nft -I FORWARD -d 10.5.124.202 -j cali-to-wl-dispatch
+         iptables-nft -A cali-to-wl-dispatch -m comment --comment cali:7KNphB1nNHw80nIO -m comment --comment 'Unknown interface' -j DROP",
+    )?;
+    contains(&lab.trace("svc jira")?.only("firewall")?.text(), &["On nuc3", "calico-node"])
+}
