@@ -1,10 +1,16 @@
 //! The lab's real API server, behind a proxy that makes it slow, throttle, refuse or page.
 
-use std::{net::TcpListener, path::Path, thread, time::Duration};
+use std::{
+    io::{self, Read as _, Write as _},
+    net::{Shutdown, TcpListener, TcpStream},
+    path::Path,
+    thread,
+    time::Duration,
+};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context as _, Result};
 use serde_json::{Value, json};
-use tiny_http::{Response, Server};
+use socket2::SockRef;
 
 use crate::lab::Lab;
 
@@ -23,7 +29,7 @@ impl Lab {
     /// `work` gets a kubeconfig for the outside client. `treat` is shown each request's path and query.
     pub fn with_faulty_api<T>(
         &self,
-        treat: impl Fn(&str) -> Treatment + Send,
+        treat: impl Fn(&str) -> Treatment + Sync,
         work: impl FnOnce(&Path) -> Result<T>,
     ) -> Result<T> {
         let listener = self.netns("client").run(|| Ok(TcpListener::bind("127.0.0.1:0")?))?;
@@ -32,32 +38,39 @@ impl Lab {
         let kubeconfig = self.master.directory.join("faulty.kubeconfig");
         std::fs::write(&kubeconfig, config.to_string())?;
 
-        let server = &Server::from_listener(listener, None).map_err(|error| anyhow!(error))?;
+        let (listener, treat) = (&listener, &treat);
         thread::scope(|scope| {
             scope.spawn(move || {
-                let mut ignored = Vec::new();
-                for request in server.incoming_requests() {
-                    match treat(request.url()) {
-                        Treatment::Ignore => ignored.push(request),
-                        treatment => drop(scope.spawn(move || {
-                            let (status, body) = self.api_answer(request.url(), treatment);
-                            request.respond(Response::from_string(body.to_string()).with_status_code(status))
-                        })),
-                    }
+                for client in listener.incoming().map_while(Result::ok) {
+                    scope.spawn(move || self.serve_one_request(&client, treat));
                 }
             });
             let result = work(&kubeconfig);
-            server.unblock();
+            SockRef::from(listener).shutdown(Shutdown::Both)?;
             result
         })
     }
 
-    fn api_answer(&self, url: &str, treatment: Treatment) -> (u16, Value) {
+    fn serve_one_request(&self, mut client: &TcpStream, treat: impl Fn(&str) -> Treatment) -> Result<()> {
+        let (mut bytes, mut headers) = ([0; 8192], [httparse::EMPTY_HEADER; 16]);
+        let (length, mut request) = (client.read(&mut bytes)?, httparse::Request::new(&mut headers));
+        request.parse(&bytes[..length])?;
+        let url = request.path.context("no request")?;
+        if let Some((status, body)) = self.api_answer(url, treat(url)) {
+            write!(client, "HTTP/1.0 {status} \r\n\r\n")
+                .and_then(|()| client.write_all(body.to_string().as_bytes()))?;
+            client.shutdown(Shutdown::Write)?;
+        }
+        Ok(io::copy(&mut client, &mut io::sink()).map(drop)?)
+    }
+
+    fn api_answer(&self, url: &str, treatment: Treatment) -> Option<(u16, Value)> {
         let failure = |code: u16| {
             (code, json!({"kind": "Status", "status": "Failure", "code": code, "message": "not now"}))
         };
         let real = |url: &str| self.master.request("GET", url, None).map_or(failure(500), |list| (200, list));
-        match treatment {
+        Some(match treatment {
+            Treatment::Ignore => return None,
             Treatment::Status(code) => failure(code),
             Treatment::EndlessPages => (200, json!({"metadata": {"continue": "more"}, "items": []})),
             Treatment::SmallPages => real(&url.replace("limit=", "limit=1&asked=")),
@@ -65,7 +78,7 @@ impl Lab {
                 thread::sleep(time);
                 real(url)
             }
-            Treatment::Pass | Treatment::Ignore => real(url),
-        }
+            Treatment::Pass => real(url),
+        })
     }
 }

@@ -65,7 +65,7 @@ impl Lab {
             via = self.via().replace("{node}", "$node"),
         );
         fs::write(here.join("via"), script)?;
-        let mut command = self.recorded(self.nettrace(&self.netns("client"), arguments)?);
+        let mut command = self.nettrace(&self.netns("client"), arguments)?;
         command.args(["--via", &format!("sh {} {{node}}", here.join("via").display())]);
         Ok((command, here))
     }

@@ -22,7 +22,7 @@ pub const TESTS: &[Test] = &[
 ];
 
 /// With a firewall on nuc3, which must be found whatever the API does.
-fn trace(lab: &Lab, treat: impl Fn(&str) -> Treatment + Send) -> Result<Answer> {
+fn trace(lab: &Lab, treat: impl Fn(&str) -> Treatment + Sync) -> Result<Answer> {
     lab.node(2).sh("iptables-nft -C FORWARD -j DROP || iptables-nft -I FORWARD -j DROP")?;
     lab.with_faulty_api(treat, |kubeconfig| {
         let start = Instant::now();

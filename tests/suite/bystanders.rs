@@ -44,6 +44,7 @@ pub fn nothing_is_lost(lab: &mut Lab, traces: usize) -> Result<()> {
     lab.await_rules(&NODES, |rules| rules.matches(&format!(":{PORT}")).count() > 1)?;
     let to = (nettrace_lab::lab::cluster_ip_of(&service)?, PORT).into();
     let (client, server) = (lab.shell_pod(0).netns, lab.backend().netns);
+    start_counting(&client, "output").and_then(|()| start_counting(&server, "input"))?;
     let (sender, receiver) = traffic::connection(&client, to, &server, PORT)?;
     let (source, sink) = (traffic::udp_socket(&client, 0)?, traffic::udp_socket(&server, PORT)?);
     source.connect(to)?;
@@ -58,7 +59,12 @@ pub fn nothing_is_lost(lab: &mut Lab, traces: usize) -> Result<()> {
         traced.and_then(|()| Ok((joined(sending)?, joined(receiving)?, joined(streaming)?)))
     })?;
     ensure!(sent == received && sent.0 > 0 && datagrams > 0, "sent {sent:?}, and {received:?} came");
-    ensure!(lost_segments(&client)? == 0, "TCP had to send again: {}", client.sh("ss -ti")?);
+    // TCP would hide a loss by sending again.
+    let (left, came) = (counted_bytes(&client)?, counted_bytes(&server)?);
+    ensure!(
+        left == came && came >= sent.0 as u64,
+        "{left} bytes left the client, and {came} reached the server"
+    );
     println!("{traces} traces: {} MiB and {datagrams} datagrams, none lost", sent.0 >> 20);
     Ok(())
 }
@@ -118,15 +124,22 @@ fn stream(source: &UdpSocket, sink: &UdpSocket, is_over: &AtomicBool) -> Result<
     Ok(number)
 }
 
-/// Those that were sent again, less those that the receiver reported it had had already.
-fn lost_segments(client: &Netns) -> Result<u64> {
-    let info = client.sh(&format!("ss -Hti state all dport = :{PORT}"))?;
-    contains(&info, &["bytes_acked"])?;
-    let count = |name: &str| {
-        let value = info.split_whitespace().find_map(|field| field.strip_prefix(name));
-        value.and_then(|value| value.rsplit('/').next()?.parse::<u64>().ok()).unwrap_or(0)
-    };
-    Ok(count("retrans:").saturating_sub(count("dsack_dups:")))
+/// Counts the transfer's segments where they leave or reach a pod, those that are sent again too.
+fn start_counting(pod: &Netns, hook: &str) -> Result<()> {
+    let rule = format!("tcp dport {PORT} tcp flags & syn == 0 counter");
+    pod.sh(&format!(
+        "nft 'table ip count {{ chain all {{ type filter hook {hook} priority 0; {rule}; }}; }}'"
+    ))
+    .map(drop)
+}
+
+/// Without the headers, so that it does not matter where segments are split or merged.
+fn counted_bytes(pod: &Netns) -> Result<u64> {
+    const HEADERS: u64 = 52;
+    let listed = pod.sh("nft list table ip count")?;
+    let after =
+        |word: &str| listed.split_whitespace().skip_while(|each| *each != word).nth(1).context("no counter");
+    Ok(after("bytes")?.parse::<u64>()? - HEADERS * after("packets")?.parse::<u64>()?)
 }
 
 fn at_once(lab: &mut Lab) -> Result<()> {

@@ -19,6 +19,7 @@ const PAGES: [&str; 5] = [
 /// ssh, Vagrant and Docker are stood in for by scripts that enter the node. The lab has no kubelet, so
 /// `--launch` is left to the tests in `cluster`, and goes through that ssh here.
 fn every_command(lab: &mut Lab) -> Result<()> {
+    lab.serve_kubelets()?;
     let enter = |words: usize, node: usize| {
         format!("node=${node}; shift {words}; exec {} \"$@\"", lab.via().replace("{node}", "$node"))
     };

@@ -91,8 +91,8 @@ impl Via {
 
     pub fn to(&self, node: &str, address: Option<IpAddr>) -> Result<Vec<String>> {
         // ssh hands its arguments to a shell at the far end.
-        let is_plain =
-            node.chars().all(|c| c.is_ascii_alphanumeric() || "-._:@".contains(c)) && !node.starts_with('-');
+        let is_plain = node.chars().all(|c| c.is_ascii_alphanumeric() || "-._:@".contains(c))
+            && node.starts_with(|c| c != '-');
         ensure!(is_plain, "{node:?} is not a name that can be put in a command");
         let address = address.map_or(node.to_owned(), |address| address.to_string());
         Ok(self.words.iter().map(|word| word.replace("{node}", node).replace("{ip}", &address)).collect())

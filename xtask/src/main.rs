@@ -4,6 +4,7 @@ mod cluster;
 mod debian;
 mod dist;
 mod ebpf;
+mod fuzz;
 mod image;
 mod install;
 mod kubernetes;
@@ -37,6 +38,16 @@ enum Task {
     /// Measure speed, overhead and memory with the release binary. `bench vm` measures overhead in the 6.1 guest
     #[command(disable_help_flag = true)]
     Bench(Passed),
+    /// Start and stop 200 traces beside a transfer and a stream, which must lose nothing
+    Soak,
+    /// Fuzz the parsers: frames, packets, recordings, `rule_text` and targets
+    Fuzz {
+        /// The default is all
+        targets: Vec<String>,
+        /// For each
+        #[arg(long, default_value_t = 600)]
+        seconds: u32,
+    },
     /// Rebuild the committed kernel programs
     Ebpf,
     /// Run scenarios under QEMU, on other kernels and processors
@@ -84,6 +95,8 @@ fn main() -> Result<()> {
         Task::Bench(passed) => bench(sh, &passed.arguments),
         Task::Lab(passed) => lab::command(sh, None, &passed.arguments),
         Task::Test { filter } => test(sh, filter.as_deref()),
+        Task::Soak => Ok(lab::as_root(sh, &lab::prepare(sh)?.suite)?.args(["--ignored", "soak::"]).run()?),
+        Task::Fuzz { targets, seconds } => fuzz::run(sh, &targets, seconds),
         Task::Lint => lint::run(sh),
         Task::Ebpf => ebpf::commit(sh),
         Task::Dist { only } => dist::build(sh, only.as_deref()).map(drop),

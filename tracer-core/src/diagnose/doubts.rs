@@ -7,6 +7,7 @@ use super::{Case, Note, routing};
 use crate::{
     journey::{HopKind, Journey, Outcome},
     model::{SocketEnd, Symptom},
+    plan::facts,
     recording::AgentPods,
     words::{count, list, quote},
 };
@@ -77,6 +78,9 @@ fn describe(case: &Case, journey: &Journey) -> (String, Option<String>) {
             "Events were lost, so a packet that is not seen may not be lost.".to_owned(),
             Some(again(case, "--buffer 65536")),
         );
+    }
+    if !facts::are_read(journey) {
+        return (format!("The trace ended before the nodes were read: {}.", case.ending(journey)), None);
     }
     let heard = match (journey.icmp(), journey.socket_end()) {
         (Some(icmp), _) => format!(" {} answered with ICMP {}.", icmp.from, icmp.meaning()),

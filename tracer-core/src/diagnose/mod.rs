@@ -4,9 +4,11 @@
 //! mechanism explains it. Explanations of one fault are merged into one finding. A probe that no
 //! rule recognises stays unexplained: a wrong cause is worse than none.
 
+mod blame;
 mod case;
 mod causes;
 mod changes;
+mod codes;
 mod digest;
 mod doubts;
 mod finding;
@@ -22,15 +24,17 @@ use anyhow::{Context as _, Result};
 use itertools::Itertools as _;
 use serde::Serialize;
 
-use self::finding::{Blame, Explanation};
+use self::blame::{Blame, Explanation, merge};
 pub use self::{
     case::{Case, translator},
+    codes::Cause,
     digest::Digest,
     finding::{Finding, Note},
 };
 use crate::{
     journey::{self, Journey, Outcome},
     model::{Aim, ProbeId, SourceKind},
+    plan::facts,
     recording::{Mode, Recording},
 };
 
@@ -87,11 +91,8 @@ impl<'a> Diagnosis<'a> {
         for journey in
             case.journeys.iter().filter(|journey| journey.has_failed() && journey.probe.aim != Aim::Tunnel)
         {
-            // In a recording that was cut short, a probe may simply not have got anywhere yet.
-            let is_settled = journey.outcome != Outcome::NotSent
-                && (journey.socket_end().is_some() || journey.drop().is_some());
             match (
-                is_settled.then(|| causes::explain(&case, journey)).flatten(),
+                is_settled(journey).then(|| causes::explain(&case, journey)).flatten(),
                 changes.remove(&journey.probe.id),
             ) {
                 (Some(Explanation::ByDesign(note)), _) => {
@@ -115,7 +116,7 @@ impl<'a> Diagnosis<'a> {
         }
         let part = recording.part.as_ref().map(|part| part.index);
         let blames = blames.into_iter().map(|blame| blame.in_part(part)).collect_vec();
-        let findings = finding::merge(blames.clone());
+        let findings = merge::by_fault(blames.clone());
 
         let mut doubts = doubts::about(&case, &unexplained);
         doubts.extend(doubts::changed(&case, &disturbed));
@@ -132,6 +133,14 @@ impl<'a> Diagnosis<'a> {
             .collect();
         Ok(Self { case, verdict, findings, doubts, notes, by_design, blames })
     }
+}
+
+/// Whether enough is known of a failure to look for its cause.
+fn is_settled(journey: &Journey) -> bool {
+    // Otherwise it may not have got anywhere yet, or have gone on unreported.
+    let has_ended =
+        journey.drop().is_some() || (journey.socket_end().is_some() && journey.recording.lost_events() == 0);
+    has_ended && journey.outcome != Outcome::NotSent && facts::are_read(journey)
 }
 
 /// NetworkPolicies never keep a pod from its own node or from itself, so those prove nothing.

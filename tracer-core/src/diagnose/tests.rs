@@ -1,13 +1,15 @@
 //! Diagnoses of recordings taken in the lab. They need neither root nor a kernel.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use clap::ValueEnum as _;
 use itertools::Itertools as _;
 
-use super::{Diagnosis, Verdict, finding::Cause};
+use super::{Cause, Diagnosis, Verdict};
 use crate::{
-    recording::{self, Entry, Recording},
+    model::Sighting,
+    protocol::Report,
+    recording::{self, Entry, Mode, Recording},
     report::{self, Answer},
 };
 
@@ -34,40 +36,83 @@ fn each_cause_has_a_sample_that_reads_as_before_and_an_entry_in_the_manual() {
     }
 }
 
-#[test]
-fn a_node_that_went_blind_costs_certainty_and_adds_no_cause() {
-    let claims = |recording: &Recording| -> HashSet<String> {
-        let diagnosis = Diagnosis::of(recording).unwrap();
-        // Only a watching node shows that a padded probe arrived.
-        let is_hedged = diagnosis.notes.iter().any(|note| note.summary.contains("full-size packets"));
-        let health = (diagnosis.verdict == Verdict::Healthy && !is_hedged).then(|| "healthy".to_owned());
-        // That one claims no more than the drop that was seen.
-        let causes = diagnosis
-            .findings
-            .iter()
-            .map(|finding| finding.cause)
-            .filter(|&cause| cause != Cause::KernelDrop);
-        causes.map(Cause::code).chain(health).collect()
-    };
-    let mut wrong = Vec::new();
-    for (name, whole) in samples().filter(|(_, sample)| sample.sealed.is_empty()) {
-        let right = claims(&whole);
-        for hosts in whole.hosts.keys().powerset() {
-            let mut recording = whole.clone();
-            for &host in &hosts {
-                recording
-                    .probes
-                    .values_mut()
-                    .map(std::sync::Arc::make_mut)
-                    .for_each(|probe| probe.sightings.retain(|(by, _)| by != host));
-                recording.apply(Entry::Blind { host: host.clone(), reason: "its agent stopped".to_owned() });
+/// Its causes, and whether it calls the target healthy.
+fn claims(recording: &Recording) -> HashSet<String> {
+    let diagnosis = Diagnosis::of(recording).unwrap();
+    // Only a watching node shows that a padded probe arrived.
+    let is_hedged = diagnosis.notes.iter().any(|note| note.summary.contains("full-size packets"));
+    let health = (diagnosis.verdict == Verdict::Healthy && !is_hedged).then(|| "healthy".to_owned());
+    // That one claims no more than the drop that was seen.
+    let causes =
+        diagnosis.findings.iter().map(|finding| finding.cause).filter(|&cause| cause != Cause::KernelDrop);
+    causes.map(Cause::code).chain(health).collect()
+}
+
+/// `lessen` gives each way in which a trace could have learnt less, with a name for it.
+fn expect_no_new_claims(lessen: impl Fn(&str, &Recording) -> Vec<(String, Recording)>) {
+    let mut wrong: Vec<String> = Vec::new();
+    for (name, text) in crate::samples::all() {
+        let whole = recording::format::read(text.as_bytes()).unwrap();
+        if whole.mode() == Mode::Trace {
+            let right = claims(&whole);
+            for (how, recording) in lessen(&text, &whole) {
+                wrong.extend(
+                    claims(&recording).difference(&right).map(|claim| format!("{name} {how}: {claim}")),
+                );
             }
-            wrong.extend(
-                claims(&recording)
-                    .difference(&right)
-                    .map(|cause| format!("{name} without {hosts:?}: {cause:?}")),
-            );
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+fn keeping(whole: &Recording, mut keep: impl FnMut(&(String, Sighting)) -> bool) -> Recording {
+    let mut recording = whole.clone();
+    recording.probes.values_mut().map(Arc::make_mut).for_each(|probe| probe.sightings.retain(&mut keep));
+    recording
+}
+
+#[test]
+fn a_node_that_went_blind_costs_certainty_and_adds_no_cause() {
+    expect_no_new_claims(|_, whole| {
+        let without = |hosts: Vec<&String>| {
+            let mut recording = keeping(whole, |(by, _)| !hosts.contains(&by));
+            for &host in &hosts {
+                recording.apply(Entry::Blind { host: host.clone(), reason: "its agent stopped".to_owned() });
+            }
+            (format!("without {hosts:?}"), recording)
+        };
+        whole.hosts.keys().powerset().map(without).collect()
+    });
+}
+
+#[test]
+fn a_lost_event_is_never_read_as_a_lost_packet() {
+    expect_no_new_claims(|_, whole| {
+        let losing = |(host, percent): (&String, u8)| {
+            let mut random = fastrand::Rng::with_seed(percent.into());
+            let mut recording = keeping(whole, |(by, _)| by != host || random.u8(..100) >= percent);
+            recording.apply(Entry::Report { host: host.clone(), report: Report::Flushed { lost: 1 } });
+            (format!("with {percent}% lost on {host}"), recording)
+        };
+        itertools::iproduct!(whole.hosts.keys(), [10, 50, 90, 100]).map(losing).collect()
+    });
+}
+
+#[test]
+fn a_recording_that_is_cut_anywhere_is_read_up_to_there_and_adds_no_cause() {
+    expect_no_new_claims(|text, _| {
+        let (mut recording, mut cuts) = (Recording::default(), Vec::new());
+        let lines = text.lines().skip(1).collect_vec();
+        for (number, line) in lines[..lines.len() - 1].iter().enumerate() {
+            let entry: Entry = serde_json::from_str(line).unwrap();
+            let is_answer = matches!(&entry, Entry::Report { report, .. } if report.is_answer());
+            recording.apply(entry);
+            if recording.setup.is_some() && (is_answer || number % 200 == 0) {
+                cuts.push((format!("cut after line {}", number + 2), recording.clone()));
+            }
+        }
+        let in_a_line = recording::format::read(&text.as_bytes()[..text.len() - 3]).unwrap();
+        assert!(!in_a_line.finished && in_a_line.probes == recording.probes);
+        cuts
+    });
 }

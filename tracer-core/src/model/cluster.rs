@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
-    fmt,
     net::{IpAddr, SocketAddr},
 };
 
@@ -11,7 +10,7 @@ use itertools::Itertools as _;
 use k8s_openapi::api::networking::v1::NetworkPolicySpec;
 use serde::{Deserialize, Serialize};
 
-use super::{Protocol, ServiceIdentity};
+use super::{Protocol, Service};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -183,152 +182,6 @@ pub struct PodPort {
     pub protocol: Protocol,
     pub port: u16,
     pub host_port: Option<u16>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Service {
-    pub namespace: String,
-    pub name: String,
-    /// `ClusterIP`, `NodePort`, `LoadBalancer`, `ExternalName` or `Headless`.
-    pub kind: String,
-    /// Read from kube-proxy's rules, so there is no API to hold the nodes against.
-    pub from_rules: bool,
-    pub cluster_ips: Vec<IpAddr>,
-    pub external_ips: Vec<IpAddr>,
-    pub balancer_ips: Vec<IpAddr>,
-    /// Load balancers that kube-proxy does not stand in for, by name or address.
-    pub proxying_balancers: Vec<String>,
-    pub source_ranges: Vec<IpNet>,
-    pub external_name: Option<String>,
-    pub ports: Vec<ServicePort>,
-    /// Ports that cannot be probed, such as `9000/SCTP`.
-    pub unsupported_ports: Vec<String>,
-    pub selector: Labels,
-    pub external_policy: TrafficPolicy,
-    pub internal_policy: TrafficPolicy,
-    pub sticky: bool,
-    /// What handles it in place of kube-proxy, if it is labelled so.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub other_proxy: Option<String>,
-}
-
-impl Service {
-    pub fn full_name(&self) -> String {
-        // IPVS may not tell the namespace.
-        if self.namespace.is_empty() {
-            self.name.clone()
-        } else {
-            format!("{}/{}", self.namespace, self.name)
-        }
-    }
-
-    pub fn has_address(&self, address: IpAddr) -> bool {
-        self.cluster_ips.iter().chain(self.outer_ips()).any(|&own| own == address)
-    }
-
-    pub fn lacks_endpoints(&self) -> bool {
-        self.ports.iter().any(|port| port.serving().next().is_none())
-    }
-
-    pub fn identity(&self) -> ServiceIdentity {
-        ServiceIdentity {
-            namespace: self.namespace.clone(),
-            name: self.name.clone(),
-            addresses: self.cluster_ips.iter().chain(self.outer_ips()).copied().collect(),
-            node_ports: self.ports.iter().filter_map(|port| port.node_port).collect(),
-        }
-    }
-
-    /// Each address at which a port is called, with NodePorts on these addresses of nodes.
-    pub fn frontends<'a>(
-        &'a self,
-        port: &'a ServicePort,
-        nodes: &'a [IpAddr],
-    ) -> impl Iterator<Item = SocketAddr> {
-        let own = self.cluster_ips.iter().chain(self.outer_ips()).map(|&ip| SocketAddr::new(ip, port.port));
-        own.chain(nodes.iter().filter_map(|&ip| Some(SocketAddr::new(ip, port.node_port?))))
-    }
-
-    /// The addresses that are meant for clients outside the cluster.
-    pub fn outer_ips(&self) -> impl Iterator<Item = &IpAddr> {
-        self.external_ips.iter().chain(&self.balancer_ips)
-    }
-
-    pub fn port(&self, index: Option<usize>) -> Option<&ServicePort> {
-        self.ports.iter().find(|port| Some(port.index) == index)
-    }
-
-    pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
-        self.ports.iter().flat_map(|port| &port.endpoints)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum TrafficPolicy {
-    #[default]
-    Cluster,
-    Local,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ServicePort {
-    /// Its position in the Service's manifest.
-    pub index: usize,
-    /// Empty for an unnamed port.
-    pub name: String,
-    pub protocol: Protocol,
-    pub port: u16,
-    pub node_port: Option<u16>,
-    /// A number or a container port's name. Unknown without the API.
-    pub target: Option<String>,
-    pub endpoints: Vec<Endpoint>,
-}
-
-/// `8082`, `53/UDP` or `443 (https)`.
-impl fmt::Display for ServicePort {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let protocol = if self.protocol == Protocol::Udp { "/UDP" } else { "" };
-        let name = if self.name.is_empty() { String::new() } else { format!(" ({})", self.name) };
-        write!(out, "{}{protocol}{name}", self.port)
-    }
-}
-
-impl ServicePort {
-    /// What kube-proxy sends to: the ready endpoints, or failing those, the ones still draining.
-    pub fn serving(&self) -> impl Iterator<Item = &Endpoint> {
-        self.endpoints.iter().filter(|endpoint| match endpoint.state {
-            EndpointState::Ready => true,
-            EndpointState::Draining => !self.endpoints.iter().any(|other| {
-                other.state == EndpointState::Ready && other.address.is_ipv6() == endpoint.address.is_ipv6()
-            }),
-            EndpointState::Unready => false,
-        })
-    }
-
-    /// Whether an up-to-date node could send to this address.
-    pub fn may_use(&self, address: SocketAddr) -> bool {
-        self.endpoints
-            .iter()
-            .any(|endpoint| endpoint.address == address && endpoint.state != EndpointState::Unready)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Endpoint {
-    pub address: SocketAddr,
-    pub pod: Option<String>,
-    pub node: Option<String>,
-    pub state: EndpointState,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum EndpointState {
-    Ready,
-    /// Terminating, but still serving.
-    Draining,
-    Unready,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

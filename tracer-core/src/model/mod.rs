@@ -9,10 +9,11 @@ mod host;
 mod network;
 mod packet;
 mod probe;
+mod service;
 mod sighting;
 mod traffic;
 
 pub use self::{
-    change::*, cluster::*, facts::*, firewall::*, host::*, network::*, packet::*, probe::*, sighting::*,
-    traffic::*,
+    change::*, cluster::*, facts::*, firewall::*, host::*, network::*, packet::*, probe::*, service::*,
+    sighting::*, traffic::*,
 };

@@ -27,6 +27,15 @@ pub fn wanted<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&'
     wanted
 }
 
+/// Whether the nodes' state that bears on a failure has been read. Without it, a symptom would pass for the cause.
+pub fn are_read(journey: &Journey) -> bool {
+    let (recording, mut wanted) = (journey.recording, Vec::new());
+    about_failure(journey, &mut wanted);
+    let mut needed =
+        wanted.iter().filter(|(host, query)| matches!(query, Query::Network(_)) && recording.is_live(host));
+    needed.all(|(host, query)| recording.fact(host, query).is_some())
+}
+
 fn about_failure<'a>(journey: &Journey<'a>, wanted: &mut Vec<(&'a str, Query)>) {
     let (recording, end) = (journey.recording, journey.end());
     let heading = [end.packet.flow.destination.ip(), end.packet.outer().destination.ip()];

@@ -8,6 +8,8 @@ pub mod json;
 pub mod page;
 pub mod pcap;
 pub mod terminal;
+#[cfg(test)]
+mod tests;
 pub mod text;
 
 use anstyle::{AnsiColor, Style};

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The sender of a packet that is too big is told, and sends less.
-const ORDINARY: [&str; 4] = ["DUP_FRAG", "PKT_TOO_BIG", "SOCKET_CLOSE", "UNHANDLED_PROTO"];
+const ORDINARY: [&str; 5] = ["DUP_FRAG", "IPV6DISABLED", "PKT_TOO_BIG", "SOCKET_CLOSE", "UNHANDLED_PROTO"];
 
 /// TCP reports every duplicate and late segment. These are its reasons that lose something.
 const TCP_LOSSES: [&str; 5] = ["TCP_LISTEN_OVERFLOW", "TCP_CSUM", "TCP_MD5", "TCP_AO", "TCP_MINTTL"];
@@ -57,6 +57,12 @@ pub fn is_ordinary(freed: &Freed) -> bool {
     }
 }
 
+/// Another trace's. It is aimed at a closed port on purpose.
+pub fn is_padded_probe(sighting: &Sighting, kind: PacketKind) -> bool {
+    const LONGEST_SYN: u32 = 500;
+    kind == PacketKind::Opening && sighting.capture.length > LONGEST_SYN
+}
+
 pub fn covers(
     recording: &Recording,
     host: &str,
@@ -72,7 +78,9 @@ pub fn covers(
         });
     let is_call = packet.leg == Leg::Request && matches!(kind, PacketKind::Opening | PacketKind::Datagram);
     match kind {
-        _ if to.is_multicast() || is_broadcast => true,
+        _ if to.is_multicast() || is_broadcast || is_padded_probe(sighting, kind) => true,
+        // What makes that reason ordinary is the LAN's multicast.
+        _ if freed.because(&["IPV6DISABLED"]) => false,
         // The connection is over either way.
         PacketKind::Closing | PacketKind::Refusal | PacketKind::Reset => true,
         // Late for a socket that has closed. If that broke a connection, its reset shows it.

@@ -89,7 +89,7 @@ impl Judge<'_> {
         if let Some((trouble, drop)) = drop {
             return self.dropped(ledger, &trouble, &drop, sightings);
         }
-        if !is_sampled || !is_one_packet(&sightings) {
+        if !is_sampled || !is_one_packet(&sightings) || housekeeping::is_padded_probe(&sightings[0].1, kind) {
             return;
         }
         if kind == PacketKind::Reset && sightings[0].1.packet.leg == Leg::Request {

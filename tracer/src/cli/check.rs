@@ -7,8 +7,8 @@ use itertools::Itertools as _;
 use tokio::time::Instant;
 
 use super::{
-    args::Flags,
     command_line,
+    flags::Flags,
     muster::{self, Muster},
     output::{self, Progress},
     subject::Draft,

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{
     COULD_NOT_TRACE,
-    args::{Flags, Format},
+    flags::{Flags, Format},
     output, survey, until_interrupted,
 };
 use crate::{

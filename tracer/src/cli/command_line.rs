@@ -2,7 +2,7 @@
 
 use itertools::Itertools as _;
 
-use super::args::Flags;
+use super::flags::Flags;
 use crate::{collector::spec, program, recording::Mode, target::Target, words::quote};
 
 /// The flags that pick the cluster, each after a space.

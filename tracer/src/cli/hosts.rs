@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools as _;
 
-use super::{args::Flags, output::LINE_BREAK, reach::Reach, sources::Start};
+use super::{flags::Flags, output::LINE_BREAK, reach::Reach, sources::Start};
 use crate::{
     agent,
     cluster::{in_pod::is_in_pod, local_node::Machine},

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{
-    args::{Flags, Format},
+    flags::{Flags, Format},
     output,
 };
 use crate::collector::spec;

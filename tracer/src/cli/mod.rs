@@ -1,10 +1,11 @@
 //! The command line.
 
-mod args;
 mod check;
 mod cleanup;
 mod command_line;
+mod commands;
 mod doctor;
+mod flags;
 mod hosts;
 mod manifest;
 mod muster;
@@ -25,7 +26,10 @@ use anyhow::{Context as _, Result, bail, ensure};
 use clap::CommandFactory as _;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use self::args::{Cli, Command, Format};
+use self::{
+    commands::{Cli, Command},
+    flags::Format,
+};
 use crate::{agent, files, protocol::Station, target::Target, words::printable};
 
 /// Bad usage, or no trace could be made. clap uses the same.

@@ -7,8 +7,9 @@ use futures_util::future::OptionFuture;
 use tokio::time::Instant;
 
 use super::{
-    args::Flags,
-    command_line, hosts,
+    command_line,
+    flags::Flags,
+    hosts,
     output::{LINE_BREAK, Progress},
     reach::Reach,
     sources::{self, Start},

@@ -4,7 +4,7 @@ use std::io::{IsTerminal as _, stderr, stdin, stdout};
 
 use anyhow::Result;
 
-use super::args::{Flags, Format};
+use super::flags::{Flags, Format};
 use crate::{
     diagnose::{Diagnosis, Verdict},
     recording::{AgentPods, Recording},

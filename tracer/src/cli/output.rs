@@ -11,7 +11,7 @@ use anyhow::{Context as _, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use terminal_size::terminal_size_of;
 
-use super::args::{Flags, Format};
+use super::flags::{Flags, Format};
 use crate::{
     cluster::in_pod,
     files::Exports,

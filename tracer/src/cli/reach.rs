@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, ensure};
 use futures_util::future::OptionFuture;
 
-use super::{args::Flags, hosts};
+use super::{flags::Flags, hosts};
 use crate::{
     cluster::{Api, Unavailable},
     collector::{AgentPod, Bundles, Fleet, Launch, Place, Standing, Transport, spec},

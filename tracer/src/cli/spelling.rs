@@ -7,7 +7,7 @@ use clap::{
     error::{ContextKind, ErrorKind},
 };
 
-use super::args::Cli;
+use super::commands::Cli;
 use crate::{program, target::Target};
 
 pub fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use tokio::time::{Instant, timeout_at};
 
-use super::{args::Flags, ports};
+use super::{flags::Flags, ports};
 use crate::{
     cluster::{Api, Unavailable, from_rules},
     model::{

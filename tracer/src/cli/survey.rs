@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use tokio::time::Instant;
 
-use super::{args::Flags, hosts, output, reach::Reach};
+use super::{flags::Flags, hosts, output, reach::Reach};
 use crate::{
     cluster::{Api, local_node::Machine},
     collector::Fleet,

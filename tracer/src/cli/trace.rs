@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use itertools::Itertools as _;
 
 use super::{
-    args::Flags,
+    flags::Flags,
     muster::{self, Muster},
     offer,
     output::{self, LINE_BREAK, Progress},

@@ -37,8 +37,8 @@ mod wireguard;
 pub mod wrong_node_address;
 
 use super::{
-    Case,
-    finding::{Blame, Cause, Explanation},
+    Case, Cause,
+    blame::{Blame, Explanation},
 };
 use crate::{journey::Journey, model::Symptom};
 

@@ -8,7 +8,7 @@ use itertools::Itertools as _;
 use tokio::time::Instant;
 
 use crate::{
-    cli::{args::Flags, command_line},
+    cli::{command_line, flags::Flags},
     cluster::Api,
     collector::{self, Fleet, SILENT},
     journey::{self, rules},

@@ -15,7 +15,7 @@ use tokio::{
 use self::{inquiry::Inquirer, teller::Teller};
 use super::{
     Signals,
-    args::Flags,
+    flags::Flags,
     muster::{self, Muster},
     output::Progress,
     subject::Draft,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     cli::{
-        args::{Flags, Format},
+        flags::{Flags, Format},
         output,
     },
     diagnose::{Digest, Finding},

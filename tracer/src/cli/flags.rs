@@ -1,146 +1,12 @@
-//! The commands and flags.
+//! The flags, which every command takes.
 
+use crate::{cluster::Access, collector::spec, files::Exports, target::Origin, via::Via};
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
 use std::{
     path::{Path, PathBuf},
     time::Duration,
 };
-
-use anyhow::{Result, ensure};
-use clap::{Args, Parser, Subcommand, ValueEnum};
-
-use crate::{
-    cluster::Access,
-    collector::spec,
-    files::Exports,
-    target::{Origin, Target},
-    via::Via,
-};
-
-#[derive(Parser)]
-#[command(
-    version,
-    about,
-    max_term_width = 110,
-    after_help = "Examples:
-  sudo nettrace svc jira                          from this node
-  nettrace svc jira --launch                      from every node, in temporary pods
-  nettrace svc jira --via 'ssh {node} sudo'       from every node, over ssh
-  sudo nettrace addr 10.96.0.10:53/udp
-  sudo nettrace watch svc jira                    real traffic, until Ctrl-C
-  nettrace check --launch                         every Service
-
-Exit status: 0 healthy, 1 broken, 2 bad usage or could not trace, 3 inconclusive."
-)]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Command,
-    #[command(flatten)]
-    pub flags: Flags,
-}
-
-#[derive(Subcommand)]
-pub enum Command {
-    #[command(flatten)]
-    Trace(TraceCommand),
-    /// Follow real traffic, or with no target all drops, and group what fails by cause. Sends nothing
-    #[command(subcommand_value_name = "TARGET", subcommand_help_heading = "Targets")]
-    Watch {
-        #[command(subcommand)]
-        target: Option<WatchTarget>,
-        /// End after this long. The default is at Ctrl-C
-        #[arg(long, global = true, value_name = "TIME", value_parser = long_duration)]
-        duration: Option<Duration>,
-    },
-    /// Trace every Service, or those of -n, and group the faults by cause
-    Check,
-    /// Diagnose a recording, anywhere, without root
-    Explain {
-        /// Written by --record
-        file: PathBuf,
-    },
-    /// Say what this node's kernel and privileges allow, and what each gap costs
-    Doctor,
-    /// Remove what a killed run left on an old kernel
-    Cleanup,
-    /// Print the DaemonSet and RBAC for standing agents
-    Manifest,
-    /// Print a shell's completions
-    Completion { shell: clap_complete::Shell },
-    /// Print the manual page
-    #[command(hide = true)]
-    Man,
-    /// The per-node half, which speaks to the collector on standard input and output
-    Agent,
-}
-
-#[derive(Subcommand)]
-pub enum TraceCommand {
-    /// Trace a Service: its ClusterIP, NodePorts, external addresses and endpoints
-    #[command(aliases = ["service", "services"])]
-    Svc {
-        #[arg(value_name = "[NS/]NAME[:PORT]")]
-        target: String,
-    },
-    /// Trace to a pod, its hostPort and its node's kubelet
-    #[command(aliases = ["po", "pods"])]
-    Pod {
-        #[arg(value_name = "[NS/]NAME[:PORT]")]
-        target: String,
-    },
-    /// Trace the API server's path to a node's kubelet, which logs, exec and port-forward need
-    #[command(aliases = ["no", "nodes"])]
-    Node { name: String },
-    /// Trace to any address, with or without Kubernetes
-    #[command(alias = "address")]
-    Addr {
-        #[arg(value_name = "HOST:PORT[/udp]")]
-        target: String,
-    },
-}
-
-#[derive(Subcommand)]
-pub enum WatchTarget {
-    /// A Service's addresses and its endpoints, as they change
-    #[command(aliases = ["service", "services"])]
-    Svc {
-        #[arg(value_name = "[NS/]NAME[:PORT]")]
-        target: String,
-    },
-    /// All that a pod sends and receives, or one of its ports
-    #[command(aliases = ["po", "pods"])]
-    Pod {
-        #[arg(value_name = "[NS/]NAME[:PORT]")]
-        target: String,
-    },
-    /// Any address, with or without Kubernetes
-    #[command(alias = "address")]
-    Addr {
-        #[arg(value_name = "HOST:PORT[/udp]")]
-        target: String,
-    },
-}
-
-impl WatchTarget {
-    pub fn target(&self, flags: &Flags) -> Result<Target> {
-        match self {
-            Self::Svc { target } => Target::service(target, flags.namespace.as_deref()),
-            Self::Pod { target } => Target::pod(target, flags.namespace.as_deref()),
-            Self::Addr { target } => Target::address(target),
-        }
-    }
-}
-
-impl TraceCommand {
-    pub fn target(&self, flags: &Flags) -> Result<Target> {
-        let namespace = flags.namespace.as_deref();
-        match self {
-            Self::Svc { target } => Target::service(target, namespace),
-            Self::Pod { target } => Target::pod(target, namespace),
-            Self::Node { name } => Target::node(name),
-            Self::Addr { target } => Target::address(target),
-        }
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -216,7 +82,7 @@ pub struct Flags {
     /// Send no full-size packets. MTU faults then go unseen
     #[arg(long, global = true, help_heading = PROBES)]
     pub no_full_size: bool,
-    /// Upper bound for the trace [default: 10s, and 5m for check]
+    /// Upper bound for the lookups and the trace [default: 10s, and 5m for check]
     #[arg(long, global = true, value_name = "TIME", value_parser = duration, help_heading = PROBES)]
     pub timeout: Option<Duration>,
     /// Upper bound for starting the agents
@@ -292,7 +158,7 @@ fn duration(text: &str) -> Result<Duration> {
     duration_up_to(text, Duration::from_hours(1))
 }
 
-fn long_duration(text: &str) -> Result<Duration> {
+pub fn long_duration(text: &str) -> Result<Duration> {
     duration_up_to(text, Duration::from_hours(7 * 24))
 }
 

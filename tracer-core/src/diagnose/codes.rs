@@ -1,0 +1,50 @@
+//! The kinds of fault.
+
+use serde::Serialize;
+
+/// The codes are fixed. Each has an entry in `docs/causes.md`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[cfg_attr(test, derive(clap::ValueEnum))]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    BadChecksum,
+    BpfDrop,
+    BridgeNetfilterOff,
+    CidrMismatch,
+    CidrOverlap,
+    ConnectionReset,
+    ConntrackClash,
+    ConntrackFull,
+    Firewall,
+    ForwardingOff,
+    HairpinOff,
+    KernelDrop,
+    LinkDown,
+    ListenQueueFull,
+    LostBetweenNodes,
+    Misrouted,
+    MissingServiceRules,
+    Mtu,
+    NeighbourTableFull,
+    NeighbourUnreachable,
+    NetworkPolicy,
+    NoEndpoints,
+    NoLocalEndpoints,
+    NoRoute,
+    NotListening,
+    OverlayMisconfigured,
+    RpFilter,
+    StaleConntrack,
+    StaleServiceRules,
+    WrongNodeAddress,
+}
+
+impl Cause {
+    pub const fn is_kube_proxys(self) -> bool {
+        matches!(self, Self::MissingServiceRules | Self::StaleServiceRules)
+    }
+
+    pub fn code(self) -> String {
+        serde_json::to_value(self).ok().and_then(|code| Some(code.as_str()?.to_owned())).unwrap_or_default()
+    }
+}

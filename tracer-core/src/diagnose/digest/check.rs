@@ -1,0 +1,73 @@
+//! The doubts and notes of a check.
+
+use crate::diagnose::{Diagnosis, Note, Verdict, doubts};
+use crate::{
+    model::Service,
+    words::{count, list},
+};
+use itertools::Itertools as _;
+
+use super::{Digest, MAX_DOUBTS};
+
+impl Digest<'_> {
+    /// In a check: nothing was sent to it, and the API shows no fault.
+    pub fn is_untested(part: &Diagnosis) -> bool {
+        part.case.journeys.is_empty() && part.findings.is_empty()
+    }
+
+    pub(super) fn conclude_check(&mut self) {
+        let name = |part: &Diagnosis| part.case.service().map(Service::full_name).unwrap_or_default();
+        let (untested, tested): (Vec<_>, Vec<_>) =
+            self.parts.values().partition(|part| Self::is_untested(part));
+        let unclear = tested.iter().filter(|part| part.verdict == Verdict::Inconclusive).collect_vec();
+        let mut doubts = (unclear.iter().take(MAX_DOUBTS))
+            .map(|part| Note {
+                summary: format!("{}: {}", name(part), part.doubts[0].summary),
+                ..part.doubts[0].clone()
+            })
+            .collect_vec();
+        if let Some(rest) = unclear.get(MAX_DOUBTS..).filter(|rest| !rest.is_empty()) {
+            doubts.push(Note::new(
+                doubts::CODE,
+                format!("As unclear: {}.", list(rest.iter().map(|part| name(part)))),
+            ));
+        }
+        if tested.is_empty() {
+            doubts.push(Note::new(doubts::CODE, "No Service could be probed."));
+        }
+        let by_code = tested
+            .iter()
+            .flat_map(|part| part.notes.iter().map(move |note| (note.code, (part, note))))
+            .into_group_map();
+        let notes = by_code.into_iter().sorted_by_key(|(code, _)| *code).map(|(code, alike)| {
+            let (part, first) = alike[0];
+            let others = alike.iter().map(|(part, _)| name(part)).unique().count() - 1;
+            let more = if others == 0 {
+                String::new()
+            } else {
+                format!(" The like holds for {}.", count(others, "more Service"))
+            };
+            Note::new(code, format!("{}: {}{more}", name(part), first.summary))
+        });
+        let mut notes = notes.collect_vec();
+        if !untested.is_empty() {
+            let names = list(untested.iter().map(|part| name(part)));
+            notes.push(Note::new("not-tested", format!("Not probed, as DNS aliases or for want of a TCP or DNS port (--udp adds other UDP ports): {names}.")));
+        }
+        let untraced = self
+            .whole
+            .cluster()
+            .nodes
+            .iter()
+            .filter(|node| !self.whole.recording.hosts.contains_key(&node.name));
+        let untraced = untraced.map(|node| &node.name).collect_vec();
+        if !untraced.is_empty() {
+            notes.push(Note::new(
+                "not-tested",
+                format!("Not tested: traffic that starts on {}.", list(untraced)),
+            ));
+        }
+        self.notes.extend(notes);
+        self.doubts = doubts;
+    }
+}

@@ -1,0 +1,101 @@
+//! The answer of a check or a watch: its parts' diagnoses, with each fault told once.
+
+mod check;
+mod watch;
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context as _, Result};
+use itertools::Itertools as _;
+
+use super::{Case, Diagnosis, Finding, Note, Verdict, blame::merge, doubts, notes};
+use crate::{
+    journey::Journey,
+    model::{ProbeId, Service, Symptom},
+    recording::{Count, Mode, Recording},
+};
+
+const MAX_DOUBTS: usize = 5;
+
+pub struct Digest<'a> {
+    /// Has no journeys.
+    pub whole: Case<'a>,
+    pub parts: BTreeMap<u32, Diagnosis<'a>>,
+    pub verdict: Verdict,
+    pub findings: Vec<Finding>,
+    pub doubts: Vec<Note>,
+    pub notes: Vec<Note>,
+}
+
+impl<'a> Digest<'a> {
+    pub fn of(recording: &'a Recording) -> Result<Self> {
+        let setup = recording.setup.as_ref().context("the recording ends before its trace began")?;
+        let diagnose =
+            |part: &'a Recording| Ok((part.part.as_ref().map_or(0, |part| part.index), Diagnosis::of(part)?));
+        let parts: BTreeMap<u32, Diagnosis> = recording.sealed.iter().map(diagnose).collect::<Result<_>>()?;
+        let blames = parts.values().flat_map(|part| part.blames.iter().cloned()).collect();
+        let whole = Case { recording, setup, journeys: Vec::new() };
+        let mut digest = Self {
+            notes: notes::sight(&whole),
+            findings: if setup.mode == Mode::Check {
+                merge::by_node(blames)
+            } else {
+                merge::by_fault(blames)
+            },
+            whole,
+            parts,
+            verdict: Verdict::Inconclusive,
+            doubts: Vec::new(),
+        };
+        if setup.mode == Mode::Check {
+            digest.findings.sort_by_key(|finding| std::cmp::Reverse(finding.parts.len()));
+            digest.conclude_check();
+        } else {
+            let mut findings = std::mem::take(&mut digest.findings);
+            findings.sort_by_key(|finding| std::cmp::Reverse(digest.count(&finding.parts).packets));
+            digest.findings = findings;
+            digest.conclude_watch();
+        }
+        if !recording.finished && digest.findings.is_empty() {
+            digest.doubts.push(Note::new(
+                doubts::CODE,
+                "It was stopped, or ran out of time or of probes, before all was looked at.",
+            ));
+        }
+        digest.verdict = Verdict::of(&digest.findings, &digest.doubts);
+        Ok(digest)
+    }
+
+    pub fn journey(&self, id: ProbeId) -> Option<(&Case<'a>, &Journey<'a>)> {
+        self.parts.values().find_map(|part| Some((&part.case, part.case.journey(id)?)))
+    }
+
+    pub fn services(&self, parts: &[u32]) -> Vec<String> {
+        parts
+            .iter()
+            .filter_map(|part| self.parts[part].case.service())
+            .map(Service::full_name)
+            .sorted()
+            .dedup()
+            .collect()
+    }
+
+    /// In a watch. A packet that strayed or got no answer may be among the dropped too, so those are not added up.
+    pub fn count(&self, parts: &[u32]) -> Count {
+        let counts = parts
+            .iter()
+            .filter_map(|part| Some((self.symptom(*part), *self.whole.recording.counts.by_part.get(part)?)));
+        let (strayed, ended): (Vec<_>, Vec<_>) =
+            counts.partition(|(symptom, _)| matches!(symptom, Some(Symptom::Strayed | Symptom::Unanswered)));
+        let sum = |counts: Vec<(Option<Symptom>, Count)>| Count {
+            packets: counts.iter().map(|(_, count)| count.packets).sum(),
+            is_estimate: counts.iter().any(|(_, count)| count.is_estimate),
+            out_of: counts.iter().map(|(_, count)| count.out_of).sum::<Option<u64>>().filter(|&all| all > 0),
+        };
+        std::cmp::max_by_key(sum(strayed), sum(ended), |count| count.packets)
+    }
+
+    fn symptom(&self, part: u32) -> Option<Symptom> {
+        self.parts[&part].case.journeys.first()?.probe.symptom()
+    }
+}

@@ -1,0 +1,68 @@
+//! What is worth knowing but is no fault: what is so by design, and what was not tested.
+
+mod service;
+mod sight;
+mod untested;
+
+pub use self::{sight::sight, untested::untested_udp_ports};
+use super::{Case, Cause, Finding, Note, Verdict, causes::wrong_node_address};
+use crate::{
+    model::Goal,
+    words::{list, quote},
+};
+
+pub fn about(case: &Case, verdict: Verdict, findings: &[Finding]) -> Vec<Note> {
+    let is_found = |cause| findings.iter().any(|finding| finding.cause == cause);
+    // What holds for a whole check or watch is said once, by its digest.
+    let is_part = case.recording.part.is_some();
+    let mut notes = if is_part { Vec::new() } else { sight(case) };
+    notes.extend(super::slowness::note(case));
+    if is_part {
+        return notes;
+    }
+    if !is_found(Cause::WrongNodeAddress) {
+        notes.extend(wrong_node_address::duplicates(case).into_iter().map(|(address, nodes)| {
+            let names = list(nodes.iter().map(|node| &node.name));
+            Note::new(
+                "wrong-node-address",
+                format!(
+                    "{names} all registered the address {address}, which breaks logs, exec and port-forward."
+                ),
+            )
+            .next(format!("nettrace node {}", quote(&nodes[nodes.len() - 1].name)))
+        }));
+    }
+    if let Some(service) = case.service() {
+        notes.extend(service::pod_range(case, service).filter(|_| !is_found(Cause::CidrMismatch)));
+        notes.extend(service::outdated_rules(case, service).filter(|_| !is_found(Cause::StaleServiceRules)));
+        notes.extend(service::endpoints(case, service).into_iter().filter(|_| !is_found(Cause::NoEndpoints)));
+        notes.extend(
+            service::proxy_url(service)
+                .filter(|_| verdict == Verdict::Healthy && case.setup.subject.goal == Goal::Service),
+        );
+    }
+    notes.extend(host_ports(case));
+    notes.extend(untested::note(case, is_found(Cause::Mtu)));
+    notes
+}
+
+fn host_ports(case: &Case) -> Option<Note> {
+    let pods = match &case.setup.subject.goal {
+        Goal::Pod { pod, .. } => vec![&**pod],
+        _ => case
+            .service()?
+            .endpoints()
+            .filter_map(|endpoint| case.cluster().pod_with(endpoint.address.ip()))
+            .collect(),
+    };
+    let (ports, nodes): (Vec<u16>, Vec<&String>) = pods
+        .iter()
+        .flat_map(|pod| pod.ports.iter().filter_map(|port| Some((port.host_port?, pod.node.as_ref()?))))
+        .unzip();
+    let summary = format!(
+        "hostPort {} exists only where the pod runs, on {}. Other nodes refuse it by design.",
+        list(&ports),
+        list(nodes)
+    );
+    (!ports.is_empty()).then(|| Note::new("host-port", summary))
+}

@@ -1,0 +1,77 @@
+//! What limited the view.
+
+use crate::diagnose::{Case, Note};
+use crate::{
+    model::{Attachment, Hook},
+    words::{count, list},
+};
+use itertools::Itertools as _;
+
+pub fn sight(case: &Case) -> Vec<Note> {
+    let (recording, cluster) = (case.recording, case.cluster());
+    let mut notes = Vec::new();
+    if case.service().is_some_and(|service| service.from_rules) {
+        let nodes = list(
+            recording
+                .known_hosts()
+                .map(|(name, _)| name)
+                .filter(|name| recording.proxy_rules(name).is_some()),
+        );
+        notes.push(Note::new(
+            "no-api",
+            format!(
+                "The Service was read from kube-proxy's rules on {nodes}, not from the API: {}.",
+                cluster.describe_gaps()
+            ),
+        ));
+    } else if !cluster.gaps.is_empty() {
+        notes.push(Note::new(
+            "no-api",
+            format!("Some names and checks are missing: {}.", cluster.describe_gaps()),
+        ));
+    }
+    notes.extend(reduced(case));
+    for (name, host) in recording.hosts.iter() {
+        notes.extend(
+            host.blind.as_ref().map(|why| Note::new("blind-spot", format!("{name} is a blind spot: {why}."))),
+        );
+        let mut essential = host.attachments.iter().filter(|each| each.hook == Hook::RuleTrace);
+        let gap = essential.find_map(|each| {
+            Some(format!(
+                "On {name}, the {} for {} is missing: {}.",
+                each.hook,
+                each.target,
+                each.failure.as_ref()?
+            ))
+        });
+        notes.extend(gap.map(|gap| Note::new("hook-unavailable", gap)));
+        if host.lost_events > 0 {
+            notes.push(Note::new(
+                "lost-events",
+                format!(
+                    "{name} lost {}, so its hops have gaps. A larger --buffer helps.",
+                    count(usize::try_from(host.lost_events).unwrap_or(usize::MAX), "event")
+                ),
+            ));
+        }
+    }
+    if !recording.finished {
+        notes.push(Note::new("cut-short", "The recording was cut short, and is read up to the cut."));
+    }
+    notes
+}
+
+fn reduced(case: &Case) -> Vec<Note> {
+    let hosts = case.recording.hosts.iter();
+    let reasons = hosts.filter_map(|(name, host)| Some((Attachment::why_reduced(&host.attachments)?, name)));
+    let note = |(why, names): (&String, Vec<&String>)| {
+        Note::new(
+            "hook-unavailable",
+            format!(
+                "The trace on {} is reduced to devices, firewall rules and the node's state: {why}.",
+                list(names)
+            ),
+        )
+    };
+    reasons.into_group_map().into_iter().sorted().map(note).collect()
+}

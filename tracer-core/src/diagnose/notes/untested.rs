@@ -1,0 +1,121 @@
+//! The paths, ports and sizes that a trace did not cover.
+
+use crate::diagnose::{Case, Note};
+use crate::{
+    journey::sizes::{self, Limit},
+    model::{Aim, Goal, SourceKind},
+    plan::probes::{self},
+    words::list,
+};
+use itertools::Itertools as _;
+
+pub fn untested_udp_ports(case: &Case) -> Vec<u16> {
+    let ports = match &case.setup.subject.goal {
+        Goal::Pod { ports, .. } => ports.iter().map(|port| (port.protocol, port.port)).collect_vec(),
+        _ => case
+            .service()
+            .iter()
+            .flat_map(|service| &service.ports)
+            .map(|port| (port.protocol, port.port))
+            .collect(),
+    };
+    ports
+        .into_iter()
+        .filter(|&(protocol, port)| probes::style(case.setup, protocol, port).is_none())
+        .map(|(_, port)| port)
+        .collect()
+}
+
+/// One note for all of it, so that a healthy answer stays short.
+pub fn note(case: &Case, has_mtu_fault: bool) -> Option<Note> {
+    let (setup, cluster) = (case.setup, case.cluster());
+    let mut gaps = Vec::new();
+    let untraced = cluster
+        .nodes
+        .iter()
+        .map(|node| &node.name)
+        .filter(|name| !case.recording.hosts.contains_key(*name))
+        .collect_vec();
+    let kubelet_sources = case
+        .journeys
+        .iter()
+        .filter(|each| matches!(each.probe.aim, Aim::Kubelet(_)))
+        .map(|each| &each.probe.source)
+        .collect_vec();
+    if !kubelet_sources.is_empty()
+        && !kubelet_sources
+            .iter()
+            .any(|source| cluster.node(&source.name).is_some_and(|node| node.control_plane))
+    {
+        gaps.push(
+            "the API server's own path to the kubelet, since no probe started on a control-plane node"
+                .to_owned(),
+        );
+    }
+    if !untraced.is_empty() && !matches!(setup.subject.goal, Goal::Node(_)) {
+        gaps.push(format!(
+            "traffic that starts on {} ({})",
+            list(untraced),
+            if setup.reach().is_some() { "--nodes" } else { "--launch or --via" }
+        ));
+    }
+    if let Goal::Pod { ports, .. } = &setup.subject.goal
+        && ports.is_empty()
+    {
+        gaps.push("the pod itself, which declares no port (name one, as NAME:PORT)".to_owned());
+    }
+    if let Some(service) = case.service().filter(|_| setup.subject.goal == Goal::Service) {
+        let is_exposed =
+            service.outer_ips().next().is_some() || service.ports.iter().any(|port| port.node_port.is_some());
+        if is_exposed && !setup.sources.iter().any(probes::is_outside) {
+            gaps.push("the path from outside the cluster (--from here)".to_owned());
+        }
+        let has_node_port_probe = case.journeys.iter().any(|each| matches!(each.probe.aim, Aim::NodePort(_)));
+        let is_from_node = setup.sources.iter().any(|source| source.kind == SourceKind::Node);
+        if let Some(port) = service
+            .ports
+            .iter()
+            .find_map(|port| port.node_port)
+            .filter(|_| is_from_node && !has_node_port_probe)
+        {
+            gaps.push(format!("the node ports, for want of a node's address (nettrace addr IP:{port})"));
+        }
+        gaps.extend(
+            service.proxying_balancers.iter().map(|name| format!("the load balancer {name} (nettrace addr)")),
+        );
+        gaps.extend(
+            service
+                .unsupported_ports
+                .iter()
+                .map(|port| format!("port {port}, as only TCP and UDP can be traced")),
+        );
+        if !service.cluster_ips.is_empty()
+            && setup.sources.iter().all(|source| source.kind == SourceKind::Node && !source.requested)
+        {
+            gaps.push("traffic from pods (--from pod/NAME)".to_owned());
+        }
+    }
+    if crate::plan::is_large(case.recording) && case.service().is_some() {
+        gaps.push(format!(
+            "every pair of the {} nodes, since each tried its ClusterIP and one NodePort, and only a sample and those that failed tried everything",
+            case.recording.hosts.len()
+        ));
+    }
+    gaps.extend(untested_udp_ports(case).iter().map(|port| format!("UDP port {port} (--udp)")));
+    let paths = sizes::paths(&case.journeys);
+    if !has_mtu_fault
+        && (!setup.options.full_size
+            || paths.iter().any(|path| matches!(path.limit(), Limit::Below(_) | Limit::Unclear)))
+    {
+        gaps.push(
+            if paths.is_empty() {
+                "full-size packets"
+            } else {
+                "full-size packets on some paths, where padded SYNs are lost whatever their size"
+            }
+            .to_owned(),
+        );
+    }
+    (!gaps.is_empty() && !case.journeys.is_empty())
+        .then(|| Note::new("not-tested", format!("Not tested: {}.", gaps.join("; "))))
+}
