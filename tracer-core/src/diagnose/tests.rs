@@ -7,7 +7,7 @@ use itertools::Itertools as _;
 
 use super::{Cause, Diagnosis, Verdict};
 use crate::{
-    model::Sighting,
+    model::{Point, Sighting},
     protocol::Report,
     recording::{self, Entry, Mode, Recording},
     report::{self, Answer},
@@ -115,4 +115,19 @@ fn a_recording_that_is_cut_anywhere_is_read_up_to_there_and_adds_no_cause() {
         assert!(!in_a_line.finished && in_a_line.probes == recording.probes);
         cuts
     });
+}
+
+#[test]
+fn a_retransmission_that_takes_one_more_step_hides_no_drop() {
+    const SECOND: u64 = 1_000_000_000;
+    let (_, mut recording) = samples().find(|(name, _)| name == "bpf-drop-tc-on-tunnel").unwrap();
+    for probe in recording.probes.values_mut().map(Arc::make_mut) {
+        let is_drop = |(_, each): &&(String, Sighting)| matches!(&each.point, Point::Drop(freed) if freed.at_tc_ingress());
+        let Some((host, drop)) = probe.sightings.iter().find(is_drop).cloned() else { continue };
+        let extra = Sighting { point: Point::Confirm, at_ns: drop.at_ns + SECOND, ..drop.clone() };
+        let again = Sighting { at_ns: drop.at_ns + SECOND + 1, ..drop };
+        probe.sightings.extend([(host.clone(), extra), (host, again)]);
+    }
+    let diagnosis = Diagnosis::of(&recording).unwrap();
+    assert!(diagnosis.findings[0].cause == Cause::BpfDrop && diagnosis.doubts.is_empty());
 }

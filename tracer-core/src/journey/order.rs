@@ -1,6 +1,6 @@
 //! Puts one leg's sightings in the order in which they happened.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, hash::Hash};
 
 use itertools::Itertools as _;
 
@@ -37,21 +37,13 @@ pub fn visits<'a>(recording: &'a Recording, record: &'a ProbeRecord, leg: Leg) -
     let mut sightings = (record.sightings.iter().filter(is_relevant))
         .map(|(host, sighting)| (host.as_str(), sighting))
         .sorted_by_key(|(host, sighting)| (*host, sighting.at_ns))
-        // A retransmission repeats the same steps, perhaps from another tunnel port.
-        .unique_by(|(host, each)| {
-            let tunnel = each.packet.tunnel.map(|tunnel| tunnel.flow.destination);
-            (
-                *host,
-                each.netns,
-                &each.device,
-                each.hook,
-                &each.point,
-                each.packet.flow,
-                each.packet.ttl,
-                tunnel,
-            )
-        })
         .collect_vec();
+    sightings = sightings
+        .chunk_by(|one, other| one.0 == other.0)
+        .flat_map(without_futile_tries)
+        .copied()
+        .unique_by(|&(host, each)| (host, step(each)))
+        .collect();
     unseen::discard_flooded(recording, &mut sightings);
     let flood = copies::discard_flooded(recording, &mut sightings);
     let mut visits = chain(split(recording, sightings));
@@ -59,6 +51,20 @@ pub fn visits<'a>(recording: &'a Recording, record: &'a ProbeRecord, leg: Leg) -
         last.flood = flood.filter(|flood| flood.host == last.host);
     }
     visits
+}
+
+/// What a retransmission repeats, perhaps from another tunnel port.
+fn step(each: &Sighting) -> impl Eq + Hash {
+    let tunnel = each.packet.tunnel.map(|tunnel| tunnel.flow.destination);
+    (each.netns, &each.device, each.hook, &each.point, each.packet.flow, each.packet.ttl, tunnel)
+}
+
+/// A later try that meets the same drop may take a step that the first did not, which would seem to follow the drop.
+fn without_futile_tries<'s, 'a>(on_one_host: &'s [(&'a str, &'a Sighting)]) -> &'s [(&'a str, &'a Sighting)] {
+    let is_fatal = |each: &Sighting| matches!(&each.point, Point::Drop(freed) if !copies::never_fatal(freed) && !freed.as_meant_for_another_host());
+    let last = on_one_host.last().filter(|(_, last)| is_fatal(last));
+    let first = last.and_then(|(_, last)| on_one_host.iter().position(|(_, each)| step(each) == step(last)));
+    first.map_or(on_one_host, |first| &on_one_host[..=first])
 }
 
 fn split<'a>(recording: &Recording, sightings: Vec<(&'a str, &'a Sighting)>) -> Vec<Visit<'a>> {
