@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 
-use self::typed::{Typed, without_kind};
+use self::typed::{Typed, proxied_service, without_kind};
 use crate::{model::Protocol, names::Name};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -65,7 +65,8 @@ impl Target {
         let is_address = typed.port.is_some() || typed.scheme.is_some() || typed.name.contains(['.', ':']);
         named
             .map(|kind| kind[0])
-            .or(typed.name.contains('/').then_some("svc"))
+            .or((typed.name.contains('/') || proxied_service(&text.to_lowercase()).is_some())
+                .then_some("svc"))
             .or(is_address.then_some("addr"))
     }
 
@@ -95,7 +96,9 @@ impl Target {
     pub fn address(text: &str) -> Result<Self> {
         let typed = Typed::read(text, &[])?;
         // Cluster DNS may be what is broken, and a node does not use it.
-        if typed.cluster_name().is_some() || typed.is_proxy_url {
+        if typed.cluster_name().is_some()
+            && [".svc", ".svc.cluster.local"].iter().any(|end| typed.name.ends_with(end))
+        {
             return Self::service(text, None);
         }
         let number = typed.port.as_ref().map(|port| port.name_or_number.parse::<u16>().map_err(|_| port));

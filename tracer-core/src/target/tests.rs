@@ -35,6 +35,7 @@ fn the_shape_of_a_target_tells_its_command() {
     let cases = [
         ("[FD00::1]:443", "addr '[fd00::1]:443'"),
         ("https://db.example/x", "addr db.example:443"),
+        ("api.eu.svc.example.com:443", "addr api.eu.svc.example.com:443"),
         ("udp://10.0.0.1:53", "addr 10.0.0.1:53/udp"),
         ("10.96.0.1", "svc 10.96.0.1"),
         ("10.96.0.1:https", "svc 10.96.0.1:https"),

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use anyhow::{Context as _, Result, ensure};
 
-use super::{Port, checked};
+use super::{Port, SERVICE, checked};
 use crate::model::Protocol;
 
 /// Longer than any URL that people paste.
@@ -15,7 +15,6 @@ pub struct Typed {
     pub scheme: Option<String>,
     pub name: String,
     pub port: Option<Port>,
-    pub is_proxy_url: bool,
 }
 
 impl Typed {
@@ -25,7 +24,7 @@ impl Typed {
         let (scheme, rest) = text
             .split_once("://")
             .map_or((None, text.as_str()), |(scheme, rest)| (Some(scheme.to_owned()), rest));
-        let proxied = proxied_service(rest);
+        let proxied = proxied_service(rest).filter(|_| kind == SERVICE);
         let rest = match (&proxied, &scheme) {
             (Some(service), _) => service,
             (None, Some(_)) => rest
@@ -36,12 +35,7 @@ impl Typed {
             (None, None) => without_kind(rest, kind).unwrap_or(rest).trim_end_matches('/'),
         };
         let (name, port) = split_port(rest)?;
-        Ok(Self {
-            scheme,
-            name: name.trim_end_matches('.').to_owned(),
-            port,
-            is_proxy_url: proxied.is_some(),
-        })
+        Ok(Self { scheme, name: name.trim_end_matches('.').to_owned(), port })
     }
 
     pub fn address(&self) -> Option<IpAddr> {
@@ -64,7 +58,7 @@ pub fn without_kind<'a>(text: &'a str, kind: &[&str]) -> Option<&'a str> {
 }
 
 /// From the API server's `/api/v1/namespaces/NS/services/[SCHEME:]NAME[:PORT]/proxy`.
-fn proxied_service(url: &str) -> Option<String> {
+pub fn proxied_service(url: &str) -> Option<String> {
     let (namespace, rest) = url.split_once("/api/v1/namespaces/")?.1.split_once("/services/")?;
     let service = rest.split('/').next()?;
     let service = if service.matches(':').count() == 2 { service.split_once(':')?.1 } else { service };

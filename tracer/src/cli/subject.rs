@@ -45,7 +45,9 @@ impl Draft {
         let goal = match &target {
             Target::Address { host, port, protocol } => {
                 let hint = |error: anyhow::Error| match Target::service(&format!("{host}:{port}"), None) {
-                    Ok(service @ Target::Service(..)) if host.matches('.').count() < 2 => {
+                    Ok(service @ Target::Service(..))
+                        if host.matches('.').count() < 2 || host.contains(".svc.") =>
+                    {
                         anyhow!("{error:#}. If it is a Service, use `nettrace {service}`")
                     }
                     _ => error,
