@@ -128,7 +128,7 @@ fn stream(source: &UdpSocket, sink: &UdpSocket, is_over: &AtomicBool) -> Result<
 fn start_counting(pod: &Netns, hook: &str) -> Result<()> {
     let rule = format!("tcp dport {PORT} tcp flags & syn == 0 counter");
     pod.sh(&format!(
-        "nft 'table ip count {{ chain all {{ type filter hook {hook} priority 0; {rule}; }}; }}'"
+        "nft 'table ip count {{ chain segments {{ type filter hook {hook} priority 0; {rule}; }}; }}'"
     ))
     .map(drop)
 }

@@ -202,10 +202,10 @@ impl Api {
 fn root_cause(error: kube::Error) -> String {
     let error = anyhow::Error::from(error);
     match error.chain().find_map(|cause| cause.downcast_ref()) {
-        Some(AuthError::AuthExecRun { cmd, out }) => {
+        Some(AuthError::AuthExecRun { out, .. }) => {
             let said = String::from_utf8_lossy(&out.stderr);
             let said = said.trim().lines().last().map(|line| format!(": {line}")).unwrap_or_default();
-            format!("its credential plugin {cmd} ended with {}{said}", out.status)
+            format!("its credential plugin ended with {}{said}", out.status)
         }
         Some(AuthError::AuthExecParse(_)) => "its credential plugin printed no ExecCredential".to_owned(),
         Some(AuthError::AuthExecStart(why)) => format!("its credential plugin cannot be run: {why}"),

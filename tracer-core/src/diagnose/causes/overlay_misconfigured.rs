@@ -194,7 +194,9 @@ fn destination(case: &Case, journey: &Journey, tunnel: &Tunnel) -> Option<Blame>
             "destination {}",
             found.filter(|_| is_shared).map_or(receiver.to_owned(), |found| found.to_string())
         ))
-        .evidence(found.map(|found| format!("{sender} has the entry `{mac} dev {device} dst {found}`")))
+        .evidence(
+            found.map(|found| format!("{sender} has the entry `{mac} dev {} dst {found}`", quote(device))),
+        )
         .advice(advice)
         .run([format!(
             "bridge fdb replace {} dev {} dst {expected} self permanent",

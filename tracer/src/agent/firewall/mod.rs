@@ -48,7 +48,9 @@ impl RuleTrace {
                 );
                 let (nft, legacy) = (NftEvents::subscribe()?, legacy.and_then(Result::ok));
                 ensure!(
-                    legacy.is_some() || !legacy_log::goes_to_the_kernel(),
+                    legacy.is_some()
+                        || attachments.iter().any(Attachment::awaits_its_turn)
+                        || !legacy_log::goes_to_the_kernel(),
                     "the trace of legacy rules would flood the kernel's log"
                 );
                 let marker = Marker::install(marking)?;
