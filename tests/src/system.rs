@@ -105,6 +105,8 @@ impl Netns {
         let mut command = Command::new("nsenter");
         command.arg(format!("--net={}", self.path().display())).arg(program).env_clear();
         command.env("PATH", format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap_or_default()));
+        // As on a real node, all that writes its legacy tables shares one lock, and other nodes do not.
+        command.env("XTABLES_LOCKFILE", format!("/run/xtables-{}.lock", self.0));
         command
     }
 

@@ -59,11 +59,7 @@ impl Lab {
             }
         }
         let mut command = self.node(node).command("kube-proxy");
-        command
-            .arg("--config")
-            .arg(config_path)
-            .env("KUBE_PROXY_NFTABLES_SKIP_KERNEL_VERSION_CHECK", "1")
-            .env("XTABLES_LOCKFILE", directory.join(format!("{name}.lock")));
+        command.arg("--config").arg(config_path).env("KUBE_PROXY_NFTABLES_SKIP_KERNEL_VERSION_CHECK", "1");
         command.env("PATH", format!("{}:{}:/usr/sbin:/sbin", tools.display(), std::env::var("PATH")?));
         self.start(&name, &mut command)?;
 
