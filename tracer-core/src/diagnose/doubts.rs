@@ -71,6 +71,9 @@ fn describe(case: &Case, journey: &Journey) -> (String, Option<String>) {
                 None,
             );
         }
+        Some(_) if journey.is_answered_too_late() => {
+            return ("An answer came, after the socket had given up.".to_owned(), Some(again(case, "-v")));
+        }
         Some(_) => {}
     }
     if recording.lost_events() > 0 {

@@ -9,6 +9,7 @@ mod case;
 mod causes;
 mod changes;
 mod codes;
+mod devices;
 mod digest;
 mod doubts;
 mod finding;
@@ -115,7 +116,7 @@ impl<'a> Diagnosis<'a> {
             }
         }
         let part = recording.part.as_ref().map(|part| part.index);
-        let blames = blames.into_iter().map(|blame| blame.in_part(part)).collect_vec();
+        let blames = blames.iter().map(|blame| blame.or_its_root(&blames).in_part(part)).collect_vec();
         let findings = merge::by_fault(blames.clone());
 
         let mut doubts = doubts::about(&case, &unexplained);
@@ -140,7 +141,10 @@ fn is_settled(journey: &Journey) -> bool {
     // Otherwise it may not have got anywhere yet, or have gone on unreported.
     let has_ended =
         journey.drop().is_some() || (journey.socket_end().is_some() && journey.recording.lost_events() == 0);
-    has_ended && journey.outcome != Outcome::NotSent && facts::are_read(journey)
+    has_ended
+        && journey.outcome != Outcome::NotSent
+        && !journey.is_answered_too_late()
+        && facts::are_read(journey)
 }
 
 /// NetworkPolicies never keep a pod from its own node or from itself, so those prove nothing.

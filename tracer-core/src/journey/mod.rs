@@ -148,6 +148,16 @@ impl<'a> Journey<'a> {
         self.drop().is_some_and(|(_, freed)| freed.by_netfilter())
     }
 
+    /// The right reply came back to a probe's socket that had given up, for a reason that lies elsewhere.
+    pub fn is_answered_too_late(&self) -> bool {
+        let (first, is_ours) = (&self.hops[0], self.probe.symptom().is_none());
+        self.drop().is_some_and(|(hop, freed)| {
+            let (sent, got) = (first.packet.flow, hop.packet.flow);
+            let is_the_reply = (got.source, got.destination) == (sent.destination, sent.source);
+            is_ours && freed.for_want_of_a_socket() && hop.is_beside(first) && is_the_reply
+        })
+    }
+
     pub fn last_of_request(&self) -> &Hop<'a> {
         self.leg(Leg::Request).next_back().unwrap_or(&self.hops[0])
     }

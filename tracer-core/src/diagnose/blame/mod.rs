@@ -33,6 +33,8 @@ pub struct Blame {
     commands: Vec<FixCommand>,
     basis: Basis,
     probe: Option<(ProbeId, usize)>,
+    /// Faults of which this would be a symptom, if other probes prove them.
+    roots: Vec<Self>,
 }
 
 impl Blame {
@@ -59,6 +61,7 @@ impl Blame {
             commands,
             basis: Basis::Observed,
             probe: None,
+            roots: Vec::new(),
         }
     }
 
@@ -104,6 +107,20 @@ impl Blame {
 
     pub fn inferred(self) -> Self {
         self.observed_if(false)
+    }
+
+    pub fn yielding_to(self, roots: Vec<Self>) -> Self {
+        Self { roots, ..self }
+    }
+
+    /// The first of its roots that is among `proven`, in its place.
+    pub fn or_its_root(&self, proven: &[Self]) -> Self {
+        let root = self.roots.iter().find(|root| proven.iter().any(|each| each.is_like(root)));
+        // It shows less of that fault than the probes that met it.
+        root.map_or_else(
+            || self.clone(),
+            |root| Self { probe: self.probe.map(|(id, _)| (id, 0)), ..root.clone() },
+        )
     }
 
     /// A translated probe shows more of the story, and a longer path more again.

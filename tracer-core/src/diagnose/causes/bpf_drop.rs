@@ -4,9 +4,9 @@ use itertools::Itertools as _;
 
 use super::{Blame, Case, Cause, Explanation};
 use crate::{
-    diagnose::routing,
+    diagnose::{devices::Device, routing},
     journey::{HopKind, Journey, Outcome},
-    model::{AttachedProgram, LinkRole, ProgramAttachment, Protocol, SocketEnd},
+    model::{AttachedProgram, LinkRole, NetnsId, ProgramAttachment, Protocol, SocketEnd},
     words::{list, quote},
 };
 
@@ -93,6 +93,30 @@ fn dropped<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
         }
         _ => return None,
     };
+    by_programs(case, journey, Hook { node, netns, device, is_xdp, egress })?
+        .observed_if(journey.drop().is_some())
+        .found()
+}
+
+/// The programs on a device, any of which may have dropped a packet that no hook follows, such as ARP.
+pub fn suspects(case: &Case, journey: &Journey, (node, netns, link): Device) -> Vec<Blame> {
+    let hook = |(is_xdp, egress)| Hook { node, netns: netns.id, device: &link.name, is_xdp, egress };
+    let hooks = [(true, false), (false, false), (false, true)].map(hook);
+    hooks.into_iter().filter_map(|hook| Some(by_programs(case, journey, hook)?.inferred())).collect()
+}
+
+/// A place where programs are attached.
+#[derive(Clone, Copy)]
+struct Hook<'a> {
+    node: &'a str,
+    netns: NetnsId,
+    device: &'a str,
+    is_xdp: bool,
+    egress: bool,
+}
+
+fn by_programs(case: &Case, journey: &Journey, hook: Hook) -> Option<Blame> {
+    let Hook { node, netns, device, is_xdp, egress } = hook;
     let hooks = case.recording.device_hooks(node, netns, device)?;
     let programs = hooks
         .programs
@@ -116,16 +140,11 @@ fn dropped<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
     } else {
         ""
     };
-    Blame::on(
-        node,
-        Cause::BpfDrop,
-        format!("{kind} program on the {direction} of {device}{pod} drops the packets: {names}."),
-    )
-    .evidence([case.ending(journey)])
-    .observed_if(journey.drop().is_some())
-    .advice(format!("{advice}{last_resort}"))
-    .run(removal.map(|command| case.command_in(node, netns, &command)))
-    .found()
+    let what = format!("{kind} program on the {direction} of {device}{pod} drops the packets: {names}.");
+    let blame = Blame::on(node, Cause::BpfDrop, what)
+        .evidence([case.ending(journey)])
+        .advice(format!("{advice}{last_resort}"));
+    Some(blame.run(removal.map(|command| case.command_in(node, netns, &command))))
 }
 
 /// A tcx program is held by its loader's link, and no command takes it off.

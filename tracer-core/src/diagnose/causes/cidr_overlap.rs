@@ -39,7 +39,9 @@ fn at(case: &Case, journey: &Journey, hop: &Hop) -> Option<Blame> {
         network.covering(MAIN_TABLE, to).filter(|route| *route != taken && route.kind == RouteKind::Unicast)
     };
 
-    let (pods, foreign, wanted, victim) = if routing::pod_network_node(case, to).is_some() {
+    // A listed pod whose network is gone is in the pod range all the same.
+    let is_for_pods = routing::pod_network_node(case, to).is_some() || case.cluster().pod_with(to).is_some();
+    let (pods, foreign, wanted, victim) = if is_for_pods {
         // A stray route through the node's own uplink is a wrong route, not another network.
         let is_own_network =
             link(taken)?.addresses.iter().any(|own| case.cluster().nodes_with(own.addr()).count() == 1);

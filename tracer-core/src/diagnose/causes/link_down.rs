@@ -3,14 +3,14 @@
 
 use super::{Blame, Case, Cause, Explanation};
 use crate::{
-    diagnose::routing,
+    diagnose::{
+        devices::{self, Device},
+        routing,
+    },
     journey::Journey,
-    model::{Host, Link, LinkRole, Netns},
+    model::{Link, LinkRole},
     words::quote,
 };
-
-/// A device, with its node and namespace.
-type Device<'a> = (&'a str, &'a Netns, &'a Link);
 
 pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
     let needed = needed_next(case, journey)?;
@@ -68,7 +68,9 @@ fn needed_next<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Vec<Device<
     let (to, wire_to) = (end.packet.flow.destination.ip(), end.packet.outer().destination.ip());
     let at_home = |link| (node, &host.home, link);
     if !journey.is_at_home(end) {
-        return Some(pod_devices(node, host, host.netns(end.netns)?));
+        let own = devices::of_pod(node, host, host.netns(end.netns)?);
+        let theirs = routing::next_hop(case, end).map(|(next, _)| devices::answering(case, next));
+        return Some([own, theirs.unwrap_or_default()].concat());
     }
     let bridge = journey.link(end).and_then(|link| host.home.link(&link.bridge_port.as_ref()?.bridge));
     let mut devices: Vec<Device> = bridge.into_iter().map(at_home).collect();
@@ -78,7 +80,7 @@ fn needed_next<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Vec<Device<
         let far = case.recording.owner(to)?;
         devices.push((far.name, &far.host.home, far.host.home.link(hop.device?)?));
     } else if let Some(pod) = host.pod_with(to) {
-        devices.extend(pod_devices(node, host, pod));
+        devices.extend(devices::of_pod(node, host, pod));
     } else {
         let expected = routing::expected_route(case, node, to).filter(|_| end.packet.tunnel.is_none());
         devices
@@ -93,20 +95,7 @@ fn needed_next<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Vec<Device<
         let uplinks = || host.home.links_as(LinkRole::Uplink).filter(|link| !link.addresses.is_empty());
         let are_all_down = uplinks().all(|link| !link.carrier);
         devices.extend(uplinks().filter(|link| are_all_down || is_toward(link)).map(at_home));
-        devices.extend(
-            case.recording
-                .owner(next)
-                .and_then(|owner| Some((owner.name, owner.netns, owner.netns.link_with(next)?))),
-        );
+        devices.extend(devices::answering(case, next));
     }
     Some(devices)
-}
-
-/// Both ends of a pod's veth, and the bridge.
-fn pod_devices<'a>(node: &'a str, host: &'a Host, pod: &'a Netns) -> Vec<Device<'a>> {
-    let port = host.port_of(pod.id);
-    let bridge = port.and_then(|port| host.home.link(&port.bridge_port.as_ref()?.bridge));
-    let own =
-        pod.links.iter().filter(|link| !link.addresses.is_empty()).take(1).map(|link| (node, pod, link));
-    port.into_iter().chain(bridge).map(|link| (node, &host.home, link)).chain(own).collect()
 }

@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Blame, Case, Cause, Explanation, bpf_drop};
 use crate::{
-    diagnose::routing,
+    diagnose::{devices, routing},
     journey::{HopKind, Journey},
     model::LinkRole,
     words::quote,
@@ -29,6 +29,12 @@ pub fn failed_to_resolve<'a>(case: &Case<'a>, journey: &Journey) -> Option<(IpAd
 
 pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
     let node = journey.end().node;
+    // A pod that is not ready may well be gone. The fault is with the unseen rule that sends packets there.
+    let is_unready =
+        case.cluster().pod_with(journey.destination().ip()).is_some_and(|pod| pod.unready.is_some());
+    if is_unready && journey.probe.aim.is_frontend() && journey.dnat().is_none() {
+        return None;
+    }
     let Some((next, device)) = failed_to_resolve(case, journey) else {
         return vanished_pod(case, journey).or_else(|| wrong_static_entry(case, journey))?.found();
     };
@@ -42,7 +48,16 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     let is_doubtful = journey.dnat().is_some()
         && journey.destination().ip() == next
         && case.service().is_none_or(|service| service.from_rules);
-    let blame = if is_doubtful {
+    let blame = if let Some(owner) = case.recording.owner(next) {
+        let programs = programs_between(case, journey, next, device);
+        // Their own drops would have gone unseen too.
+        if !programs.is_empty() && !case.recording.saw_everything(node) {
+            return None;
+        }
+        Blame::on(node, Cause::NeighbourUnreachable, what)
+            .advice(format!("That address is in use on {}, so something between the two stops {protocol}. Look for a filter or a program on their devices, and check that they are on one network.", owner.name))
+            .yielding_to(programs)
+    } else if is_doubtful {
         let what = format!(
             "{what} A DNAT rule sends {} there, so stale Service rules are the likely reason: the endpoint has moved, and kube-proxy has not heard.",
             journey.probe.to
@@ -61,6 +76,18 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         .evidence([case.ending(journey)])
         .observed_if(journey.drop().is_some())
         .found()
+}
+
+/// A program that drops every packet drops ARP too.
+fn programs_between(case: &Case, journey: &Journey, next: IpAddr, device: &str) -> Vec<Blame> {
+    let end = journey.end();
+    let asking = case.recording.host(end.node).and_then(|host| {
+        let netns = host.netns(end.netns)?;
+        let own = (end.node, netns, netns.link(device)?);
+        Some(if journey.is_at_home(end) { vec![own] } else { devices::of_pod(end.node, host, netns) })
+    });
+    let crossed = asking.into_iter().flatten().chain(devices::answering(case, next));
+    crossed.flat_map(|device| bpf_drop::suspects(case, journey, device)).collect()
 }
 
 const DELETE_POD: &str = "The API lists a pod whose network is gone. Check the kubelet and the container runtime there, and delete the pod so that it is made again.";
