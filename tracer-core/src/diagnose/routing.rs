@@ -192,12 +192,17 @@ pub fn arrival_device<'a>(journey: &Journey<'a>, at: &Hop) -> Option<&'a str> {
     Some(link.bridge_port.as_ref().map_or(&link.name, |port| &port.bridge))
 }
 
+/// The route by which a namespace would send the packet on.
+pub fn route_taken<'a>(case: &Case<'a>, hop: &Hop) -> Option<&'a Route> {
+    let flow = hop.packet.outer();
+    let route = case.network(hop)?.lookup(Some(flow.source.ip()), flow.destination.ip()).usable();
+    route.filter(|route| route.kind == RouteKind::Unicast)
+}
+
 /// The next hop that a namespace would choose for the packet, and the device.
 pub fn next_hop<'a>(case: &Case<'a>, hop: &Hop) -> Option<(IpAddr, &'a str)> {
-    let flow = hop.packet.outer();
-    let route = case.network(hop)?.lookup(Some(flow.source.ip()), flow.destination.ip()).usable()?;
-    Some((route.gateway.unwrap_or(flow.destination.ip()), route.device.as_deref()?))
-        .filter(|_| route.kind == RouteKind::Unicast)
+    let route = route_taken(case, hop)?;
+    Some((route.gateway.unwrap_or(hop.packet.outer().destination.ip()), route.device.as_deref()?))
 }
 
 pub fn sysctl(path: &str, value: u64) -> String {

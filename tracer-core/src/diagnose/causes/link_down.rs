@@ -1,6 +1,8 @@
 //! A device that the packet needed next is down. Its routes and neighbours went with it, so what
 //! the packet meets is a missing route or an unanswered ARP.
 
+use ipnet::IpNet;
+
 use super::{Blame, Case, Cause, Explanation};
 use crate::{
     diagnose::{
@@ -88,10 +90,19 @@ fn needed_next<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Vec<Device<
         // The uplink on whose network the next hop is, and the device there that has its address.
         let next = routing::next_hop(case, end)
             .map(|(next, _)| next)
-            .or(expected.and_then(|route| route.gateway))
+            .or(expected.as_ref().and_then(|route| route.gateway))
             .unwrap_or(wire_to);
-        let is_toward =
-            |link: &&Link| link.addresses.iter().any(|own| own.contains(&next) || own.contains(&wire_to));
+        let taken = routing::route_taken(case, end);
+        // A subnet draws the packet only where no closer route would, and no route to a pod should.
+        let would_draw = |own: &IpNet| {
+            own.contains(&wire_to)
+                && expected.is_none()
+                && taken.is_none_or(|route| route.prefix.prefix_len() < own.prefix_len())
+        };
+        let is_toward = |link: &&Link| {
+            let is_taken = taken.is_none_or(|route| route.device.as_ref() == Some(&link.name));
+            link.addresses.iter().any(|own| (is_taken && own.contains(&next)) || would_draw(own))
+        };
         let uplinks = || host.home.links_as(LinkRole::Uplink).filter(|link| !link.addresses.is_empty());
         let are_all_down = uplinks().all(|link| !link.carrier);
         devices.extend(uplinks().filter(|link| are_all_down || is_toward(link)).map(at_home));
