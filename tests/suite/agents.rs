@@ -86,7 +86,8 @@ fn rubbish(lab: &mut Lab) -> Result<()> {
     let deeds = [
         (r#"kill -KILL "$(cat "$here/$node")"; exit"#, "ended"),
         (r"printf '\033[2J\377\n' >&3", r"\u{1b}[2J"),
-        ("head -c 40M /dev/zero >&3", "32 MiB"),
+        // A line's end from the agent would cut this one short.
+        (r#"kill -KILL "$(cat "$here/$node")"; head -c 40M /dev/zero >&3; exit"#, "32 MiB"),
         (r#"yes '{"flushed":{"lost":0}}' >&3"#, "what it was not asked"),
         (r#"yes '{"log":""}' >&3"#, "its agent"),
     ];
