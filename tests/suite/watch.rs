@@ -35,6 +35,7 @@ pub const TESTS: &[Test] = &[
     test("conntrack-clash", clash),
     test("an_outside_clients_packets", outside_client),
     test("a_new_endpoint_is_followed", new_endpoint),
+    test("a_failure_just_before_the_end_is_diagnosed", last_moment),
     test("text_on_one_node_and_from_a_recording", text),
     test("bad_usage_is_refused_and_a_closed_pipe_ends_it", usage),
 ];
@@ -319,6 +320,14 @@ fn outside_client(lab: &mut Lab) -> Result<()> {
     let example = answer.probe(&address.to_string(), "node-port")?;
     ensure!(example.kinds("request").contains(&"dnat"), "{example:?}");
     Ok(())
+}
+
+fn last_moment(lab: &mut Lab) -> Result<()> {
+    let (backend, client) = (lab.backend(), Client::new(&lab.shell_pod(0).netns, lab.cluster_ip()));
+    lab.node(0).sh(&format!("ip route add prohibit {}", backend.address))?;
+    let watch = lab.watch("svc jira")?;
+    ensure!(client.check().is_err(), "the lab is not broken");
+    found_on(&watch.stop()?, "no-route", "nuc1", &["prohibit"]).map(drop)
 }
 
 fn new_endpoint(lab: &mut Lab) -> Result<()> {

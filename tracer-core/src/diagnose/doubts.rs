@@ -155,6 +155,9 @@ fn of_real_traffic(case: &Case, journey: &Journey, symptom: Symptom) -> (String,
             "New connections to {server} get no SYN-ACK from it, and no drop was seen: {}.",
             case.ending(journey)
         ),
+        _ if !facts::are_read(journey) => {
+            format!("The watch ended before the nodes were read: {}.", case.ending(journey))
+        }
         Symptom::Dropped | Symptom::Lost | Symptom::Strayed => {
             format!("The cause is out of sight: {}.", case.ending(journey))
         }

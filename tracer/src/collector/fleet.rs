@@ -91,6 +91,10 @@ impl Fleet {
         self.agents.insert(host.to_owned(), Agent { connection, answers_due: 1, reports: 0, stage: None });
     }
 
+    pub fn reaches(&self, host: &str) -> bool {
+        self.agents.get(host).is_some_and(|agent| agent.connection.is_open())
+    }
+
     pub fn send(&mut self, host: &str, request: Request) -> Result<()> {
         let Some(agent) = self.agents.get_mut(host).filter(|agent| agent.connection.is_open()) else {
             return Ok(());

@@ -27,8 +27,10 @@ pub const SILENT: &str = "its agent did not answer within its share of --timeout
 /// Reads what the planner wants to know of the nodes, and sends no probe.
 pub async fn read_facts(fleet: &mut Fleet, deadline: Instant) -> Result<()> {
     loop {
-        let requests = plan::next(&fleet.recording, false);
-        if requests.is_empty() || fleet.is_interrupted || Instant::now() >= deadline {
+        let mut requests = plan::next(&fleet.recording, false);
+        // Ctrl-C ends some agents, and the recording does not call those blind.
+        requests.retain(|(host, _)| fleet.reaches(host));
+        if requests.is_empty() || Instant::now() >= deadline {
             return Ok(());
         }
         requests.into_iter().try_for_each(|(host, request)| fleet.send(&host, request))?;
