@@ -3,9 +3,9 @@
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use nettrace_core::packets;
 use tracer_ebpf::{
-    glance,
     headers::{Mark, locate},
     identity::Tag,
+    prefilter,
 };
 
 const TAG: Tag = Tag::new(0xbe01).with_outside_clients();
@@ -19,10 +19,10 @@ pub fn check(input: &[u8]) {
     let mark = locate(input, &TAG).map(|located| located.mark);
     let Some(packet) = packets::packet(input, &TAG, false) else { return };
     if matches!(mark, Some(Mark::TcpRequest | Mark::TcpReply)) {
-        let followed_by = |byte: u8| [input, &[byte; glance::BYTES]].concat();
+        let followed_by = |byte: u8| [input, &[byte; prefilter::BYTES]].concat();
         // In the kernel, anything may follow a packet's end.
         assert_eq!(packets::packet(&followed_by(0xff), &TAG, false), Some(packet));
-        let window: [u8; glance::BYTES] = *followed_by(0).first_chunk().unwrap();
-        assert!(!glance::is_no_probe(&window, true), "a glance dismisses {packet:?}");
+        let window: [u8; prefilter::BYTES] = *followed_by(0).first_chunk().unwrap();
+        assert!(!prefilter::is_no_probe(&window, true), "a prefilter dismisses {packet:?}");
     }
 }

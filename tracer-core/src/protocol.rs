@@ -1,7 +1,7 @@
 //! What the collector and an agent say to each other: one JSON value a line, over any byte stream.
 //!
 //! The agent speaks first. Each request but `Lease`, `Probe`, `End`, `Follow` and `Leave` gets exactly one answer, in
-//! order; probes' sightings, rule hits and socket news arrive in between, as they happen. Real traffic waits
+//! order; probes' sightings, rule hits and socket results arrive in between, as they happen. Real traffic waits
 //! in the kernel until it is polled for, so a slow collector cannot make an agent grow.
 
 use std::{net::SocketAddr, path::PathBuf};

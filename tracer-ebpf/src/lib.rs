@@ -8,7 +8,12 @@
 
 pub mod config;
 pub mod event;
-pub mod glance;
 pub mod headers;
 pub mod identity;
+pub mod prefilter;
 pub mod traffic;
+
+#[deprecated(note = "use `prefilter`")]
+pub mod glance {
+    pub use crate::prefilter::*;
+}

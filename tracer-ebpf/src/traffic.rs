@@ -144,7 +144,7 @@ pub struct Site {
 /// The drops of one site between two addresses. The client's port is left out, since it keeps changing.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Stream {
+pub struct StreamKey {
     pub site: Site,
     pub client: [u8; 16],
     pub server: [u8; 16],
@@ -162,3 +162,6 @@ pub struct Tally {
     pub id: u32,
     pub padding: u32,
 }
+
+#[deprecated(note = "use `StreamKey`")]
+pub type Stream = StreamKey;

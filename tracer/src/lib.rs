@@ -1,8 +1,9 @@
 //! Finds where a Kubernetes Service's packets die, why, and how to fix it.
 //!
-//! This crate is all that acts on the world. [`cluster`] turns a target into a subject. The [`collector`]
-//! starts one [`agent`] on each node and sends them what the planner asks for, round after round, until it
-//! asks for nothing. All of it goes into a recording, from which [`nettrace_core`] makes the answer.
+//! This crate is all that acts on the world. [`cli`] parses and prints. `resolve` turns what was typed into a
+//! subject, sources and nodes, with the help of `cluster`. `run` has the `collector` start one `agent` on each
+//! node and send them what the planner asks for, round after round. All of it goes into a recording, from which
+//! [`nettrace_core`] makes the answer.
 
 #![cfg_attr(
     not(target_os = "linux"),
@@ -15,12 +16,15 @@ pub mod cli;
 mod cluster;
 mod collector;
 mod files;
+mod flags;
 mod outbox;
+mod progress;
+mod resolve;
+mod run;
+mod signals;
 
-use nettrace_core::{
-    diagnose, journey, model, names, packets, plan, protocol, recording, report, ruleset, target, via, watch,
-    words,
-};
+/// Breaks a line in an error message. A newline from anywhere else is escaped.
+const LINE_BREAK: char = '\u{2028}';
 
 /// What the user types to run us.
 fn program() -> &'static str {

@@ -1,24 +1,23 @@
 //! The sending side of a stream between the collector and an agent.
 
 use itertools::Itertools as _;
+use nettrace_core::protocol::frame;
 use serde::Serialize;
 use tokio::{
     io::{AsyncWrite, AsyncWriteExt as _},
     sync::mpsc,
 };
 
-use crate::protocol::frame;
-
 /// Never blocks, and drops messages once the other side is gone.
 #[derive(Clone)]
 pub struct Outbox<T>(mpsc::UnboundedSender<T>);
 
-pub struct Courier<T>(mpsc::UnboundedReceiver<T>);
+pub struct Writer<T>(mpsc::UnboundedReceiver<T>);
 
 impl<T> Outbox<T> {
-    pub fn open() -> (Self, Courier<T>) {
+    pub fn open() -> (Self, Writer<T>) {
         let (sender, queue) = mpsc::unbounded_channel();
-        (Self(sender), Courier(queue))
+        (Self(sender), Writer(queue))
     }
 
     pub fn send(&self, message: T) {
@@ -26,7 +25,7 @@ impl<T> Outbox<T> {
     }
 }
 
-impl<T: Serialize> Courier<T> {
+impl<T: Serialize> Writer<T> {
     /// Returns once every copy of the outbox is dropped, and all is written.
     pub async fn deliver(mut self, mut output: impl AsyncWrite + Unpin) -> std::io::Result<()> {
         let mut batch = Vec::new();

@@ -39,10 +39,10 @@ fn shortened(path: &Path) -> Vec<Value> {
         }
         let report = &line["report"]["report"];
         let is_hit = report["matched"].is_object();
-        let is_dull = is_hit && report["matched"]["verdict"] != "drop";
-        hits += usize::from(is_dull);
+        let is_irrelevant = is_hit && report["matched"]["verdict"] != "drop";
+        hits += usize::from(is_irrelevant);
         let mut about = ["sent", "seen", "closed"].iter().filter_map(|kind| report[kind].get("probe"));
-        about.all(|probe| kept.contains(probe)) && !(is_dull && hits > MAX_RULE_HITS)
+        about.all(|probe| kept.contains(probe)) && !(is_irrelevant && hits > MAX_RULE_HITS)
     });
     lines
 }

@@ -46,10 +46,10 @@ impl<'a> Case<'a> {
         // Something unwatched may have translated it on the way.
         let untranslated =
             journey.leg(Leg::Request).filter(|hop| hop.packet.flow.destination == journey.probe.to);
-        let mut at_home = untranslated.filter(|hop| journey.is_at_home(hop)).map(|hop| hop.node);
+        let mut in_host_netns = untranslated.filter(|hop| journey.is_in_host_netns(hop)).map(|hop| hop.node);
         match &journey.probe.aim {
-            Aim::NodePort(node) => at_home.find(|each| each == node),
-            Aim::ClusterIp | Aim::External => at_home.find(|each| self.is_node(each)),
+            Aim::NodePort(node) => in_host_netns.find(|each| each == node),
+            Aim::ClusterIp | Aim::External => in_host_netns.find(|each| self.is_node(each)),
             _ => None,
         }
     }
@@ -191,7 +191,7 @@ impl<'a> Case<'a> {
             self.inside(end)
         );
         match (end.kind, journey.socket_end()) {
-            (HopKind::Drop(freed), _) => format!("{} dropped {packet}{place}: {freed}", end.node),
+            (HopKind::Drop(drop_info), _) => format!("{} dropped {packet}{place}: {drop_info}", end.node),
             (HopKind::Send, Some(crate::model::SocketEnd::Failed(error))) => {
                 format!("{} sent no packet to {}{place}: {error}", end.node, journey.probe.to)
             }

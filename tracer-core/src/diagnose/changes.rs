@@ -75,19 +75,20 @@ fn in_devices(case: &Case, journey: &Journey) -> Option<String> {
     let is_needed = |node: &str, netns: NetnsId, name: &str| {
         let Some(host) = recording.host(node) else { return false };
         let mut ports = ends.iter().filter(|(own, _)| *own == node).filter_map(|&(_, pod)| host.port_of(pod));
-        netns != host.home.id
+        netns != host.host_netns().id
             || journey.hops.iter().any(|hop| hop.node == node && hop.device == Some(name))
             || ports.any(|port| {
                 port.name == name || port.bridge_port.as_ref().is_some_and(|port| port.bridge == name)
             })
             || host
-                .home
+                .host_netns()
                 .link(name)
                 .is_some_and(|link| matches!(link.role, LinkRole::Uplink | LinkRole::Tunnel))
     };
     let on_path = journey.hops.iter().map(|hop| (hop.node, hop.netns)).chain(ends.iter().copied());
-    let homes = on_path.clone().filter_map(|(node, _)| Some((node, recording.host(node)?.home.id)));
-    homes.chain(on_path).unique().find_map(|(node, netns)| {
+    let host_namespaces =
+        on_path.clone().filter_map(|(node, _)| Some((node, recording.host(node)?.host_netns().id)));
+    host_namespaces.chain(on_path).unique().find_map(|(node, netns)| {
         let name = recording
             .network(node, netns)?
             .changed_devices

@@ -4,15 +4,15 @@
 //! mechanism explains it. Explanations of one fault are merged into one finding. A probe that no
 //! rule recognises stays unexplained: a wrong cause is worse than none.
 
-mod blame;
 mod case;
 mod causes;
 mod changes;
 mod codes;
 mod devices;
 mod digest;
-mod doubts;
 mod finding;
+mod hypothesis;
+mod inconclusive;
 mod notes;
 mod routing;
 mod slowness;
@@ -25,7 +25,7 @@ use anyhow::{Context as _, Result};
 use itertools::Itertools as _;
 use serde::Serialize;
 
-use self::blame::{Blame, Explanation, merge};
+use self::hypothesis::{Explanation, Hypothesis, merge};
 pub use self::{
     case::{Case, translator},
     codes::Cause,
@@ -76,7 +76,7 @@ pub struct Diagnosis<'a> {
     /// Probes that failed because they are meant to.
     pub by_design: HashSet<ProbeId>,
     /// What the findings were merged from.
-    blames: Vec<Blame>,
+    hypotheses: Vec<Hypothesis>,
 }
 
 impl<'a> Diagnosis<'a> {
@@ -85,7 +85,7 @@ impl<'a> Diagnosis<'a> {
         let case = Case { recording, setup, journeys: journey::all(recording) };
 
         let has_no_whole = setup.mode == Mode::Watch || changes::is_replaced(&case);
-        let mut blames = if has_no_whole { Vec::new() } else { causes::of_the_whole(&case) };
+        let mut hypotheses = if has_no_whole { Vec::new() } else { causes::of_the_whole(&case) };
         let (mut intended, mut by_design, mut unexplained) = (Vec::new(), HashSet::new(), Vec::new());
         let (mut changes, mut passing) = (changes::of(&case), Vec::new());
         // A tunnel's probes only serve to explain the ones that were lost in it.
@@ -100,7 +100,9 @@ impl<'a> Diagnosis<'a> {
                     intended.push(note);
                     by_design.insert(journey.probe.id);
                 }
-                (Some(Explanation::Fault(blame)), None) => blames.push(blame.explaining(journey)),
+                (Some(Explanation::Fault(hypothesis)), None) => {
+                    hypotheses.push(hypothesis.explaining(journey));
+                }
                 (None, None) => unexplained.push(journey),
                 (explanation, Some(change)) => passing.push((journey, change, explanation)),
             }
@@ -109,22 +111,27 @@ impl<'a> Diagnosis<'a> {
         let mut disturbed = Vec::new();
         for (journey, change, explanation) in passing {
             match explanation {
-                Some(Explanation::Fault(blame)) if blames.iter().any(|proven| proven.is_like(&blame)) => {
-                    blames.push(blame.explaining(journey));
+                Some(Explanation::Fault(hypothesis))
+                    if hypotheses.iter().any(|proven| proven.is_like(&hypothesis)) =>
+                {
+                    hypotheses.push(hypothesis.explaining(journey));
                 }
                 _ => disturbed.push((change, journey)),
             }
         }
         let part = recording.part.as_ref().map(|part| part.index);
-        let blames = blames.iter().map(|blame| blame.or_its_root(&blames).in_part(part)).collect_vec();
-        let findings = merge::by_fault(blames.clone());
+        let hypotheses = hypotheses
+            .iter()
+            .map(|hypothesis| hypothesis.or_its_root(&hypotheses).in_part(part))
+            .collect_vec();
+        let findings = merge::by_fault(hypotheses.clone());
 
-        let mut doubts = doubts::about(&case, &unexplained);
-        doubts.extend(doubts::changed(&case, &disturbed));
-        let is_shut_in = intended.iter().any(|note| note.code == "network-policy");
-        let is_proven = case.journeys.iter().any(|journey| proves_health(journey, is_shut_in));
+        let mut doubts = inconclusive::about(&case, &unexplained);
+        doubts.extend(inconclusive::changed(&case, &disturbed));
+        let is_policy_isolated = intended.iter().any(|note| note.code == "network-policy");
+        let is_proven = case.journeys.iter().any(|journey| proves_health(journey, is_policy_isolated));
         if findings.is_empty() && doubts.is_empty() && !(is_proven && recording.finished) {
-            doubts.push(doubts::nothing_proven(&case, is_shut_in));
+            doubts.push(inconclusive::nothing_proven(&case, is_policy_isolated));
         }
         let verdict = Verdict::of(&findings, &doubts);
         let notes = intended
@@ -132,7 +139,7 @@ impl<'a> Diagnosis<'a> {
             .chain(notes::about(&case, verdict, &findings))
             .unique_by(|note| note.summary.clone())
             .collect();
-        Ok(Self { case, verdict, findings, doubts, notes, by_design, blames })
+        Ok(Self { case, verdict, findings, doubts, notes, by_design, hypotheses })
     }
 }
 
@@ -148,12 +155,12 @@ fn is_settled(journey: &Journey) -> bool {
 }
 
 /// NetworkPolicies never keep a pod from its own node or from itself, so those prove nothing.
-fn proves_health(journey: &Journey, is_shut_in: bool) -> bool {
+fn proves_health(journey: &Journey, is_policy_isolated: bool) -> bool {
     let (source, last) = (&journey.probe.source, journey.last_of_request());
     let is_always_let_in =
         source.host == last.node && (source.kind == SourceKind::Node || source.netns == last.netns);
     journey.outcome.is_success()
         && !journey.is_padded()
         && !matches!(journey.probe.aim, Aim::Unlisted | Aim::Tunnel)
-        && !(is_shut_in && (is_always_let_in || matches!(journey.probe.aim, Aim::Kubelet(_))))
+        && !(is_policy_isolated && (is_always_let_in || matches!(journey.probe.aim, Aim::Kubelet(_))))
 }

@@ -15,7 +15,7 @@ use crate::{
 
 /// The last hop of each stay on a node where the failing packet was routed, in order.
 pub fn routed_at<'j, 'a>(journey: &'j Journey<'a>) -> Vec<&'j Hop<'a>> {
-    let stays = journey.failing_leg().filter(|hop| journey.is_at_home(hop)).chunk_by(|hop| hop.node);
+    let stays = journey.failing_leg().filter(|hop| journey.is_in_host_netns(hop)).chunk_by(|hop| hop.node);
     let last_of = |(_, stay): (_, itertools::Group<_, _, _>)| {
         Iterator::last(Iterator::filter(stay, |hop: &&Hop| {
             hop.packet.tunnel.is_none() || hop.kind == HopKind::Encap
@@ -52,7 +52,7 @@ pub fn pod_network_node<'a>(case: &Case<'a>, address: IpAddr) -> Option<&'a str>
 /// The device by which a node reaches one of its own pods: the bridge, or else the pod's port.
 pub fn device_to_pod(host: &Host, address: IpAddr) -> Option<&Link> {
     let port = host.port_of(host.pod_with(address)?.id)?;
-    port.bridge_port.as_ref().map_or(Some(port), |port| host.home.link(&port.bridge))
+    port.bridge_port.as_ref().map_or(Some(port), |port| host.host_netns().link(&port.bridge))
 }
 
 pub fn expected_route(case: &Case, node: &str, to: IpAddr) -> Option<Route> {
@@ -67,7 +67,7 @@ pub fn expected_route(case: &Case, node: &str, to: IpAddr) -> Option<Route> {
     let tunnel = model
         .device
         .as_ref()
-        .and_then(|name| host.home.link(name))
+        .and_then(|name| host.host_netns().link(name))
         .filter(|link| link.role == LinkRole::Tunnel);
     Some(unicast(prefix, Some(gateway), tunnel.or_else(|| on_link(host, gateway))?, model.onlink))
 }
@@ -85,7 +85,7 @@ fn unicast(prefix: IpNet, gateway: Option<IpAddr>, device: &Link, onlink: bool) 
 }
 
 fn on_link(host: &Host, address: IpAddr) -> Option<&Link> {
-    host.home
+    host.host_netns()
         .links
         .iter()
         .find(|link| link.addresses.iter().any(|own| own.contains(&address) && own.addr() != address))
@@ -94,7 +94,7 @@ fn on_link(host: &Host, address: IpAddr) -> Option<&Link> {
 fn main_routes<'a>(case: &Case<'a>) -> impl Iterator<Item = (&'a str, &'a Route)> {
     let recording = case.recording;
     let networks =
-        recording.known_hosts().filter_map(|(name, _)| Some((name, recording.home_network(name)?)));
+        recording.known_hosts().filter_map(|(name, _)| Some((name, recording.host_network(name)?)));
     networks.flat_map(|(name, network)| {
         network.routes.iter().filter(|route| route.table == MAIN_TABLE).map(move |route| (name, route))
     })
@@ -147,7 +147,7 @@ pub fn expected_default(case: &Case, node: &str, ipv6: bool) -> Option<Route> {
 
 /// Every route to a pod that a node ought to have and has not.
 pub fn missing_routes(case: &Case, node: &str) -> Vec<Route> {
-    let Some(network) = case.recording.home_network(node) else { return Vec::new() };
+    let Some(network) = case.recording.host_network(node) else { return Vec::new() };
     let addresses = case
         .recording
         .known_hosts()
@@ -173,7 +173,7 @@ pub fn restore(case: &Case, node: &str, route: &Route) -> Vec<String> {
         let (gateway, device) = (route.gateway?, route.device.as_ref()?);
         let far_end =
             case.recording.owner(gateway)?.netns.link_with(gateway).filter(|link| link.vxlan.is_some())?;
-        let known = case.recording.home_network(node)?.neighbour(gateway, device);
+        let known = case.recording.host_network(node)?.neighbour(gateway, device);
         known
             .is_none_or(|entry| entry.mac.is_none())
             .then(|| neighbour_command(gateway, far_end.mac.as_deref().unwrap_or_default(), device))

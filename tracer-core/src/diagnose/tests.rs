@@ -122,7 +122,7 @@ fn a_retransmission_that_takes_one_more_step_hides_no_drop() {
     const SECOND: u64 = 1_000_000_000;
     let (_, mut recording) = samples().find(|(name, _)| name == "bpf-drop-tc-on-tunnel").unwrap();
     for probe in recording.probes.values_mut().map(Arc::make_mut) {
-        let is_drop = |(_, each): &&(String, Sighting)| matches!(&each.point, Point::Drop(freed) if freed.at_tc_ingress());
+        let is_drop = |(_, each): &&(String, Sighting)| matches!(&each.point, Point::Drop(drop_info) if drop_info.at_tc_ingress());
         let Some((host, drop)) = probe.sightings.iter().find(is_drop).cloned() else { continue };
         let extra = Sighting { point: Point::Confirm, at_ns: drop.at_ns + SECOND, ..drop.clone() };
         let again = Sighting { at_ns: drop.at_ns + SECOND + 1, ..drop };

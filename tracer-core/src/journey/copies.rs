@@ -2,7 +2,7 @@
 
 use super::order::Visit;
 use crate::{
-    model::{Freed, LinkRole, Point, Sighting, SocketEnd, Style},
+    model::{DropInfo, LinkRole, Point, Sighting, SocketEnd, Style},
     recording::{ProbeRecord, Recording},
 };
 
@@ -16,7 +16,7 @@ pub struct Flood<'a> {
 }
 
 /// Sniffers and raw sockets get clones, and a closing socket frees what it was given.
-pub fn never_fatal(freed: &Freed) -> bool {
+pub fn never_fatal(drop_info: &DropInfo) -> bool {
     const FUNCTIONS: [&str; 8] = [
         "packet_rcv",
         "tpacket_rcv",
@@ -27,15 +27,15 @@ pub fn never_fatal(freed: &Freed) -> bool {
         "udp_destruct_sock",
         "udp_destruct_common",
     ];
-    (freed.because(&["PACKET_SOCK_ERROR", "QUEUE_PURGE"]) && !freed.for_want_of_a_neighbour())
-        || freed.function.as_deref().is_some_and(|name| FUNCTIONS.contains(&name))
+    (drop_info.because(&["PACKET_SOCK_ERROR", "QUEUE_PURGE"]) && !drop_info.for_want_of_a_neighbour())
+        || drop_info.function.as_deref().is_some_and(|name| FUNCTIONS.contains(&name))
 }
 
 /// Whether a drop ends the probe by itself, with no wait for a copy that may have gone on.
-pub fn is_final(freed: &Freed) -> bool {
-    freed.by_netfilter()
-        || freed.for_want_of_a_neighbour()
-        || (freed.reason.is_some() && !freed.as_meant_for_another_host())
+pub fn is_final(drop_info: &DropInfo) -> bool {
+    drop_info.by_netfilter()
+        || drop_info.for_want_of_a_neighbour()
+        || (drop_info.reason.is_some() && !drop_info.as_meant_for_another_host())
 }
 
 /// A bridge or switch that does not know an address sends the frame to everyone. Forgets the
@@ -51,10 +51,11 @@ pub fn discard_flooded<'a>(
         // A node stands for its pods, and what comes out of a tunnel was sent to it alone.
         let is_addressee = || {
             recording.owners(to).any(|owner| {
-                owner.name == name && [owner.netns.id, owner.host.home.id].contains(&sighting.netns)
+                owner.name == name && [owner.netns.id, owner.host.host_netns().id].contains(&sighting.netns)
             }) || link(name, sighting).is_some_and(|link| link.role == LinkRole::Tunnel)
         };
-        matches!(&sighting.point, Point::Drop(freed) if freed.as_meant_for_another_host()) && !is_addressee()
+        matches!(&sighting.point, Point::Drop(drop_info) if drop_info.as_meant_for_another_host())
+            && !is_addressee()
     };
     let strays: Vec<(&str, &Sighting)> = sightings.iter().copied().filter(is_bystanders).collect();
     let is_stray = |&mut (host, each): &mut (&str, &Sighting)| {
@@ -85,23 +86,26 @@ pub fn discard_harmless_frees(record: &ProbeRecord, [request, reply, error]: &mu
     let is_answered = matches!(end, Some(SocketEnd::Answered { .. }));
     // Any answer will do for a padded probe, and no socket waits for it.
     let is_padded = matches!(record.probe.style, Style::Padded(_));
-    let is_welcomed =
+    let got_syn_ack =
         reply.iter().flat_map(|visit| &visit.sightings).any(|sighting| is_padded || !sighting.packet.reset);
 
     let reply_is_done = is_answered || end == Some(&SocketEnd::Refused) || is_padded;
 
     for (visits, got_through) in
-        [(request, is_answered || is_welcomed), (reply, reply_is_done), (error, true)]
+        [(request, is_answered || got_syn_ack), (reply, reply_is_done), (error, true)]
     {
         let all = || visits.iter().flat_map(|visit| visit.sightings.iter().copied());
         // Whatever was freed before the packet's last step was a copy.
-        let trailing = all()
-            .rev()
-            .map_while(|each| if let Point::Drop(freed) = &each.point { Some((each, freed)) } else { None });
+        let trailing = all().rev().map_while(|each| {
+            if let Point::Drop(drop_info) = &each.point { Some((each, drop_info)) } else { None }
+        });
         // The way back is tested against a closed port.
-        let is_expected = |freed: &Freed| never_fatal(freed) || (is_padded && freed.for_want_of_a_socket());
-        let fatal =
-            trailing.filter(|(_, freed)| !got_through && !is_expected(freed)).last().map(|(each, _)| each);
+        let is_expected =
+            |drop_info: &DropInfo| never_fatal(drop_info) || (is_padded && drop_info.for_want_of_a_socket());
+        let fatal = trailing
+            .filter(|(_, drop_info)| !got_through && !is_expected(drop_info))
+            .last()
+            .map(|(each, _)| each);
         for visit in visits.iter_mut() {
             visit.sightings.retain(|&each| {
                 !matches!(each.point, Point::Drop(_)) || fatal.is_some_and(|fatal| std::ptr::eq(fatal, each))

@@ -62,7 +62,7 @@ impl<'a> Journey<'a> {
         let has_rules = self.recording.proxy_rules(hop.node).is_some_and(|rules| !rules.frontends.is_empty());
         // With no rule trace to tell, the node's own rules are the likelier.
         let is_the_nodes = met_the_firewall
-            || (has_rules && self.is_at_home(hop) && !rules::are_traced(self.recording, hop.node));
+            || (has_rules && self.is_in_host_netns(hop) && !rules::are_traced(self.recording, hop.node));
         (!programs.is_empty() && hop.is_beside(&self.hops[0]) && !is_the_nodes).then_some((hop, programs))
     }
 }

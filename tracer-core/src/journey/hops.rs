@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use super::order::Visit;
 use crate::{
-    model::{Flow, Freed, Hook, Leg, NetnsId, Packet, Point, Sighting, SocketEnd},
+    model::{DropInfo, Flow, Hook, Leg, NetnsId, Packet, Point, Sighting, SocketEnd},
     recording::ProbeRecord,
 };
 
@@ -35,7 +35,7 @@ pub enum HopKind<'a> {
     Encap,
     Decap,
     Deliver,
-    Drop(&'a Freed),
+    Drop(&'a DropInfo),
     Netfilter(u32),
     Confirm,
     Forward,
@@ -79,7 +79,7 @@ pub fn derive<'a>(record: &'a ProbeRecord, [request, reply, error]: &[Vec<Visit<
         extend(&mut hops, visit, follows_send);
     }
 
-    // A welcome from where the request ended proves its delivery, though no tracepoint shows it.
+    // A SYN-ACK from the last hop proves that the SYN was delivered, though no tracepoint shows it.
     let first_reply = reply.first().and_then(|visit| Some((visit, visit.sightings.first()?)));
     if let (Some(last), Some((visit, first))) = (hops.last(), first_reply)
         && !visit.arrived
@@ -193,7 +193,7 @@ fn kind(sighting: &Sighting) -> Option<HopKind<'_>> {
         Point::Nat => return None,
         Point::Receive => HopKind::Receive,
         Point::Transmit => HopKind::Transmit,
-        Point::Drop(freed) => HopKind::Drop(freed),
+        Point::Drop(drop_info) => HopKind::Drop(drop_info),
         Point::Deliver => HopKind::Deliver,
         Point::Netfilter(hook) => HopKind::Netfilter(*hook),
         Point::Confirm => HopKind::Confirm,

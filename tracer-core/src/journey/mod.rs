@@ -8,11 +8,11 @@ mod copies;
 mod data_paths;
 mod hops;
 mod order;
-mod patience;
 pub mod rules;
 pub mod sizes;
 pub mod timing;
 mod unseen;
+mod wait_timeout;
 
 use std::{collections::HashSet, net::SocketAddr, time::Duration};
 
@@ -21,7 +21,9 @@ pub use self::{
     hops::{Hop, HopKind, Translation, netfilter_hook},
 };
 use crate::{
-    model::{Aim, Freed, IcmpError, Leg, Link, LinkRole, Netns, NetnsId, Probe, ProbeId, SocketEnd, Style},
+    model::{
+        Aim, DropInfo, IcmpError, Leg, Link, LinkRole, Netns, NetnsId, Probe, ProbeId, SocketEnd, Style,
+    },
     recording::{ProbeRecord, Recording},
 };
 
@@ -110,7 +112,7 @@ impl<'a> Journey<'a> {
             _ if self.probe.aim == Aim::Tunnel && self.arrived() && !self.dropped_by_netfilter() => {
                 Outcome::Reached
             }
-            (_, Some((hop, freed)), _) if freed.for_want_of_a_socket() && hop.is_plain_request() => {
+            (_, Some((hop, drop_info)), _) if drop_info.for_want_of_a_socket() && hop.is_plain_request() => {
                 Outcome::Refused
             }
             (_, Some(_), _) => Outcome::Dropped,
@@ -138,23 +140,23 @@ impl<'a> Journey<'a> {
         self.hops.iter().filter(move |hop| hop.packet.leg == leg)
     }
 
-    pub fn drop(&self) -> Option<(&Hop<'a>, &'a Freed)> {
-        self.hops
-            .iter()
-            .find_map(|hop| if let HopKind::Drop(freed) = hop.kind { Some((hop, freed)) } else { None })
+    pub fn drop(&self) -> Option<(&Hop<'a>, &'a DropInfo)> {
+        self.hops.iter().find_map(|hop| {
+            if let HopKind::Drop(drop_info) = hop.kind { Some((hop, drop_info)) } else { None }
+        })
     }
 
     pub fn dropped_by_netfilter(&self) -> bool {
-        self.drop().is_some_and(|(_, freed)| freed.by_netfilter())
+        self.drop().is_some_and(|(_, drop_info)| drop_info.by_netfilter())
     }
 
     /// The right reply came back to a probe's socket that had given up, for a reason that lies elsewhere.
     pub fn is_answered_too_late(&self) -> bool {
         let (first, is_ours) = (&self.hops[0], self.probe.symptom().is_none());
-        self.drop().is_some_and(|(hop, freed)| {
+        self.drop().is_some_and(|(hop, drop_info)| {
             let (sent, got) = (first.packet.flow, hop.packet.flow);
             let is_the_reply = (got.source, got.destination) == (sent.destination, sent.source);
-            is_ours && freed.for_want_of_a_socket() && hop.is_beside(first) && is_the_reply
+            is_ours && drop_info.for_want_of_a_socket() && hop.is_beside(first) && is_the_reply
         })
     }
 
@@ -195,12 +197,17 @@ impl<'a> Journey<'a> {
     pub fn dnat(&self) -> Option<&Hop<'a>> {
         self.hops.iter().find(|hop| {
             matches!(hop.kind, HopKind::Translate(Translation::Dnat, before) if before.destination == self.probe.to)
-                && self.is_at_home(hop)
+                && self.is_in_host_netns(hop)
         })
     }
 
+    pub fn is_in_host_netns(&self, hop: &Hop) -> bool {
+        self.recording.host(hop.node).is_some_and(|host| host.host_netns().id == hop.netns)
+    }
+
+    #[deprecated(note = "use `is_in_host_netns`")]
     pub fn is_at_home(&self, hop: &Hop) -> bool {
-        self.recording.host(hop.node).is_some_and(|host| host.home.id == hop.netns)
+        self.is_in_host_netns(hop)
     }
 
     pub fn link(&self, hop: &Hop) -> Option<&'a Link> {
@@ -210,7 +217,7 @@ impl<'a> Journey<'a> {
     /// Whether this hop is the packet leaving its host.
     pub fn is_departure(&self, hop: &Hop) -> bool {
         hop.kind == HopKind::Transmit
-            && self.is_at_home(hop)
+            && self.is_in_host_netns(hop)
             && self.link(hop).is_some_and(|link| link.role == LinkRole::Uplink)
     }
 
@@ -218,8 +225,8 @@ impl<'a> Journey<'a> {
     pub fn next_device(&self) -> Option<(&'a str, &'a Netns, &'a Link)> {
         let end = self.end();
         let host = self.recording.host(end.node).filter(|_| end.kind == HopKind::Transmit)?;
-        if !self.is_at_home(end) {
-            return Some((end.node, &host.home, host.port_of(end.netns)?));
+        if !self.is_in_host_netns(end) {
+            return Some((end.node, host.host_netns(), host.port_of(end.netns)?));
         }
         if let Some(pod) = self.link(end)?.peer.and_then(|peer| host.netns(peer)) {
             return Some((end.node, pod, pod.links.iter().find(|link| link.mac.is_some())?));
@@ -227,9 +234,9 @@ impl<'a> Journey<'a> {
         let to = end.packet.outer().destination.ip();
         let owner =
             self.recording.owner(to).filter(|owner| self.is_departure(end) && owner.name != end.node)?;
-        let home = &owner.host.home;
-        let uplink = home.link_with(to).filter(|link| link.role == LinkRole::Uplink);
-        Some((owner.name, home, uplink.or_else(|| home.links_as(LinkRole::Uplink).next())?))
+        let host_netns = owner.host.host_netns();
+        let uplink = host_netns.link_with(to).filter(|link| link.role == LinkRole::Uplink);
+        Some((owner.name, host_netns, uplink.or_else(|| host_netns.links_as(LinkRole::Uplink).next())?))
     }
 
     pub fn icmp(&self) -> Option<IcmpError> {

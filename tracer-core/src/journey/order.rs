@@ -61,7 +61,7 @@ fn step(each: &Sighting) -> impl Eq + Hash {
 
 /// A later try that meets the same drop may take a step that the first did not, which would seem to follow the drop.
 fn without_futile_tries<'s, 'a>(on_one_host: &'s [(&'a str, &'a Sighting)]) -> &'s [(&'a str, &'a Sighting)] {
-    let is_fatal = |each: &Sighting| matches!(&each.point, Point::Drop(freed) if !copies::never_fatal(freed) && !freed.as_meant_for_another_host());
+    let is_fatal = |each: &Sighting| matches!(&each.point, Point::Drop(drop_info) if !copies::never_fatal(drop_info) && !drop_info.as_meant_for_another_host());
     let last = on_one_host.last().filter(|(_, last)| is_fatal(last));
     let first = last.and_then(|(_, last)| on_one_host.iter().position(|(_, each)| step(each) == step(last)));
     first.map_or(on_one_host, |first| &on_one_host[..=first])
@@ -73,8 +73,8 @@ fn split<'a>(recording: &Recording, sightings: Vec<(&'a str, &'a Sighting)>) -> 
     for (host, sighting) in sightings {
         let link = recording
             .host(host)
-            .filter(|host| host.home.id == sighting.netns)
-            .and_then(|host| host.home.link(sighting.device.as_ref()?));
+            .filter(|host| host.host_netns().id == sighting.netns)
+            .and_then(|host| host.host_netns().link(sighting.device.as_ref()?));
         let at_edge = link.is_some_and(|link| matches!(link.role, LinkRole::Uplink | LinkRole::Tunnel));
         let arrived = at_edge && sighting.point == Point::Receive;
         match visits.last_mut() {

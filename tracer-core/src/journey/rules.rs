@@ -102,7 +102,7 @@ pub fn are_traced(recording: &Recording, node: &str) -> bool {
 fn suspects<'a>(recording: &'a Recording, hop: &Hop) -> Vec<&'a RuleHit> {
     let (flow, verdict) = match hop.kind {
         HopKind::Translate(Translation::Dnat | Translation::Snat, before) => (before, RuleVerdict::Accept),
-        HopKind::Drop(freed) if freed.by_netfilter() => (hop.packet.outer(), RuleVerdict::Drop),
+        HopKind::Drop(drop_info) if drop_info.by_netfilter() => (hop.packet.outer(), RuleVerdict::Drop),
         _ => return Vec::new(),
     };
     let is_able = |hit: &&RuleHit| {

@@ -10,14 +10,14 @@ use itertools::Itertools as _;
 use super::{BEFORE_RESENDING_NS, Hop, HopKind, Journey, Translation, rules::NamedRule};
 use crate::{
     model::{
-        Engine, Flow, Freed, Hook, Leg, LinkRole, Packet, Point, RuleHit, RuleVerdict, Sighting, SocketEnd,
+        DropInfo, Engine, Flow, Hook, Leg, LinkRole, Packet, Point, RuleHit, RuleVerdict, Sighting, SocketEnd,
     },
     recording::Recording,
     ruleset::Action,
 };
 
-static BY_A_RULE: LazyLock<Freed> =
-    LazyLock::new(|| Freed { reason: Some("NETFILTER_DROP".to_owned()), function: None });
+static BY_A_RULE: LazyLock<DropInfo> =
+    LazyLock::new(|| DropInfo { reason: Some("NETFILTER_DROP".to_owned()), function: None });
 
 /// Forgets the copies that a bridge or switch sent to bystanders, whose freeing no hook shows.
 pub fn discard_flooded(recording: &Recording, sightings: &mut Vec<(&str, &Sighting)>) {
@@ -26,7 +26,7 @@ pub fn discard_flooded(recording: &Recording, sightings: &mut Vec<(&str, &Sighti
     sightings.retain(|&(name, each)| {
         let is_stray = || {
             let (host, to) = (recording.host(name)?, each.packet.outer().destination.ip());
-            let link = host.home.link(each.device.as_ref()?)?;
+            let link = host.host_netns().link(each.device.as_ref()?)?;
             Some(match (&each.point, link.role) {
                 (Point::Transmit, LinkRole::PodPort) => {
                     link.bridge_port.is_some() && !host.netns(link.peer?)?.has(to)

@@ -62,7 +62,7 @@ impl fmt::Display for Hook {
 pub enum Point {
     Receive,
     Transmit,
-    Drop(Freed),
+    Drop(DropInfo),
     Deliver,
     /// About to pass the netfilter hook with this number.
     Netfilter(u32),
@@ -76,13 +76,13 @@ pub enum Point {
 
 /// How the kernel accounts for freeing a packet.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Freed {
+pub struct DropInfo {
     /// The kernel's name without its `SKB_DROP_REASON_` prefix. `None` where it gives none.
     pub reason: Option<String>,
     pub function: Option<String>,
 }
 
-impl Freed {
+impl DropInfo {
     pub fn because(&self, reasons: &[&str]) -> bool {
         self.reason.as_deref().is_some_and(|reason| reasons.contains(&reason))
     }
@@ -126,7 +126,7 @@ impl Freed {
     }
 }
 
-impl fmt::Display for Freed {
+impl fmt::Display for DropInfo {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(self.reason.as_deref().unwrap_or("no reason given"))?;
         self.function.iter().try_for_each(|function| write!(out, " in {function}"))
@@ -162,3 +162,6 @@ impl Attachment {
         self.failure.as_deref() == Some(Self::TAKEN)
     }
 }
+
+#[deprecated(note = "use `DropInfo`")]
+pub type Freed = DropInfo;

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 use tracer_ebpf::traffic::{CLASSES, Kind};
 
-use super::{Flow, Freed, Host, Leg, Packet, Protocol, Sighting};
+use super::{DropInfo, Flow, Host, Leg, Packet, Protocol, Sighting};
 
 /// What an agent's table of targets holds.
 pub const MAX_TARGETS: usize = 8192;
@@ -77,7 +77,7 @@ pub struct Tally {
     pub id: u32,
     pub added: u64,
     /// For packets that are neither TCP nor UDP, and so are never sampled.
-    pub unparsed: Option<Freed>,
+    pub unparsed: Option<DropInfo>,
 }
 
 /// All that has happened on a node since it was last asked.

@@ -2,7 +2,7 @@
 
 use etherparse::{Icmpv4Type, Icmpv6Type, IpHeaders, PacketBuilder, PacketBuilderStep, icmpv4, icmpv6};
 use proptest::{prelude::*, test_runner::RngSeed};
-use tracer_ebpf::{glance, headers::Mark};
+use tracer_ebpf::{headers::Mark, prefilter};
 
 use super::*;
 
@@ -174,10 +174,10 @@ proptest! {
 }
 
 #[test]
-fn a_glance_dismisses_other_traffic_and_no_probe() {
+fn the_prefilter_dismisses_other_traffic_and_no_probe() {
     let dismisses = |bytes: &[u8], follow_tuples| {
-        let padded = [bytes, &[0; glance::BYTES]].concat();
-        glance::is_no_probe(padded.first_chunk::<{ glance::BYTES }>().unwrap(), follow_tuples)
+        let padded = [bytes, &[0; prefilter::BYTES]].concat();
+        prefilter::is_no_probe(padded.first_chunk::<{ prefilter::BYTES }>().unwrap(), follow_tuples)
     };
     let forms = |packet: Vec<u8>| {
         [in_vxlan(false, &packet), in_vxlan(true, &packet), in_icmp(false, &packet), packet]

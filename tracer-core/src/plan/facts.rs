@@ -45,7 +45,7 @@ fn about_failure<'a>(journey: &Journey<'a>, wanted: &mut Vec<(&'a str, Query)>) 
         .map(|hop| hop.node)
         .chain(heading.into_iter().filter_map(|to| Some(recording.owner(to)?.name)));
     for name in on_path.chain(recording.known_hosts().map(|(name, _)| name).take(NODES_TO_COMPARE)) {
-        wanted.extend(recording.host(name).map(|host| (name, Query::Network(host.home.id))));
+        wanted.extend(recording.host(name).map(|host| (name, Query::Network(host.host_netns().id))));
     }
     wanted.push((end.node, Query::Network(end.netns)));
 
@@ -61,7 +61,7 @@ fn about_failure<'a>(journey: &Journey<'a>, wanted: &mut Vec<(&'a str, Query)>) 
     if !journey.dropped_by_netfilter() {
         // A TC program there may have sent it astray.
         let entrance =
-            journey.failing_leg().rfind(|hop| hop.kind == HopKind::Receive && journey.is_at_home(hop));
+            journey.failing_leg().rfind(|hop| hop.kind == HopKind::Receive && journey.is_in_host_netns(hop));
         wanted.extend(entrance.and_then(|hop| {
             Some((hop.node, Query::Device { netns: hop.netns, name: hop.device?.to_owned() }))
         }));

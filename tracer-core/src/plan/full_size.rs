@@ -42,7 +42,7 @@ pub fn wanted(recording: &Recording, setup: &Setup, journeys: &[Journey]) -> Vec
             <= MAX_HOSTS_PER_SOURCE
     });
     let paths = paths.filter(|journey| breadth.is_full_for(&journey.probe.source));
-    let mut wishes = paths.filter_map(both_ways).flatten().collect_vec();
+    let mut planned = paths.filter_map(both_ways).flatten().collect_vec();
 
     let paths = sizes::paths(journeys);
     let failing = paths.iter().filter(|path| path.full.outcome != Outcome::Ok);
@@ -59,13 +59,13 @@ pub fn wanted(recording: &Recording, setup: &Setup, journeys: &[Journey]) -> Vec
             Limit::Between { passes, vanishes } => between(passes, vanishes).collect(),
             _ => Vec::new(),
         };
-        wishes.extend(sizes.into_iter().map(|size| Probe {
+        planned.extend(sizes.into_iter().map(|size| Probe {
             id: UNSENT,
             style: Style::Padded(size),
             ..path.full.probe.clone()
         }));
     }
-    wishes
+    planned
 }
 
 fn between(low: u32, high: u32) -> impl Iterator<Item = u32> {
@@ -89,7 +89,7 @@ fn both_ways(journey: &Journey) -> Option<Vec<Probe>> {
     };
     let far = journey.last_of_request();
     let back = journey.arrived().then(|| {
-        let (kind, name) = if journey.is_at_home(far) {
+        let (kind, name) = if journey.is_in_host_netns(far) {
             (SourceKind::Node, far.node.to_owned())
         } else {
             let address = journey.destination().ip();

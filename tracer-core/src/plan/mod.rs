@@ -1,6 +1,6 @@
 //! Decides what to do next, from the recording alone.
 //!
-//! Each part says what it wishes had been done by now. What the recording shows as done is taken
+//! Each module lists all that should have been done by now. What the recording shows as done is taken
 //! away, and the rest is the next round. A trace ends when nothing is left.
 
 mod breadth;
@@ -31,7 +31,7 @@ const MAX_PROBES: usize = 65_000;
 /// Each detach waits for a grace period.
 const MAX_WATCHED_PODS: usize = 32;
 
-/// A wish has this id until it is sent.
+/// A planned probe has this id until it is sent.
 const UNSENT: ProbeId = ProbeId(0);
 
 pub type Round = Vec<(String, Request)>;
@@ -72,10 +72,10 @@ pub fn next(recording: &Recording, may_probe: bool) -> Round {
         replaces: Some(journey.probe.id),
         ..journey.probe.clone()
     });
-    send(recording, setup, cases.iter().flat_map(|(case, journeys)| wishes(case, journeys)).chain(repeats))
+    send(recording, setup, cases.iter().flat_map(|(case, journeys)| planned(case, journeys)).chain(repeats))
 }
 
-fn wishes(case: &Recording, journeys: &[Journey]) -> Vec<Probe> {
+fn planned(case: &Recording, journeys: &[Journey]) -> Vec<Probe> {
     let Some(setup) = &case.setup else { return Vec::new() };
     let all = [
         probes::wanted(case, setup, journeys),
@@ -84,12 +84,12 @@ fn wishes(case: &Recording, journeys: &[Journey]) -> Vec<Probe> {
         confirmations::wanted(journeys),
     ];
     let part = case.part.as_ref().map(|part| part.index);
-    all.into_iter().flatten().map(|wish| Probe { part, ..wish }).collect()
+    all.into_iter().flatten().map(|planned_probe| Probe { part, ..planned_probe }).collect()
 }
 
 /// What would be sent before anything is known.
 pub fn first_probes(recording: &Recording) -> Vec<Probe> {
-    let first = |case: &Recording| wishes(case, &[]);
+    let first = |case: &Recording| planned(case, &[]);
     let mut probes = match recording.mode() {
         Mode::Trace => first(recording),
         Mode::Check | Mode::Watch => recording.open_parts().iter().flat_map(first).collect(),
@@ -102,12 +102,12 @@ pub fn first_probes(recording: &Recording) -> Vec<Probe> {
 /// Without tracepoints, a pod's packets are seen only by TC programs on its port.
 pub fn pods_to_watch(recording: &Recording) -> Round {
     let reduced = recording.known_hosts().filter(|(name, _)| recording.is_reduced(name)).collect_vec();
-    let wishes = if reduced.is_empty() { Vec::new() } else { first_probes(recording) };
+    let planned = if reduced.is_empty() { Vec::new() } else { first_probes(recording) };
     let request = |(name, host): (&str, &Host)| {
-        let own = wishes.iter().filter(|wish| wish.source.host == name);
-        let sources = own.filter_map(|wish| host.netns(wish.source.netns));
-        let targets = wishes.iter().filter_map(|wish| host.pod_with(wish.to.ip()));
-        let pods = sources.chain(targets).map(|pod| pod.id).filter(|&id| id != host.home.id);
+        let own = planned.iter().filter(|planned_probe| planned_probe.source.host == name);
+        let sources = own.filter_map(|planned_probe| host.netns(planned_probe.source.netns));
+        let targets = planned.iter().filter_map(|planned_probe| host.pod_with(planned_probe.to.ip()));
+        let pods = sources.chain(targets).map(|pod| pod.id).filter(|&id| id != host.host_netns().id);
         (name.to_owned(), Request::WatchPods(pods.unique().take(MAX_WATCHED_PODS).collect()))
     };
     reduced.into_iter().map(request).collect()
@@ -119,7 +119,7 @@ fn met_firewall_in_a_pod(journey: &Journey) -> bool {
     journey.has_failed()
         && journey.probe.replaces.or(journey.probe.confirms).is_none()
         && journey.dropped_by_netfilter()
-        && !journey.is_at_home(end)
+        && !journey.is_in_host_netns(end)
         && rules::are_traced(journey.recording, end.node)
 }
 
@@ -129,7 +129,7 @@ pub fn is_exhausted(recording: &Recording) -> bool {
     outside >= OUTSIDE_SERIALS.into() || recording.probes_sent().count() - outside >= MAX_PROBES
 }
 
-fn send(recording: &Recording, setup: &Setup, wishes: impl Iterator<Item = Probe>) -> Round {
+fn send(recording: &Recording, setup: &Setup, planned: impl Iterator<Item = Probe>) -> Round {
     let mut done: HashMap<Probe, usize> =
         recording.probes.values().map(|record| Probe { id: UNSENT, ..record.probe.clone() }).counts();
     let is_outside = |probe: &Probe| probe.source.kind == SourceKind::Here;
@@ -138,14 +138,15 @@ fn send(recording: &Recording, setup: &Setup, wishes: impl Iterator<Item = Probe
     let mut outside_serials = (FIRST_OUTSIDE_SERIAL..FIRST_OUTSIDE_SERIAL + OUTSIDE_SERIALS).skip(outside);
 
     let mut by_host: BTreeMap<String, Vec<Probe>> = BTreeMap::new();
-    for wish in wishes.filter(|wish| recording.is_live(&wish.source.host)) {
-        if let Some(count) = done.get_mut(&wish).filter(|count| **count > 0) {
+    for planned_probe in planned.filter(|planned_probe| recording.is_live(&planned_probe.source.host)) {
+        if let Some(count) = done.get_mut(&planned_probe).filter(|count| **count > 0) {
             *count -= 1;
-        } else if by_host.get(&wish.source.host).map_or(0, Vec::len) < MAX_PROBES_PER_ROUND
-            && let Some(serial) = if is_outside(&wish) { outside_serials.next() } else { serials.next() }
+        } else if by_host.get(&planned_probe.source.host).map_or(0, Vec::len) < MAX_PROBES_PER_ROUND
+            && let Some(serial) =
+                if is_outside(&planned_probe) { outside_serials.next() } else { serials.next() }
         {
             let id = ProbeId(Tag::new(setup.options.tag).probe(serial));
-            by_host.entry(wish.source.host.clone()).or_default().push(Probe { id, ..wish });
+            by_host.entry(planned_probe.source.host.clone()).or_default().push(Probe { id, ..planned_probe });
         }
     }
     by_host.into_iter().map(|(host, probes)| (host, Request::Probe(probes))).collect()

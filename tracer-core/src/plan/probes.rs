@@ -35,22 +35,25 @@ struct Planner<'a> {
     breadth: Breadth<'a>,
     /// The nodes with NodePorts, and their addresses.
     nodes: Vec<(String, Vec<IpAddr>)>,
-    wishes: Vec<Probe>,
+    planned: Vec<Probe>,
 }
 
 pub fn wanted(recording: &Recording, setup: &Setup, journeys: &[Journey]) -> Vec<Probe> {
     let (breadth, nodes) = (Breadth::of(recording, setup, journeys), node_addresses(recording, setup));
-    let mut planner = Planner { recording, setup, journeys, breadth, nodes, wishes: Vec::new() };
+    let mut planner = Planner { recording, setup, journeys, breadth, nodes, planned: Vec::new() };
     match (&setup.subject.goal, &setup.subject.service) {
         (Goal::Pod { pod, ports }, _) => planner.pod(pod, ports),
         (Goal::Node(node), _) => planner.kubelet(node),
         (_, Some(service)) => service.ports.iter().for_each(|port| planner.service_port(service, port)),
         (Goal::Address { to, protocol }, None) => {
-            setup.sources.iter().for_each(|source| planner.wish(source, *to, *protocol, Aim::Address, None));
+            setup
+                .sources
+                .iter()
+                .for_each(|source| planner.planned_probe(source, *to, *protocol, Aim::Address, None));
         }
         (Goal::Service | Goal::Everything, None) => {}
     }
-    planner.wishes
+    planner.planned
 }
 
 /// `None` for a UDP port that the user has not allowed us to send to.
@@ -106,8 +109,11 @@ fn node_addresses(recording: &Recording, setup: &Setup) -> Vec<(String, Vec<IpAd
     // Without the API, a node with several addresses does not say which one has the NodePorts.
     let nodes = recording.known_hosts().filter(|(name, _)| recording.proxy_rules(name).is_some());
     let guessed = nodes.map(|(name, host)| {
-        let own =
-            host.home.links_as(LinkRole::Uplink).flat_map(|link| &link.addresses).map(ipnet::IpNet::addr);
+        let own = host
+            .host_netns()
+            .links_as(LinkRole::Uplink)
+            .flat_map(|link| &link.addresses)
+            .map(ipnet::IpNet::addr);
         let by_family =
             own.filter(|&address| recording.owner(address).is_some()).into_group_map_by(IpAddr::is_ipv6);
         (
@@ -119,7 +125,7 @@ fn node_addresses(recording: &Recording, setup: &Setup) -> Vec<(String, Vec<IpAd
 }
 
 impl Planner<'_> {
-    fn wish(
+    fn planned_probe(
         &mut self,
         source: &Source,
         to: SocketAddr,
@@ -135,7 +141,7 @@ impl Planner<'_> {
             style(self.setup, protocol, port.map_or(to.port(), |port| port.port)).filter(|_| !is_pointless)
         {
             let (source, service_port) = (source.clone(), port.map(|port| port.index));
-            self.wishes.push(Probe {
+            self.planned.push(Probe {
                 id: UNSENT,
                 source,
                 to,
@@ -168,7 +174,8 @@ impl Planner<'_> {
             for (to, aim) in self.frontends(service, port, source) {
                 let is_repeated = aim == Aim::ClusterIp && !service.sticky && is_full;
                 let tries = if is_repeated { self.tries(source, port, to) } else { 1 };
-                (0..tries).for_each(|_| self.wish(source, to, port.protocol, aim.clone(), Some(port)));
+                (0..tries)
+                    .for_each(|_| self.planned_probe(source, to, port.protocol, aim.clone(), Some(port)));
             }
             if is_outside(source) {
                 continue;
@@ -177,7 +184,7 @@ impl Planner<'_> {
                 if (index + position) % inside < sources_each
                     || (is_full && failed.contains(&endpoint.address))
                 {
-                    self.wish(source, endpoint.address, port.protocol, Aim::Endpoint, Some(port));
+                    self.planned_probe(source, endpoint.address, port.protocol, Aim::Endpoint, Some(port));
                 }
             }
             position += 1;
@@ -186,7 +193,7 @@ impl Planner<'_> {
                     backends_of(self.recording, source, port, SocketAddr::new(ip, port.port))
                 });
                 for unlisted in used.filter(|&backend| !port.may_use(backend)).take(MAX_TRIES).collect_vec() {
-                    self.wish(source, unlisted, port.protocol, Aim::Unlisted, Some(port));
+                    self.planned_probe(source, unlisted, port.protocol, Aim::Unlisted, Some(port));
                 }
             }
         }
@@ -264,14 +271,26 @@ impl Planner<'_> {
             pod.node.as_ref().and_then(|node| self.nodes.iter().find(|(name, _)| name == node).cloned());
         for (port, source) in itertools::iproduct!(ports, &setup.sources) {
             for &address in pod.addresses.iter().filter(|_| !is_outside(source) || port.host_port.is_none()) {
-                self.wish(source, SocketAddr::new(address, port.port), port.protocol, Aim::Endpoint, None);
+                self.planned_probe(
+                    source,
+                    SocketAddr::new(address, port.port),
+                    port.protocol,
+                    Aim::Endpoint,
+                    None,
+                );
             }
             if let (Some(host_port), Some(&address)) =
                 (port.host_port, node.as_ref().and_then(|(_, own)| own.first()))
                 && source.kind != SourceKind::Pod
                 && !pod.host_network
             {
-                self.wish(source, SocketAddr::new(address, host_port), port.protocol, Aim::HostPort, None);
+                self.planned_probe(
+                    source,
+                    SocketAddr::new(address, host_port),
+                    port.protocol,
+                    Aim::HostPort,
+                    None,
+                );
             }
         }
         pod.node.iter().for_each(|node| self.kubelet(node));
@@ -298,7 +317,7 @@ impl Planner<'_> {
         };
         let has_preferred = candidates().any(|source| is_preferred(&source));
         for source in candidates().filter(|source| !has_preferred || is_preferred(source)) {
-            self.wish(
+            self.planned_probe(
                 source,
                 SocketAddr::new(address, node.kubelet_port),
                 Protocol::Tcp,

@@ -21,7 +21,7 @@ const MAX_NAMED_ENDPOINTS: usize = 64;
 /// Among which a selector's near miss is looked for.
 const MAX_NEARBY_PODS: usize = 500;
 
-pub struct Cutter<'a> {
+pub struct ServiceBatcher<'a> {
     recording: &'a Recording,
     setup: &'a Setup,
     by_address: HashMap<IpAddr, &'a Pod>,
@@ -31,7 +31,7 @@ pub struct Cutter<'a> {
     covered: HashSet<String>,
 }
 
-impl<'a> Cutter<'a> {
+impl<'a> ServiceBatcher<'a> {
     pub fn new(recording: &'a Recording, setup: &'a Setup, pods: &'a [Pod]) -> Self {
         let known = || pods.iter().chain(&setup.subject.cluster.pods).filter(|pod| !pod.host_network);
         let clients = recording.known_hosts().filter(|(name, _)| recording.is_live(name)).map(|(name, _)| {
@@ -122,3 +122,6 @@ impl<'a> Cutter<'a> {
         Part { index, subject, sources, command, is_thorough, packets: 0, clashes: 0 }
     }
 }
+
+#[deprecated(note = "use `ServiceBatcher`")]
+pub type Cutter<'a> = ServiceBatcher<'a>;

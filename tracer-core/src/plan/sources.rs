@@ -18,7 +18,7 @@ pub fn node(name: &str, host: &Host, requested: bool) -> Source {
         kind: SourceKind::Node,
         name: name.to_owned(),
         host: name.to_owned(),
-        netns: host.home.id,
+        netns: host.host_netns().id,
         requested,
     }
 }

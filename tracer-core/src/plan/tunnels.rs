@@ -26,7 +26,7 @@ pub fn both_ways(journey: &Journey) -> Vec<Probe> {
     let (recording, flow) = (journey.recording, hop.packet.outer());
     let far = recording.owner(flow.destination.ip()).map(|owner| (owner.name, flow.source.ip()));
     let probe = |(node, toward)| {
-        let mut devices = recording.home_network(node)?.wireguard.iter();
+        let mut devices = recording.host_network(node)?.wireguard.iter();
         Some(Probe {
             id: UNSENT,
             source: sources::node(node, recording.host(node)?, false),

@@ -20,7 +20,7 @@ pub struct Owner<'a> {
 
 impl Owner<'_> {
     pub fn is_pod(&self) -> bool {
-        self.netns.id != self.host.home.id
+        self.netns.id != self.host.host_netns().id
     }
 }
 
@@ -153,8 +153,13 @@ impl Recording {
         }
     }
 
+    pub fn host_network(&self, host: &str) -> Option<&Network> {
+        self.network(host, self.host(host)?.host_netns().id)
+    }
+
+    #[deprecated(note = "use `host_network`")]
     pub fn home_network(&self, host: &str) -> Option<&Network> {
-        self.network(host, self.host(host)?.home.id)
+        self.host_network(host)
     }
 
     pub fn listeners(&self, host: &str, netns: NetnsId) -> Option<&[Listener]> {

@@ -7,7 +7,7 @@ use itertools::Itertools as _;
 use serde::{Deserialize, Serialize};
 
 use super::{HostRecord, Mode, Recording, Setup};
-use crate::model::{Freed, Point, ProxyRules, RuleHit, Source, Stream, Subject};
+use crate::model::{DropInfo, Point, ProxyRules, RuleHit, Source, Stream, Subject};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Part {
@@ -43,7 +43,7 @@ pub struct Counts {
     /// Drops and losses that have no part.
     pub undiagnosed: u64,
     /// Drops of packets that are neither TCP nor UDP, by node.
-    pub unparsed: Vec<(String, Freed, u64)>,
+    pub unparsed: Vec<(String, DropInfo, u64)>,
     pub resets_by_clients: u64,
     pub lost_events: u64,
     /// Addresses that did not fit into the agents' tables.

@@ -53,9 +53,9 @@ pub fn detail(case: &Case, journey: &Journey, hop: &Hop) -> String {
                 None => format!("{from} -> {}{}", to.ip(), case.whose(to.ip())),
             }
         }),
-        HopKind::Drop(freed) => match rule {
+        HopKind::Drop(drop_info) => match rule {
             Some(rule) => format!("{} {} ({})", rule.hit.chain, rule.text(), rule.backend()),
-            None => freed.to_string(),
+            None => drop_info.to_string(),
         },
         HopKind::Deliver if hop.packet.leg == Leg::Request => {
             format!("to the socket of {}", flow.destination)

@@ -223,15 +223,15 @@ fn hop(case: &Case, journey: &Journey, hop: &Hop) -> Value {
         "destination": hop.packet.flow.destination,
         "seen_by": hop.seen_by,
     });
-    let freed = if let HopKind::Drop(freed) = hop.kind { Some(freed) } else { None };
+    let drop_info = if let HopKind::Drop(drop_info) = hop.kind { Some(drop_info) } else { None };
     let rule = rules::rule_behind(case.recording, hop);
     let optional = [
         ("pod", json!(case.pod_at(hop.node, hop.netns).as_ref().and_then(|pod| pod.strip_prefix("pod ")))),
         ("detail", json!(Some(hop::detail(case, journey, hop)).filter(|detail| !detail.is_empty()))),
         ("tunnel", json!(hop.packet.tunnel.map(|tunnel| json!({"kind": tunnel.kind, "source": tunnel.flow.source, "destination": tunnel.flow.destination, "vni": tunnel.vni})))),
         ("ipvs", json!(journey.virtual_server(hop).map(|server| json!({"virtual_server": server.address, "scheduler": server.scheduler, "real_server": hop.packet.flow.destination})))),
-        ("reason", json!(freed.and_then(|freed| freed.reason.as_ref()))),
-        ("function", json!(freed.and_then(|freed| freed.function.as_ref()))),
+        ("reason", json!(drop_info.and_then(|drop_info| drop_info.reason.as_ref()))),
+        ("function", json!(drop_info.and_then(|drop_info| drop_info.function.as_ref()))),
         ("rule", json!(rule.map(|rule| json!({"backend": rule.backend(), "table": rule.table(), "chain": rule.hit.chain, "text": rule.text()})))),
     ];
     for (name, value) in optional.into_iter().filter(|(_, value)| !value.is_null()) {

@@ -9,14 +9,14 @@ use itertools::Itertools as _;
 
 use crate::model::{FrontendKind, ProxiedFrontend, ServiceIdentity, VirtualServer};
 
-pub struct Table {
+pub struct VirtualServers {
     pub servers: Vec<VirtualServer>,
     /// A virtual server on any other address is a NodePort.
     pub service_addresses: HashSet<IpAddr>,
     pub wanted: Vec<ServiceIdentity>,
 }
 
-impl Table {
+impl VirtualServers {
     pub fn frontends(&self) -> Vec<ProxiedFrontend> {
         self.wanted.iter().flat_map(|service| self.frontends_of(service)).collect()
     }
@@ -72,6 +72,9 @@ fn address(host: &str, port: &str) -> Option<SocketAddr> {
         u32::from_str_radix(host, 16).map(|bits| Ipv4Addr::from_bits(bits).into()).or_else(|_| host.parse());
     Some(SocketAddr::new(host.ok()?, u16::from_str_radix(port, 16).ok()?))
 }
+
+#[deprecated(note = "use `VirtualServers`")]
+pub type Table = VirtualServers;
 
 #[cfg(test)]
 mod tests {

@@ -65,7 +65,7 @@ impl<'a> Reader<'a> {
             .extend(masquerading.take(2).filter_map(|rule| Terms::of(&rule.text).excluded_source()));
     }
 
-    pub fn add_ipvs(&mut self, table: ipvs::Table) {
+    pub fn add_ipvs(&mut self, table: ipvs::VirtualServers) {
         self.rules.backends.push(Backend::Ipvs);
         self.rules.frontends.extend(table.frontends());
         let held =

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use crate::{
     journey::never_fatal,
-    model::{Freed, Leg, LinkRole, PacketKind, Sighting},
+    model::{DropInfo, Leg, LinkRole, PacketKind, Sighting},
     recording::Recording,
 };
 
@@ -40,11 +40,11 @@ const DROPPERS: [&str; 21] = [
 ];
 
 /// As far as the kernel's own words tell.
-pub fn is_ordinary(freed: &Freed) -> bool {
-    let function = freed.function.as_deref().unwrap_or_default();
-    match &freed.reason {
-        _ if freed.by_netfilter() || freed.for_want_of_a_neighbour() => false,
-        _ if never_fatal(freed) => true,
+pub fn is_ordinary(drop_info: &DropInfo) -> bool {
+    let function = drop_info.function.as_deref().unwrap_or_default();
+    match &drop_info.reason {
+        _ if drop_info.by_netfilter() || drop_info.for_want_of_a_neighbour() => false,
+        _ if never_fatal(drop_info) => true,
         // A bridge's flood that found no other port, and not a tunnel that lacks a peer.
         Some(reason) if reason == "NO_TX_TARGET" => !function.contains("vxlan"),
         // What a sniffer does not want of its copies, and not what a cgroup program keeps from a server.
@@ -52,8 +52,8 @@ pub fn is_ordinary(freed: &Freed) -> bool {
             !(function.starts_with("tcp") || function.contains("udp"))
         }
         Some(reason) if reason.starts_with("TCP_") => !TCP_LOSSES.iter().any(|loss| reason.starts_with(loss)),
-        Some(reason) => ORDINARY.contains(&reason.as_str()) || freed.as_meant_for_another_host(),
-        None => !(freed.is(&[], &DROPPERS) || freed.for_want_of_a_socket()),
+        Some(reason) => ORDINARY.contains(&reason.as_str()) || drop_info.as_meant_for_another_host(),
+        None => !(drop_info.is(&[], &DROPPERS) || drop_info.for_want_of_a_socket()),
     }
 }
 
@@ -67,7 +67,7 @@ pub fn covers(
     recording: &Recording,
     host: &str,
     sighting: &Sighting,
-    freed: &Freed,
+    drop_info: &DropInfo,
     kind: PacketKind,
 ) -> bool {
     let (packet, to) = (sighting.packet, sighting.packet.flow.destination.ip());
@@ -80,14 +80,14 @@ pub fn covers(
     match kind {
         _ if to.is_multicast() || is_broadcast || is_padded_probe(sighting, kind) => true,
         // What makes that reason ordinary is the LAN's multicast.
-        _ if freed.because(&["IPV6DISABLED"]) => false,
+        _ if drop_info.because(&["IPV6DISABLED"]) => false,
         // The connection is over either way.
         PacketKind::Closing | PacketKind::Refusal | PacketKind::Reset => true,
         // Late for a socket that has closed. If that broke a connection, its reset shows it.
-        _ if freed.for_want_of_a_socket() => !is_call,
+        _ if drop_info.for_want_of_a_socket() => !is_call,
         // What comes out of a tunnel was sent to this node alone.
-        _ if freed.as_meant_for_another_host() => !link.is_some_and(|link| link.role == LinkRole::Tunnel),
-        _ => is_ordinary(freed),
+        _ if drop_info.as_meant_for_another_host() => !link.is_some_and(|link| link.role == LinkRole::Tunnel),
+        _ => is_ordinary(drop_info),
     }
 }
 
@@ -103,11 +103,11 @@ mod tests {
             (None, "unix_release_sock", "wg_xmit"),
         ];
         for (reason, harmless, fatal) in cases {
-            let freed = |function: &str| Freed {
+            let drop_info = |function: &str| DropInfo {
                 reason: reason.map(str::to_owned),
                 function: Some(function.to_owned()),
             };
-            assert!(is_ordinary(&freed(harmless)) && !is_ordinary(&freed(fatal)), "{reason:?}");
+            assert!(is_ordinary(&drop_info(harmless)) && !is_ordinary(&drop_info(fatal)), "{reason:?}");
         }
     }
 }

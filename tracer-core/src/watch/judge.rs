@@ -5,10 +5,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use itertools::Itertools as _;
 
 use super::{
-    Ledger,
+    FailureCounts,
     example::{self, ends},
+    failure_counts::{Failure, FailureSite, Meaning},
     housekeeping,
-    ledger::{Meaning, Place, Trouble},
 };
 use crate::{
     journey::{Hop, HopKind, Journey},
@@ -33,10 +33,10 @@ pub struct Judge<'a> {
     pub answer: Option<&'a Sightings>,
 }
 
-fn trouble(symptom: Symptom, host: &str, sighting: &Sighting) -> Trouble {
-    let freed = if let Point::Drop(freed) = &sighting.point { Some(freed.clone()) } else { None };
-    Trouble {
-        place: Place { symptom, host: host.to_owned(), netns: sighting.netns, freed, toward: None },
+fn failure(symptom: Symptom, host: &str, sighting: &Sighting) -> Failure {
+    let drop_info = if let Point::Drop(drop_info) = &sighting.point { Some(drop_info.clone()) } else { None };
+    Failure {
+        place: FailureSite { symptom, host: host.to_owned(), netns: sighting.netns, drop_info, toward: None },
         device: sighting.device.clone(),
         leg: sighting.packet.leg,
         server: (sighting.packet.flow.protocol, ends(sighting.packet).1),
@@ -46,10 +46,10 @@ fn trouble(symptom: Symptom, host: &str, sighting: &Sighting) -> Trouble {
 /// Of a drop.
 pub fn meaning(recording: &Recording, host: &str, sighting: &Sighting) -> Meaning {
     match (&sighting.point, sighting.sample) {
-        (Point::Drop(freed), Some(sample))
-            if !housekeeping::covers(recording, host, sighting, freed, sample.kind) =>
+        (Point::Drop(drop_info), Some(sample))
+            if !housekeeping::covers(recording, host, sighting, drop_info, sample.kind) =>
         {
-            Meaning::Trouble(trouble(Symptom::Dropped, host, sighting))
+            Meaning::Failure(failure(Symptom::Dropped, host, sighting))
         }
         _ => Meaning::Housekeeping,
     }
@@ -72,54 +72,54 @@ fn is_one_packet(sightings: &[(String, Sighting)]) -> bool {
 }
 
 impl Judge<'_> {
-    pub fn packet(&self, ledger: &mut Ledger, mut sightings: Sightings) {
+    pub fn packet(&self, counts: &mut FailureCounts, mut sightings: Sightings) {
         sightings.sort_by(|(one_host, one), (other_host, other)| {
             (one_host, one.at_ns).cmp(&(other_host, other.at_ns))
         });
         let Some(kind) = sightings.first().and_then(|(_, first)| Some(first.sample?.kind)) else { return };
         let drop = sightings.iter().find_map(|(host, each)| match meaning(self.recording, host, each) {
-            Meaning::Trouble(trouble) => Some((trouble, each.clone())),
+            Meaning::Failure(failure) => Some((failure, each.clone())),
             Meaning::Housekeeping => None,
         });
         let is_sampled = sightings.iter().any(|(_, each)| !matches!(each.point, Point::Drop(_)));
         if is_sampled {
-            ledger.counts.followed += 1;
-            ledger.counts.packets += self.weight;
+            counts.counts.followed += 1;
+            counts.counts.packets += self.weight;
         }
-        if let Some((trouble, drop)) = drop {
-            return self.dropped(ledger, &trouble, &drop, sightings);
+        if let Some((failure, drop)) = drop {
+            return self.dropped(counts, &failure, &drop, sightings);
         }
         if !is_sampled || !is_one_packet(&sightings) || housekeeping::is_padded_probe(&sightings[0].1, kind) {
             return;
         }
         if kind == PacketKind::Reset && sightings[0].1.packet.leg == Leg::Request {
-            ledger.counts.resets_by_clients += self.weight;
+            counts.counts.resets_by_clients += self.weight;
             return;
         }
         let Some(record) = example::unnamed(Symptom::Lost, sightings) else { return };
         let journey = Journey::of(self.recording, &record);
         if kind == PacketKind::Reset {
-            return self.reset(ledger, &journey);
+            return self.reset(counts, &journey);
         }
         let is_reply = journey.hops[0].packet.leg == Leg::Reply;
         if self.has_strayed(&journey, kind) {
-            self.note(ledger, Symptom::Strayed, journey.end(), record.sightings.clone());
-        } else if !self.was_lost(ledger, &journey, kind) {
+            self.note(counts, Symptom::Strayed, journey.end(), record.sightings.clone());
+        } else if !self.was_lost(counts, &journey, kind) {
             match kind {
-                PacketKind::Opening if !is_reply && self.is_witnessed => self.opening(ledger, &journey),
+                PacketKind::Opening if !is_reply && self.is_witnessed => self.opening(counts, &journey),
                 // Only what follows shows that a handshake has worked.
                 PacketKind::Opening => {}
-                _ => ledger.counts.arrived += u64::from(is_reply || journey.arrived()),
+                _ => counts.counts.arrived += u64::from(is_reply || journey.arrived()),
             }
         }
     }
 
-    fn opening(&self, ledger: &mut Ledger, journey: &Journey) {
+    fn opening(&self, counts: &mut FailureCounts, journey: &Journey) {
         let first = &journey.hops[0];
         let at_the_client = self.answer.into_iter().flatten().filter(|(host, each)| {
             host == first.node
                 && each.netns == first.netns
-                && !journey.is_at_home(first)
+                && !journey.is_in_host_netns(first)
                 && first.kind == HopKind::Transmit
         });
         let last = at_the_client.max_by_key(|(_, each)| each.at_ns);
@@ -127,31 +127,37 @@ impl Judge<'_> {
             last.is_some_and(|(_, each)| each.packet.flow.source != first.packet.flow.destination);
         if self.answer.is_none() || is_from_a_stranger {
             let sightings = journey.record.sightings.iter().chain(self.answer.into_iter().flatten());
-            self.note(ledger, Symptom::Unanswered, journey.end(), sightings.cloned().collect());
+            self.note(counts, Symptom::Unanswered, journey.end(), sightings.cloned().collect());
         }
     }
 
-    fn note(&self, ledger: &mut Ledger, symptom: Symptom, hop: &Hop, sightings: Sightings) {
+    fn note(&self, counts: &mut FailureCounts, symptom: Symptom, hop: &Hop, sightings: Sightings) {
         if let Some(sighting) = hop.sighting {
-            let mut trouble = trouble(symptom, hop.node, sighting);
-            (trouble.device, trouble.place.freed) = (None, None);
-            self.count(ledger, &trouble, sightings);
+            let mut failure = failure(symptom, hop.node, sighting);
+            (failure.device, failure.place.drop_info) = (None, None);
+            self.count(counts, &failure, sightings);
         }
     }
 
-    fn count(&self, ledger: &mut Ledger, trouble: &Trouble, sightings: Sightings) {
-        ledger.add(trouble, self.weight, 1);
-        if let Some(example) = example::unnamed(trouble.place.symptom, sightings) {
-            ledger.offer(trouble, example);
+    fn count(&self, counts: &mut FailureCounts, failure: &Failure, sightings: Sightings) {
+        counts.add(failure, self.weight, 1);
+        if let Some(example) = example::unnamed(failure.place.symptom, sightings) {
+            counts.offer(failure, example);
         }
     }
 
     /// The kernel has counted it. A later attempt with the same fingerprint may have got further, and is cut off.
-    fn dropped(&self, ledger: &mut Ledger, trouble: &Trouble, drop: &Sighting, mut sightings: Sightings) {
-        if !ledger.wants_example(trouble) {
+    fn dropped(
+        &self,
+        counts: &mut FailureCounts,
+        failure: &Failure,
+        drop: &Sighting,
+        mut sightings: Sightings,
+    ) {
+        if !counts.wants_example(failure) {
             return;
         }
-        let node = &trouble.place.host;
+        let node = &failure.place.host;
         sightings.retain(|(host, each)| {
             if host == node { each.at_ns <= drop.at_ns } else { each.packet.ttl >= drop.packet.ttl }
         });
@@ -164,11 +170,11 @@ impl Judge<'_> {
             .filter(ends_there)
             .or_else(alone)
             .into_iter()
-            .for_each(|example| ledger.offer(trouble, example));
+            .for_each(|example| counts.offer(failure, example));
     }
 
     /// One that a node makes in a pod's name is a firewall's, and the drop that it answers tells more.
-    fn reset(&self, ledger: &mut Ledger, journey: &Journey) {
+    fn reset(&self, counts: &mut FailureCounts, journey: &Journey) {
         let first = &journey.hops[0];
         let is_own = self
             .recording
@@ -176,7 +182,7 @@ impl Judge<'_> {
             .is_some_and(|owner| owner.netns.id == first.netns);
         // That a reset was not sent by its server takes a witness there.
         if is_own || (first.kind == HopKind::Receive && self.is_witnessed) {
-            self.note(ledger, Symptom::Reset, first, journey.record.sightings.clone());
+            self.note(counts, Symptom::Reset, first, journey.record.sightings.clone());
         }
     }
 
@@ -197,7 +203,7 @@ impl Judge<'_> {
     }
 
     /// Attempts are counted, since one that was sent again and arrived has the same fingerprint.
-    fn was_lost(&self, ledger: &mut Ledger, journey: &Journey, kind: PacketKind) -> bool {
+    fn was_lost(&self, counts: &mut FailureCounts, journey: &Journey, kind: PacketKind) -> bool {
         let (recording, sightings) = (self.recording, &journey.record.sightings);
         for hop in journey.hops.iter().filter(|hop| self.is_witnessed && journey.is_departure(hop)) {
             let (Some(owner), Some(left)) =
@@ -227,11 +233,11 @@ impl Judge<'_> {
             if kind == PacketKind::Datagram
                 && arrivals.clone().any(|(_, each)| each.capture.length > left.capture.length)
             {
-                ledger.merging.insert(owner.name.to_owned());
+                counts.merging.insert(owner.name.to_owned());
             }
             let size =
                 journey.link(hop).map_or(left.capture.length, |link| link.mtu.min(left.capture.length));
-            let way = ledger.ways.entry((hop.node.to_owned(), owner.name.to_owned())).or_default();
+            let way = counts.ways.entry((hop.node.to_owned(), owner.name.to_owned())).or_default();
             way.packets += self.weight;
             // The receiver may merge data into the segment before it. Only its being sent again shows that it did not.
             if departures.count() <= arrived.max(usize::from(kind == PacketKind::Data)) {
@@ -243,11 +249,11 @@ impl Judge<'_> {
             } else {
                 Symptom::Lost
             };
-            let mut trouble = trouble(symptom, hop.node, left);
-            trouble.place.toward = Some(owner.name.to_owned());
-            let (protocol, server): (Protocol, SocketAddr) = trouble.server;
+            let mut failure = failure(symptom, hop.node, left);
+            failure.place.toward = Some(owner.name.to_owned());
+            let (protocol, server): (Protocol, SocketAddr) = failure.server;
             // What lies between nodes goes by the port, and a tunnel hides even that.
-            trouble.server = (
+            failure.server = (
                 protocol,
                 (Ipv4Addr::UNSPECIFIED, if hop.packet.tunnel.is_some() { 0 } else { server.port() }).into(),
             );
@@ -255,7 +261,7 @@ impl Judge<'_> {
                 each.packet.ttl >= left.packet.ttl
                     && (host != owner.name || each.packet.ttl > left.packet.ttl)
             });
-            self.count(ledger, &trouble, until_then.cloned().collect());
+            self.count(counts, &failure, until_then.cloned().collect());
             return true;
         }
         false

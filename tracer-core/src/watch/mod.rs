@@ -1,19 +1,22 @@
 //! Turns a stream of real traffic into counts, and a few packets worth diagnosing.
 //!
-//! The [`Sieve`] joins each sampled packet's sightings and judges it. The [`Ledger`] counts alike
+//! The [`SampleJoiner`] joins each sampled packet's sightings and judges it. The [`FailureCounts`] counts alike
 //! failures and keeps one example of each, which then goes into the recording as if it were a probe.
 //! Time is counted in polls, so nothing here reads a clock, and every table has a limit.
 
 pub mod example;
+mod failure_counts;
 mod housekeeping;
 mod judge;
-mod ledger;
-mod pace;
-mod sieve;
+mod sample_joiner;
+mod sampling_rate;
 pub mod targets;
 
-use self::ledger::Ledger;
-pub use self::sieve::Sieve;
+use self::failure_counts::FailureCounts;
+pub use self::sample_joiner::SampleJoiner;
 
 /// How often agents are polled. The limits that are counted in polls assume it.
 pub const POLL_INTERVAL: std::time::Duration = std::time::Duration::from_millis(250);
+
+#[deprecated(note = "use `SampleJoiner`")]
+pub type Sieve = SampleJoiner;

@@ -15,7 +15,7 @@ fn node_addresses(recording: &Recording, subject: &Subject) -> Vec<IpAddr> {
     let nodes = &subject.cluster.nodes;
     let listed =
         nodes.iter().filter(|_| nodes.len() <= FEW_NODES).flat_map(|node| node.addresses.iter().copied());
-    let uplinks = recording.known_hosts().flat_map(|(_, host)| host.home.links_as(LinkRole::Uplink));
+    let uplinks = recording.known_hosts().flat_map(|(_, host)| host.host_netns().links_as(LinkRole::Uplink));
     uplinks.flat_map(|link| &link.addresses).map(ipnet::IpNet::addr).chain(listed).unique().collect()
 }
 

@@ -4,12 +4,12 @@
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use tracer_ebpf::{
     event::{Hook, Point},
-    glance::Window,
     headers::{Bytes, Wire},
+    prefilter::Window,
 };
 
 use crate::{
-    emit::Occasion,
+    emit::HookContext,
     maps::setting,
     recognise::{is_dismissed, may_be_wanted},
     skb::{observe, observe_arrival},
@@ -55,7 +55,7 @@ impl Mapped {
 fn nt_receive_fast(context: BtfTracePointContext) -> i32 {
     let skb: usize = context.arg(0);
     if Mapped(load(skb, setting!(LAYOUT.skb_data))).is_wanted() {
-        observe_arrival(skb, &Occasion::new(Point::Receive, Hook::Tracepoint));
+        observe_arrival(skb, &HookContext::new(Point::Receive, Hook::Tracepoint));
     }
     0
 }
@@ -65,7 +65,7 @@ fn nt_transmit_fast(context: BtfTracePointContext) -> i32 {
     let skb: usize = context.arg(0);
     let network_header: u16 = load(skb, setting!(LAYOUT.skb_network_header));
     if Mapped(load::<usize>(skb, setting!(LAYOUT.skb_head)) + usize::from(network_header)).is_wanted() {
-        observe(skb, &Occasion::new(Point::Transmit, Hook::Tracepoint));
+        observe(skb, &HookContext::new(Point::Transmit, Hook::Tracepoint));
     }
     0
 }

@@ -16,14 +16,14 @@ pub struct Identity {
 }
 
 /// What a hook knows besides the packet.
-pub struct Occasion {
+pub struct HookContext {
     pub point: Point,
     pub hook: Hook,
     pub detail: u32,
     pub caller: u64,
 }
 
-impl Occasion {
+impl HookContext {
     #[inline(always)]
     pub const fn new(point: Point, hook: Hook) -> Self {
         Self { point, hook, detail: 0, caller: 0 }
@@ -31,19 +31,19 @@ impl Occasion {
 }
 
 /// Where a packet is.
-pub struct Place {
+pub struct Location {
     pub netns: u32,
     pub ifindex: u32,
     pub device: [u8; 16],
 }
 
 /// A packet as one kind of program gets to see it. Unrelated traffic pays only for [`Bytes`].
-pub trait Packet: Bytes {
+pub trait PacketBuffer: Bytes {
     /// Other things than packets are freed through the same tracepoint.
     fn is_ip(&self) -> bool;
     fn length(&self) -> Option<usize>;
     /// `None` outside this node's namespaces.
-    fn place(&self) -> Option<Place>;
+    fn place(&self) -> Option<Location>;
     fn copy_to(&self, headers: &mut [u8]) -> Option<()>;
 }
 
@@ -55,15 +55,15 @@ struct Record<const BYTES: usize> {
 
 /// What goes into an event besides the packet.
 pub struct Sighting<'a> {
-    pub occasion: &'a Occasion,
-    pub place: &'a Place,
+    pub hook_context: &'a HookContext,
+    pub place: &'a Location,
     pub identity: Identity,
     pub tally: u32,
     pub length: usize,
 }
 
 #[inline(always)]
-pub fn emit(packet: &impl Packet, sighting: &Sighting) {
+pub fn emit(packet: &impl PacketBuffer, sighting: &Sighting) {
     let sent = if setting!(CONFIG.payload) == 0 {
         submit::<HEADER_BYTES>(packet, sighting)
     } else {
@@ -75,21 +75,21 @@ pub fn emit(packet: &impl Packet, sighting: &Sighting) {
 }
 
 #[inline(always)]
-fn submit<const BYTES: usize>(packet: &impl Packet, sighting: &Sighting) -> Option<()> {
-    let &Sighting { occasion, place, identity, tally, length } = sighting;
+fn submit<const BYTES: usize>(packet: &impl PacketBuffer, sighting: &Sighting) -> Option<()> {
+    let &Sighting { hook_context, place, identity, tally, length } = sighting;
     let mut entry = EVENTS.reserve::<Record<BYTES>>(0)?;
     // SAFETY: ring memory holds no uninitialised bytes, and the enums are written before any read.
     let Record { event, bytes } = unsafe { &mut *entry.as_mut_ptr() };
     // SAFETY: the helper has no preconditions.
     event.at_ns = unsafe { bpf_ktime_get_ns() };
-    event.caller = occasion.caller;
+    event.caller = hook_context.caller;
     event.probe = identity.probe;
     event.tally = tally;
     event.netns = place.netns;
     event.ifindex = place.ifindex;
-    event.detail = occasion.detail;
-    event.point = occasion.point;
-    event.hook = occasion.hook;
+    event.detail = hook_context.detail;
+    event.point = hook_context.point;
+    event.hook = hook_context.hook;
     event.reply = u8::from(identity.reply != 0);
     event.device = place.device;
     // Opaque to the optimiser, so that the bounds stay in a form that old verifiers follow.

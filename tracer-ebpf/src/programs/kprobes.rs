@@ -7,7 +7,7 @@ use tracer_ebpf::{
 };
 
 use crate::{
-    emit::Occasion,
+    emit::HookContext,
     maps::setting,
     skb::{field, report_at, worth_a_look},
 };
@@ -15,14 +15,14 @@ use crate::{
 #[inline(always)]
 fn run<const INDEX: usize>(context: &ProbeContext) -> Option<()> {
     let registers = context.as_ptr() as usize;
-    let mut occasion = Occasion::new(const { KPROBES[INDEX].point }, Hook::Kprobe);
+    let mut hook_context = HookContext::new(const { KPROBES[INDEX].point }, Hook::Kprobe);
     let skb = field(registers, setting!(LAYOUT.skb_registers[INDEX]))?;
     let start = worth_a_look(skb)?;
-    if occasion.point == Point::Netfilter {
+    if hook_context.point == Point::Netfilter {
         let state = field(registers, setting!(LAYOUT.hook_state_register))?;
-        occasion.detail = field::<u8>(state, setting!(LAYOUT.hook_state_hook))?.into();
+        hook_context.detail = field::<u8>(state, setting!(LAYOUT.hook_state_hook))?.into();
     }
-    report_at(skb, start, &occasion)
+    report_at(skb, start, &hook_context)
 }
 
 /// Without kprobe cookies, a program can only know where it is attached by being its own copy.

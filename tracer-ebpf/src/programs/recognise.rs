@@ -3,12 +3,12 @@
 use tracer_ebpf::{
     config::{PROBES, TARGETS},
     event::{Hook, counter},
-    glance::{self, Window},
     headers::{Bytes, Located, Mark, locate},
+    prefilter::{self, Window},
 };
 
 use crate::{
-    emit::{Identity, Occasion, Packet, Sighting, emit},
+    emit::{HookContext, Identity, PacketBuffer, Sighting, emit},
     maps::{TUPLES, count, setting},
     watch,
 };
@@ -17,8 +17,8 @@ use crate::{
 #[inline(always)]
 pub fn is_dismissed(window: &impl Window) -> bool {
     match setting!(CONFIG.subject) {
-        PROBES => glance::is_no_probe(window, setting!(CONFIG.follow_tuples) != 0),
-        TARGETS => glance::dismisses(window, |_, transport| {
+        PROBES => prefilter::is_no_probe(window, setting!(CONFIG.follow_tuples) != 0),
+        TARGETS => prefilter::dismisses(window, |_, transport| {
             !watch::has_a_targets_port(
                 u16::from_be(window.pair(transport)),
                 u16::from_be(window.pair(transport + 2)),
@@ -43,10 +43,10 @@ pub fn may_be_wanted(bytes: &impl Bytes) -> bool {
 }
 
 #[inline(always)]
-pub fn report(packet: &impl Packet, occasion: &Occasion) -> Option<()> {
+pub fn report(packet: &impl PacketBuffer, hook_context: &HookContext) -> Option<()> {
     // Only these two kinds of hook are attached for real traffic.
-    if matches!(occasion.hook, Hook::Tracepoint | Hook::Tc) && setting!(CONFIG.subject) != PROBES {
-        return watch::report(packet, occasion);
+    if matches!(hook_context.hook, Hook::Tracepoint | Hook::Tc) && setting!(CONFIG.subject) != PROBES {
+        return watch::report(packet, hook_context);
     }
     let mut located = locate(packet, &setting!(CONFIG.tag))?;
     // Before it can claim a tuple.
@@ -56,8 +56,8 @@ pub fn report(packet: &impl Packet, occasion: &Occasion) -> Option<()> {
     let identity = identify(packet, &located)?;
     let length = packet.length().filter(|&length| length >= located.needs)?;
     let place = &packet.place()?;
-    emit(packet, &Sighting { occasion, place, identity, tally: 0, length });
-    log_sighting(identity.probe, occasion.point as u8, place.netns, place.ifindex);
+    emit(packet, &Sighting { hook_context, place, identity, tally: 0, length });
+    log_sighting(identity.probe, hook_context.point as u8, place.netns, place.ifindex);
     Some(())
 }
 
@@ -68,7 +68,7 @@ fn log_sighting(probe: u32, point: u8, netns: u32, ifindex: u32) {
 }
 
 #[inline(always)]
-fn identify(packet: &impl Packet, located: &Located) -> Option<Identity> {
+fn identify(packet: &impl PacketBuffer, located: &Located) -> Option<Identity> {
     let request = Identity { probe: located.probe, reply: 0 };
     let reply = Identity { probe: located.probe, reply: 1 };
     match located.mark {

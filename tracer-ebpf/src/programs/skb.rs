@@ -4,12 +4,12 @@ use aya_ebpf::helpers::{bpf_probe_read_kernel, bpf_probe_read_kernel_buf};
 use tracer_ebpf::{
     config::ALL_DROPS,
     event::Point,
-    glance,
     headers::{Bytes, Wire},
+    prefilter,
 };
 
 use crate::{
-    emit::{Occasion, Packet, Place},
+    emit::{HookContext, Location, PacketBuffer},
     maps::{NAMESPACES, setting},
     recognise::{is_dismissed, report},
 };
@@ -35,10 +35,10 @@ fn network_header(skb: usize) -> Option<usize> {
 /// One read, where the parser makes two or four.
 #[inline(always)]
 fn is_undismissed(start: usize) -> bool {
-    !field::<[u8; glance::BYTES]>(start, 0).is_some_and(|window| is_dismissed(&window))
+    !field::<[u8; prefilter::BYTES]>(start, 0).is_some_and(|window| is_dismissed(&window))
 }
 
-/// The address of the network header, unless a glance shows that the packet is of no interest.
+/// The address of the network header, unless the prefilter shows that the packet is of no interest.
 #[inline(always)]
 pub fn worth_a_look(skb: usize) -> Option<usize> {
     network_header(skb).filter(|&start| is_undismissed(start))
@@ -46,20 +46,24 @@ pub fn worth_a_look(skb: usize) -> Option<usize> {
 
 /// Reports a packet whose network header is set.
 #[inline(always)]
-pub fn observe(skb: usize, occasion: &Occasion) -> Option<()> {
-    let is_counted = occasion.point == Point::Drop && setting!(CONFIG.subject) == ALL_DROPS;
-    report_at(skb, network_header(skb).filter(|&start| is_counted || is_undismissed(start))?, occasion)
+pub fn observe(skb: usize, hook_context: &HookContext) -> Option<()> {
+    let is_counted = hook_context.point == Point::Drop && setting!(CONFIG.subject) == ALL_DROPS;
+    report_at(skb, network_header(skb).filter(|&start| is_counted || is_undismissed(start))?, hook_context)
 }
 
 /// Reports a packet that has only just arrived, and has no network header yet.
 #[inline(always)]
-pub fn observe_arrival(skb: usize, occasion: &Occasion) -> Option<()> {
-    report_at(skb, pointer(skb, setting!(LAYOUT.skb_data)).filter(|&start| is_undismissed(start))?, occasion)
+pub fn observe_arrival(skb: usize, hook_context: &HookContext) -> Option<()> {
+    report_at(
+        skb,
+        pointer(skb, setting!(LAYOUT.skb_data)).filter(|&start| is_undismissed(start))?,
+        hook_context,
+    )
 }
 
 #[inline(always)]
-pub fn report_at(skb: usize, start: usize, occasion: &Occasion) -> Option<()> {
-    report(&Skb { address: skb, start }, occasion)
+pub fn report_at(skb: usize, start: usize, hook_context: &HookContext) -> Option<()> {
+    report(&Skb { address: skb, start }, hook_context)
 }
 
 struct Skb {
@@ -84,7 +88,7 @@ impl Bytes for Skb {
     }
 }
 
-impl Packet for Skb {
+impl PacketBuffer for Skb {
     #[inline(always)]
     fn is_ip(&self) -> bool {
         matches!(
@@ -102,10 +106,10 @@ impl Packet for Skb {
     }
 
     #[inline(always)]
-    fn place(&self) -> Option<Place> {
+    fn place(&self) -> Option<Location> {
         // A packet has no device until it has passed OUTPUT, but it has a route or a socket.
         let device = pointer(self.address, setting!(LAYOUT.skb_dev)).or_else(|| self.route_device());
-        let mut place = Place { netns: 0, ifindex: 0, device: [0; 16] };
+        let mut place = Location { netns: 0, ifindex: 0, device: [0; 16] };
         let net = if let Some(device) = device {
             place.ifindex = field(device, setting!(LAYOUT.dev_ifindex))?;
             place.device = field(device, setting!(LAYOUT.dev_name))?;

@@ -10,11 +10,11 @@ use aya_ebpf::{
 use tracer_ebpf::{
     event::counter,
     headers::Tuple,
-    traffic::{Kind, Site, Stream, Tally},
+    traffic::{Kind, Site, StreamKey, Tally},
 };
 
 use crate::{
-    emit::{Occasion, Place},
+    emit::{HookContext, Location},
     maps::count,
 };
 
@@ -24,19 +24,19 @@ const SITE_SAMPLE_NS: u64 = 100_000_000;
 
 /// The agent sets the size.
 #[map]
-static STREAMS: HashMap<Stream, Tally> = HashMap::with_max_entries(1, 0);
+static STREAMS: HashMap<StreamKey, Tally> = HashMap::with_max_entries(1, 0);
 
 /// Takes over once `STREAMS` is full. The agent sets the size.
 #[map]
 static SITES: HashMap<Site, Tally> = HashMap::with_max_entries(1, 0);
 
 #[inline(always)]
-const fn site(occasion: &Occasion, place: &Place, kind: u16, reply: u16) -> Site {
+const fn site(hook_context: &HookContext, place: &Location, kind: u16, reply: u16) -> Site {
     Site {
-        caller: occasion.caller,
+        caller: hook_context.caller,
         netns: place.netns,
         ifindex: place.ifindex,
-        reason: occasion.detail,
+        reason: hook_context.detail,
         kind,
         reply,
     }
@@ -75,14 +75,14 @@ fn add_to_site(site: &Site) -> Option<(u32, bool)> {
 
 #[inline(always)]
 pub fn count_drop(
-    occasion: &Occasion,
-    place: &Place,
+    hook_context: &HookContext,
+    place: &Location,
     request: &Tuple,
     kind: Kind,
     reply: bool,
 ) -> Option<(u32, bool)> {
-    let stream = Stream {
-        site: site(occasion, place, kind as u16, reply.into()),
+    let stream = StreamKey {
+        site: site(hook_context, place, kind as u16, reply.into()),
         client: request.source,
         server: request.destination,
         port: request.destination_port,
@@ -93,6 +93,6 @@ pub fn count_drop(
 
 /// For IP packets that are neither TCP nor UDP.
 #[inline(always)]
-pub fn count_other(occasion: &Occasion, place: &Place) {
-    add_to_site(&site(occasion, place, 0, 0));
+pub fn count_other(hook_context: &HookContext, place: &Location) {
+    add_to_site(&site(hook_context, place, 0, 0));
 }

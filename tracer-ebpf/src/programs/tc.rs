@@ -10,12 +10,12 @@ use aya_ebpf::{
 use network_types::eth::EthHdr;
 use tracer_ebpf::{
     event::{Hook, Point},
-    glance::{self, Window},
     headers::{Bytes, Wire},
+    prefilter::{self, Window},
 };
 
 use crate::{
-    emit::{Occasion, Packet, Place},
+    emit::{HookContext, Location, PacketBuffer},
     maps::setting,
     recognise::{is_dismissed, report},
 };
@@ -50,10 +50,13 @@ fn nt_tap(context: SkBuffContext) -> i64 {
     const OUTGOING: u32 = 4;
     const NO_BYTES: i64 = 0;
     let frame = Frame { buffer: context.skb, start: 0 };
-    if !frame.read::<[u8; glance::BYTES]>(0).is_some_and(|window| is_dismissed(&window)) {
+    if !frame.read::<[u8; prefilter::BYTES]>(0).is_some_and(|window| is_dismissed(&window)) {
         // SAFETY: the context is valid while the program runs.
         let is_outgoing = unsafe { (*frame.buffer.skb).pkt_type } == OUTGOING;
-        report(&frame, &Occasion::new(if is_outgoing { Point::Transmit } else { Point::Receive }, Hook::Tc));
+        report(
+            &frame,
+            &HookContext::new(if is_outgoing { Point::Transmit } else { Point::Receive }, Hook::Tc),
+        );
     }
     NO_BYTES
 }
@@ -61,13 +64,13 @@ fn nt_tap(context: SkBuffContext) -> i64 {
 #[inline(always)]
 fn observe(context: TcContext, start: usize, point: Point) -> i32 {
     let linear = Linear(context.data() + start);
-    if linear.0 + glance::BYTES > context.data_end() || !is_dismissed(&linear) {
-        report(&Frame { buffer: context.skb, start }, &Occasion::new(point, Hook::Tc));
+    if linear.0 + prefilter::BYTES > context.data_end() || !is_dismissed(&linear) {
+        report(&Frame { buffer: context.skb, start }, &HookContext::new(point, Hook::Tc));
     }
     NEXT
 }
 
-/// The address of an IP header that has [`glance::BYTES`] of packet from there on.
+/// The address of an IP header that has [`prefilter::BYTES`] of packet from there on.
 struct Linear(usize);
 
 impl Window for Linear {
@@ -96,7 +99,7 @@ impl Bytes for Frame {
     }
 }
 
-impl Packet for Frame {
+impl PacketBuffer for Frame {
     #[inline(always)]
     fn is_ip(&self) -> bool {
         true
@@ -108,10 +111,10 @@ impl Packet for Frame {
     }
 
     #[inline(always)]
-    fn place(&self) -> Option<Place> {
+    fn place(&self) -> Option<Location> {
         // SAFETY: the context is valid while the program runs.
         let ifindex = unsafe { (*self.buffer.skb).ifindex };
-        Some(Place { netns: setting!(CONFIG.home_netns), ifindex, device: [0; 16] })
+        Some(Location { netns: setting!(CONFIG.home_netns), ifindex, device: [0; 16] })
     }
 
     #[inline(always)]

@@ -8,34 +8,34 @@ use aya_ebpf::{
 use tracer_ebpf::event::{Hook, Point};
 
 use crate::{
-    emit::Occasion,
+    emit::HookContext,
     maps::setting,
     skb::{field, observe, observe_arrival},
 };
 
 #[raw_tracepoint(tracepoint = "netif_receive_skb")]
 fn nt_receive(context: RawTracePointContext) -> i32 {
-    observe_arrival(context.arg(0), &Occasion::new(Point::Receive, Hook::Tracepoint));
+    observe_arrival(context.arg(0), &HookContext::new(Point::Receive, Hook::Tracepoint));
     0
 }
 
 /// Not `net_dev_xmit`, which can fire after the driver has freed the packet.
 #[raw_tracepoint(tracepoint = "net_dev_queue")]
 fn nt_transmit(context: RawTracePointContext) -> i32 {
-    observe(context.arg(0), &Occasion::new(Point::Transmit, Hook::Tracepoint));
+    observe(context.arg(0), &HookContext::new(Point::Transmit, Hook::Tracepoint));
     0
 }
 
 #[raw_tracepoint(tracepoint = "kfree_skb")]
 fn nt_drop(context: RawTracePointContext) -> i32 {
     const THIRD_ARGUMENT: u32 = 16;
-    let mut occasion = Occasion::new(Point::Drop, Hook::Tracepoint);
-    occasion.caller = context.arg(1);
+    let mut hook_context = HookContext::new(Point::Drop, Hook::Tracepoint);
+    hook_context.caller = context.arg(1);
     if setting!(LAYOUT.has_drop_reason) != 0 {
         // A direct load, even one never reached, is refused where the argument does not exist.
-        occasion.detail = field(context.as_ptr() as usize, THIRD_ARGUMENT).unwrap_or(0);
+        hook_context.detail = field(context.as_ptr() as usize, THIRD_ARGUMENT).unwrap_or(0);
     }
-    observe(context.arg(0), &occasion);
+    observe(context.arg(0), &hook_context);
     0
 }
 
@@ -47,7 +47,7 @@ fn nt_socket(context: SkBuffContext) -> i32 {
     // only once it has been through memory that it does not track.
     let address = context.as_ptr() as usize;
     if let Some(skb) = field((&raw const address) as usize, 0) {
-        observe(skb, &Occasion::new(Point::Deliver, Hook::Cgroup));
+        observe(skb, &HookContext::new(Point::Deliver, Hook::Cgroup));
     }
     ALLOW
 }

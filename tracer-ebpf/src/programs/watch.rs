@@ -13,7 +13,7 @@ use tracer_ebpf::{
 };
 
 use crate::{
-    emit::{Identity, Occasion, Packet, Sighting, emit},
+    emit::{HookContext, Identity, PacketBuffer, Sighting, emit},
     maps::{EVENTS, count, setting},
     tallies,
 };
@@ -96,7 +96,7 @@ fn is_reply(tuple: &Tuple, protocol: u8, traits: &Traits) -> Option<bool> {
 
 /// A reset that follows a FIN or another reset breaks nothing, and healthy servers send many.
 #[inline(always)]
-fn is_news(request: &Tuple, traits: &Traits) -> bool {
+fn is_reportable(request: &Tuple, traits: &Traits) -> bool {
     const ONLY_IF_NEW: u64 = 1;
     match traits.kind {
         Kind::Opening => {
@@ -113,14 +113,14 @@ fn is_news(request: &Tuple, traits: &Traits) -> bool {
 }
 
 #[inline(always)]
-pub fn report(packet: &impl Packet, occasion: &Occasion) -> Option<()> {
-    let is_drop = occasion.point == Point::Drop;
+pub fn report(packet: &impl PacketBuffer, hook_context: &HookContext) -> Option<()> {
+    let is_drop = hook_context.point == Point::Drop;
     if is_drop && !packet.is_ip() {
         return None;
     }
     let Some((layer, traits)) = (if is_drop { read(packet) } else { candidate(packet) }) else {
         if is_drop && setting!(CONFIG.subject) == ALL_DROPS {
-            tallies::count_other(occasion, &packet.place()?);
+            tallies::count_other(hook_context, &packet.place()?);
         }
         return None;
     };
@@ -129,12 +129,12 @@ pub fn report(packet: &impl Packet, occasion: &Occasion) -> Option<()> {
     if reply {
         request = request.reversed();
     }
-    if !(is_drop || is_news(&request, &traits) && is_sampled(&traits)) {
+    if !(is_drop || is_reportable(&request, &traits) && is_sampled(&traits)) {
         return None;
     }
     let place = &packet.place()?;
     let (tally, is_due) = if is_drop {
-        tallies::count_drop(occasion, place, &request, traits.kind, reply)?
+        tallies::count_drop(hook_context, place, &request, traits.kind, reply)?
     } else {
         (0, false)
     };
@@ -144,6 +144,6 @@ pub fn report(packet: &impl Packet, occasion: &Occasion) -> Option<()> {
     // A datagram's first bytes can be out of a tracepoint's reach. Its drop is still worth telling.
     let length = packet.length().filter(|&length| is_drop || length >= traits.needs)?;
     let identity = Identity { probe: traits.fingerprint(), reply: reply.into() };
-    emit(packet, &Sighting { occasion, place, identity, tally, length });
+    emit(packet, &Sighting { hook_context, place, identity, tally, length });
     Some(())
 }

@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use nettrace_core::{model::NetnsId, protocol::Station};
 use tokio::io::{AsyncRead, AsyncWrite};
-
-use crate::{model::NetnsId, protocol::Station};
 
 const NEEDS_LINUX: &str =
     "probes and agents run only on Linux, so from here use --launch or --via, without --from here";

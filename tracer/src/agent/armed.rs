@@ -5,6 +5,10 @@ use std::os::fd::BorrowedFd;
 use anyhow::Result;
 use futures_util::future::select_all;
 use itertools::Itertools as _;
+use nettrace_core::{
+    model::{Attachment, NetnsId, Stream},
+    protocol::{Arming, Report},
+};
 use tokio::io::{Interest, unix::AsyncFd};
 
 use super::{
@@ -15,10 +19,6 @@ use super::{
     leftovers,
     prober::Prober,
     watch::Watch,
-};
-use crate::{
-    model::{Attachment, NetnsId, Stream},
-    protocol::{Arming, Report},
 };
 
 /// Fields drop in this order: sockets close before the hooks that watch them go.
@@ -45,7 +45,7 @@ impl Armed {
             }
             armed.tracer = Some(Tracer::attach(&inventory.host, &armed.arming, outbox, &mut attachments)?);
             if armed.arming.rule_trace {
-                attachments.extend(armed.trace_rules(inventory, inventory.host.home.id));
+                attachments.extend(armed.trace_rules(inventory, inventory.host.host_netns().id));
             }
         }
         outbox.send(Report::Attached(attachments));
@@ -83,7 +83,7 @@ impl Armed {
     }
 
     /// Waits until there is something to drain.
-    pub async fn has_news(&self) -> std::io::Result<()> {
+    pub async fn has_events(&self) -> std::io::Result<()> {
         readable(self.descriptors().collect()).await
     }
 

@@ -14,6 +14,7 @@ use netlink_packet_route::{
     nsid::{NsidAttribute, NsidMessage},
 };
 use netlink_sys::protocols::NETLINK_ROUTE;
+use nettrace_core::model::{Host, LinkRole, Netns, NetnsId, Route};
 
 use super::{
     cgroups,
@@ -23,7 +24,6 @@ use super::{
     netns::Namespace,
     node_files,
 };
-use crate::model::{Host, LinkRole, Netns, NetnsId, Route};
 
 /// Where runtimes keep namespaces. `/proc` has the rest.
 const NAMED: [&str; 2] = ["/run/netns", "/run/docker/netns"];
@@ -38,7 +38,7 @@ pub struct Inventory {
 
 impl Inventory {
     pub fn take(with_pods: bool) -> Result<Self> {
-        let home = Namespace::current()?;
+        let host_netns = Namespace::current()?;
         let mut links = links::read()?;
         // Inside a pod-like namespace, the way out is a veth with a host address.
         let routes = routes::read(&links.iter().map(|(link, _)| (link.index, link.name.clone())).collect());
@@ -57,7 +57,7 @@ impl Inventory {
         }
 
         let mut pods = Vec::new();
-        let mut namespaces = HashMap::from([(home.id, home.clone())]);
+        let mut namespaces = HashMap::from([(host_netns.id, host_netns.clone())]);
         for (namespace, path) in peers.into_values() {
             let links = namespace.run(links::read)?.into_iter().map(|(link, _)| link).collect();
             pods.push(Netns { id: namespace.id, path: path.display().to_string(), links });
@@ -68,11 +68,11 @@ impl Inventory {
         let host = Host {
             boot_id: boot_id(),
             kernel: nix::sys::utsname::uname()?.release().to_string_lossy().into_owned(),
-            home: Netns { id: home.id, path: String::new(), links },
             pods,
             kubelet_flags_file: kubelet_flags_file(),
             connect_programs: cgroups::connect_programs(),
             epoch_ns: u64::try_from(UNIX_EPOCH.elapsed()?.as_nanos())?.saturating_sub(super::now_ns()),
+            ..Host::new(Netns { id: host_netns.id, path: String::new(), links })
         };
         Ok(Self { host, namespaces, checksum_errors: settings::checksum_errors() })
     }

@@ -13,9 +13,9 @@ use netlink_packet_route::{
     },
 };
 use netlink_sys::protocols::NETLINK_ROUTE;
+use nettrace_core::model::{BridgePort, Encapsulation, Link, LinkRole, SwitchPort, Vxlan};
 
 use super::netlink::{Netlink, attribute};
-use crate::model::{BridgePort, Encapsulation, Link, LinkRole, SwitchPort, Vxlan};
 
 /// Where kube-proxy and kube-router hold the Services' addresses for IPVS. The names are fixed in their code.
 const SERVICE_DEVICES: [&str; 2] = ["kube-ipvs0", "kube-dummy-if"];

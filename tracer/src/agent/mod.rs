@@ -26,13 +26,13 @@ mod watch;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
+use nettrace_core::protocol::{self, Greeting, Reader, Report, Station};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     time::timeout,
 };
 
 pub use self::{inventory::boot_id, netns::Namespace};
-use crate::protocol::{self, Greeting, Reader, Report, Station};
 
 /// A connection that is lost takes no more bytes, and gives no error.
 const LAST_WORDS_TIME: Duration = Duration::from_secs(3);
@@ -48,13 +48,13 @@ pub async fn serve(
     let greeting = Greeting { protocol: protocol::VERSION, version: protocol::RELEASE.to_owned() };
     tokio::io::AsyncWriteExt::write_all(&mut output, &protocol::frame(&greeting)).await?;
 
-    let (outbox, courier) = Outbox::open();
+    let (outbox, writer) = Outbox::open();
     let session = async move {
         if let Err(error) = session::run(station, Reader::new(input), &outbox).await {
             outbox.send(Report::Failed(format!("{error:#}")));
         }
     };
-    let mut delivery = std::pin::pin!(courier.deliver(output));
+    let mut delivery = std::pin::pin!(writer.deliver(output));
     let delivered = tokio::select! {
         () = session => timeout(LAST_WORDS_TIME, &mut delivery).await.unwrap_or(Ok(())),
         broken = &mut delivery => broken,

@@ -11,9 +11,8 @@ use std::{
 };
 
 use anyhow::{Context as _, Result};
+use nettrace_core::model::NetnsId;
 use nix::sched::{CloneFlags, setns};
-
-use crate::model::NetnsId;
 
 const CURRENT: &str = "/proc/thread-self/ns/net";
 

@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
-
-use crate::words::list;
+use nettrace_core::words::list;
 
 /// `CAP_SYS_ADMIN` covers `CAP_BPF` and `CAP_PERFMON`, and entering a pod needs it anyway.
 const NEEDED: [(&str, u32); 3] = [("CAP_SYS_ADMIN", 21), ("CAP_NET_ADMIN", 12), ("CAP_NET_RAW", 13)];

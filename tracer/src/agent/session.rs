@@ -4,6 +4,10 @@ use std::{collections::VecDeque, time::Duration};
 
 use anyhow::{Result, bail};
 use futures_util::future::OptionFuture;
+use nettrace_core::{
+    model::Query,
+    protocol::{Reader, Report, Request},
+};
 use tokio::{
     io::AsyncRead,
     sync::oneshot,
@@ -18,10 +22,6 @@ use super::{
     leftovers,
     netns::Namespace,
     privileges,
-};
-use crate::{
-    model::Query,
-    protocol::{Reader, Report, Request},
 };
 
 /// Until the collector names its own, which it does at once.
@@ -60,7 +60,7 @@ pub async fn run(station: Station, mut input: Reader<impl AsyncRead + Unpin>, ou
                 (session.reading, session.known_chains) = (None, known_chains);
                 outbox.send(report);
             }
-            Some(news) = OptionFuture::from(session.armed.as_ref().map(Armed::has_news)) => {
+            Some(news) = OptionFuture::from(session.armed.as_ref().map(Armed::has_events)) => {
                 news?;
                 session.armed.iter_mut().for_each(|armed| armed.drain(outbox));
             }

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_sys::protocols::NETLINK_ROUTE;
+use nettrace_core::model::{Poll, Rates};
 use nix::libc;
 
 use super::{facts::conntrack, inventory::Inventory, kernel::Tracer, netlink::Netlink};
-use crate::model::{Poll, Rates};
 
 /// A pod gets its address a moment after its device, and a busy node's devices never stop changing.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
@@ -39,7 +39,8 @@ impl Watch {
         if self.next_inventory.take_if(|due| *due <= Instant::now()).is_some() {
             match Inventory::take(true) {
                 Ok(new)
-                    if (&new.host.home, &new.host.pods) == (&inventory.host.home, &inventory.host.pods) => {}
+                    if (new.host.host_netns(), &new.host.pods)
+                        == (inventory.host.host_netns(), &inventory.host.pods) => {}
                 Ok(new) => {
                     *inventory = new;
                     tracer.admit(&inventory.host)?;

@@ -4,9 +4,9 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use nettrace_core::target::Target;
 
-use super::flags::{Flags, long_duration};
-use crate::target::Target;
+use crate::flags::{Flags, long_duration};
 
 #[derive(Parser)]
 #[command(

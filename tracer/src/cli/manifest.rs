@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{
+use super::output;
+use crate::{
+    collector::spec,
     flags::{Flags, Format},
-    output,
 };
-use crate::collector::spec;
 
 const GROUP: &str = "nettrace-operators";
 const RBAC: &str = "rbac.authorization.k8s.io";

@@ -1,36 +1,21 @@
 //! The command line.
 
-mod check;
-mod cleanup;
-mod command_line;
+mod answers;
 mod commands;
-mod doctor;
-mod flags;
-mod hosts;
 mod manifest;
-mod muster;
 mod offer;
 mod output;
-mod ports;
-mod reach;
-mod sources;
 mod spelling;
-mod subject;
-mod survey;
-mod trace;
-mod watch;
+mod watch_printer;
 
 use std::{io::Write as _, process::ExitCode};
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::CommandFactory as _;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use nettrace_core::{protocol::Station, target::Target, words::printable};
 
-use self::{
-    commands::{Cli, Command},
-    flags::Format,
-};
-use crate::{agent, files, protocol::Station, target::Target, words::printable};
+use self::commands::{Cli, Command};
+use crate::{LINE_BREAK, agent, files, flags::Format, signals::until_interrupted};
 
 /// Bad usage, or no trace could be made. clap uses the same.
 const COULD_NOT_TRACE: u8 = 2;
@@ -38,7 +23,7 @@ const COULD_NOT_TRACE: u8 = 2;
 pub fn run() -> ExitCode {
     #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
     use_built_in_name_services();
-    output::await_audience();
+    output::await_attach();
     let cli = spelling::parse(&std::env::args_os().collect::<Vec<_>>()).unwrap_or_else(|error| error.exit());
     output::start_log(cli.flags.debug);
 
@@ -53,12 +38,12 @@ pub fn run() -> ExitCode {
         );
     outcome.unwrap_or_else(|error| {
         let message = format!("{error:#}");
-        let lines = message.split(output::LINE_BREAK).map(printable);
+        let lines = message.split(LINE_BREAK).map(printable);
         // After a hang-up there is no terminal to tell.
         let _ = writeln!(
             anstream::stderr(),
             "{}error:{0:#} {}",
-            crate::report::BAD,
+            nettrace_core::report::BAD,
             itertools::join(lines, "\n")
         );
         ExitCode::from(COULD_NOT_TRACE)
@@ -79,17 +64,17 @@ async fn dispatch(cli: &Cli) -> Result<ExitCode> {
         Command::Watch { target, duration } => {
             let target =
                 target.as_ref().map_or(Ok(Target::Everything), |target| target.target(&cli.flags))?;
-            Box::pin(watch::run(&target, *duration, &cli.flags)).await
+            Box::pin(answers::watch(&target, *duration, &cli.flags)).await
         }
-        Command::Check => Box::pin(check::run(&cli.flags)).await,
-        Command::Trace(command) => Box::pin(trace::run(&command.target(&cli.flags)?, &cli.flags)).await,
+        Command::Check => Box::pin(answers::check(&cli.flags)).await,
+        Command::Trace(command) => Box::pin(answers::trace(&command.target(&cli.flags)?, &cli.flags)).await,
         Command::Explain { file } => {
             let recording = files::read_recording(file)?;
             ensure!(recording.setup.is_some(), "{} ends before its trace began", file.display());
             output::answer(&recording, &cli.flags, cli.flags.exports(Some(file))?)
         }
-        Command::Doctor => doctor::run(&cli.flags).await,
-        Command::Cleanup => cleanup::run(&cli.flags).await,
+        Command::Doctor => answers::doctor(&cli.flags).await,
+        Command::Cleanup => answers::cleanup(&cli.flags).await,
         Command::Manifest => manifest::run(&cli.flags),
         Command::Completion { shell } => print_with(|text| {
             clap_complete::generate(*shell, &mut Cli::command(), "nettrace", text);
@@ -119,34 +104,5 @@ fn use_built_in_name_services() {
     for (database, services) in [(c"hosts", c"files dns"), (c"passwd", c"files")] {
         // SAFETY: both are C strings that live for ever, and no other thread runs yet.
         unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
-    }
-}
-
-/// A signal drops the work, which runs its clean-up, instead of killing the process.
-async fn until_interrupted<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let mut signals = Signals::listen()?;
-    tokio::select! {
-        // The agents get Ctrl-C too, and their leaving must not be taken for a result.
-        biased;
-        () = signals.next() => {}
-        result = work => return result,
-    }
-    bail!("interrupted")
-}
-
-/// Those that ask a program to end.
-struct Signals(Vec<Signal>);
-
-impl Signals {
-    fn listen() -> Result<Self> {
-        let kinds =
-            [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup(), SignalKind::quit()];
-        Ok(Self(
-            kinds.into_iter().map(signal).collect::<Result<_, _>>().context("cannot listen for signals")?,
-        ))
-    }
-
-    async fn next(&mut self) {
-        futures_util::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
     }
 }

@@ -3,12 +3,12 @@
 use std::io::{IsTerminal as _, stderr, stdin, stdout};
 
 use anyhow::Result;
-
-use super::flags::{Flags, Format};
-use crate::{
+use nettrace_core::{
     diagnose::{Diagnosis, Verdict},
     recording::{AgentPods, Recording},
 };
+
+use crate::flags::{Flags, Format};
 
 /// Whether the user wants agents launched, and the trace run again.
 pub async fn launch(recording: &Recording, flags: &Flags) -> Result<bool> {

@@ -1,28 +1,25 @@
-//! Standard output for the answer, standard error for progress.
+//! Standard output for the answer, standard error for the log.
 
 use std::{
-    borrow::Cow,
     io::{ErrorKind, IsTerminal as _, Write as _},
     process::ExitCode,
     time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{Context as _, Result};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use terminal_size::terminal_size_of;
-
-use super::flags::{Flags, Format};
-use crate::{
-    cluster::in_pod,
-    files::Exports,
+use nettrace_core::{
     plan,
     recording::Recording,
     report::{Answer, json, terminal, text},
     words::printable,
 };
+use terminal_size::terminal_size_of;
 
-/// Breaks a line in an error message. A newline from anywhere else is escaped.
-pub const LINE_BREAK: char = '\u{2028}';
+use crate::{
+    cluster::in_pod,
+    files::Exports,
+    flags::{Flags, Format},
+};
 
 const ATTACH_TIME: Duration = Duration::from_secs(15);
 
@@ -54,7 +51,7 @@ pub fn width() -> usize {
 
 /// kubectl attaches to a pod that is running already, and never shows what was printed before. The pod's terminal
 /// has no size until then.
-pub fn await_audience() {
+pub fn await_attach() {
     let deadline = Instant::now() + ATTACH_TIME;
     let is_new_pod = in_pod::is_in_pod() && std::io::stdout().is_terminal();
     while is_new_pod && terminal_size_of(std::io::stdout()).is_none() && Instant::now() < deadline {
@@ -93,36 +90,5 @@ pub fn print_if_read(text: &str) -> Result<bool> {
     match anstream::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write the answer"),
         written => Ok(written.is_ok()),
-    }
-}
-
-/// A spinner, if standard error is a terminal. It leaves nothing behind.
-pub struct Progress(ProgressBar);
-
-impl Progress {
-    pub fn new(flags: &Flags) -> Self {
-        let bar = if flags.debug { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
-        Self(bar.with_style(ProgressStyle::default_spinner()).with_finish(ProgressFinish::AndClear))
-    }
-
-    pub fn say(&self, step: impl Into<Cow<'static, str>>) {
-        let step = step.into();
-        if step != self.0.message() {
-            log::debug!("{step}");
-            self.0.set_message(step);
-        }
-    }
-
-    pub fn count(&self, done: usize, total: usize) {
-        self.0.set_style(
-            ProgressStyle::with_template("{bar:30} {pos}/{len} Services, {msg}").expect("a fixed template"),
-        );
-        self.0.set_length(total as u64);
-        self.0.set_position(done as u64);
-    }
-
-    /// Not from the start: the spinner would wipe out ssh's password prompt.
-    pub fn keep_turning(&self) {
-        self.0.enable_steady_tick(Duration::from_millis(100));
     }
 }

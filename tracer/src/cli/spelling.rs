@@ -6,9 +6,10 @@ use clap::{
     CommandFactory as _, FromArgMatches as _,
     error::{ContextKind, ErrorKind},
 };
+use nettrace_core::target::Target;
 
 use super::commands::Cli;
-use crate::{program, target::Target};
+use crate::program;
 
 pub fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {
     match Cli::command().bin_name(program()).try_get_matches_from(words) {

@@ -97,9 +97,9 @@ impl Api {
 
     pub async fn may_launch_in(&self, namespace: &str) -> bool {
         let may_create = async |subresource: &str| {
-            let wish = serde_json::json!({"verb": "create", "resource": "pods", "subresource": subresource, "namespace": namespace});
+            let attributes = serde_json::json!({"verb": "create", "resource": "pods", "subresource": subresource, "namespace": namespace});
             let review = serde_json::from_value(
-                serde_json::json!({"metadata": {}, "spec": {"resourceAttributes": wish}}),
+                serde_json::json!({"metadata": {}, "spec": {"resourceAttributes": attributes}}),
             )
             .ok()?;
             let reviews = kube::Api::<SelfSubjectAccessReview>::all(self.client.clone());

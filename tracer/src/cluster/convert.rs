@@ -7,8 +7,7 @@ use k8s_openapi::{
     api::{core::v1 as core, discovery::v1::EndpointSlice},
     apimachinery::pkg::util::intstr::IntOrString,
 };
-
-use crate::model::{
+use nettrace_core::model::{
     Endpoint, EndpointState, Node, Pod, PodPort, Protocol, Readiness, SIDECARS, Service, ServicePort,
     TrafficPolicy,
 };

@@ -4,8 +4,7 @@ use std::net::SocketAddr;
 
 use anyhow::{Result, bail};
 use itertools::Itertools as _;
-
-use crate::{
+use nettrace_core::{
     model::{
         Backend, Endpoint, EndpointState, Fact, FrontendKind, Protocol, ProxiedFrontend, Service,
         ServiceIdentity, ServicePort, ServiceSelector, TrafficPolicy,

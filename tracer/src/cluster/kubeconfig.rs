@@ -7,10 +7,10 @@ use kube::{
     Config,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
+use nettrace_core::names;
 use nix::unistd::{User, geteuid};
 
 use super::{Unavailable, in_pod};
-use crate::names;
 
 /// Where kubeadm, k3s and RKE2 leave the administrator's, then a worker's own, which can read nodes.
 const ON_NODES: [&str; 4] = [

@@ -3,8 +3,7 @@
 use std::net::IpAddr;
 
 use itertools::Itertools as _;
-
-use crate::model::Node;
+use nettrace_core::model::Node;
 
 pub struct Machine {
     pub hostname: String,

@@ -9,12 +9,12 @@ use k8s_openapi::{
     api::{core::v1 as core, discovery::v1::EndpointSlice},
 };
 use kube::{Resource, ResourceExt as _, api::ListParams};
-
-use super::{Api, Unavailable, api::Object, convert};
-use crate::{
+use nettrace_core::{
     model::{Node, Pod, Service},
     names::Name,
 };
+
+use super::{Api, Unavailable, api::Object, convert};
 
 /// Looking for a near name is a courtesy, and not worth reading a huge cluster for.
 const MAX_CANDIDATES: u32 = 2000;

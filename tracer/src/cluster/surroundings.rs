@@ -7,9 +7,9 @@ use k8s_openapi::api::{
     networking::v1::NetworkPolicy,
 };
 use kube::{ResourceExt as _, api::ListParams};
+use nettrace_core::model::{Cluster, Policy, Service};
 
 use super::{Api, Unavailable, convert};
-use crate::model::{Cluster, Policy, Service};
 
 /// Enough to find an ordinary pod to probe from.
 const MAX_PODS_PER_NODE: u32 = 60;
@@ -32,8 +32,10 @@ impl Api {
             let pods = note_gap(cluster, pods);
             cluster.pods.extend(pods.into_iter().map(convert::pod));
         }
-        cluster.pods =
-            std::mem::take(&mut cluster.pods).into_iter().unique_by(crate::model::Pod::full_name).collect();
+        cluster.pods = std::mem::take(&mut cluster.pods)
+            .into_iter()
+            .unique_by(nettrace_core::model::Pod::full_name)
+            .collect();
 
         let policy = |each: NetworkPolicy| {
             Some(Policy { namespace: each.namespace()?, name: each.name_any(), spec: each.spec? })

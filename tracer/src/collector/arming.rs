@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use itertools::Itertools as _;
-use tokio::time::{Instant, sleep};
-
-use super::{Fleet, SLOW_START};
-use crate::{
+use nettrace_core::{
     model::Attachment,
     plan,
     protocol::{Arming, Request},
 };
+use tokio::time::{Instant, sleep};
+
+use super::{Fleet, SLOW_START};
 
 pub async fn arm(fleet: &mut Fleet, arming: Arming, timeout: Duration) -> Result<()> {
     fleet.send_to_all(&Request::Arm(arming))?;
@@ -33,11 +33,16 @@ async fn take_turns(fleet: &mut Fleet, timeout: Duration) -> Result<()> {
             .recording
             .known_hosts()
             .filter(|(name, _)| !fleet.recording.hosts[*name].attachments.is_empty());
-        let homes = tracing.map(|(name, host)| (name.to_owned(), host.home.id)).collect_vec();
-        homes.iter().try_for_each(|(host, _)| fleet.send(host, Request::TraceStreams(Vec::new())))?;
+        let host_namespaces =
+            tracing.map(|(name, host)| (name.to_owned(), host.host_netns().id)).collect_vec();
+        host_namespaces
+            .iter()
+            .try_for_each(|(host, _)| fleet.send(host, Request::TraceStreams(Vec::new())))?;
         fleet.await_answers(Instant::now() + timeout, SLOW_START).await?;
         sleep(Duration::from_millis(fastrand::u64(100..600))).await;
-        homes.iter().try_for_each(|(host, home)| fleet.send(host, Request::TraceRules(*home)))?;
+        host_namespaces
+            .iter()
+            .try_for_each(|(host, host_netns)| fleet.send(host, Request::TraceRules(*host_netns)))?;
         fleet.await_answers(Instant::now() + timeout, SLOW_START).await?;
     }
     Ok(())

@@ -1,21 +1,19 @@
 //! The collector's end of one agent, from starting it until it has cleaned up.
 
 use anyhow::Result;
+use nettrace_core::protocol::{Report, Request};
 use tokio::{
     sync::{Semaphore, mpsc, oneshot},
     task::JoinHandle,
 };
 
-use super::transport::{Stream, Transport};
-use crate::{
-    outbox::{Courier, Outbox},
-    protocol::{Report, Request},
-};
+use super::transport::{AgentIo, Transport};
+use crate::outbox::{Outbox, Writer};
 
 /// Thousands at once would hold up everything else, and swamp the API server.
 static STARTING: Semaphore = Semaphore::const_new(256);
 
-pub enum News {
+pub enum AgentEvent {
     /// What the start is waiting for, to be blamed if the time runs out.
     Waiting(String),
     Report(Report),
@@ -23,20 +21,20 @@ pub enum News {
     Gone(String),
 }
 
-/// Where one host's news goes.
-pub struct Postbox {
+/// Where one host's events go.
+pub struct EventSender {
     pub host: String,
-    pub sender: mpsc::Sender<(String, News)>,
+    pub sender: mpsc::Sender<(String, AgentEvent)>,
 }
 
-impl Postbox {
+impl EventSender {
     /// Nobody listens once the trace is over.
-    async fn post(&self, news: News) {
-        let _ = self.sender.send((self.host.clone(), news)).await;
+    async fn send(&self, events: AgentEvent) {
+        let _ = self.sender.send((self.host.clone(), events)).await;
     }
 
     pub async fn waiting(&self, stage: impl Into<String>) {
-        self.post(News::Waiting(stage.into())).await;
+        self.send(AgentEvent::Waiting(stage.into())).await;
     }
 }
 
@@ -49,22 +47,22 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn open(transport: Transport, postbox: Postbox) -> Self {
-        let (requests, courier) = Outbox::open();
+    pub fn open(transport: Transport, event_sender: EventSender) -> Self {
+        let (requests, writer) = Outbox::open();
         let (abandon, mut abandoned) = oneshot::channel();
         // One in this process would die with it, half cleaned up. It leaves when its input closes.
         let can_be_cut_off = !matches!(transport, Transport::InProcess(_));
         let task = tokio::spawn(async move {
             let started = tokio::select! {
-                started = async { let _turn = STARTING.acquire().await; transport.start(&postbox).await } => started,
+                started = async { let _turn = STARTING.acquire().await; transport.start(&event_sender).await } => started,
                 _ = &mut abandoned => return,
             };
-            let conversation = async { converse(started?, courier, &postbox).await };
+            let conversation = async { converse(started?, writer, &event_sender).await };
             let Err(error) = tokio::select! {
                 ending = conversation => ending,
                 Ok(()) = abandoned, if can_be_cut_off => return,
             };
-            postbox.post(News::Gone(format!("{error:#}"))).await;
+            event_sender.send(AgentEvent::Gone(format!("{error:#}"))).await;
         });
         Self { requests: Some(requests), abandon: Some(abandon), task }
     }
@@ -96,14 +94,14 @@ impl Connection {
 
 /// Returns when the agent has closed its output, which it does after cleaning up.
 async fn converse(
-    stream: Stream,
-    courier: Courier<Request>,
-    postbox: &Postbox,
+    stream: AgentIo,
+    writer: Writer<Request>,
+    event_sender: &EventSender,
 ) -> Result<std::convert::Infallible> {
-    let Stream { mut input, output, ending } = stream;
-    tokio::spawn(courier.deliver(output));
+    let AgentIo { mut input, output, ending } = stream;
+    tokio::spawn(writer.deliver(output));
     while let Some(report) = input.next().await? {
-        postbox.post(News::Report(report)).await;
+        event_sender.send(AgentEvent::Report(report)).await;
     }
     Err(ending.await.into())
 }

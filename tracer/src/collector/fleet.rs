@@ -8,6 +8,11 @@ use std::{
 
 use anyhow::Result;
 use itertools::Itertools as _;
+use nettrace_core::{
+    model::{Poll, ProbeId, Rates},
+    protocol::{Report, Request},
+    recording::{Entry, Recording},
+};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::{
     sync::mpsc,
@@ -16,14 +21,9 @@ use tokio::{
 
 use super::{
     Launch, Transport,
-    connection::{Connection, News, Postbox},
+    connection::{AgentEvent, Connection, EventSender},
 };
-use crate::{
-    files::Recorder,
-    model::{Poll, ProbeId, Rates},
-    protocol::{Report, Request},
-    recording::{Entry, Recording},
-};
+use crate::files::Recorder;
 
 /// Detaching kprobes takes the kernel a while on a slow machine.
 const CLEAN_UP_TIME: Duration = Duration::from_secs(20);
@@ -43,8 +43,8 @@ pub struct Fleet {
     polls: Vec<(String, Poll)>,
     file: Option<Recorder>,
     agents: BTreeMap<String, Agent>,
-    news: mpsc::Receiver<(String, News)>,
-    postbox: mpsc::Sender<(String, News)>,
+    events: mpsc::Receiver<(String, AgentEvent)>,
+    event_sender: mpsc::Sender<(String, AgentEvent)>,
 }
 
 struct Agent {
@@ -62,7 +62,7 @@ impl Fleet {
         // Each agent takes a few descriptors, and the usual limit is 1,024.
         let _ = getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
-        let (postbox, news) = mpsc::channel(4096);
+        let (event_sender, events) = mpsc::channel(4096);
         Self {
             recording: Recording::default(),
             launch: None,
@@ -72,8 +72,8 @@ impl Fleet {
             polls: Vec::new(),
             file,
             agents: BTreeMap::new(),
-            news,
-            postbox,
+            events,
+            event_sender,
         }
     }
 
@@ -85,8 +85,10 @@ impl Fleet {
 
     /// Its hello is the first answer that is due.
     pub fn start(&mut self, host: &str, transport: Transport) {
-        let connection =
-            Connection::open(transport, Postbox { host: host.to_owned(), sender: self.postbox.clone() });
+        let connection = Connection::open(
+            transport,
+            EventSender { host: host.to_owned(), sender: self.event_sender.clone() },
+        );
         connection.send(Request::Lease(self.lease.as_secs()));
         self.agents.insert(host.to_owned(), Agent { connection, answers_due: 1, reports: 0, stage: None });
     }
@@ -127,19 +129,19 @@ impl Fleet {
         self.await_stragglers(deadline.saturating_duration_since(Instant::now()), deadline, reason).await
     }
 
-    /// The same, and sooner once no answer has come for as long as `patience`, so that the others have time left.
+    /// The same, and sooner once no answer has come for as long as `wait_timeout`, so that the others have time left.
     pub async fn await_stragglers(
         &mut self,
-        patience: Duration,
+        wait_timeout: Duration,
         deadline: Instant,
         reason: &str,
     ) -> Result<()> {
-        let patience = if self.agents.len() > 1 { patience } else { deadline - Instant::now() };
-        let (mut due, mut give_up_at) = (self.answers_due(), deadline.min(Instant::now() + patience));
+        let wait_timeout = if self.agents.len() > 1 { wait_timeout } else { deadline - Instant::now() };
+        let (mut due, mut give_up_at) = (self.answers_due(), deadline.min(Instant::now() + wait_timeout));
         while due > 0 && Instant::now() < give_up_at {
             self.receive(give_up_at).await?;
             if std::mem::replace(&mut due, self.answers_due()) > due {
-                give_up_at = deadline.min(Instant::now() + patience);
+                give_up_at = deadline.min(Instant::now() + wait_timeout);
             }
         }
         let late = self.agents.iter().filter(|(_, agent)| agent.answers_due > 0);
@@ -149,18 +151,20 @@ impl Fleet {
         })
     }
 
-    /// Waits for news and takes all that is there. Returns the probes that it was about.
+    /// Waits for events and takes all that is there. Returns the probes that they were about.
     pub async fn receive(&mut self, deadline: Instant) -> Result<BTreeSet<ProbeId>> {
         let (mut batch, mut probes) = (Vec::new(), BTreeSet::new());
-        let _ = timeout_at(deadline, self.news.recv_many(&mut batch, 4096)).await;
-        for (host, news) in batch {
+        let _ = timeout_at(deadline, self.events.recv_many(&mut batch, 4096)).await;
+        for (host, events) in batch {
             let Some(agent) = self.agents.get_mut(&host).filter(|agent| agent.connection.is_open()) else {
                 continue;
             };
-            match news {
-                News::Waiting(stage) => agent.stage = Some(stage),
-                News::Gone(reason) | News::Report(Report::Failed(reason)) => self.lose(&host, reason)?,
-                News::Report(report) => {
+            match events {
+                AgentEvent::Waiting(stage) => agent.stage = Some(stage),
+                AgentEvent::Gone(reason) | AgentEvent::Report(Report::Failed(reason)) => {
+                    self.lose(&host, reason)?;
+                }
+                AgentEvent::Report(report) => {
                     if let Some(offence) = agent.count(&report) {
                         self.lose(&host, offence)?;
                     } else {
@@ -201,16 +205,16 @@ impl Fleet {
 
     /// Tells every agent to leave, and waits until they have cleaned up.
     pub async fn dismiss(self) -> Recording {
-        drop(self.news);
+        drop(self.events);
         let now = Instant::now();
         let left = self.deadline.map_or(CLEAN_UP_TIME, |deadline| deadline - now);
         let deadline = now + left.clamp(SHORTEST_CLEAN_UP_TIME, CLEAN_UP_TIME);
-        let farewells = self.agents.into_iter().map(|(host, agent)| async move {
+        let exits = self.agents.into_iter().map(|(host, agent)| async move {
             if timeout_at(deadline, agent.connection.close()).await.is_err() {
                 log::warn!("the agent on {host} has not exited yet");
             }
         });
-        futures_util::future::join_all(farewells).await;
+        futures_util::future::join_all(exits).await;
         if let Some(launch) = self.launch {
             launch.remove().await;
         }

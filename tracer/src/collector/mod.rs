@@ -11,15 +11,16 @@ mod transport;
 use std::time::Duration;
 
 use anyhow::Result;
+use nettrace_core::{plan, protocol::Request};
 use tokio::time::Instant;
 
 pub use self::{
     arming::{arm, watch_pods},
     fleet::Fleet,
-    pods::{AgentPod, Launch, Place, Standing, spec},
+    pods::{AgentPod, Launch, PodKind, Standing, spec},
     transport::{Bundles, Transport},
 };
-use crate::{cluster::Api, plan, protocol::Request};
+use crate::cluster::Api;
 
 pub const SLOW_START: &str = "its agent was not ready within --setup-timeout";
 pub const SILENT: &str = "its agent did not answer within its share of --timeout";
@@ -50,7 +51,7 @@ pub async fn trace(
     // The last quarter is kept for reading the facts that explain what the probes met.
     let probing_ends = deadline - timeout / 4;
     // For what takes an agent no time.
-    let patience = (timeout / 4).max(Duration::from_secs(1));
+    let wait_timeout = (timeout / 4).max(Duration::from_secs(1));
     while Instant::now() < deadline {
         let may_probe = fleet.recording.probes.is_empty() || Instant::now() + timeout / 20 < probing_ends;
         let requests = plan::next(&fleet.recording, may_probe);
@@ -68,14 +69,14 @@ pub async fn trace(
             progress("reading the nodes' state".to_owned());
             fleet.await_stragglers((deadline - Instant::now()) * 2 / 3, deadline, SILENT).await?;
         } else {
-            round::await_fates(fleet, probes, patience, probing_ends, &progress).await?;
+            round::await_outcomes(fleet, probes, wait_timeout, probing_ends, &progress).await?;
             fleet.send_to_all(&Request::Flush)?;
-            fleet.await_stragglers(patience, deadline, SILENT).await?;
+            fleet.await_stragglers(wait_timeout, deadline, SILENT).await?;
         }
     }
     recheck::proxy_rules(fleet, start, deadline).await?;
     match api {
-        Some(api) => recheck::targets(fleet, &api.until(deadline.min(Instant::now() + patience))).await,
+        Some(api) => recheck::targets(fleet, &api.until(deadline.min(Instant::now() + wait_timeout))).await,
         None => Ok(()),
     }
 }

@@ -5,11 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::join_all;
 use itertools::Itertools as _;
-use tokio::time::{Instant, sleep_until};
-
-use super::Fleet;
-use crate::{
-    cluster::{Api, Unavailable},
+use nettrace_core::{
     diagnose::Diagnosis,
     journey::{self, Journey},
     model::{Change, Goal, Query, Service, Subject},
@@ -17,6 +13,10 @@ use crate::{
     protocol::Request,
     recording::{Entry, Mode, Recording},
 };
+use tokio::time::{Instant, sleep_until};
+
+use super::Fleet;
+use crate::cluster::{Api, Unavailable};
 
 /// kube-proxy writes its rules at most once a second, by default.
 const CATCHING_UP: Duration = Duration::from_millis(1200);

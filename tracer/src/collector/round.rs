@@ -1,4 +1,4 @@
-//! Waits for one round of probes, each only until its fate is seen.
+//! Waits for one round of probes, each only until its outcome is known.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,43 +7,43 @@ use std::{
 
 use anyhow::Result;
 use itertools::Itertools as _;
-use tokio::time::Instant;
-
-use super::Fleet;
-use crate::{
+use nettrace_core::{
     journey::Journey,
     model::ProbeId,
     protocol::Request,
     recording::{HostRecord, Recording},
     words::count,
 };
+use tokio::time::Instant;
+
+use super::Fleet;
 
 /// What we know of a probe that is still out.
-struct Watch {
+struct Pending {
     hops: usize,
     give_up_at: Instant,
 }
 
-/// An agent that has shown no sign of its probes after `patience` is given up.
-pub async fn await_fates(
+/// An agent that has shown no sign of its probes after `wait_timeout` is given up.
+pub async fn await_outcomes(
     fleet: &mut Fleet,
     probes: Vec<ProbeId>,
-    patience: Duration,
+    wait_timeout: Duration,
     deadline: Instant,
     progress: impl Fn(String),
 ) -> Result<()> {
     let mut silent: BTreeSet<String> =
         probes.iter().map(|id| source(&fleet.recording, *id).clone()).collect();
-    let mut must_speak_by = Instant::now() + patience;
-    let mut open: BTreeMap<ProbeId, Watch> =
-        probes.into_iter().map(|id| (id, Watch { hops: 0, give_up_at: deadline })).collect();
-    while let Some(wake) = open.values().map(|watch| watch.give_up_at).min() {
+    let mut must_speak_by = Instant::now() + wait_timeout;
+    let mut open: BTreeMap<ProbeId, Pending> =
+        probes.into_iter().map(|id| (id, Pending { hops: 0, give_up_at: deadline })).collect();
+    while let Some(wake) = open.values().map(|pending| pending.give_up_at).min() {
         progress(format!("waiting for {}", count(open.len(), "probe")));
         let moved: BTreeSet<ProbeId> =
             fleet.receive(if silent.is_empty() { wake } else { wake.min(must_speak_by) }).await?;
         for id in moved.iter().filter(|id| open.contains_key(id)) {
             if silent.remove(source(&fleet.recording, *id)) {
-                must_speak_by = Instant::now() + patience;
+                must_speak_by = Instant::now() + wait_timeout;
             }
         }
         for host in silent.extract_if(.., |_| must_speak_by <= Instant::now()) {
@@ -52,17 +52,21 @@ pub async fn await_fates(
         let (recording, now) = (&fleet.recording, Instant::now());
         // There a rule's verdict can end a probe, and it does not say which.
         let is_reduced = recording.hosts.values().any(HostRecord::is_reduced);
-        for (id, watch) in open.iter_mut().filter(|(id, _)| is_reduced || moved.contains(id)) {
+        for (id, pending) in open.iter_mut().filter(|(id, _)| is_reduced || moved.contains(id)) {
             let journey = Journey::of(recording, &recording.probes[id]);
             // A retransmission adds no hop, and earns no more time.
-            if journey.hops.len() != watch.hops || journey.patience().is_zero() {
-                *watch =
-                    Watch { hops: journey.hops.len(), give_up_at: deadline.min(now + journey.patience()) };
+            if journey.hops.len() != pending.hops || journey.wait_timeout().is_zero() {
+                *pending = Pending {
+                    hops: journey.hops.len(),
+                    give_up_at: deadline.min(now + journey.wait_timeout()),
+                };
             }
         }
 
         let over = open
-            .extract_if(.., |id, watch| watch.give_up_at <= now || !recording.is_live(source(recording, *id)))
+            .extract_if(.., |id, pending| {
+                pending.give_up_at <= now || !recording.is_live(source(recording, *id))
+            })
             .map(|(id, _)| id);
         let to_close = over
             .filter(|id| recording.probes[id].closed.is_none())

@@ -4,9 +4,9 @@ use std::{os::unix::fs::MetadataExt as _, path::Path};
 
 use anyhow::{Context as _, Result, ensure};
 use itertools::Itertools as _;
+use nettrace_core::report::{Answer, html, pcap};
 
 use super::output_file::OutputFile;
-use crate::report::{Answer, html, pcap};
 
 pub struct Exports {
     pcap: Option<OutputFile>,

@@ -7,9 +7,9 @@ mod recorder;
 use std::{fs::File, io::BufReader, path::Path};
 
 use anyhow::{Context as _, Result};
+use nettrace_core::recording::{Recording, format};
 
 pub use self::{exports::Exports, recorder::Recorder};
-use crate::recording::{Recording, format};
 
 pub fn read_recording(path: &Path) -> Result<Recording> {
     let read = || {

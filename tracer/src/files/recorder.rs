@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
-
-use super::output_file::OutputFile;
-use crate::{
+use nettrace_core::{
     protocol::frame,
     recording::{Entry, format},
 };
+
+use super::output_file::OutputFile;
 
 pub struct Recorder {
     file: OutputFile,

@@ -1,6 +1,6 @@
 //! The packet arrived with a wrong checksum. The sender's offload is the usual reason.
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     journey::{HopKind, Journey},
     words::quote,
@@ -16,10 +16,10 @@ const CHECKERS: [&str; 6] = [
 ];
 
 pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
-    let (hop, freed) = journey.drop()?;
-    let was_seen = freed.because(&["UDP_CSUM", "TCP_CSUM", "SKB_CSUM"]);
+    let (hop, drop_info) = journey.drop()?;
+    let was_seen = drop_info.because(&["UDP_CSUM", "TCP_CSUM", "SKB_CSUM"]);
     // Without a reason: where the checksum is checked, in a namespace that has counted wrong ones.
-    let is_likely = freed.is(&[], &CHECKERS) && case.network(hop)?.checksum_errors > 0;
+    let is_likely = drop_info.is(&[], &CHECKERS) && case.network(hop)?.checksum_errors > 0;
     if !was_seen && !is_likely {
         return None;
     }
@@ -36,7 +36,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     let what = format!(
         "packets sent through {device} arrive with {checksum} wrong, and the receiver drops them. Checksum offload on that device is the usual reason."
     );
-    Blame::on(departure.node, Cause::BadChecksum, what)
+    Hypothesis::on(departure.node, Cause::BadChecksum, what)
         .key(device)
         .observed_if(was_seen)
         .evidence([case.ending(journey)])

@@ -2,7 +2,7 @@
 
 use itertools::Itertools as _;
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     diagnose::{devices::Device, routing},
     journey::{HopKind, Journey, Outcome},
@@ -27,7 +27,7 @@ fn refused_in_connect(case: &Case, journey: &Journey) -> Option<Explanation> {
     {
         return None;
     }
-    Blame::on(node, Cause::BpfDrop, format!("a cgroup program refuses the connection in connect(), before there is a packet: {}.", list(programs)))
+    Hypothesis::on(node, Cause::BpfDrop, format!("a cgroup program refuses the connection in connect(), before there is a packet: {}.", list(programs)))
         .evidence([case.ending(journey)])
         .inferred()
         .advice("Ask whatever loaded that program: Cilium refuses a Service for which it knows no backend, as `cilium-dbg service list` shows.")
@@ -40,7 +40,7 @@ pub fn redirected<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanat
     let entrance =
         journey.failing_leg().rfind(|hop| hop.kind == HopKind::Receive).filter(|hop| hop.is_beside(end))?;
     let (programs, device) = (case.programs_at(entrance), entrance.device?);
-    let function = journey.drop().and_then(|(_, freed)| freed.function.as_deref());
+    let function = journey.drop().and_then(|(_, drop_info)| drop_info.function.as_deref());
     let whither = if function.is_some_and(|name| name.contains("redirect") || name.starts_with("__bpf_")) {
         "a device that cannot take them".to_owned()
     } else {
@@ -58,7 +58,7 @@ pub fn redirected<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanat
     let removal = programs.iter().exactly_one().ok().and_then(|program| removal(program, device, "ingress"));
     let last_resort = if removal.is_some() { " If it is a leftover, remove it:" } else { "" };
     programs.first()?;
-    Blame::on(
+    Hypothesis::on(
         end.node,
         Cause::BpfDrop,
         format!(
@@ -75,15 +75,17 @@ pub fn redirected<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanat
 fn dropped<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
     let end = journey.end();
     let (node, netns, device, is_xdp, egress) = match journey.drop() {
-        Some((_, freed))
-            if freed.because(&["XDP"]) || freed.function.iter().any(|name| name.contains("xdp")) =>
+        Some((_, drop_info))
+            if drop_info.because(&["XDP"]) || drop_info.function.iter().any(|name| name.contains("xdp")) =>
         {
             (end.node, end.netns, end.device?, true, false)
         }
-        Some((_, freed)) if freed.at_tc_ingress() => (end.node, end.netns, end.device?, false, false),
-        Some((_, freed)) if freed.at_tc_egress() => (end.node, end.netns, end.device?, false, true),
+        Some((_, drop_info)) if drop_info.at_tc_ingress() => (end.node, end.netns, end.device?, false, false),
+        Some((_, drop_info)) if drop_info.at_tc_egress() => (end.node, end.netns, end.device?, false, true),
         // A driver's XDP runs before the packet is received. It gives no reason, or frees no sk_buff at all.
-        Some((_, freed)) if freed.reason.is_none() && !journey.failing_leg().nth_back(1)?.is_beside(end) => {
+        Some((_, drop_info))
+            if drop_info.reason.is_none() && !journey.failing_leg().nth_back(1)?.is_beside(end) =>
+        {
             (end.node, end.netns, end.device?, true, false)
         }
         None if journey.outcome == Outcome::Lost => {
@@ -93,21 +95,21 @@ fn dropped<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
         }
         _ => return None,
     };
-    by_programs(case, journey, Hook { node, netns, device, is_xdp, egress })?
+    by_programs(case, journey, AttachPoint { node, netns, device, is_xdp, egress })?
         .observed_if(journey.drop().is_some())
         .found()
 }
 
 /// The programs on a device, any of which may have dropped a packet that no hook follows, such as ARP.
-pub fn suspects(case: &Case, journey: &Journey, (node, netns, link): Device) -> Vec<Blame> {
-    let hook = |(is_xdp, egress)| Hook { node, netns: netns.id, device: &link.name, is_xdp, egress };
+pub fn suspects(case: &Case, journey: &Journey, (node, netns, link): Device) -> Vec<Hypothesis> {
+    let hook = |(is_xdp, egress)| AttachPoint { node, netns: netns.id, device: &link.name, is_xdp, egress };
     let hooks = [(true, false), (false, false), (false, true)].map(hook);
     hooks.into_iter().filter_map(|hook| Some(by_programs(case, journey, hook)?.inferred())).collect()
 }
 
 /// A place where programs are attached.
 #[derive(Clone, Copy)]
-struct Hook<'a> {
+struct AttachPoint<'a> {
     node: &'a str,
     netns: NetnsId,
     device: &'a str,
@@ -115,8 +117,8 @@ struct Hook<'a> {
     egress: bool,
 }
 
-fn by_programs(case: &Case, journey: &Journey, hook: Hook) -> Option<Blame> {
-    let Hook { node, netns, device, is_xdp, egress } = hook;
+fn by_programs(case: &Case, journey: &Journey, hook: AttachPoint) -> Option<Hypothesis> {
+    let AttachPoint { node, netns, device, is_xdp, egress } = hook;
     let hooks = case.recording.device_hooks(node, netns, device)?;
     let programs = hooks
         .programs
@@ -141,10 +143,10 @@ fn by_programs(case: &Case, journey: &Journey, hook: Hook) -> Option<Blame> {
         ""
     };
     let what = format!("{kind} program on the {direction} of {device}{pod} drops the packets: {names}.");
-    let blame = Blame::on(node, Cause::BpfDrop, what)
+    let hypothesis = Hypothesis::on(node, Cause::BpfDrop, what)
         .evidence([case.ending(journey)])
         .advice(format!("{advice}{last_resort}"));
-    Some(blame.run(removal.map(|command| case.command_in(node, netns, &command))))
+    Some(hypothesis.run(removal.map(|command| case.command_in(node, netns, &command))))
 }
 
 /// A tcx program is held by its loader's link, and no command takes it off.

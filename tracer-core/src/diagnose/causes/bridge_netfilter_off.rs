@@ -1,7 +1,7 @@
 //! Client and backend share a bridge. The reply crosses it without meeting conntrack, and comes
 //! back from an address that the client never called.
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{diagnose::routing::sysctl, journey::Journey, model::Leg};
 
 pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
@@ -16,7 +16,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     } else {
         "net/bridge/bridge-nf-call-iptables"
     };
-    let (state, load) = match case.recording.home_network(node)?.setting(setting) {
+    let (state, load) = match case.recording.host_network(node)?.setting(setting) {
         None => {
             ("the br_netfilter module is not loaded".to_owned(), Some("modprobe br_netfilter".to_owned()))
         }
@@ -26,7 +26,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     let what = format!(
         "traffic across the bridge {bridge} skips conntrack, because {state}. A pod that calls a Service gets the reply of a backend on the same node untranslated."
     );
-    Blame::on(node, Cause::BridgeNetfilterOff, what)
+    Hypothesis::on(node, Cause::BridgeNetfilterOff, what)
         .evidence([format!(
             "{} called {to}, and the reply came back untranslated, from {}",
             journey.probe.source.label(),

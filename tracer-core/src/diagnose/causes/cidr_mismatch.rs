@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     diagnose::routing::pod_network_node,
     journey::{HopKind, Journey, Translation},
@@ -79,7 +79,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     let what = format!(
         "kube-proxy's clusterCIDR is {range}, but the pods are in {pods}. It {mistake}, and the reply cannot get back."
     );
-    Blame::on(hop.node, Cause::CidrMismatch, what)
+    Hypothesis::on(hop.node, Cause::CidrMismatch, what)
         .key(range.to_string())
         .evidence([format!("the request from {client} reached {} with the source {}", far.node, far.packet.flow.source.ip()), case.ending(journey)])
         .evidence([format!("the same client reaches {} directly", case.named(backend))])

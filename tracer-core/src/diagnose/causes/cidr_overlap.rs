@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     diagnose::routing::{self, route_command},
     journey::{Hop, HopKind, Journey},
@@ -15,17 +15,17 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     routing::routed_at(journey).into_iter().find_map(|hop| at(case, journey, hop))?.found()
 }
 
-fn at(case: &Case, journey: &Journey, hop: &Hop) -> Option<Blame> {
+fn at(case: &Case, journey: &Journey, hop: &Hop) -> Option<Hypothesis> {
     let (to, network, host) =
         (hop.packet.flow.destination.ip(), case.network(hop)?, case.recording.host(hop.node)?);
     let taken = network
         .lookup(Some(hop.packet.flow.source.ip()), to)
         .usable()
         .filter(|route| route.kind == RouteKind::Unicast)?;
-    let link = |route: &Route| host.home.link(route.device.as_ref()?);
+    let link = |route: &Route| host.host_netns().link(route.device.as_ref()?);
     let is_pods = |route: &Route| {
         let leads_to_pods = |name: &String| {
-            host.home.links.iter().any(|port| {
+            host.host_netns().links.iter().any(|port| {
                 port.peer.is_some() && port.bridge_port.as_ref().is_some_and(|port| port.bridge == *name)
             })
         };
@@ -65,19 +65,19 @@ fn at(case: &Case, journey: &Journey, hop: &Hop) -> Option<Blame> {
         format!("{}, which is reached through {}", foreign.prefix, link(foreign)?.name)
     };
     let exception = Route { prefix: IpNet::from(to), table: taken.table, ..wanted.clone() };
-    let blame = Blame::on(hop.node, Cause::CidrOverlap, format!("the pod range {} overlaps {theirs}. {victim}.", pods.prefix))
+    let hypothesis = Hypothesis::on(hop.node, Cause::CidrOverlap, format!("the pod range {} overlaps {theirs}. {victim}.", pods.prefix))
         .key(if foreign.is_default() { to.to_string() } else { foreign.prefix.to_string() })
         .evidence([format!("{} takes the route `{taken}` over `{wanted}`", hop.node), case.ending(journey)])
         .advice("Renumber one of the two networks so that they no longer overlap. Until then, a route for this one address helps it, and hides whoever has it on the other side:")
         .run([route_command("add", &exception)]);
-    Some(blame)
+    Some(hypothesis)
 }
 
 /// Whether we know that this address is in use outside the pod network.
 fn is_outsider(case: &Case, journey: &Journey, address: IpAddr) -> bool {
     let came_from_outside = journey.leg(Leg::Request).any(|hop| {
-        let is_uplink =
-            journey.is_at_home(hop) && journey.link(hop).is_some_and(|link| link.role == LinkRole::Uplink);
+        let is_uplink = journey.is_in_host_netns(hop)
+            && journey.link(hop).is_some_and(|link| link.role == LinkRole::Uplink);
         hop.kind == HopKind::Receive
             && is_uplink
             && hop.packet.tunnel.is_none()

@@ -1,6 +1,6 @@
 //! Two new connections claimed one tuple, and conntrack dropped the first packet of the later one.
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     journey::{HopKind, Journey, Translation, rules},
     model::{Leg, PacketKind},
@@ -8,7 +8,9 @@ use crate::{
 };
 
 pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
-    let (hop, _) = journey.drop().filter(|(hop, freed)| freed.by_netfilter() && journey.is_at_home(hop))?;
+    let (hop, _) = journey
+        .drop()
+        .filter(|(hop, drop_info)| drop_info.by_netfilter() && journey.is_in_host_netns(hop))?;
     let (part, kind) = (case.recording.part.as_ref()?, hop.sighting?.sample?.kind);
     let may_be_first = hop.is_plain_request() && matches!(kind, PacketKind::Opening | PacketKind::Datagram);
     // The counter must account for these drops, and not merely have moved.
@@ -17,7 +19,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         return None;
     }
     let flow = hop.packet.flow;
-    let is_masqueraded = case.recording.host(hop.node)?.home.has(flow.source.ip())
+    let is_masqueraded = case.recording.host(hop.node)?.host_netns().has(flow.source.ip())
         || journey
             .leg(Leg::Request)
             .any(|each| matches!(each.kind, HopKind::Translate(Translation::Snat, _)));
@@ -30,7 +32,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         "new connections to {} clash in conntrack: their addresses and ports are taken, so their first packet is dropped. The client stalls until it sends again, after 1 s for TCP and 5 s for DNS.",
         case.named(flow.destination)
     );
-    Blame::on(hop.node, Cause::ConntrackClash, what)
+    Hypothesis::on(hop.node, Cause::ConntrackClash, what)
         .key(is_masqueraded.to_string())
         .evidence([
             format!(

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use itertools::Itertools as _;
 
-use super::{Blame, Case, Cause, Explanation, cidr_mismatch, firewall_fix};
+use super::{Case, Cause, Explanation, Hypothesis, cidr_mismatch, firewall_fix};
 use crate::{
     diagnose::{Note, routing::pod_network_node},
     journey::{
@@ -19,7 +19,7 @@ use crate::{
 };
 
 pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
-    let (hop, _) = journey.drop().filter(|(_, freed)| freed.by_netfilter())?;
+    let (hop, _) = journey.drop().filter(|(_, drop_info)| drop_info.by_netfilter())?;
     let Some(rule) = rules::rule_behind(case.recording, hop) else { return unnamed(case, journey, hop) };
     if journey.probe.symptom().is_some()
         && rule.terms().is_some_and(|terms| terms.has("INVALID") || terms.has("invalid"))
@@ -62,10 +62,10 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         }
     }
     let split = split(case, journey, &rule);
-    let blame = Blame::on(hop.node, Cause::Firewall, [what].into_iter().chain(split).join(" "))
+    let hypothesis = Hypothesis::on(hop.node, Cause::Firewall, [what].into_iter().chain(split).join(" "))
         .key(format!("{rule}"))
         .evidence([rule.to_string(), case.ending(journey)]);
-    firewall_fix::add_to(blame, &lasting, case, journey, &rule).found()
+    firewall_fix::add_to(hypothesis, &lasting, case, journey, &rule).found()
 }
 
 fn victims(case: &Case, hop: &Hop) -> String {
@@ -163,7 +163,7 @@ fn unnamed(case: &Case, journey: &Journey, hop: &Hop) -> Option<Explanation> {
         .rev()
         .find_map(|each| if let HopKind::Netfilter(hook) = each.kind { Some(hook) } else { None });
     let place = hook.map_or(String::new(), |hook| format!(" in the {} hook", netfilter_hook(hook)));
-    Blame::on(hop.node, Cause::Firewall, format!("the firewall{} drops {}{place}. The rule could not be named: {why}.", case.inside(hop), victims(case, hop)))
+    Hypothesis::on(hop.node, Cause::Firewall, format!("the firewall{} drops {}{place}. The rule could not be named: {why}.", case.inside(hop), victims(case, hop)))
         .key("unnamed")
         .evidence([case.ending(journey)])
         .inferred()

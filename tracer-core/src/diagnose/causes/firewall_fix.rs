@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use itertools::Itertools as _;
 
-use super::{Blame, Case, cidr_mismatch::actual_range};
+use super::{Case, Hypothesis, cidr_mismatch::actual_range};
 use crate::{
     diagnose::routing::pod_network_node,
     journey::{Hop, HopKind, Journey, rules::NamedRule},
@@ -21,11 +21,17 @@ struct Opening {
 }
 
 /// Adds the advice, which follows `preface`, and the commands.
-pub fn add_to(blame: Blame, preface: &str, case: &Case, journey: &Journey, rule: &NamedRule) -> Blame {
+pub fn add_to(
+    hypothesis: Hypothesis,
+    preface: &str,
+    case: &Case,
+    journey: &Journey,
+    rule: &NamedRule,
+) -> Hypothesis {
     let hop = journey.end();
     if rule.hit.table.name == "firewalld" {
         let (advice, command) = through_firewalld(case, hop, is_forwarded(case, journey, hop));
-        return blame.advice(format!("{preface}{advice}")).run([command]);
+        return hypothesis.advice(format!("{preface}{advice}")).run([command]);
     }
     let openings = openings(case, journey, hop, rule);
     let commands = openings
@@ -38,20 +44,23 @@ pub fn add_to(blame: Blame, preface: &str, case: &Case, journey: &Journey, rule:
         "Remove that rule, or accept this traffic ahead of it"
     };
     let advice = format!("{preface}{how}, and make the same change in whatever writes the rules.");
-    openings.iter().filter(|each| !each.replies).fold(blame.advice(advice).run(commands), |blame, each| {
-        let what = match each.port {
-            Some((protocol, port)) => protocol.with_port(port),
-            None => each.server.iter().join(""),
-        };
-        let anyone = || "any client that can reach the node".to_owned();
-        blame.opening(what, each.clients.map_or_else(anyone, |clients| clients.to_string()))
-    })
+    openings.iter().filter(|each| !each.replies).fold(
+        hypothesis.advice(advice).run(commands),
+        |hypothesis, each| {
+            let what = match each.port {
+                Some((protocol, port)) => protocol.with_port(port),
+                None => each.server.iter().join(""),
+            };
+            let anyone = || "any client that can reach the node".to_owned();
+            hypothesis.opening(what, each.clients.map_or_else(anyone, |clients| clients.to_string()))
+        },
+    )
 }
 
 fn openings(case: &Case, journey: &Journey, hop: &Hop, rule: &NamedRule) -> Vec<Opening> {
     if let Some(tunnel) = hop.packet.tunnel {
         let sender = tunnel.flow.source.ip();
-        let subnets = case.recording.known_hosts().flat_map(|(_, host)| host.home.addresses());
+        let subnets = case.recording.known_hosts().flat_map(|(_, host)| host.host_netns().addresses());
         let clients = subnets
             .filter(|subnet| subnet.contains(&sender))
             .min_by_key(IpNet::prefix_len)

@@ -1,6 +1,6 @@
 //! The node took in a packet for someone else, and is not set to forward it.
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     diagnose::routing::{arrival_device, sysctl},
     journey::{HopKind, Journey},
@@ -17,10 +17,10 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         .rev()
         .take_while(|hop| hop.kind != HopKind::Receive)
         .any(|hop| hop.kind == HopKind::Transmit);
-    if !journey.is_at_home(end)
+    if !journey.is_in_host_netns(end)
         || went_on
         || end.packet.tunnel.is_some()
-        || case.recording.host(end.node)?.home.has(to)
+        || case.recording.host(end.node)?.host_netns().has(to)
     {
         return None;
     }
@@ -40,7 +40,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         "forwarding is off ({} is 0), so the node discards packets for pods and other nodes.",
         setting.replace('/', ".")
     );
-    Blame::on(end.node, Cause::ForwardingOff, what)
+    Hypothesis::on(end.node, Cause::ForwardingOff, what)
         .evidence([case.ending(journey)])
         .observed_if(journey.drop().is_some())
         .advice("Turn it on, and remove whatever in /etc/sysctl.conf or /etc/sysctl.d turns it off.")

@@ -1,7 +1,7 @@
 //! A Service sent a pod's packet back to that pod, and a bridge sends nothing out of the port that
 //! it came in on unless told to.
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     journey::{HopKind, Journey},
     words::quote,
@@ -12,14 +12,14 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     let host = case
         .recording
         .host(journey.dnat()?.node)
-        .filter(|_| end.node == source.host && journey.is_at_home(end))?;
+        .filter(|_| end.node == source.host && journey.is_in_host_netns(end))?;
     let pod = host.pod_with(journey.destination().ip()).filter(|pod| pod.id == source.netns)?;
     let port =
         host.port_of(pod.id).filter(|port| port.bridge_port.as_ref().is_some_and(|port| !port.hairpin))?;
     // Where the node routed it instead, it left by the bridge's own device, and hairpin has no say. A bridged
     // packet passes that device too while its ARP entry is unconfirmed, and then dies at the port.
     let was_routed =
-        journey.failing_leg().any(|hop| hop.kind == HopKind::Transmit && journey.is_at_home(hop))
+        journey.failing_leg().any(|hop| hop.kind == HopKind::Transmit && journey.is_in_host_netns(hop))
             && journey.drop().is_none_or(|(hop, _)| hop.device != Some(&port.name));
     if !end.is_plain_request() || was_routed {
         return None;
@@ -29,7 +29,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         source.label().replacen('/', " ", 1),
         port.name
     );
-    Blame::on(end.node, Cause::HairpinOff, what)
+    Hypothesis::on(end.node, Cause::HairpinOff, what)
         .key("")
         .evidence(case.translation(journey))
         .evidence([case.ending(journey)])

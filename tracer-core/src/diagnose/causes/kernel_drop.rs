@@ -1,6 +1,6 @@
 //! Any other drop, in the kernel's own terms put plainly.
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     journey::{HopKind, Journey},
     words::quote,
@@ -76,27 +76,27 @@ const REASONS: &[(&[&str], &str, &str)] = &[
 ];
 
 pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
-    let (hop, freed) = journey.drop()?;
+    let (hop, drop_info) = journey.drop()?;
     // Without a reason this may be a copy's end, and the packet's own out of our sight.
-    if freed.reason.is_none() && !case.recording.saw_everything(hop.node) {
+    if drop_info.reason.is_none() && !case.recording.saw_everything(hop.node) {
         return None;
     }
     // Where the kernel gives no reason, only a qdisc frees a list of packets that were on their way out.
-    let is_queues = freed.is(&[], &["kfree_skb_list"])
+    let is_queues = drop_info.is(&[], &["kfree_skb_list"])
         && journey.failing_leg().nth_back(1).is_some_and(|hop| hop.kind == HopKind::Transmit);
     let known = REASONS
         .iter()
-        .find(|&&(reasons, _, advice)| freed.because(reasons) || (is_queues && advice == QUEUE));
+        .find(|&&(reasons, _, advice)| drop_info.because(reasons) || (is_queues && advice == QUEUE));
     let (meaning, advice) = known.map_or(
         (String::new(), "The reason and function name the check in the kernel's source that failed."),
         |(_, meaning, advice)| (format!(": {meaning}"), *advice),
     );
     let place =
         format!("{}{}", hop.device.map_or(String::new(), |device| format!(" at {device}")), case.inside(hop));
-    let blame = Blame::on(
+    let hypothesis = Hypothesis::on(
         hop.node,
         Cause::KernelDrop,
-        format!("the kernel drops the packets{place}{meaning} ({freed})."),
+        format!("the kernel drops the packets{place}{meaning} ({drop_info})."),
     )
     .evidence([case.ending(journey)]);
 
@@ -104,13 +104,13 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         Some((device, case.recording.device_hooks(hop.node, hop.netns, device)?.root_qdisc.as_ref()?))
     });
     match qdisc.filter(|_| advice == QUEUE) {
-        Some((device, kind)) => blame
+        Some((device, kind)) => hypothesis
             .evidence([format!("the root qdisc of {device} is {kind}")])
             .advice(format!(
                 "{advice} If it is not wanted, remove it, which also removes any shaping that it does:"
             ))
             .run([case.command_in(hop.node, hop.netns, &format!("tc qdisc del dev {} root", quote(device)))]),
-        None => blame.advice(advice),
+        None => hypothesis.advice(advice),
     }
     .found()
 }

@@ -3,7 +3,7 @@
 
 use ipnet::IpNet;
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     diagnose::{
         devices::{self, Device},
@@ -23,26 +23,26 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     let name = &link.name;
     let pod =
         case.pod_at(node, link.peer.unwrap_or(netns.id)).map_or(String::new(), |pod| format!(" ({pod})"));
-    let blame = |state: &str| {
-        Blame::on(node, Cause::LinkDown, format!("the device {name}{pod} {state}."))
+    let hypothesis = |state: &str| {
+        Hypothesis::on(node, Cause::LinkDown, format!("the device {name}{pod} {state}."))
             .evidence([case.ending(journey)])
             .inferred()
     };
     if link.up {
-        return blame("has no carrier")
+        return hypothesis("has no carrier")
             .advice("Check its cable, its switch port, or the hypervisor's side of it.")
             .found();
     }
     let up = case.command_in(node, netns.id, &format!("ip link set dev {} up", quote(name)));
     let host = case.recording.host(node)?;
-    if netns.id != host.home.id {
-        return blame("is down")
+    if netns.id != host.host_netns().id {
+        return hypothesis("is down")
             .advice("Recreate the pod. Setting the device up does not bring back the routes that it had.")
             .found();
     }
     let families = link.addresses.iter().map(|own| own.addr().is_ipv6());
     let has_no_default = |ipv6: &bool| {
-        case.recording.home_network(node).is_some_and(|network| {
+        case.recording.host_network(node).is_some_and(|network| {
             !network.routes.iter().any(|route| route.is_default() && route.prefix.addr().is_ipv6() == *ipv6)
         })
     };
@@ -55,7 +55,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     let commands: Vec<String> =
         [up].into_iter().chain(lost.flat_map(|route| routing::restore(case, node, &route))).collect();
     let also = if commands.len() > 1 { ", and put back the routes that went with it" } else { "" };
-    blame("is down")
+    hypothesis("is down")
         .advice(format!(
             "Set it up{also}. Then find what took it down, such as NetworkManager managing the CNI's devices."
         ))
@@ -68,25 +68,31 @@ fn needed_next<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Vec<Device<
     let end = journey.end();
     let (node, host) = (end.node, case.recording.host(end.node)?);
     let (to, wire_to) = (end.packet.flow.destination.ip(), end.packet.outer().destination.ip());
-    let at_home = |link| (node, &host.home, link);
-    if !journey.is_at_home(end) {
+    let in_host_netns = |link| (node, host.host_netns(), link);
+    if !journey.is_in_host_netns(end) {
         let own = devices::of_pod(node, host, host.netns(end.netns)?);
         let theirs = routing::next_hop(case, end).map(|(next, _)| devices::answering(case, next));
         return Some([own, theirs.unwrap_or_default()].concat());
     }
-    let bridge = journey.link(end).and_then(|link| host.home.link(&link.bridge_port.as_ref()?.bridge));
-    let mut devices: Vec<Device> = bridge.into_iter().map(at_home).collect();
-    if let Some(tunnel) = end.packet.tunnel.filter(|_| host.home.has(wire_to)) {
-        devices.extend(host.home.links.iter().filter(|link| link.unwraps(&tunnel)).map(at_home));
+    let bridge =
+        journey.link(end).and_then(|link| host.host_netns().link(&link.bridge_port.as_ref()?.bridge));
+    let mut devices: Vec<Device> = bridge.into_iter().map(in_host_netns).collect();
+    if let Some(tunnel) = end.packet.tunnel.filter(|_| host.host_netns().has(wire_to)) {
+        devices
+            .extend(host.host_netns().links.iter().filter(|link| link.unwraps(&tunnel)).map(in_host_netns));
     } else if let Some(hop) = journey.ended_in_wireguard() {
         let far = case.recording.owner(to)?;
-        devices.push((far.name, &far.host.home, far.host.home.link(hop.device?)?));
+        devices.push((far.name, far.host.host_netns(), far.host.host_netns().link(hop.device?)?));
     } else if let Some(pod) = host.pod_with(to) {
         devices.extend(devices::of_pod(node, host, pod));
     } else {
         let expected = routing::expected_route(case, node, to).filter(|_| end.packet.tunnel.is_none());
-        devices
-            .extend(expected.as_ref().and_then(|route| host.home.link(route.device.as_ref()?)).map(at_home));
+        devices.extend(
+            expected
+                .as_ref()
+                .and_then(|route| host.host_netns().link(route.device.as_ref()?))
+                .map(in_host_netns),
+        );
         // The uplink on whose network the next hop is, and the device there that has its address.
         let next = routing::next_hop(case, end)
             .map(|(next, _)| next)
@@ -103,9 +109,10 @@ fn needed_next<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Vec<Device<
             let is_taken = taken.is_none_or(|route| route.device.as_ref() == Some(&link.name));
             link.addresses.iter().any(|own| (is_taken && own.contains(&next)) || would_draw(own))
         };
-        let uplinks = || host.home.links_as(LinkRole::Uplink).filter(|link| !link.addresses.is_empty());
+        let uplinks =
+            || host.host_netns().links_as(LinkRole::Uplink).filter(|link| !link.addresses.is_empty());
         let are_all_down = uplinks().all(|link| !link.carrier);
-        devices.extend(uplinks().filter(|link| are_all_down || is_toward(link)).map(at_home));
+        devices.extend(uplinks().filter(|link| are_all_down || is_toward(link)).map(in_host_netns));
         devices.extend(devices::answering(case, next));
     }
     Some(devices)

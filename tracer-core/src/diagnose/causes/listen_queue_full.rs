@@ -1,7 +1,7 @@
 //! The server has stopped calling `accept()`. Older kernels report no drop for it, so the queue is
 //! what tells.
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     journey::Journey,
     model::{Leg, Protocol},
@@ -15,8 +15,9 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     {
         return None;
     }
-    let was_seen = journey.drop().is_some_and(|(_, freed)| freed.because(&["TCP_LISTEN_OVERFLOW"]));
-    let has_other_reason = !was_seen && journey.drop().is_some_and(|(_, freed)| freed.reason.is_some());
+    let was_seen = journey.drop().is_some_and(|(_, drop_info)| drop_info.because(&["TCP_LISTEN_OVERFLOW"]));
+    let has_other_reason =
+        !was_seen && journey.drop().is_some_and(|(_, drop_info)| drop_info.reason.is_some());
     let listeners =
         case.recording.listeners(hop.node, hop.netns)?.iter().filter(|each| each.takes(Protocol::Tcp, to));
     // The kernel lets a queue grow one past its limit.
@@ -32,7 +33,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         "the server on {} does not accept connections, and its queue is full, so the kernel ignores new ones.",
         case.named(to)
     );
-    Blame::on(hop.node, Cause::ListenQueueFull, what)
+    Hypothesis::on(hop.node, Cause::ListenQueueFull, what)
         .key(to.port().to_string())
         .evidence([format!("{} connections wait for {server}, and the limit is {}", listener.queued, listener.queue_limit), case.ending(journey)])
         .observed_if(was_seen)

@@ -1,6 +1,6 @@
 //! One node sent the packet and the next never saw it, though it was watching and lost no events.
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     journey::{HopKind, Journey, Outcome},
     model::{Leg, SourceKind},
@@ -51,7 +51,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         _ => None,
     };
     let sender = end.node;
-    Blame::elsewhere(Cause::LostBetweenNodes, format!("{traffic} leave {sender} and never reach {receiver}. Something between them discards them, such as a security group or a switch's ACL."))
+    Hypothesis::elsewhere(Cause::LostBetweenNodes, format!("{traffic} leave {sender} and never reach {receiver}. Something between them discards them, such as a security group or a switch's ACL."))
         .key(if carries_pod_address { "pods".to_owned() } else { format!("{protocol} {port}") })
         .involving([sender, receiver])
         .evidence([format!("{sender} -> {receiver}: {protocol} {flow} left, and did not arrive")].into_iter().chain(answer))

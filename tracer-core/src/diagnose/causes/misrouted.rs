@@ -1,6 +1,6 @@
 //! A node sent a packet for a pod the wrong way. It dies out of sight, or on a node that is not at fault.
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     diagnose::routing::{self, route_command},
     journey::{Hop, Journey},
@@ -21,7 +21,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         .found()
 }
 
-fn at(case: &Case, journey: &Journey, hop: &Hop, owner: &str) -> Option<Blame> {
+fn at(case: &Case, journey: &Journey, hop: &Hop, owner: &str) -> Option<Hypothesis> {
     let (node, flow) = (hop.node, hop.packet.flow);
     let to = flow.destination.ip();
     let network = case.network(hop)?;
@@ -54,13 +54,13 @@ fn at(case: &Case, journey: &Journey, hop: &Hop, owner: &str) -> Option<Blame> {
     let is_present = network.routes.iter().any(|route| {
         (route.prefix, route.gateway, &route.device) == (expected.prefix, expected.gateway, &expected.device)
     });
-    let blame = if is_present || taken.prefix == expected.prefix {
+    let hypothesis = if is_present || taken.prefix == expected.prefix {
         let commands = if is_present {
             vec![route_command("del", taken)]
         } else {
             routing::restore(case, node, &expected)
         };
-        Blame::on(node, Cause::Misrouted, format!("the route `{taken}` takes packets for {target} the wrong way. They should go by `{expected}`."))
+        Hypothesis::on(node, Cause::Misrouted, format!("the route `{taken}` takes packets for {target} the wrong way. They should go by `{expected}`."))
             .key(taken.to_string())
             .advice("Correct the route, and find what added it.")
             .run(commands)
@@ -71,11 +71,11 @@ fn at(case: &Case, journey: &Journey, hop: &Hop, owner: &str) -> Option<Blame> {
             .into_iter()
             .chain(missing)
             .flat_map(|route| routing::restore(case, node, &route));
-        Blame::on(node, Cause::Misrouted, format!("the route to {target} is missing, so its packets follow `{taken}` and never arrive."))
+        Hypothesis::on(node, Cause::Misrouted, format!("the route to {target} is missing, so its packets follow `{taken}` and never arrive."))
             .key("missing")
             .evidence([format!("{node} should have the route `{expected}`")])
             .advice("Restart the CNI's agent on that node, which writes these routes. They vanish when their device flaps. Or put them back by hand:")
             .run(commands.collect::<Vec<_>>())
     };
-    Some(blame.evidence(evidence).observed_if(left_by.is_some()))
+    Some(hypothesis.evidence(evidence).observed_if(left_by.is_some()))
 }

@@ -1,6 +1,6 @@
 //! A packet for the Service passed a node that should have translated it, and was not.
 
-use super::{Blame, Case, Cause, Explanation, stale_service_rules::restart_command};
+use super::{Case, Cause, Explanation, Hypothesis, stale_service_rules::restart_command};
 use crate::{
     journey::{HopKind, Journey, Outcome, Translation},
     model::{Aim, Host, Leg},
@@ -46,21 +46,21 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         }
         _ => return None,
     };
-    let blame = Blame::on(
+    let hypothesis = Hypothesis::on(
         node,
         Cause::MissingServiceRules,
         format!("nothing translates the addresses of Service {} to a pod's.", service.full_name()),
     )
     .evidence([seen]);
     if let Some(proxy) = &service.other_proxy {
-        return blame
+        return hypothesis
             .evidence([format!("the label service.kubernetes.io/service-proxy-name={proxy} tells kube-proxy to leave it alone")])
             .advice(format!("Get the proxy {proxy} running there, or remove that label."))
             .found();
     }
     let is_registered = case.cluster().node(node).is_none_or(|node| node.addresses.contains(&to.ip()));
     if matches!(journey.probe.aim, Aim::NodePort(_)) && !is_registered && has_rule(node) != Some(false) {
-        return blame
+        return hypothesis
             .evidence([format!("{} is not the address that {node} has registered", to.ip())])
             .advice("Call the registered address, or add this one's range to kube-proxy's nodePortAddresses. In nftables mode the default is the registered address alone.")
             .found();
@@ -68,7 +68,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     let replacements = replacements(case, journey, node);
     if !proxy_is_known && !replacements.is_empty() {
         let handler = list(replacements);
-        return blame
+        return hypothesis
             .evidence([format!("Services on {node} are left to {handler}, whose tables cannot be read")])
             .advice("That data path does not know the Service. Read the log of the CNI's agent there, and restart it.")
             .found();
@@ -83,15 +83,15 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         Some(false) => Some(format!("{node} has kube-proxy rules, but none for it")),
         None => None,
     };
-    let blame = blame
+    let hypothesis = hypothesis
         .evidence(state)
         .evidence((!others.is_empty()).then(|| format!("the rules are in place on {}", list(&others))));
     if proxy_is_known {
         let advice = "kube-proxy there has not written its rules, or something has flushed them. Read its log, and restart it:";
-        return blame.advice(advice).run_on(None, [restart_command(case, node)]).found();
+        return hypothesis.advice(advice).run_on(None, [restart_command(case, node)]).found();
     }
     let pods = case.kubectl("kube-system", "get pods -o wide");
-    blame
+    hypothesis
         .advice(format!(
             "Get kube-proxy running there, or whatever replaces it in this cluster. `{pods}` shows its state."
         ))

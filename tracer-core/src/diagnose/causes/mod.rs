@@ -38,7 +38,7 @@ pub mod wrong_node_address;
 
 use super::{
     Case, Cause,
-    blame::{Blame, Explanation},
+    hypothesis::{Explanation, Hypothesis},
 };
 use crate::{journey::Journey, model::Symptom};
 
@@ -102,6 +102,6 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
 }
 
 /// Faults that no single probe shows: those in the API alone, and those that take many probes.
-pub fn of_the_whole(case: &Case) -> Vec<Blame> {
+pub fn of_the_whole(case: &Case) -> Vec<Hypothesis> {
     [wrong_node_address::in_the_api(case), no_endpoints::in_the_api(case), mtu::on_any_path(case)].concat()
 }

@@ -1,6 +1,6 @@
 //! Small packets pass and large ones vanish, with no ICMP error to tell the sender.
 
-use super::{Blame, Case, Cause};
+use super::{Case, Cause, Hypothesis};
 use crate::{
     journey::{
         HopKind, Journey,
@@ -10,45 +10,48 @@ use crate::{
     words::quote,
 };
 
-pub fn on_any_path(case: &Case) -> Vec<Blame> {
+pub fn on_any_path(case: &Case) -> Vec<Hypothesis> {
     let paths = sizes::paths(&case.journeys);
     let measured = paths.iter().filter_map(|path| match path.limit() {
         Limit::Between { passes, .. } => Some((path, passes)),
         _ => None,
     });
     let Some((path, passes)) = measured.min_by_key(|(_, passes)| *passes) else { return Vec::new() };
-    let blame = blame(case, path, passes);
+    let hypothesis = hypothesis(case, path, passes);
     let alike = paths.iter().filter(|other| matches!(other.limit(), Limit::Below(_) | Limit::Between { .. }));
-    [path].into_iter().chain(alike).map(|each| blame.clone().explaining(each.full)).collect()
+    [path].into_iter().chain(alike).map(|each| hypothesis.clone().explaining(each.full)).collect()
 }
 
-fn blame(case: &Case, path: &SizedPath, passes: u32) -> Blame {
+fn hypothesis(case: &Case, path: &SizedPath, passes: u32) -> Hypothesis {
     let (journey, size) = (path.full, path.full.size());
     let (from, to) = (journey.probe.source.short_label(), case.named(journey.probe.to));
     let what = format!(
         "Connections open, but full-size packets vanish, and no ICMP error tells the sender. From {from} to {to}, packets of up to {passes} bytes pass, and a connection would send {size}."
     );
     let ends = [Some(journey.probe.source.host.as_str()), case.node_of(journey.probe.to.ip())];
-    let mut blame = Blame::elsewhere(Cause::Mtu, what)
+    let mut hypothesis = Hypothesis::elsewhere(Cause::Mtu, what)
         .involving(ends.into_iter().flatten())
         .evidence([format!("at {size} bytes, {}", case.ending(journey))]);
 
     let Some((device, is_tunnel)) = device_to_shrink(journey) else {
-        return blame.advice(format!("Set the MTU of the pods' devices to {passes}."));
+        return hypothesis.advice(format!("Set the MTU of the pods' devices to {passes}."));
     };
     let carriers = case.recording.known_hosts().filter(|(name, _)| case.is_node(name));
-    for (node, _) in carriers.filter(|(_, host)| host.home.link(device).is_some_and(|link| link.mtu > passes))
+    for (node, _) in
+        carriers.filter(|(_, host)| host.host_netns().link(device).is_some_and(|link| link.mtu > passes))
     {
-        blame = blame.run_on(Some(node), [format!("ip link set dev {} mtu {passes}", quote(device))]);
+        hypothesis =
+            hypothesis.run_on(Some(node), [format!("ip link set dev {} mtu {passes}", quote(device))]);
     }
     let setting = if is_tunnel { "the overlay's MTU" } else { "the nodes' and pods' MTU" };
-    blame.advice(format!("Raise the MTU of the network between the nodes, or set {setting} to {passes} in the CNI's configuration and recreate the pods. Until then:"))
+    hypothesis.advice(format!("Raise the MTU of the network between the nodes, or set {setting} to {passes} in the CNI's configuration and recreate the pods. Until then:"))
 }
 
 /// The tunnel that the packet went into, or else the uplink that it left by.
 fn device_to_shrink<'a>(journey: &Journey<'a>) -> Option<(&'a str, bool)> {
-    let sent =
-        journey.leg(Leg::Request).filter(|hop| hop.kind == HopKind::Transmit && journey.is_at_home(hop));
+    let sent = journey
+        .leg(Leg::Request)
+        .filter(|hop| hop.kind == HopKind::Transmit && journey.is_in_host_netns(hop));
     let link = sent
         .filter_map(|hop| journey.link(hop))
         .find(|link| matches!(link.role, LinkRole::Tunnel | LinkRole::Uplink))?;

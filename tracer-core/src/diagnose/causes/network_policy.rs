@@ -1,7 +1,7 @@
 //! A NetworkPolicy's enforcement dropped the packet. Shutting a client out is what policies are
 //! for, so it is a fault only where the user asked about that client, or the policy is a mistake.
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     diagnose::Note,
     journey::{
@@ -28,7 +28,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     let hop = Some(journey.end()).filter(|hop| hop.is_plain_request())?;
     // Cilium enforces in TC, and OVN and Antrea in Open vSwitch.
     let is_in_data_path = journey.ended_in_switch().is_some()
-        || journey.drop().is_some_and(|(_, freed)| freed.at_tc_ingress() || freed.at_tc_egress());
+        || journey.drop().is_some_and(|(_, drop_info)| drop_info.at_tc_ingress() || drop_info.at_tc_egress());
     if !is_in_data_path && journey.drop().is_none() {
         return None;
     }
@@ -42,7 +42,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     let rule = rules::rule_behind(case.recording, hop);
     // Calico drops all traffic of a pod that it has not set up yet.
     if rule.as_ref().and_then(NamedRule::terms).is_some_and(|terms| terms.comment == "Unknown interface") {
-        return Blame::on(
+        return Hypothesis::on(
             hop.node,
             Cause::Firewall,
             "Calico has not set up a pod's device, and drops its packets. No policy does this.",
@@ -86,8 +86,8 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     if !is_enforcement {
         return None;
     }
-    if let Some(blame) = wrong_port(case, journey, isolation, connection) {
-        return blame.evidence([seen]).found();
+    if let Some(hypothesis) = wrong_port(case, journey, isolation, connection) {
+        return hypothesis.evidence([seen]).found();
     }
 
     let names = list(isolation.policies.iter().map(|policy| format!("{}/{}", policy.namespace, policy.name)));
@@ -123,7 +123,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     } else {
         (format!("/spec/{field}"), serde_json::json!([clause]))
     };
-    Blame::elsewhere(Cause::NetworkPolicy, what)
+    Hypothesis::elsewhere(Cause::NetworkPolicy, what)
         .key(names)
         .involving([hop.node])
         .evidence([seen])
@@ -153,7 +153,7 @@ fn wrong_port(
     journey: &Journey,
     isolation: &Isolation,
     connection: Connection,
-) -> Option<Blame> {
+) -> Option<Hypothesis> {
     let (service, port) = case.port(journey).filter(|(_, port)| port.port != connection.port)?;
     let clauses = isolation.clauses();
     let is_open_to_someone = clauses.iter().any(|clause| isolation.admits_port(clause));
@@ -175,10 +175,10 @@ fn wrong_port(
         policy.namespace, policy.name, port.port, service.name
     );
     let path = format!("/spec/{}/{}/ports/{entry}/port", isolation.direction.field(), clause.index);
-    let blame = Blame::elsewhere(Cause::NetworkPolicy, what)
+    let hypothesis = Hypothesis::elsewhere(Cause::NetworkPolicy, what)
         .involving([journey.end().node])
         .advice("Make the policy name the pod's port:");
-    Some(blame.run([case.patch(&policy.namespace, "networkpolicy", &policy.name, &path, target)]))
+    Some(hypothesis.run([case.patch(&policy.namespace, "networkpolicy", &policy.name, &path, target)]))
 }
 
 fn unseen_policy(journey: &Journey, hop: &Hop, seen: String) -> Explanation {
@@ -191,7 +191,10 @@ fn unseen_policy(journey: &Journey, hop: &Hop, seen: String) -> Explanation {
     }
     let advice = "List the CNI's policies, such as with `kubectl get globalnetworkpolicies,networkpolicies -A`, and admit this client in the one that selects the pod.";
     Explanation::Fault(Box::new(
-        Blame::elsewhere(Cause::NetworkPolicy, what).involving([hop.node]).evidence([seen]).advice(advice),
+        Hypothesis::elsewhere(Cause::NetworkPolicy, what)
+            .involving([hop.node])
+            .evidence([seen])
+            .advice(advice),
     ))
 }
 

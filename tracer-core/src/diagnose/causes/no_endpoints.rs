@@ -2,16 +2,21 @@
 
 use itertools::Itertools as _;
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     journey::{Journey, rules},
     model::{Pod, Service, ServicePort, TrafficPolicy},
     words::{count, list, quote},
 };
 
-pub fn in_the_api(case: &Case) -> Vec<Blame> {
+pub fn in_the_api(case: &Case) -> Vec<Hypothesis> {
     let Some(service) = case.service().filter(|service| !service.from_rules) else { return Vec::new() };
-    service.ports.iter().filter_map(|port| blame(case, service, port)).map(Blame::inferred).collect()
+    service
+        .ports
+        .iter()
+        .filter_map(|port| hypothesis(case, service, port))
+        .map(Hypothesis::inferred)
+        .collect()
 }
 
 pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
@@ -22,17 +27,17 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     }
     let rule = rules::rule_behind(case.recording, journey.end());
     let refusal = rule.map(|rule| format!("kube-proxy refuses connections to it: {rule}"));
-    let blame = blame(case, service, port).or_else(|| of_one_family(service, port, journey));
-    blame?.observed_if(refusal.is_some()).evidence(refusal).found()
+    let hypothesis = hypothesis(case, service, port).or_else(|| of_one_family(service, port, journey));
+    hypothesis?.observed_if(refusal.is_some()).evidence(refusal).found()
 }
 
 /// kube-proxy keeps IPv4 and IPv6 apart.
-fn of_one_family(service: &Service, port: &ServicePort, journey: &Journey) -> Option<Blame> {
+fn of_one_family(service: &Service, port: &ServicePort, journey: &Journey) -> Option<Hypothesis> {
     let ipv6 = journey.probe.to.is_ipv6();
     let (lacking, other) = if ipv6 { ("IPv6", "IPv4") } else { ("IPv4", "IPv6") };
     (journey.probe.aim.is_frontend() && port.serving().all(|each| each.address.is_ipv6() != ipv6)).then(
         || {
-            Blame::elsewhere(
+            Hypothesis::elsewhere(
                 Cause::NoEndpoints,
                 format!(
                     "Service {} has an {lacking} address, and only {other} endpoints.",
@@ -44,13 +49,14 @@ fn of_one_family(service: &Service, port: &ServicePort, journey: &Journey) -> Op
     )
 }
 
-fn blame(case: &Case, service: &Service, port: &ServicePort) -> Option<Blame> {
+fn hypothesis(case: &Case, service: &Service, port: &ServicePort) -> Option<Hypothesis> {
     if port.serving().next().is_some() {
         return None;
     }
     let name = service.full_name();
-    let fault =
-        |why: String| Blame::elsewhere(Cause::NoEndpoints, format!("Service {name} has no endpoints: {why}"));
+    let fault = |why: String| {
+        Hypothesis::elsewhere(Cause::NoEndpoints, format!("Service {name} has no endpoints: {why}"))
+    };
     let nearby = case.cluster().pods.iter().filter(|pod| pod.namespace == service.namespace).collect_vec();
     let selected = nearby.iter().copied().filter(|pod| differences(service, pod).is_empty()).collect_vec();
     let selector = service.selector.iter().map(|(key, value)| format!("{key}={value}")).join(",");
@@ -95,7 +101,7 @@ fn differences<'a>(service: &'a Service, pod: &'a Pod) -> Vec<(&'a String, &'a S
     labels.filter(|(_, wanted, own)| Some(*wanted) != *own).collect()
 }
 
-fn mismatch(case: &Case, service: &Service, pods: &[&Pod], fault: Blame) -> Blame {
+fn mismatch(case: &Case, service: &Service, pods: &[&Pod], fault: Hypothesis) -> Hypothesis {
     let likeness = |pod: &Pod| {
         let of_label = |(key, wanted): (&String, &String)| match pod.labels.get(key) {
             Some(own) if own.contains(wanted) || wanted.contains(own) => {
@@ -149,8 +155,8 @@ fn unlisted(
     service: &Service,
     port: &ServicePort,
     pod: &Pod,
-    fault: &dyn Fn(String) -> Blame,
-) -> Blame {
+    fault: &dyn Fn(String) -> Hypothesis,
+) -> Hypothesis {
     let is_declared =
         |name: &String| pod.ports.iter().any(|own| own.name == *name && own.protocol == port.protocol);
     let Some(name) =

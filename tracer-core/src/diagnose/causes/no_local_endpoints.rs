@@ -1,7 +1,7 @@
 //! A `Local` traffic policy, on a node without a pod of the Service. That is its purpose, so it is
 //! a fault only on a path that the user asked about.
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     diagnose::Note,
     journey::Journey,
@@ -31,7 +31,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
             "Service {} has {field}: Local, and its pod there is not ready, so that node's clients get no answer.",
             service.full_name()
         );
-        return Blame::on(node, Cause::NoLocalEndpoints, what)
+        return Hypothesis::on(node, Cause::NoLocalEndpoints, what)
             .evidence([format!("{} is not ready", case.named(endpoint.address)), case.ending(journey)])
             .advice("Mend what keeps that pod from being ready; the network is not at fault.")
             .found();
@@ -53,7 +53,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     } else {
         "the pods then no longer see their clients' addresses"
     };
-    Blame::elsewhere(Cause::NoLocalEndpoints, what)
+    Hypothesis::elsewhere(Cause::NoLocalEndpoints, what)
         .involving([node])
         .evidence([format!("{node} runs none of its pods"), case.ending(journey)])
         .advice(format!("Send clients to those nodes, or run a pod on every node. Or let every node forward, though {cost}:"))

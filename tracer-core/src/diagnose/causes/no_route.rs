@@ -1,6 +1,6 @@
 //! The routing tables have no way for the packet, or refuse it. Often no packet is ever made.
 
-use super::{Blame, Case, Cause, Explanation, neighbour_unreachable};
+use super::{Case, Cause, Explanation, Hypothesis, neighbour_unreachable};
 use crate::{
     diagnose::routing::{self, route_command},
     journey::{HopKind, Journey},
@@ -29,16 +29,16 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     }
 
     let (target, place) = (format!("{to}{}", case.whose(to)), case.inside(end));
-    let expected = routing::expected_route(case, node, to).filter(|_| journey.is_at_home(end));
+    let expected = routing::expected_route(case, node, to).filter(|_| journey.is_in_host_netns(end));
     let is_missing = |route: &Route| {
         !network.routes.iter().any(|own| own.prefix == route.prefix && own.kind == route.kind)
     };
-    let blame = |what: String| Blame::on(node, Cause::NoRoute, what);
+    let hypothesis = |what: String| Hypothesis::on(node, Cause::NoRoute, what);
     let here = |command: String| [case.command_in(node, end.netns, &command)];
-    let blame = match (lookup, expected.filter(is_missing)) {
+    let hypothesis = match (lookup, expected.filter(is_missing)) {
         (Lookup::RefusedByRule(rule), _) => {
             let kind = rule.action.refusal().unwrap_or_default();
-            blame(format!(
+            hypothesis(format!(
                 "routing rule {}{place} is of type {kind}, and discards packets for {target}.",
                 rule.priority
             ))
@@ -58,19 +58,20 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         }
         (Lookup::Nothing, Some(expected)) => missing(case, node, &target, &expected),
         (Lookup::Route(route), expected) => {
-            blame(format!("the route `{route}`{place} discards packets for {target}."))
+            hypothesis(format!("the route `{route}`{place} discards packets for {target}."))
                 .key(route.to_string())
                 .advice("Remove the route, unless it is meant to keep this traffic out.")
                 .run(here(route_command("del", route)))
                 .run(expected.iter().flat_map(|route| routing::restore(case, node, route)))
         }
-        (Lookup::Nothing, None) if !journey.is_at_home(end) => {
-            blame(format!("there is no route{place} to {target}, and no default route."))
+        (Lookup::Nothing, None) if !journey.is_in_host_netns(end) => {
+            hypothesis(format!("there is no route{place} to {target}, and no default route."))
                 .key("pod")
                 .advice("Recreate the pod, so that the CNI sets its routes again.")
         }
         (Lookup::Nothing, None) => {
-            let uplink = case.recording.host(node)?.home.links_as(LinkRole::Uplink).find(|link| link.carrier);
+            let uplink =
+                case.recording.host(node)?.host_netns().links_as(LinkRole::Uplink).find(|link| link.carrier);
             let is_service = case.service().is_some_and(|service| service.cluster_ips.contains(&to));
             let why = if is_service {
                 " A ClusterIP needs one too: connect() looks for a route before kube-proxy's rules can translate it."
@@ -80,7 +81,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
             let for_service = uplink
                 .filter(|_| is_service)
                 .map(|link| format!("ip route add {to} dev {}", quote(&link.name)));
-            blame(format!("there is no route to {target}, and no default route.{why}"))
+            hypothesis(format!("there is no route to {target}, and no default route.{why}"))
                 .key("default")
                 .advice("Give the node a default route, in its network configuration too.")
                 .run(
@@ -90,11 +91,11 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
                 )
         }
     };
-    blame.evidence([case.ending(journey)]).observed_if(!is_unanswered).found()
+    hypothesis.evidence([case.ending(journey)]).observed_if(!is_unanswered).found()
 }
 
-fn missing(case: &Case, node: &str, target: &str, expected: &Route) -> Blame {
-    Blame::on(
+fn missing(case: &Case, node: &str, target: &str, expected: &Route) -> Hypothesis {
+    Hypothesis::on(
         node,
         Cause::NoRoute,
         format!("the route to {target} is missing, and no other takes its packets."),

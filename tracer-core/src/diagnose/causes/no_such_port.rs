@@ -1,6 +1,6 @@
 //! In its nftables and IPVS modes, kube-proxy turns away what no Service has asked for.
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     journey::{Journey, rules},
     model::Aim,
@@ -14,7 +14,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         return None;
     }
     let (protocol, to) = (journey.probe.protocol, journey.probe.to);
-    Blame::elsewhere(
+    Hypothesis::elsewhere(
         Cause::NotListening,
         format!("No Service has {protocol} {to}, so kube-proxy turns its packets away."),
     )

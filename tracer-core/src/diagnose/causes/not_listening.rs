@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use itertools::Itertools as _;
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     journey::{Journey, Outcome},
     model::{Aim, Listener},
@@ -37,8 +37,8 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     };
 
     let nothing = format!("nothing{} listens on {protocol} {to}", case.inside(hop));
-    let blame = match same_port {
-        _ if journey.probe.aim == Aim::HostPort && journey.dnat().is_none() => Blame::on(
+    let hypothesis = match same_port {
+        _ if journey.probe.aim == Aim::HostPort && journey.dnat().is_none() => Hypothesis::on(
             hop.node,
             Cause::NotListening,
             format!("{nothing}, and no rule maps that hostPort to the pod."),
@@ -53,16 +53,16 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
                 "to the other IP version"
             };
             let what = format!("{nothing}. That port is bound only {bound}: {}.", described(near));
-            Blame::on(hop.node, Cause::NotListening, what).advice(rebind(near, &reachable, to))
+            Hypothesis::on(hop.node, Cause::NotListening, what).advice(rebind(near, &reachable, to))
         }
         None => wrong_port(
             case,
             journey,
             &reachable,
-            Blame::on(hop.node, Cause::NotListening, format!("{nothing}.")),
+            Hypothesis::on(hop.node, Cause::NotListening, format!("{nothing}.")),
         ),
     };
-    blame
+    hypothesis
         .key(format!("{protocol} {} {}", to.port(), same_port.is_some()))
         .evidence([case.ending(journey), sockets])
         .found()
@@ -103,14 +103,14 @@ fn rebind(near: &Listener, reachable: &[&Listener], to: SocketAddr) -> String {
     }
 }
 
-fn wrong_port(case: &Case, journey: &Journey, reachable: &[&Listener], blame: Blame) -> Blame {
+fn wrong_port(case: &Case, journey: &Journey, reachable: &[&Listener], hypothesis: Hypothesis) -> Hypothesis {
     let (hop, to) = (journey.last_of_request(), journey.destination());
     let ports = reachable.iter().map(|each| each.address.port()).unique().collect_vec();
     let service = case.port(journey).filter(|(service, _)| {
-        !service.from_rules && !service.selector.is_empty() && !journey.is_at_home(hop)
+        !service.from_rules && !service.selector.is_empty() && !journey.is_in_host_netns(hop)
     });
     let Some((service, port)) = service.filter(|_| !ports.is_empty()) else {
-        return blame.advice(format!(
+        return hypothesis.advice(format!(
             "Start the server that belongs on port {}, or point the client at the port that it uses.",
             to.port()
         ));
@@ -126,7 +126,7 @@ fn wrong_port(case: &Case, journey: &Journey, reachable: &[&Listener], blame: Bl
         .map_or(Vec::new(), |pod| pod.ports.iter().map(|port| port.port).collect());
     if answers_elsewhere || declared.contains(&to.port()) && ports.iter().all(|port| declared.contains(port))
     {
-        return blame.advice(format!("The server on port {} is not running in that pod. Read its log, and give it a readiness probe so that it is left out while it is down.", to.port()));
+        return hypothesis.advice(format!("The server on port {} is not running in that pod. Read its log, and give it a readiness probe so that it is left out while it is down.", to.port()));
     }
     let is_taken =
         |candidate: &&u16| service.endpoints().any(|endpoint| endpoint.address.port() == **candidate);
@@ -136,7 +136,7 @@ fn wrong_port(case: &Case, journey: &Journey, reachable: &[&Listener], blame: Bl
         .ok()
         .or_else(|| free().filter(|port| declared.contains(port)).exactly_one().ok());
     let path = format!("/spec/ports/{}/targetPort", port.index);
-    blame
+    hypothesis
         .advice(format!(
             "The Service sends to port {}, and the pod listens on {}. Make its targetPort the server's port.",
             to.port(),

@@ -1,6 +1,6 @@
 //! The packet went into Open vSwitch and did not come out. Its flows are out of our sight.
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{journey::Journey, words::quote};
 
 pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
@@ -16,7 +16,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     );
     let replay =
         format!("ovs-appctl ofproto/trace \"$(ovs-vsctl port-to-br {})\" {}", quote(port), quote(&packet));
-    Blame::on(hop.node, Cause::KernelDrop, format!("the packets end in the Open vSwitch datapath. They enter by its port {port}, and leave by none."))
+    Hypothesis::on(hop.node, Cause::KernelDrop, format!("the packets end in the Open vSwitch datapath. They enter by its port {port}, and leave by none."))
         .key("switch")
         .evidence([case.ending(journey)])
         .observed_if(journey.drop().is_some())

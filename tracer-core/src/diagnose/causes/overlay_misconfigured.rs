@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use itertools::Itertools as _;
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     diagnose::routing::{self, neighbour_command},
     journey::{HopKind, Journey},
@@ -37,9 +37,9 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
             .filter(|&receiver| receiver != hop.node)?;
         let far_host = case.recording.host(receiver)?;
         let far = far_host
-            .home
+            .host_netns()
             .link(&near.name)
-            .or_else(|| far_host.home.links.iter().find(|link| link.vxlan.is_some()))?;
+            .or_else(|| far_host.host_netns().links.iter().find(|link| link.vxlan.is_some()))?;
         Some(Tunnel {
             sender: hop.node,
             near,
@@ -55,24 +55,24 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         .failing_leg()
         .skip_while(|hop| hop.kind != HopKind::Decap || hop.node != tunnel.receiver)
         .peekable();
-    let is_foreign = journey.drop().is_some_and(|(_, freed)| freed.as_meant_for_another_host());
+    let is_foreign = journey.drop().is_some_and(|(_, drop_info)| drop_info.as_meant_for_another_host());
     if inside.peek().is_some() && !is_foreign {
         return None;
     }
-    let blame = parameters(case, &tunnel)
+    let hypothesis = parameters(case, &tunnel)
         .or_else(|| neighbour(case, &tunnel))
         .or_else(|| destination(case, journey, &tunnel))?;
-    blame.evidence([case.ending(journey)]).observed_if(journey.drop().is_some()).found()
+    hypothesis.evidence([case.ending(journey)]).observed_if(journey.drop().is_some()).found()
 }
 
-fn parameters(case: &Case, tunnel: &Tunnel) -> Option<Blame> {
+fn parameters(case: &Case, tunnel: &Tunnel) -> Option<Hypothesis> {
     let of =
         |link: &Link| link.vxlan.as_ref().map(|own| format!("VNI {} and UDP port {}", own.vni, own.port));
     let (near, far) = (of(tunnel.near)?, of(tunnel.far)?);
     let votes = |wanted: &String| {
         case.recording
             .known_hosts()
-            .filter(|(_, host)| host.home.links.iter().any(|link| of(link).as_ref() == Some(wanted)))
+            .filter(|(_, host)| host.host_netns().links.iter().any(|link| of(link).as_ref() == Some(wanted)))
             .count()
     };
     let (node, link, found, expected) = if votes(&near) < votes(&far) {
@@ -81,12 +81,12 @@ fn parameters(case: &Case, tunnel: &Tunnel) -> Option<Blame> {
         (tunnel.receiver, tunnel.far, far, near)
     };
     (found != expected).then(|| {
-        Blame::on(node, Cause::OverlayMisconfigured, format!("the tunnel device {} has {found}, where other nodes have {expected}.", link.name))
+        Hypothesis::on(node, Cause::OverlayMisconfigured, format!("the tunnel device {} has {found}, where other nodes have {expected}.", link.name))
             .advice("Give the CNI's agent there the same configuration as the others, delete the device and restart the agent.")
     })
 }
 
-fn neighbour(case: &Case, tunnel: &Tunnel) -> Option<Blame> {
+fn neighbour(case: &Case, tunnel: &Tunnel) -> Option<Hypothesis> {
     let Tunnel { sender, receiver, gateway, .. } = *tunnel;
     let (device, actual) = (&tunnel.near.name, tunnel.far.mac.as_ref()?);
     let believed = tunnel.network.neighbour(gateway, device).and_then(|entry| entry.mac.as_ref());
@@ -100,7 +100,7 @@ fn neighbour(case: &Case, tunnel: &Tunnel) -> Option<Blame> {
         .recording
         .known_hosts()
         .filter(|(name, _)| *name != receiver)
-        .filter_map(|(name, _)| Some((name, case.recording.home_network(name)?)));
+        .filter_map(|(name, _)| Some((name, case.recording.host_network(name)?)));
     let beliefs = networks
         .filter_map(|(name, network)| Some((name, network.neighbour(gateway, device)?.mac.as_ref()?)))
         .collect_vec();
@@ -108,7 +108,7 @@ fn neighbour(case: &Case, tunnel: &Tunnel) -> Option<Blame> {
         // A change of address flushes the device's own neighbours.
         let own_entries = case
             .recording
-            .home_network(receiver)?
+            .host_network(receiver)?
             .neighbours
             .iter()
             .filter(|entry| entry.permanent && entry.device == tunnel.far.name);
@@ -116,18 +116,18 @@ fn neighbour(case: &Case, tunnel: &Tunnel) -> Option<Blame> {
             "the tunnel device {} has the MAC {actual}, but other nodes send to {old}, so it ignores their packets.",
             tunnel.far.name
         );
-        let blame = Blame::on(receiver, Cause::OverlayMisconfigured, what)
+        let hypothesis = Hypothesis::on(receiver, Cause::OverlayMisconfigured, what)
             .evidence([format!("the neighbour entry for {gateway} is {old} on {}", list(beliefs.iter().map(|(name, _)| name)))])
             .advice("Restart the CNI's agent there, so that it announces the new MAC, and keep udev from changing it (MACAddressPolicy=none). Or set the old one again:")
             .run([format!("ip link set dev {} address {}", quote(&tunnel.far.name), quote(old))])
             .run(own_entries.filter_map(|entry| Some(neighbour_command(entry.address, entry.mac.as_ref()?, &entry.device))));
-        return Some(blame);
+        return Some(hypothesis);
     }
     let found = believed.map_or("is missing".to_owned(), |mac| format!("has the MAC {mac}"));
     let what =
         format!("the tunnel's neighbour entry for {gateway} ({receiver}) {found}, and should have {actual}.");
     Some(
-        Blame::on(sender, Cause::OverlayMisconfigured, what)
+        Hypothesis::on(sender, Cause::OverlayMisconfigured, what)
             .advice(RESTART)
             .run([neighbour_command(gateway, actual, device)]),
     )
@@ -135,7 +135,7 @@ fn neighbour(case: &Case, tunnel: &Tunnel) -> Option<Blame> {
 
 const RESTART: &str = "Restart the CNI's agent there, which writes these entries. Or correct it by hand:";
 
-fn destination(case: &Case, journey: &Journey, tunnel: &Tunnel) -> Option<Blame> {
+fn destination(case: &Case, journey: &Journey, tunnel: &Tunnel) -> Option<Hypothesis> {
     let Tunnel { sender, receiver, .. } = *tunnel;
     let (device, mac) = (&tunnel.near.name, tunnel.far.mac.as_ref()?);
     let entry =
@@ -157,7 +157,7 @@ fn destination(case: &Case, journey: &Journey, tunnel: &Tunnel) -> Option<Blame>
     }
     let uplinks = tunnel
         .far_host
-        .home
+        .host_netns()
         .links_as(LinkRole::Uplink)
         .flat_map(|link| &link.addresses)
         .map(ipnet::IpNet::addr);
@@ -189,7 +189,7 @@ fn destination(case: &Case, journey: &Journey, tunnel: &Tunnel) -> Option<Blame>
     } else {
         RESTART
     };
-    let blame = Blame::on(sender, Cause::OverlayMisconfigured, what)
+    let hypothesis = Hypothesis::on(sender, Cause::OverlayMisconfigured, what)
         .key(format!(
             "destination {}",
             found.filter(|_| is_shared).map_or(receiver.to_owned(), |found| found.to_string())
@@ -203,5 +203,5 @@ fn destination(case: &Case, journey: &Journey, tunnel: &Tunnel) -> Option<Blame>
             quote(mac),
             quote(device)
         )]);
-    Some(blame)
+    Some(hypothesis)
 }

@@ -3,7 +3,7 @@
 
 use std::net::IpAddr;
 
-use super::{Blame, Case, Cause, Explanation, neighbour_unreachable::failed_to_resolve};
+use super::{Case, Cause, Explanation, Hypothesis, neighbour_unreachable::failed_to_resolve};
 use crate::{
     diagnose::routing::{self, sysctl},
     journey::Journey,
@@ -16,8 +16,8 @@ const LOOSE: u64 = 2;
 pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
     let (end, flow) = (journey.end(), journey.end().packet.outer());
     let was_seen =
-        journey.drop().is_some_and(|(_, freed)| freed.is(&["IP_RPFILTER"], &["ip_rcv_finish_core"]));
-    let blame = if was_seen {
+        journey.drop().is_some_and(|(_, drop_info)| drop_info.is(&["IP_RPFILTER"], &["ip_rcv_finish_core"]));
+    let hypothesis = if was_seen {
         refusal(
             case,
             end.node,
@@ -37,7 +37,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         let owner = case.recording.owner(next)?;
         refusal(case, owner.name, owner.netns.id, &owner.netns.link_with(next)?.name, (asker, next))?
     };
-    blame.evidence([case.ending(journey)]).observed_if(was_seen).found()
+    hypothesis.evidence([case.ending(journey)]).observed_if(was_seen).found()
 }
 
 fn refusal(
@@ -46,7 +46,7 @@ fn refusal(
     netns: NetnsId,
     arrival: &str,
     (from, to): (IpAddr, IpAddr),
-) -> Option<Blame> {
+) -> Option<Hypothesis> {
     let network = case.recording.network(node, netns).filter(|_| from.is_ipv4())?;
     let setting = format!("net/ipv4/conf/{arrival}/rp_filter");
     // The kernel goes by the higher of the two.
@@ -56,10 +56,10 @@ fn refusal(
     let what = format!(
         "the strict reverse-path check (rp_filter=1) drops packets from {from}: they come in on {arrival}, and the way back is through {departure}."
     );
-    let blame = Blame::on(node, Cause::RpFilter, what)
+    let hypothesis = Hypothesis::on(node, Cause::RpFilter, what)
         .key(format!("{arrival} {departure}"))
         .evidence([format!("on {node}, rp_filter is {own} for {arrival} and {general} for all; the route back is `{back}`")])
         .advice("Make both directions use one device. Or loosen the check on that device, which lets it take forged sources from any network that the node has a route to:")
         .run([case.command_in(node, netns, &sysctl(&setting, LOOSE))]);
-    Some(blame)
+    Some(hypothesis)
 }

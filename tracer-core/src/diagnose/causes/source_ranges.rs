@@ -1,6 +1,6 @@
 //! A load balancer's address turns away a client that its Service does not list.
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     diagnose::Note,
     journey::{Journey, rules},
@@ -29,7 +29,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         return Some(Explanation::ByDesign(Note::new("source-ranges", format!("{what} That is by design."))));
     }
     let ranges: Vec<ipnet::IpNet> = service.source_ranges.iter().copied().chain([client.into()]).collect();
-    Blame::elsewhere(Cause::Firewall, what)
+    Hypothesis::elsewhere(Cause::Firewall, what)
         .evidence([case.ending(journey)])
         .advice(format!("If {client} should get in, add it. This exposes the Service to that address:"))
         .run([case.patch(

@@ -1,6 +1,6 @@
 //! A UDP client that keeps its port keeps its conntrack entry, and so a translation that no rule makes any more.
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     diagnose::Note,
     journey::Journey,
@@ -40,7 +40,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         )
     };
     let family = if frontend.is_ipv6() { " -f ipv6" } else { "" };
-    Blame::on(node, Cause::StaleConntrack, format!("{what} New clients get through, so a probe would too."))
+    Hypothesis::on(node, Cause::StaleConntrack, format!("{what} New clients get through, so a probe would too."))
         .key(format!("{name} {backend}"))
         .evidence([
             format!("{node} has the entry UDP {} -> {frontend}, with replies from {backend}", case.named(entry.client)),

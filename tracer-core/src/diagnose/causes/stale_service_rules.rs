@@ -3,7 +3,7 @@
 
 use std::net::SocketAddr;
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     diagnose::routing::sysctl,
     journey::Journey,
@@ -44,7 +44,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     };
     let stale = |what: &str| {
         let name = service.full_name();
-        Blame::on(
+        Hypothesis::on(
             node,
             Cause::StaleServiceRules,
             format!("{what} {name} to {backend}, which is no longer its endpoint."),
@@ -52,7 +52,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     };
     let is_anothers = in_connect.is_some()
         || (uses(case, node, backend).is_none() && !case.recording.host(node)?.other_data_paths().is_empty());
-    let blame = if is_anothers {
+    let hypothesis = if is_anothers {
         let handler = list(case.recording.host(node)?.other_data_paths());
         stale(&format!("{handler} still sends"))
             .key("another data path")
@@ -66,7 +66,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     } else {
         restart(case, node, stale("kube-proxy's rules are out of date: they still send"))
     };
-    blame
+    hypothesis
         .evidence(case.translation(journey))
         .evidence([current, case.ending(journey)])
         .observed_if(translation.is_some() && !service.from_rules)
@@ -127,7 +127,7 @@ fn refused_as_empty<'a>(
             "kube-proxy's rules are out of date: they drop connections to {} as having no pod on this node. If a restart does not help, see that kube-proxy's --hostname-override is {node}.",
             service.full_name()
         );
-        return restart(case, node, Blame::on(node, Cause::StaleServiceRules, what))
+        return restart(case, node, Hypothesis::on(node, Cause::StaleServiceRules, what))
             .evidence([listed(case, port), case.ending(journey)])
             .found();
     }
@@ -140,13 +140,13 @@ fn refused_as_empty<'a>(
     );
     let current =
         if service.from_rules { "other nodes have endpoints for it".to_owned() } else { listed(case, port) };
-    restart(case, node, Blame::on(node, Cause::StaleServiceRules, what))
+    restart(case, node, Hypothesis::on(node, Cause::StaleServiceRules, what))
         .evidence([current, case.ending(journey)])
         .found()
 }
 
-fn restart(case: &Case, node: &str, blame: Blame) -> Blame {
-    blame
+fn restart(case: &Case, node: &str, hypothesis: Hypothesis) -> Hypothesis {
+    hypothesis
         .key("")
         .advice(
             "kube-proxy there hangs, or cannot reach the API server; its log says which. If the API server has moved, correct \

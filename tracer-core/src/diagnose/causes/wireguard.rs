@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 use itertools::Itertools as _;
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     journey::Journey,
     model::{Probe, Wireguard},
@@ -28,7 +28,7 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     let end = |node: &'a str, address| {
         let device = case
             .recording
-            .home_network(node)?
+            .host_network(node)?
             .wireguard
             .iter()
             .find(|each| Some(each.device.as_str()) == hop.device)?;
@@ -39,24 +39,28 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         case.recording.owner(flow.destination.ip()).and_then(|owner| end(owner.name, flow.destination.ip()));
     // Where a hub joins them, the two know nothing of each other.
     let far = far.filter(|far| knows(near, *far) || knows(*far, near));
-    if let Some(blame) =
+    if let Some(hypothesis) =
         far.and_then(|far| disagreement(case, near, far).or_else(|| disagreement(case, far, near)))
     {
-        return blame.evidence([case.ending(journey)]).inferred().found();
+        return hypothesis.evidence([case.ending(journey)]).inferred().found();
     }
 
     let datagrams = tunnels::both_ways(journey);
-    let is_one = |probe: &Probe| datagrams.iter().any(|wish| Probe { id: wish.id, ..probe.clone() } == *wish);
+    let is_one = |probe: &Probe| {
+        datagrams
+            .iter()
+            .any(|planned_probe| Probe { id: planned_probe.id, ..probe.clone() } == *planned_probe)
+    };
     let failed = case.journeys.iter().filter(|each| each.has_failed() && is_one(each.probe));
     failed.filter(|each| each.ended_in_wireguard().is_none()).find_map(|datagram| {
         match super::explain(case, datagram)? {
-            Explanation::Fault(blame) => {
+            Explanation::Fault(hypothesis) => {
                 let why = format!(
                     "{} is the port of a WireGuard peer, and {}",
                     datagram.probe.to,
                     case.ending(journey)
                 );
-                blame.evidence([why]).inferred().found()
+                hypothesis.evidence([why]).inferred().found()
             }
             Explanation::ByDesign(_) => None,
         }
@@ -68,7 +72,7 @@ fn knows(own: End, other: End) -> bool {
 }
 
 /// What `own` has wrong about `other`.
-fn disagreement(case: &Case, own: End, other: End) -> Option<Blame> {
+fn disagreement(case: &Case, own: End, other: End) -> Option<Hypothesis> {
     let (name, key, address) = (&own.device.device, &other.device.public_key, other.address);
     let set = |settings: String| format!("wg set {} {settings}", quote(name));
     let (what, command) = match (own.device.peer_with(key), own.device.peer_for(address)) {
@@ -80,7 +84,7 @@ fn disagreement(case: &Case, own: End, other: End) -> Option<Blame> {
             let is_in_use = case
                 .recording
                 .known_hosts()
-                .filter_map(|(node, _)| case.recording.home_network(node))
+                .filter_map(|(node, _)| case.recording.host_network(node))
                 .flat_map(|network| &network.wireguard)
                 .any(|device| device.public_key == old.public_key);
             (
@@ -134,8 +138,11 @@ fn disagreement(case: &Case, own: End, other: End) -> Option<Blame> {
         }
     };
     let by_hand = if command.is_some() { " Or correct it by hand:" } else { "" };
-    let blame = Blame::on(own.node, Cause::OverlayMisconfigured, format!("the WireGuard device {what}"));
+    let hypothesis =
+        Hypothesis::on(own.node, Cause::OverlayMisconfigured, format!("the WireGuard device {what}"));
     Some(
-        blame.advice(format!("Restart the CNI's agent there, which writes the peers.{by_hand}")).run(command),
+        hypothesis
+            .advice(format!("Restart the CNI's agent there, which writes the peers.{by_hand}"))
+            .run(command),
     )
 }

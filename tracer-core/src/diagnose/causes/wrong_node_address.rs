@@ -5,14 +5,14 @@ use std::net::IpAddr;
 
 use itertools::Itertools as _;
 
-use super::{Blame, Case, Cause, Explanation};
+use super::{Case, Cause, Explanation, Hypothesis};
 use crate::{
     journey::Journey,
     model::{Aim, Goal, LinkRole, Node},
     words::{list, quote},
 };
 
-pub fn in_the_api(case: &Case) -> Vec<Blame> {
+pub fn in_the_api(case: &Case) -> Vec<Hypothesis> {
     let node = match &case.setup.subject.goal {
         Goal::Node(name) => Some(name),
         Goal::Pod { pod, .. } => pod.node.as_ref(),
@@ -24,20 +24,20 @@ pub fn in_the_api(case: &Case) -> Vec<Blame> {
 pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
     let Aim::Kubelet(name) = &journey.probe.aim else { return None };
     let (node, address) = (case.cluster().node(name)?, journey.probe.to.ip());
-    if let Some(blame) = shared(case, node) {
-        return blame.found();
+    if let Some(hypothesis) = shared(case, node) {
+        return hypothesis.found();
     }
     // An address that a cloud translates is on no device either, but then the packet would arrive.
-    let host = case.recording.host(name).filter(|host| !host.home.has(address))?;
-    let own = list(host.home.links_as(LinkRole::Uplink).flat_map(|link| &link.addresses));
+    let host = case.recording.host(name).filter(|host| !host.host_netns().has(address))?;
+    let own = list(host.host_netns().links_as(LinkRole::Uplink).flat_map(|link| &link.addresses));
     let what = format!(
         "the kubelet registered {address}, which is on none of the node's devices, so the API server cannot reach it."
     );
-    let blame = Blame::on(name, Cause::WrongNodeAddress, what)
+    let hypothesis = Hypothesis::on(name, Cause::WrongNodeAddress, what)
         .evidence([format!("{name} has {own}"), case.ending(journey)]);
     let has_arrived =
         journey.hops.iter().any(|hop| hop.node == name && hop.node != journey.probe.source.host);
-    with_fix(case, blame.inferred(), &[node])
+    with_fix(case, hypothesis.inferred(), &[node])
         .found()
         .filter(|_| !has_arrived && !journey.dropped_by_netfilter())
 }
@@ -57,7 +57,7 @@ pub fn duplicates<'a>(case: &Case<'a>) -> Vec<(IpAddr, Vec<&'a Node>)> {
         .collect()
 }
 
-fn shared(case: &Case, node: &Node) -> Option<Blame> {
+fn shared(case: &Case, node: &Node) -> Option<Hypothesis> {
     let (address, mut nodes) =
         duplicates(case).into_iter().find(|(_, nodes)| nodes.iter().any(|each| each.name == node.name))?;
     nodes.sort_by_key(|each| each.name != node.name);
@@ -80,18 +80,18 @@ fn shared(case: &Case, node: &Node) -> Option<Blame> {
             journey.last_of_request().node
         )
     });
-    let blame = Blame::on(&node.name, Cause::WrongNodeAddress, what)
+    let hypothesis = Hypothesis::on(&node.name, Cause::WrongNodeAddress, what)
         .involving(names())
         .evidence([format!("the Node objects of {} all have the address {address}", list(names()))])
         .evidence(seen)
         .observed_if(strayed.is_some());
-    let blame = with_fix(case, blame, &nodes);
-    Some(strayed.into_iter().fold(blame, Blame::explaining))
+    let hypothesis = with_fix(case, hypothesis, &nodes);
+    Some(strayed.into_iter().fold(hypothesis, Hypothesis::explaining))
 }
 
 /// Commands only for nodes whose agents found the file that the kubelet's flags are kept in.
-fn with_fix(case: &Case, blame: Blame, nodes: &[&Node]) -> Blame {
-    nodes.iter().fold(blame.advice(advice(case, nodes)), |blame, node| {
+fn with_fix(case: &Case, hypothesis: Hypothesis, nodes: &[&Node]) -> Hypothesis {
+    nodes.iter().fold(hypothesis.advice(advice(case, nodes)), |hypothesis, node| {
         let file = case.recording.host(&node.name).and_then(|host| host.kubelet_flags_file.as_deref());
         let commands = file.zip(better_address(case, node)).map(|(file, address)| {
             let edit = format!(
@@ -99,7 +99,7 @@ fn with_fix(case: &Case, blame: Blame, nodes: &[&Node]) -> Blame {
             );
             [format!("sed -Ei {} {}", quote(&edit), quote(file)), "systemctl restart kubelet".to_owned()]
         });
-        blame.run_on(Some(&node.name), commands.into_iter().flatten())
+        hypothesis.run_on(Some(&node.name), commands.into_iter().flatten())
     })
 }
 
@@ -141,9 +141,9 @@ fn better_address(case: &Case, node: &Node) -> Option<IpAddr> {
         case.recording
             .known_hosts()
             .filter(|(name, _)| *name != node.name)
-            .flat_map(|(_, host)| host.home.addresses())
+            .flat_map(|(_, host)| host.host_netns().addresses())
     };
-    let links = host.home.links.iter().filter(|link| link.role == LinkRole::Uplink && link.up);
+    let links = host.host_netns().links.iter().filter(|link| link.role == LinkRole::Uplink && link.up);
     let own = links.flat_map(|link| &link.addresses).filter(|own| is_free(&own.addr()));
     own.min_by_key(|own| !others().any(|other| own.contains(&other.addr()))).map(ipnet::IpNet::addr)
 }

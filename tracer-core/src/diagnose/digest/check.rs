@@ -1,13 +1,13 @@
 //! The doubts and notes of a check.
 
-use crate::diagnose::{Diagnosis, Note, Verdict, doubts};
+use crate::diagnose::{Diagnosis, Note, Verdict, inconclusive};
 use crate::{
     model::Service,
     words::{count, list},
 };
 use itertools::Itertools as _;
 
-use super::{Digest, MAX_DOUBTS};
+use super::{Digest, MAX_UNCLEAR};
 
 impl Digest<'_> {
     /// In a check: nothing was sent to it, and the API shows no fault.
@@ -20,20 +20,20 @@ impl Digest<'_> {
         let (untested, tested): (Vec<_>, Vec<_>) =
             self.parts.values().partition(|part| Self::is_untested(part));
         let unclear = tested.iter().filter(|part| part.verdict == Verdict::Inconclusive).collect_vec();
-        let mut doubts = (unclear.iter().take(MAX_DOUBTS))
+        let mut doubts = (unclear.iter().take(MAX_UNCLEAR))
             .map(|part| Note {
                 summary: format!("{}: {}", name(part), part.doubts[0].summary),
                 ..part.doubts[0].clone()
             })
             .collect_vec();
-        if let Some(rest) = unclear.get(MAX_DOUBTS..).filter(|rest| !rest.is_empty()) {
+        if let Some(rest) = unclear.get(MAX_UNCLEAR..).filter(|rest| !rest.is_empty()) {
             doubts.push(Note::new(
-                doubts::CODE,
+                inconclusive::CODE,
                 format!("As unclear: {}.", list(rest.iter().map(|part| name(part)))),
             ));
         }
         if tested.is_empty() {
-            doubts.push(Note::new(doubts::CODE, "No Service could be probed."));
+            doubts.push(Note::new(inconclusive::CODE, "No Service could be probed."));
         }
         let by_code = tested
             .iter()

@@ -8,14 +8,14 @@ use std::collections::BTreeMap;
 use anyhow::{Context as _, Result};
 use itertools::Itertools as _;
 
-use super::{Case, Diagnosis, Finding, Note, Verdict, blame::merge, doubts, notes};
+use super::{Case, Diagnosis, Finding, Note, Verdict, hypothesis::merge, inconclusive, notes};
 use crate::{
     journey::Journey,
     model::{ProbeId, Service, Symptom},
     recording::{Count, Mode, Recording},
 };
 
-const MAX_DOUBTS: usize = 5;
+const MAX_UNCLEAR: usize = 5;
 
 pub struct Digest<'a> {
     /// Has no journeys.
@@ -33,14 +33,14 @@ impl<'a> Digest<'a> {
         let diagnose =
             |part: &'a Recording| Ok((part.part.as_ref().map_or(0, |part| part.index), Diagnosis::of(part)?));
         let parts: BTreeMap<u32, Diagnosis> = recording.sealed.iter().map(diagnose).collect::<Result<_>>()?;
-        let blames = parts.values().flat_map(|part| part.blames.iter().cloned()).collect();
+        let hypotheses = parts.values().flat_map(|part| part.hypotheses.iter().cloned()).collect();
         let whole = Case { recording, setup, journeys: Vec::new() };
         let mut digest = Self {
             notes: notes::sight(&whole),
             findings: if setup.mode == Mode::Check {
-                merge::by_node(blames)
+                merge::by_node(hypotheses)
             } else {
-                merge::by_fault(blames)
+                merge::by_fault(hypotheses)
             },
             whole,
             parts,
@@ -58,7 +58,7 @@ impl<'a> Digest<'a> {
         }
         if !recording.finished && digest.findings.is_empty() {
             digest.doubts.push(Note::new(
-                doubts::CODE,
+                inconclusive::CODE,
                 "It was stopped, or ran out of time or of probes, before all was looked at.",
             ));
         }

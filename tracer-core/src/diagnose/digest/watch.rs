@@ -1,13 +1,13 @@
 //! The doubts and notes of a watch.
 
-use crate::diagnose::{Diagnosis, Note, doubts};
+use crate::diagnose::{Diagnosis, Note, inconclusive};
 use crate::{
     model::{Goal, Symptom},
     words::{list, packets},
 };
 use itertools::Itertools as _;
 
-use super::{Digest, MAX_DOUBTS};
+use super::{Digest, MAX_UNCLEAR};
 
 impl Digest<'_> {
     pub(super) fn conclude_watch(&mut self) {
@@ -17,7 +17,7 @@ impl Digest<'_> {
             let all = unexplained
                 .flat_map(|(&index, part)| notes(part).into_iter().map(move |note| (note, index)))
                 .collect_vec();
-            let distinct = all.iter().unique_by(|(note, _)| &note.summary).take(MAX_DOUBTS);
+            let distinct = all.iter().unique_by(|(note, _)| &note.summary).take(MAX_UNCLEAR);
             let with_count = |(note, _): &(Note, u32)| {
                 let count = self.count(
                     &all.iter()
@@ -48,14 +48,14 @@ impl Digest<'_> {
                 0 => "No traffic of this target came by.",
                 _ => "Packets came by, and no datagram or data was seen to arrive or to be answered.",
             };
-            doubts.push(Note::new(doubts::CODE, why));
+            doubts.push(Note::new(inconclusive::CODE, why));
         }
         let hosts = self.whole.recording.hosts.iter();
         let dim =
             hosts.filter(|(_, host)| host.cannot_tell_drops_apart()).map(|(name, _)| name).collect_vec();
         if !dim.is_empty() {
             let why = "the kernel gives no reasons, and kernel.kptr_restrict hides its functions";
-            doubts.push(Note::new(doubts::CODE, format!("Drops on {} go unseen: {why}.", list(dim))));
+            doubts.push(Note::new(inconclusive::CODE, format!("Drops on {} go unseen: {why}.", list(dim))));
         }
         let note = |code, number: u64, what: &str| {
             (number > 0).then(|| Note::new(code, format!("{}{what}", packets(number, false))))
@@ -69,7 +69,7 @@ impl Digest<'_> {
         let unparsed = counts
             .unparsed
             .iter()
-            .map(|(node, freed, number)| format!("{number} on {node} ({freed})"))
+            .map(|(node, drop_info, number)| format!("{number} on {node} ({drop_info})"))
             .collect_vec();
         notes.extend((!unparsed.is_empty()).then(|| {
             Note::new(

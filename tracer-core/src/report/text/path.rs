@@ -69,7 +69,7 @@ fn is_telling(journey: &Journey, hop: &Hop) -> bool {
     if hop.packet.leg != first.packet.leg && !(has_failed && hop.packet.leg == end.packet.leg) {
         return false;
     }
-    let role = journey.link(hop).map(|link| link.role).filter(|_| journey.is_at_home(hop));
+    let role = journey.link(hop).map(|link| link.role).filter(|_| journey.is_in_host_netns(hop));
     match hop.kind {
         _ if std::ptr::eq(hop, first) || (has_failed && std::ptr::eq(hop, end)) => true,
         HopKind::Send | HopKind::Translate(..) | HopKind::Encap | HopKind::Deliver => true,
@@ -104,7 +104,7 @@ fn row(case: &Case, journey: &Journey, hop: &Hop, lapse: Option<Lapse>, every_ho
     if every_hop {
         remarks.extend(hop.seen_by.iter().map(ToString::to_string));
         match hop.kind {
-            HopKind::Drop(freed) if rule.is_some() => detail = format!("{detail}: {freed}"),
+            HopKind::Drop(drop_info) if rule.is_some() => detail = format!("{detail}: {drop_info}"),
             HopKind::Translate(..) => detail.extend(rule.map(|rule| format!(": {}", rule.text()))),
             _ => {}
         }

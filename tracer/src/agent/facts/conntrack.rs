@@ -9,11 +9,9 @@ use netlink_packet_netfilter::{
     conntrack::{ConntrackAttribute as Attribute, ConntrackMessage, IPTuple, ProtoTuple, Protocol, Tuple},
 };
 use netlink_sys::protocols::NETLINK_NETFILTER;
+use nettrace_core::model::TrackedFlow;
 
-use crate::{
-    agent::netlink::{Netlink, attribute},
-    model::TrackedFlow,
-};
+use crate::agent::netlink::{Netlink, attribute};
 
 const MAX_FLOWS: usize = 1000;
 

@@ -9,11 +9,9 @@ use netlink_packet_route::{
     tc::{TcAttribute, TcFilterBpfOption, TcHandle, TcMessage, TcOption},
 };
 use netlink_sys::protocols::NETLINK_ROUTE;
+use nettrace_core::model::{AttachedProgram, DeviceHooks, Link, ProgramAttachment};
 
-use crate::{
-    agent::netlink::{Netlink, attribute},
-    model::{AttachedProgram, DeviceHooks, Link, ProgramAttachment},
-};
+use crate::agent::netlink::{Netlink, attribute};
 
 /// The place of a clsact or ingress qdisc.
 pub const INGRESS: TcHandle = TcHandle::INGRESS;

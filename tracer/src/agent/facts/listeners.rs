@@ -8,11 +8,9 @@ use netlink_packet_sock_diag::{
     inet::{ExtensionFlags, InetRequest, SocketId, StateFlags, nlas::Nla},
 };
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
+use nettrace_core::model::{Listener, Process, Protocol};
 
-use crate::{
-    agent::netlink::Netlink,
-    model::{Listener, Process, Protocol},
-};
+use crate::agent::netlink::Netlink;
 
 pub fn read() -> Result<Vec<Listener>> {
     // The kernel calls an unconnected UDP socket closed.

@@ -14,6 +14,7 @@ mod wireguard;
 use std::collections::HashMap;
 
 use anyhow::{Context as _, Result};
+use nettrace_core::model::{Fact, Netns, Network, Query};
 
 pub use self::proxy::KnownChains;
 use super::{
@@ -21,7 +22,6 @@ use super::{
     inventory::Inventory,
     links,
 };
-use crate::model::{Fact, Netns, Network, Query};
 
 /// Device names by index.
 pub type DeviceNames = HashMap<u32, String>;
@@ -38,7 +38,7 @@ pub fn answer(inventory: &Inventory, known: &mut KnownChains, queries: Vec<Query
 fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Result<Fact> {
     let id = match query {
         Query::ProxyRules(_) | Query::ProxyRulesAgain(_) | Query::Pods | Query::Conntrack { .. } => {
-            inventory.host.home.id
+            inventory.host.host_netns().id
         }
         Query::Rules { netns, .. }
         | Query::Network(netns)
@@ -52,7 +52,8 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
             proxy::read(&inventory.host, selector, known).map(Fact::ProxyRules)
         }
         Query::Rules { table, chain: Some(chain), .. }
-            if let Some(listing) = known.listing(table, chain).filter(|_| id == inventory.host.home.id) =>
+            if let Some(listing) =
+                known.listing(table, chain).filter(|_| id == inventory.host.host_netns().id) =>
         {
             Ok(Fact::Rules(listing))
         }
@@ -69,7 +70,8 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
 
 fn network(inventory: &Inventory, netns: &Netns) -> Result<Network> {
     let names: DeviceNames = netns.links.iter().map(|link| (link.index, link.name.clone())).collect();
-    let earlier_errors = if netns.id == inventory.host.home.id { inventory.checksum_errors } else { 0 };
+    let earlier_errors =
+        if netns.id == inventory.host.host_netns().id { inventory.checksum_errors } else { 0 };
     Ok(Network {
         routes: routes::read(&names).context("cannot read the routes")?,
         rules: routes::rules().context("cannot read the routing rules")?,

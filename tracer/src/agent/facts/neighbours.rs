@@ -10,14 +10,12 @@ use netlink_packet_route::{
     neighbour_table::{NeighbourTableAttribute as TableAttribute, NeighbourTableMessage},
 };
 use netlink_sys::protocols::NETLINK_ROUTE;
+use nettrace_core::model::{Neighbour, NeighbourTable, TunnelPeer};
 
 use super::DeviceNames;
-use crate::{
-    agent::{
-        links::mac,
-        netlink::{Netlink, attribute},
-    },
-    model::{Neighbour, NeighbourTable, TunnelPeer},
+use crate::agent::{
+    links::mac,
+    netlink::{Netlink, attribute},
 };
 
 pub fn read(names: &DeviceNames) -> Result<Vec<Neighbour>> {

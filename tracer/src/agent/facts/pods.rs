@@ -8,11 +8,9 @@ use std::{
 };
 
 use itertools::Itertools as _;
+use nettrace_core::model::{Host, Netns, NetnsId, Pod, SIDECARS};
 
-use crate::{
-    agent::node_files,
-    model::{Host, Netns, NetnsId, Pod, SIDECARS},
-};
+use crate::agent::node_files;
 
 pub fn read(host: &Host) -> Vec<Pod> {
     let logs = node_files::path("/var/log/pods");

@@ -4,13 +4,13 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use itertools::Itertools as _;
-
-use super::ipvs;
-use crate::{
-    agent::firewall::{listing, tables},
+use nettrace_core::{
     model::{Backend, Chain, Engine, Host, Listing, ProxyRules, ServiceSelector, Table},
     ruleset::proxy::{ENTRY_CHAINS, Reader, jumps_for},
 };
+
+use super::ipvs;
+use crate::agent::firewall::{listing, tables};
 
 /// iptables-nft takes seconds to list a table with more, and milliseconds for one chain.
 const MANY_CHAINS: u32 = 2000;

@@ -10,12 +10,10 @@ use netlink_packet_route::{
     rule::{RuleAction, RuleAttribute, RuleFlags, RuleMessage},
 };
 use netlink_sys::protocols::NETLINK_ROUTE;
+use nettrace_core::model::{Route, RouteKind, RoutingRule};
 
 use super::DeviceNames;
-use crate::{
-    agent::netlink::{Netlink, attribute},
-    model::{Route, RouteKind, RoutingRule},
-};
+use crate::agent::netlink::{Netlink, attribute};
 
 pub fn read(names: &DeviceNames) -> Result<Vec<Route>> {
     let messages = Netlink::open(NETLINK_ROUTE)?.dump(Message::GetRoute(RouteMessage::default()))?;

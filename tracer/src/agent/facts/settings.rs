@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools as _;
-
-use crate::model::Netns;
+use nettrace_core::model::Netns;
 
 const GENERAL: [&str; 6] = [
     "net/ipv4/ip_forward",

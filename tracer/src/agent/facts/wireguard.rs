@@ -8,11 +8,9 @@ use netlink_packet_wireguard::{
     WireguardAllowedIp, WireguardAllowedIpAttr as Range, WireguardAttribute as Device, WireguardCmd,
     WireguardMessage, WireguardPeerAttribute as Peer,
 };
+use nettrace_core::model::{Link, Wireguard, WireguardPeer};
 
-use crate::{
-    agent::netlink::{Family, attribute},
-    model::{Link, Wireguard, WireguardPeer},
-};
+use crate::agent::netlink::{Family, attribute};
 
 pub fn read(link: &Link) -> Result<Wireguard> {
     let netlink = Family::open()?;

@@ -14,17 +14,17 @@ use netlink_packet_netfilter::{
     nflog::{ConfigCmd, ConfigMode, ConfigNla, PacketNla, ULogMessage},
 };
 use netlink_sys::protocols::NETLINK_NETFILTER;
-
-use super::tables;
-use crate::{
-    agent::{
-        leftovers::Claim,
-        netlink::{Netlink, attribute},
-        netns::Namespace,
-        node_files,
-    },
+use nettrace_core::{
     model::{Attachment, Engine, NetnsId, Position, RuleHit, Table},
     packets,
+};
+
+use super::tables;
+use crate::agent::{
+    leftovers::Claim,
+    netlink::{Netlink, attribute},
+    netns::Namespace,
+    node_files,
 };
 
 const OUR_LOGGER: &str = "nfnetlink_log";

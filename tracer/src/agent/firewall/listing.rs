@@ -4,13 +4,13 @@ use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
 use itertools::Itertools as _;
-
-use super::tables;
-use crate::{
-    agent::node_files::run,
+use nettrace_core::{
     model::{Backend, Engine, Listing, Table},
     ruleset::{iptables, nft},
 };
+
+use super::tables;
+use crate::agent::node_files::run;
 
 /// Those of plain `iptables` and `ip6tables`.
 static DEFAULT_ENGINES: [OnceLock<Option<Engine>>; 2] = [const { OnceLock::new() }; 2];

@@ -6,6 +6,10 @@ use netlink_packet_core::DefaultNla;
 use netlink_packet_netfilter::nftables::{
     Bitwise, Cmp, DataAttribute, Expressions, InetHookNumber, Meta, MetaKey, Operator, Payload, Register,
 };
+use nettrace_core::{
+    model::{Encapsulation, Link, Protocol, Stream},
+    protocol::Arming,
+};
 use network_types::{
     ip::{Ipv4Hdr, Ipv6Hdr},
     udp::UdpHdr,
@@ -14,11 +18,6 @@ use nix::libc;
 use tracer_ebpf::{
     headers::{IPIP, TCP, UDP, VXLAN_OVERHEAD},
     identity::{LABEL_OFFSET, OUTSIDE_SERIALS, Tag},
-};
-
-use crate::{
-    model::{Encapsulation, Link, Protocol, Stream},
-    protocol::Arming,
 };
 
 /// Ahead of `raw`, at -300, and of everything else in common use.

@@ -14,14 +14,14 @@ pub mod tables;
 use std::os::fd::{AsFd as _, BorrowedFd};
 
 use anyhow::{Result, ensure};
+use nettrace_core::{
+    model::{Attachment, Hook},
+    protocol::Report,
+};
 
 pub use self::matches::Marking;
 use self::{legacy_log::LegacyLog, marker::Marker, nft_events::NftEvents};
 use super::{Outbox, netns::Namespace};
-use crate::{
-    model::{Attachment, Hook},
-    protocol::Report,
-};
 
 /// Someone else's trace rule can make the kernel report all traffic.
 const MAX_HITS: usize = 200_000;

@@ -9,14 +9,14 @@ use anyhow::Result;
 use netlink_packet_core::{DefaultNla, Nla as _, NlasIterator, parse_string, parse_u32_be, parse_u64_be};
 use netlink_packet_netfilter::{NetfilterMessage, NetfilterMessageInner, nftables::NfTablesMessage};
 use netlink_sys::protocols::NETLINK_NETFILTER;
-use nix::libc;
-
-use super::{marker, tables};
-use crate::{
-    agent::netlink::Netlink,
+use nettrace_core::{
     model::{Engine, Flow, NetnsId, Position, RuleHit, RuleVerdict, Table},
     packets,
 };
+use nix::libc;
+
+use super::{marker, tables};
+use crate::agent::netlink::Netlink;
 
 // `enum nft_trace_attributes`
 const TABLE: u16 = 1;

@@ -6,12 +6,10 @@ use netlink_packet_netfilter::{
     nftables::{NfTablesMessage, RuleAttribute, RuleMessage, TableAttribute, TableMessage},
 };
 use netlink_sys::protocols::NETLINK_NETFILTER;
+use nettrace_core::model::{Engine, Table};
 
 use super::marker;
-use crate::{
-    agent::netlink::{Netlink, attribute},
-    model::{Engine, Table},
-};
+use crate::agent::netlink::{Netlink, attribute};
 
 const FAMILIES: [(Family, &str); 5] = [
     (Family::IPv4, "ip"),

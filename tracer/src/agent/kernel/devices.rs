@@ -10,14 +10,12 @@ use aya::{
     Ebpf,
     programs::{LinkOrder, SchedClassifier, SocketFilter, TcAttachType, tc::TcAttachOptions},
 };
+use nettrace_core::model::{Attachment, Hook, Link, LinkRole, Netns};
 use nix::{errno::Errno, libc};
 use socket2::{Domain, Socket, Type};
 
 use super::hooks::program;
-use crate::{
-    agent::socket_options,
-    model::{Attachment, Hook, Link, LinkRole, Netns},
-};
+use crate::agent::socket_options;
 
 /// For Ethernet devices, then for those that carry bare IP.
 const PROGRAMS: [(&str, &str, TcAttachType, &str); 2] = [
@@ -30,12 +28,12 @@ const MAX_DEVICES: usize = 8;
 const LOOPBACK_INDEX: u32 = 1;
 
 /// Uplinks and tunnels. Without tracepoints, also those that only tracepoints would see.
-pub fn edges(home: &Netns, is_reduced: bool) -> impl Iterator<Item = &Link> {
+pub fn edges(host_netns: &Netns, is_reduced: bool) -> impl Iterator<Item = &Link> {
     let matters = move |link: &&Link| match link.role {
         LinkRole::Uplink | LinkRole::Tunnel => link.mac.is_some() || is_reduced,
         _ => link.index == LOOPBACK_INDEX && is_reduced,
     };
-    home.links.iter().filter(|link| link.carrier).filter(matters).take(MAX_DEVICES)
+    host_netns.links.iter().filter(|link| link.carrier).filter(matters).take(MAX_DEVICES)
 }
 
 /// Holds the packet sockets. The TC programs' links are held by the programs.

@@ -2,40 +2,43 @@
 
 use std::{collections::HashMap, ffi::CStr};
 
+use nettrace_core::{
+    model::{DropInfo, Hook, Leg, Netns, NetnsId, Packet, Point, ProbeId, Protocol, Sample, Sighting},
+    packets,
+    protocol::Arming,
+};
 use tracer_ebpf::{
     event::{self, Event},
     identity::Tag,
 };
 
 use super::symbols::Symbols;
-use crate::{
-    model::{Freed, Hook, Leg, Netns, NetnsId, Packet, Point, ProbeId, Protocol, Sample, Sighting},
-    packets,
-    protocol::Arming,
-};
 
 pub struct Decoder {
     /// `None` for real traffic.
     tag: Option<Tag>,
     payload: bool,
-    home_devices: HashMap<u32, String>,
+    host_devices: HashMap<u32, String>,
     drop_reasons: HashMap<u32, String>,
     symbols: Symbols,
 }
 
 impl Decoder {
-    pub fn new(arming: &Arming, home: &Netns, drop_reasons: HashMap<u32, String>) -> Self {
+    pub fn new(arming: &Arming, host_netns: &Netns, drop_reasons: HashMap<u32, String>) -> Self {
         Self {
             tag: arming.watch.is_none().then(|| arming.tag()),
             payload: arming.payload,
-            home_devices: home.links.iter().map(|link| (link.index, link.name.clone())).collect(),
+            host_devices: host_netns.links.iter().map(|link| (link.index, link.name.clone())).collect(),
             drop_reasons,
             symbols: Symbols::default(),
         }
     }
 
-    pub fn freed(&mut self, reason: u32, caller: u64) -> Freed {
-        Freed { reason: self.drop_reasons.get(&reason).cloned(), function: self.symbols.function_at(caller) }
+    pub fn drop_info(&mut self, reason: u32, caller: u64) -> DropInfo {
+        DropInfo {
+            reason: self.drop_reasons.get(&reason).cloned(),
+            function: self.symbols.function_at(caller),
+        }
     }
 
     pub fn sighting(&mut self, bytes: &[u8]) -> Option<Sighting> {
@@ -50,7 +53,7 @@ impl Decoder {
         };
         let capture = packets::capture(bytes, self.payload).unwrap_or_default();
         let device = match event.hook {
-            event::Hook::Tc => self.home_devices.get(&event.ifindex).cloned(),
+            event::Hook::Tc => self.host_devices.get(&event.ifindex).cloned(),
             _ => {
                 CStr::from_bytes_until_nul(&event.device).ok().map(|name| name.to_string_lossy().into_owned())
             }
@@ -74,7 +77,7 @@ impl Decoder {
     }
 
     /// A healthy trace's resets and padded SYNs end in frees whose reason says all, and spare it the symbols.
-    fn dropped(&mut self, event: &Event, packet: &Packet, length: u32) -> Freed {
+    fn dropped(&mut self, event: &Event, packet: &Packet, length: u32) -> DropInfo {
         const LONGEST_SYN: u32 = 200;
         let reason = self.drop_reasons.get(&event.detail);
         let is_unasked_for = packet.reset
@@ -85,9 +88,9 @@ impl Decoder {
                 if is_unasked_for
                     && (reason == "NO_SOCKET" || (packet.reset && reason.starts_with("TCP_"))) =>
             {
-                Freed { reason: Some(reason.clone()), function: None }
+                DropInfo { reason: Some(reason.clone()), function: None }
             }
-            _ => self.freed(event.detail, event.caller),
+            _ => self.drop_info(event.detail, event.caller),
         }
     }
 

@@ -11,14 +11,14 @@ use aya::{
         RawTracePoint,
     },
 };
-use tracer_ebpf::config::KPROBES;
-
-use super::{btf::KernelTypes, symbols};
-use crate::{
-    agent::{cgroups, node_files},
+use nettrace_core::{
     model::{Attachment, Hook},
     protocol::Arming,
 };
+use tracer_ebpf::config::KPROBES;
+
+use super::{btf::KernelTypes, symbols};
+use crate::agent::{cgroups, node_files};
 
 const TRACEPOINTS: [(&str, &str); 3] =
     [("nt_receive", "netif_receive_skb"), ("nt_transmit", "net_dev_queue"), ("nt_drop", "kfree_skb")];

@@ -19,6 +19,10 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable as _;
+use nettrace_core::{
+    model::{Attachment, Followed, Host, Link, NetnsId, Poll, Rates, Scope, Sighting},
+    protocol::{Arming, Report},
+};
 use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 use tracer_ebpf::{
     config::{self, Config, Layout},
@@ -27,10 +31,6 @@ use tracer_ebpf::{
 
 use self::{btf::KernelTypes, devices::Devices, events::Decoder, traffic::Traffic};
 use super::Outbox;
-use crate::{
-    model::{Attachment, Followed, Host, Link, NetnsId, Poll, Rates, Scope, Sighting},
-    protocol::{Arming, Report},
-};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("NETTRACE_BPF_OBJECT"));
 
@@ -75,7 +75,7 @@ impl Tracer {
         // every header, and only a datagram's mark may still be in pages.
         report.extend(devices.attach(
             &mut programs,
-            devices::edges(&host.home, is_reduced),
+            devices::edges(host.host_netns(), is_reduced),
             is_reduced || arming.udp,
         ));
 
@@ -88,7 +88,7 @@ impl Tracer {
             log: log.transpose()?,
             decoder: Decoder::new(
                 arming,
-                &host.home,
+                host.host_netns(),
                 types.map(|types| types.drop_reasons).unwrap_or_default(),
             ),
             programs,
@@ -177,7 +177,7 @@ fn load(host: &Host, arming: &Arming, layout: Layout) -> Result<Ebpf> {
     let buffer_bytes = arming.buffer_kib.saturating_mul(1024);
     let config = Config {
         tag: arming.tag(),
-        home_netns: host.home.id.0,
+        home_netns: host.host_netns().id.0,
         follow_tuples: follow_tuples.into(),
         subject: match arming.watch {
             None => config::PROBES,

@@ -7,11 +7,11 @@ use std::{
 
 /// Read at the first question, since the kernel takes a twentieth of a second to list them.
 #[derive(Default)]
-pub struct Symbols(Option<Table>);
+pub struct Symbols(Option<SymbolTable>);
 
 /// One string for all names keeps it to a few MiB. Empty where `kernel.kptr_restrict` hides addresses even from root.
 #[derive(Default)]
-struct Table {
+struct SymbolTable {
     names: String,
     /// Each function's address and where its name starts, by address.
     starts: Vec<(u64, usize)>,
@@ -20,7 +20,7 @@ struct Table {
 impl Symbols {
     /// Without the compiler's suffixes, such as `.constprop.0`.
     pub fn function_at(&mut self, return_address: u64) -> Option<String> {
-        let Table { names, starts } = self.0.get_or_insert_with(|| read().unwrap_or_default());
+        let SymbolTable { names, starts } = self.0.get_or_insert_with(|| read().unwrap_or_default());
         let (_, start) =
             starts[starts.partition_point(|&(address, _)| address < return_address).checked_sub(1)?];
         names[start..].split(['.', ' ']).next().map(str::to_owned)
@@ -31,9 +31,9 @@ pub fn are_hidden() -> bool {
     std::fs::read_to_string("/proc/sys/kernel/kptr_restrict").is_ok_and(|level| level.trim() == "2")
 }
 
-fn read() -> Option<Table> {
+fn read() -> Option<SymbolTable> {
     let mut file = BufReader::with_capacity(64 << 10, File::open("/proc/kallsyms").ok()?);
-    let (mut line, mut table) = (String::new(), Table::default());
+    let (mut line, mut table) = (String::new(), SymbolTable::default());
     while file.read_line(&mut line).ok()? > 0 {
         let mut fields = line.split_ascii_whitespace();
         let (address, kind, name) =

@@ -10,13 +10,13 @@ use aya::{
     Ebpf,
     maps::{Array, HashMap, MapData},
 };
+use nettrace_core::model::{Followed, MAX_TARGETS, Protocol, Rates, Tally};
 use tracer_ebpf::{
     headers::{TCP, UDP},
-    traffic::{self, PortSet, Site, Stream, Target},
+    traffic::{self, PortSet, Site, StreamKey, Target},
 };
 
 use super::{events::Decoder, take_map};
-use crate::model::{Followed, MAX_TARGETS, Protocol, Rates, Tally};
 
 #[expect(clippy::cast_possible_truncation, reason = "a small constant")]
 pub const SIZES: [(&str, u32); 4] =
@@ -28,7 +28,7 @@ pub struct Traffic {
     targets: HashMap<MapData, [u8; size_of::<Target>()], u8>,
     ports: Array<MapData, PortSet>,
     shares: Array<MapData, u64>,
-    streams: Tallies<{ size_of::<Stream>() }>,
+    streams: Tallies<{ size_of::<StreamKey>() }>,
     sites: Tallies<{ size_of::<Site>() }>,
     followed: HashSet<Target>,
     /// Each tally's count as it was last reported.
@@ -85,7 +85,7 @@ impl Traffic {
                 grown.push(Tally {
                     id,
                     added,
-                    unparsed: unparsed.map(|site| decoder.freed(site.reason, site.caller)),
+                    unparsed: unparsed.map(|site| decoder.drop_info(site.reason, site.caller)),
                 });
             }
         }

@@ -5,9 +5,9 @@ use std::net::{Ipv4Addr, UdpSocket};
 
 use anyhow::{Context as _, Result, ensure};
 use aya::{maps::RingBuf, programs::RawTracePoint};
+use nettrace_core::{model::Host, packets::dns_query, protocol::Arming};
 
 use super::{btf::KernelTypes, events::Decoder, hooks::program, load};
-use crate::{model::Host, packets::dns_query, protocol::Arming};
 
 /// Sends a datagram to a socket of its own over loopback, and expects to see it leave.
 pub fn passed(types: KernelTypes, host: &Host, arming: &Arming) -> Result<KernelTypes> {
@@ -27,7 +27,7 @@ pub fn passed(types: KernelTypes, host: &Host, arming: &Arming) -> Result<Kernel
         .send_to(&dns_query(&tag, tag.probe(0))?, socket.local_addr()?)
         .context("--btf cannot be checked over loopback")?;
     let mut events = RingBuf::try_from(programs.take_map("EVENTS").context("no such map")?)?;
-    let mut decoder = Decoder::new(&arming, &host.home, types.drop_reasons.clone());
+    let mut decoder = Decoder::new(&arming, host.host_netns(), types.drop_reasons.clone());
     let device = events.next().and_then(|event| decoder.sighting(&event)?.device);
     ensure!(
         device.as_deref() == Some("lo"),

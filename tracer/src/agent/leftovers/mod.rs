@@ -29,10 +29,10 @@ impl Claim {
 /// the node too, so the pods are searched only then, or if `thorough`.
 pub fn sweep(inventory: &Inventory, thorough: bool) -> Result<Vec<String>> {
     let host = &inventory.host;
-    let mut removed = firewall::sweep(inventory.namespace(host.home.id)?)?;
+    let mut removed = firewall::sweep(inventory.namespace(host.host_netns().id)?)?;
     // Removing a qdisc costs the device a few packets, which no trace may do unasked.
     if thorough {
-        removed.extend(tc_filters::sweep(&host.home)?);
+        removed.extend(tc_filters::sweep(host.host_netns())?);
     }
     if thorough || !removed.is_empty() {
         for pod in &host.pods {

@@ -7,23 +7,21 @@ use netlink_packet_route::{
     tc::{TcAttribute, TcMessage},
 };
 use netlink_sys::protocols::NETLINK_ROUTE;
+use nettrace_core::model::Netns;
 
 use super::Claim;
-use crate::{
-    agent::{facts::device, netlink::Netlink},
-    model::Netns,
-};
+use crate::agent::{facts::device, netlink::Netlink};
 
 /// The upper half of the handles.
 const ON_THEIR_QDISC: u16 = 0x6e74;
 const ON_OUR_QDISC: u16 = 0x6e75;
 
 /// Removes the filters whose agents are gone, with the qdiscs that those added, and names them.
-pub fn sweep(home: &Netns) -> Result<Vec<String>> {
+pub fn sweep(host_netns: &Netns) -> Result<Vec<String>> {
     let netlink = Netlink::open(NETLINK_ROUTE)?;
     let mut removed = Vec::new();
     let with_filters = device::qdiscs(&netlink, device::INGRESS)?;
-    for link in home.links.iter().filter(|link| with_filters.contains_key(&link.index)) {
+    for link in host_netns.links.iter().filter(|link| with_filters.contains_key(&link.index)) {
         let mut orphans = filters(&netlink, link.index)?;
         orphans.retain(|filter| {
             [ON_THEIR_QDISC, ON_OUR_QDISC].contains(&filter.header.handle.major)

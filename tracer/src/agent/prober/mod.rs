@@ -15,16 +15,16 @@ use std::{
 };
 
 use anyhow::{Context as _, Result};
+use nettrace_core::{
+    model::{NetnsId, Probe, ProbeId, SocketEnd},
+    protocol::Report,
+};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::sync::oneshot;
 use tracer_ebpf::identity::Tag;
 
 use self::socket::ProbeSocket;
 use super::{Outbox, netns::Namespace, now_ns};
-use crate::{
-    model::{NetnsId, Probe, ProbeId, SocketEnd},
-    protocol::Report,
-};
 
 enum Order {
     Launch(Vec<Probe>),
@@ -36,18 +36,18 @@ enum Order {
 pub struct Prober {
     orders: mpsc::Sender<Order>,
     /// One byte for each order, so that the thread can wait for orders and sockets at once.
-    bell: UnixStream,
+    waker: UnixStream,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Prober {
     pub fn start(namespaces: HashMap<NetnsId, Namespace>, tag: Tag, outbox: Outbox) -> Result<Self> {
         let (orders, inbox) = mpsc::channel();
-        let (bell, ear) = UnixStream::pair()?;
-        let worker = Worker { namespaces, tag, outbox, ear, open: Vec::new() };
+        let (waker, wakeups) = UnixStream::pair()?;
+        let worker = Worker { namespaces, tag, outbox, wakeups, open: Vec::new() };
         let thread =
             std::thread::Builder::new().name("prober".to_owned()).spawn(move || worker.run(&inbox))?;
-        Ok(Self { orders, bell, thread: Some(thread) })
+        Ok(Self { orders, waker, thread: Some(thread) })
     }
 
     pub fn launch(&self, probes: Vec<Probe>) {
@@ -67,7 +67,7 @@ impl Prober {
     /// The thread leaves only on `Stop`, so neither step can fail before that.
     fn order(&self, order: Order) {
         let _ = self.orders.send(order);
-        let _ = (&self.bell).write_all(&[0]);
+        let _ = (&self.waker).write_all(&[0]);
     }
 }
 
@@ -82,7 +82,7 @@ struct Worker {
     namespaces: HashMap<NetnsId, Namespace>,
     tag: Tag,
     outbox: Outbox,
-    ear: UnixStream,
+    wakeups: UnixStream,
     open: Vec<(ProbeId, ProbeSocket)>,
 }
 
@@ -92,7 +92,7 @@ impl Worker {
             if !self.close_answered(PollTimeout::NONE) {
                 continue;
             }
-            match self.ear.read_exact(&mut [0]).ok().and_then(|()| orders.recv().ok()) {
+            match self.wakeups.read_exact(&mut [0]).ok().and_then(|()| orders.recv().ok()) {
                 Some(Order::Launch(probes)) => {
                     for probe in probes {
                         self.launch(&probe);
@@ -134,7 +134,7 @@ impl Worker {
     fn close_answered(&mut self, timeout: PollTimeout) -> bool {
         let (ids, mut watched): (Vec<ProbeId>, Vec<PollFd>) =
             self.open.iter().filter_map(|(id, socket)| Some((*id, socket.poll_entry()?))).unzip();
-        watched.push(PollFd::new(self.ear.as_fd(), PollFlags::POLLIN));
+        watched.push(PollFd::new(self.wakeups.as_fd(), PollFlags::POLLIN));
         // After an interruption nothing is marked ready, and the caller comes back.
         let _ = poll(&mut watched, timeout);
         let mut ready: Vec<bool> = watched.iter().map(|entry| entry.any().unwrap_or(true)).collect();

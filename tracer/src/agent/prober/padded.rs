@@ -7,10 +7,9 @@ use std::{
 };
 
 use etherparse::PacketBuilder;
+use nettrace_core::model::Probe;
 use nix::libc;
 use socket2::{Domain, Socket, Type};
-
-use crate::model::Probe;
 
 /// `holder` is a TCP socket that keeps the source port from being given to anyone else.
 pub fn send(holder: &Socket, probe: &Probe, size: u32) -> io::Result<()> {

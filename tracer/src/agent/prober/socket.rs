@@ -8,6 +8,10 @@ use std::{
 };
 
 use anyhow::{Context as _, Result};
+use nettrace_core::{
+    model::{Probe, Protocol, SocketEnd, Style},
+    packets::dns_query,
+};
 use nix::{
     errno::Errno,
     libc,
@@ -17,11 +21,7 @@ use socket2::{Domain, Socket, Type};
 use tracer_ebpf::identity::Tag;
 
 use super::padded;
-use crate::{
-    agent::socket_options,
-    model::{Probe, Protocol, SocketEnd, Style},
-    packets::dns_query,
-};
+use crate::agent::socket_options;
 
 pub struct ProbeSocket {
     socket: Socket,

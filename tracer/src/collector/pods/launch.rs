@@ -12,6 +12,10 @@ use kube::{
     Resource as _,
     api::{DeleteParams, PostParams},
 };
+use nettrace_core::{
+    model::{Node, Readiness},
+    words::{list, printable},
+};
 use serde_json::{Value, from_value, json};
 use tokio::{
     sync::OnceCell,
@@ -22,12 +26,7 @@ use super::{
     spec,
     state::{self, State},
 };
-use crate::{
-    cluster::Api,
-    collector::connection::Postbox,
-    model::{Node, Readiness},
-    words::{list, printable},
-};
+use crate::{cluster::Api, collector::connection::EventSender};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const REMOVAL_TIME: Duration = Duration::from_secs(10);
@@ -51,8 +50,8 @@ impl Launch {
     }
 
     /// Returns the pod's name once it runs.
-    pub(super) async fn start(&self, node: &Node, postbox: &Postbox) -> Result<String> {
-        postbox.waiting("the API server has not created its pod").await;
+    pub(super) async fn start(&self, node: &Node, event_sender: &EventSender) -> Result<String> {
+        event_sender.waiting("the API server has not created its pod").await;
         let owners = self.owners.get_or_init(|| self.create_owner()).await;
         let name = {
             let mut pods = self.pods.lock().expect("no holder panics");
@@ -71,7 +70,7 @@ impl Launch {
                 State::Running => return Ok(name),
                 State::Failed(why) => bail!("its pod {why}{}", circumstances(node, &why)),
                 State::Waiting(why) => {
-                    postbox.waiting(format!("its pod {why}{}", circumstances(node, &why))).await;
+                    event_sender.waiting(format!("its pod {why}{}", circumstances(node, &why))).await;
                 }
             }
             sleep(POLL_INTERVAL).await;

@@ -13,19 +13,21 @@ use kube::{
     ResourceExt as _,
     api::{AttachParams, ListParams},
 };
+use nettrace_core::{
+    model::{Node, Readiness},
+    words::{list, quote},
+};
 use tokio::{io::AsyncWriteExt as _, time::timeout};
 
 pub use self::launch::Launch;
 use self::state::State;
 use super::{
-    connection::Postbox,
-    transport::{self, Ending, Stream, Survey},
+    connection::EventSender,
+    transport::{self, AgentIo, Ending, Survey},
 };
 use crate::{
     cluster::{Api, Unavailable},
-    model::{Node, Readiness},
     program,
-    words::{list, quote},
 };
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -49,7 +51,7 @@ impl Standing {
     }
 
     /// The running pod on this node, or why there is none.
-    pub fn on(&self, node: &Node) -> Result<Place> {
+    pub fn on(&self, node: &Node) -> Result<PodKind> {
         let Some(pod) = self.pods.get(&node.name) else {
             let taints = if node.taints.is_empty() {
                 String::new()
@@ -60,13 +62,13 @@ impl Standing {
         };
         let namespace = pod.namespace().unwrap_or_default();
         match state::of(pod) {
-            State::Running => Ok(Place::Standing { namespace, name: pod.name_any() }),
+            State::Running => Ok(PodKind::Standing { namespace, name: pod.name_any() }),
             State::Waiting(why) | State::Failed(why) => bail!("its standing agent {} {why}", pod.name_any()),
         }
     }
 }
 
-pub enum Place {
+pub enum PodKind {
     Standing { namespace: String, name: String },
     Launched(Arc<Launch>),
 }
@@ -74,15 +76,15 @@ pub enum Place {
 pub struct AgentPod {
     pub api: Api,
     pub node: Node,
-    pub place: Place,
+    pub kind: PodKind,
     /// Other nodes that registered the same address.
     pub twins: Vec<String>,
     /// For the API server to get through to the kubelet. Its own limit would hold up every node.
-    pub patience: Duration,
+    pub wait_timeout: Duration,
 }
 
 impl AgentPod {
-    pub(super) async fn shell(&self, postbox: &Postbox) -> Result<(Stream, Survey)> {
+    pub(super) async fn shell(&self, event_sender: &EventSender) -> Result<(AgentIo, Survey)> {
         if let Some(system) = self.node.system.as_ref().filter(|system| *system != "linux") {
             bail!("it runs {system}, and agents need Linux");
         }
@@ -92,18 +94,18 @@ impl AgentPod {
                 "it is NotReady: its kubelet has stopped reporting, so no pod there can be used. Try --via"
             );
         }
-        let (namespace, name, command) = match &self.place {
-            Place::Standing { namespace, name } => (namespace, name.clone(), "sh".to_owned()),
-            Place::Launched(launch) => {
-                (&launch.namespace, launch.start(&self.node, postbox).await?, spec::shell_then_finish())
+        let (namespace, name, command) = match &self.kind {
+            PodKind::Standing { namespace, name } => (namespace, name.clone(), "sh".to_owned()),
+            PodKind::Launched(launch) => {
+                (&launch.namespace, launch.start(&self.node, event_sender).await?, spec::shell_then_finish())
             }
         };
         let reach = async { transport::survey(self.exec(namespace, &name, &command).await?).await };
-        postbox.waiting(self.unreachable("there is no answer").to_string()).await;
-        timeout(self.patience, reach).await.map_err(|_| self.unreachable("there is no answer"))?
+        event_sender.waiting(self.unreachable("there is no answer").to_string()).await;
+        timeout(self.wait_timeout, reach).await.map_err(|_| self.unreachable("there is no answer"))?
     }
 
-    async fn exec(&self, namespace: &str, name: &str, command: &str) -> Result<Stream> {
+    async fn exec(&self, namespace: &str, name: &str, command: &str) -> Result<AgentIo> {
         let streams = AttachParams::default().container(spec::CONTAINER).stdin(true);
         let streams = streams.max_stdin_buf_size(BUFFER_BYTES).max_stdout_buf_size(BUFFER_BYTES);
         let started = self.api.objects::<Pod>(namespace).exec(name, ["sh", "-c", command], &streams).await;
@@ -125,7 +127,7 @@ impl AgentPod {
         });
         let (said, unreachable) = (tokio::spawn(transport::last_words(errors)), self.kubelet_complaint());
         let pod = format!("{namespace}/{name}");
-        Ok(Stream::new(input, output, async move {
+        Ok(AgentIo::new(input, output, async move {
             let _held = process;
             let account = match (status.await, said.await.ok().flatten()) {
                 (_, Some(said)) => format!("the shell in pod {pod} ended: {said}"),

@@ -9,10 +9,9 @@ use std::{
 use anyhow::{Context as _, Result, anyhow, ensure};
 use flate2::{Compression, write::GzEncoder};
 use itertools::Itertools as _;
+use nettrace_core::words::list;
 use object::{Architecture, BinaryFormat, Object as _, ReadCache};
 use tokio::sync::OnceCell;
-
-use crate::words::list;
 
 /// As `uname -m` has them.
 const MACHINES: [(Architecture, &str); 3] =
@@ -95,7 +94,7 @@ fn pack(program: &Path, is_running: bool) -> Result<Bundle> {
     // `cargo install` links to this machine's C library, which a stock image or an older node lacks.
     let mut command = "./nettrace".to_owned();
     for (name, path) in if is_running { shared_libraries(program)? } else { Vec::new() } {
-        ensure!(name == crate::words::quote(&name), "the library {name:?} has an odd name");
+        ensure!(name == nettrace_core::words::quote(&name), "the library {name:?} has an odd name");
         add(&name, &path)?;
         if name.starts_with("ld-") {
             command = format!("./{name} --library-path . ./nettrace");

@@ -4,6 +4,7 @@ use std::{process::Stdio, time::Duration};
 
 use anyhow::{Context as _, Result};
 use itertools::Itertools as _;
+use nettrace_core::via::without_secrets;
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -13,8 +14,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Ending, Stream, last_words};
-use crate::via::without_secrets;
+use super::{AgentIo, Ending, last_words};
 
 /// For a program that has closed its output, to exit.
 const EXIT_TIME: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ impl Drop for Running {
     }
 }
 
-pub fn start(prefix: &[String], program: &[&str]) -> Result<Stream> {
+pub fn start(prefix: &[String], program: &[&str]) -> Result<AgentIo> {
     let words = prefix.iter().map(String::as_str).chain(program.iter().copied()).collect_vec();
     // With a prefix that stays on this machine, this spares copying the binary.
     let beside_us = std::env::current_exe()?.parent().map(ToOwned::to_owned);
@@ -43,7 +43,7 @@ pub fn start(prefix: &[String], program: &[&str]) -> Result<Stream> {
     let pipes = child.0.stdout.take().zip(child.0.stdin.take()).zip(child.0.stderr.take());
     let ((input, output), errors) = pipes.context("the command has no pipes")?;
     let (said, line) = (tokio::spawn(last_words(errors)), without_secrets(&words).join(" "));
-    Ok(Stream::new(input, output, async move {
+    Ok(AgentIo::new(input, output, async move {
         let mut child = child;
         let status = timeout(EXIT_TIME, child.0.wait()).await.ok().and_then(Result::ok);
         let said = timeout(EXIT_TIME / 10, said).await.ok().and_then(Result::ok).flatten();

@@ -8,15 +8,16 @@ mod stream;
 use std::sync::Arc;
 
 use anyhow::Result;
+use nettrace_core::protocol::Station;
 
 use self::stream::Mismatch;
 pub use self::{
     bundle::Bundles,
     shell::{Survey, survey},
-    stream::{Ending, Stream, last_words},
+    stream::{AgentIo, Ending, last_words},
 };
-use super::{AgentPod, connection::Postbox};
-use crate::{agent, protocol::Station};
+use super::{AgentPod, connection::EventSender};
+use crate::agent;
 
 /// ssh's status for its own failures. A second try would only fail as slowly.
 const NOT_CONNECTED: i32 = 255;
@@ -37,24 +38,24 @@ pub enum Transport {
 
 impl Transport {
     /// Returns once the agent has greeted.
-    pub(super) async fn start(self, postbox: &Postbox) -> Result<Stream> {
+    pub(super) async fn start(self, event_sender: &EventSender) -> Result<AgentIo> {
         match self {
-            Self::InProcess(station) => in_process(station).greeted(postbox).await,
+            Self::InProcess(station) => in_process(station).greeted(event_sender).await,
             Self::Command { prefix, program: Some(program), .. } => {
-                command::start(&prefix, &[&program, "agent"])?.greeted(postbox).await
+                command::start(&prefix, &[&program, "agent"])?.greeted(event_sender).await
             }
             Self::Command { prefix, program: None, bundles } => {
-                installed_or_sent(&prefix, &bundles, postbox).await
+                installed_or_sent(&prefix, &bundles, event_sender).await
             }
             Self::Pod { pod, bundles } => {
-                let (stream, node) = pod.shell(postbox).await?;
-                shell::start_agent(stream, &node, &bundles, postbox).await
+                let (stream, node) = pod.shell(event_sender).await?;
+                shell::start_agent(stream, &node, &bundles, event_sender).await
             }
         }
     }
 }
 
-fn in_process(station: Station) -> Stream {
+fn in_process(station: Station) -> AgentIo {
     let ((our_input, its_output), (its_input, our_output)) =
         (tokio::io::duplex(1 << 20), tokio::io::duplex(1 << 20));
     // Not a pooled thread: the agent may take it into another namespace.
@@ -62,14 +63,18 @@ fn in_process(station: Station) -> Stream {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(agent::serve(station, its_input, its_output))
     });
-    Stream::new(our_input, our_output, async {
+    AgentIo::new(our_input, our_output, async {
         Ending { code: None, account: "its agent stopped".to_owned() }
     })
 }
 
 /// `nettrace agent` comes first, since sudo may allow that and no shell.
-async fn installed_or_sent(prefix: &[String], bundles: &Bundles, postbox: &Postbox) -> Result<Stream> {
-    let failure = match command::start(prefix, &["nettrace", "agent"])?.greeted(postbox).await {
+async fn installed_or_sent(
+    prefix: &[String],
+    bundles: &Bundles,
+    event_sender: &EventSender,
+) -> Result<AgentIo> {
+    let failure = match command::start(prefix, &["nettrace", "agent"])?.greeted(event_sender).await {
         Ok(stream) => return Ok(stream),
         Err(failure) => failure,
     };
@@ -77,9 +82,9 @@ async fn installed_or_sent(prefix: &[String], bundles: &Bundles, postbox: &Postb
     if !has_connected && !failure.is::<Mismatch>() {
         return Err(failure);
     }
-    postbox.waiting(format!("{failure}, and no shell answered")).await;
+    event_sender.waiting(format!("{failure}, and no shell answered")).await;
     let Ok((stream, node)) = shell::survey(command::start(prefix, &["sh"])?).await else {
         return Err(failure);
     };
-    shell::start_agent(stream, &node, bundles, postbox).await
+    shell::start_agent(stream, &node, bundles, event_sender).await
 }

@@ -4,9 +4,10 @@
 //! not. A shell may read ahead, so nothing is sent until what came before has been answered.
 
 use anyhow::Result;
+use nettrace_core::protocol::RELEASE;
 
-use super::{Bundles, Stream};
-use crate::{collector::connection::Postbox, protocol::RELEASE};
+use super::{AgentIo, Bundles};
+use crate::collector::connection::EventSender;
 
 const SURVEY: &str = "echo \"nettrace-node $(uname -m) $(nettrace --version 2>/dev/null)\"\n";
 const UNPACK: &str = include_str!("unpack.sh");
@@ -18,7 +19,7 @@ pub struct Survey {
     installed: Option<String>,
 }
 
-pub async fn survey(mut stream: Stream) -> Result<(Stream, Survey)> {
+pub async fn survey(mut stream: AgentIo) -> Result<(AgentIo, Survey)> {
     let read = |line: &str| {
         let mut words = line.split_once("nettrace-node ")?.1.split_whitespace().map(str::to_owned);
         Some(Survey { machine: words.next()?, installed: words.next_back() })
@@ -28,28 +29,31 @@ pub async fn survey(mut stream: Stream) -> Result<(Stream, Survey)> {
 }
 
 pub async fn start_agent(
-    mut stream: Stream,
+    mut stream: AgentIo,
     node: &Survey,
     bundles: &Bundles,
-    postbox: &Postbox,
-) -> Result<Stream> {
+    event_sender: &EventSender,
+) -> Result<AgentIo> {
     let is_same = node.installed.as_deref() == Some(RELEASE);
     let bundle = if is_same { None } else { Some(bundles.for_machine(&node.machine).await) };
     let bundle = match (bundle, &node.installed) {
         // Another release may still speak our protocol, and says so if it does not.
         (None, _) | (Some(Err(_)), Some(_)) => {
             // Not `exec`: a container runtime kills the process that it started when the stream breaks.
-            return stream.greeted_after(b"nettrace agent; exit\n", postbox).await;
+            return stream.greeted_after(b"nettrace agent; exit\n", event_sender).await;
         }
         (Some(bundle), _) => bundle?,
     };
     if let Some(version) = &node.installed {
-        log::warn!("{} has nettrace {version} and this is {RELEASE}, so it is sent this one", postbox.host);
+        log::warn!(
+            "{} has nettrace {version} and this is {RELEASE}, so it is sent this one",
+            event_sender.host
+        );
     }
-    postbox
+    event_sender
         .waiting(format!("the {} MiB binary was still on its way", bundle.archive.len().div_ceil(1 << 20)))
         .await;
     let script = format!("{UNPACK}run_agent {} {}\n", bundle.archive.len(), bundle.command);
     stream.exchange(script.as_bytes(), |line| (line == "nettrace-ready").then_some(())).await?;
-    stream.greeted_after(&bundle.archive, postbox).await
+    stream.greeted_after(&bundle.archive, event_sender).await
 }

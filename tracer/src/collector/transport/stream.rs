@@ -4,17 +4,15 @@ use std::{fmt, pin::Pin};
 
 use anyhow::{Result, bail};
 use futures_util::future::BoxFuture;
+use nettrace_core::protocol::{self, Greeting, Reader};
 use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWrite, AsyncWriteExt as _};
 
-use crate::{
-    collector::connection::Postbox,
-    protocol::{self, Greeting, Reader},
-};
+use crate::collector::connection::EventSender;
 
 /// A login script or Vagrant may print a few lines before the program's own.
 const MAX_BANNER_LINES: usize = 200;
 
-pub struct Stream {
+pub struct AgentIo {
     pub input: Reader<Pin<Box<dyn AsyncRead + Send>>>,
     pub output: Pin<Box<dyn AsyncWrite + Send>>,
     /// To be awaited once the input has closed. Dropping it stops the program.
@@ -52,7 +50,7 @@ impl fmt::Display for Mismatch {
 
 impl std::error::Error for Mismatch {}
 
-impl Stream {
+impl AgentIo {
     pub fn new(
         input: impl AsyncRead + Send + 'static,
         output: impl AsyncWrite + Send + 'static,
@@ -87,16 +85,16 @@ impl Stream {
         }
     }
 
-    pub async fn greeted(self, postbox: &Postbox) -> Result<Self> {
-        self.greeted_after(&[], postbox).await
+    pub async fn greeted(self, event_sender: &EventSender) -> Result<Self> {
+        self.greeted_after(&[], event_sender).await
     }
 
-    pub async fn greeted_after(mut self, bytes: &[u8], postbox: &Postbox) -> Result<Self> {
+    pub async fn greeted_after(mut self, bytes: &[u8], event_sender: &EventSender) -> Result<Self> {
         let greeting: Greeting = self.exchange(bytes, |line| serde_json::from_str(line).ok()).await?;
         if greeting.protocol != protocol::VERSION {
             bail!(Mismatch(greeting.version));
         }
-        postbox.waiting("it started, and went silent").await;
+        event_sender.waiting("it started, and went silent").await;
         Ok(self)
     }
 }

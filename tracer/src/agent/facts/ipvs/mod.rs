@@ -10,18 +10,19 @@ use std::{
     path::Path,
 };
 
-use super::pods;
-use crate::{
+use nettrace_core::{
     model::{Host, Protocol, ServiceIdentity, ServiceSelector, VirtualServer},
-    ruleset::ipvs::{self, Table},
+    ruleset::ipvs::{self, VirtualServers},
 };
+
+use super::pods;
 
 const MAX_CONNECTIONS: usize = 200_000;
 
 /// `None` where IPVS holds no Service.
-pub fn read(host: &Host, selector: &ServiceSelector) -> Option<Table> {
+pub fn read(host: &Host, selector: &ServiceSelector) -> Option<VirtualServers> {
     let service_addresses: HashSet<IpAddr> =
-        host.home.links.iter().flat_map(|link| &link.service_addresses).copied().collect();
+        host.host_netns().links.iter().flat_map(|link| &link.service_addresses).copied().collect();
     // Without the module there is nothing to read, and asking would load it.
     if service_addresses.is_empty() || !Path::new("/proc/thread-self/net/ip_vs").exists() {
         return None;
@@ -49,7 +50,7 @@ pub fn read(host: &Host, selector: &ServiceSelector) -> Option<Table> {
         return None;
     }
     mark_reused_ports(&mut servers);
-    Some(Table { servers, service_addresses, wanted })
+    Some(VirtualServers { servers, service_addresses, wanted })
 }
 
 /// With `conn_reuse_mode=0`, a SYN that matches an ended connection follows it. Newer kernels make an

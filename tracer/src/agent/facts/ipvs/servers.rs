@@ -9,12 +9,10 @@ use netlink_packet_core::{
     parse_u16_be, parse_u32,
 };
 use netlink_packet_generic::{GenlFamily, GenlHeader};
+use nettrace_core::model::{Protocol, RealServer, VirtualServer};
 use nix::libc;
 
-use crate::{
-    agent::netlink::Family,
-    model::{Protocol, RealServer, VirtualServer},
-};
+use crate::agent::netlink::Family;
 
 // From `linux/ip_vs.h`: two commands, the attribute that holds a virtual server, and what is in it.
 const GET_SERVICE: u8 = 4;

@@ -1,32 +1,25 @@
 //! `doctor`: attaches everything once, sends nothing, and reports what held.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
-use tokio::time::Instant;
-
-use super::{
-    COULD_NOT_TRACE,
-    flags::{Flags, Format},
-    output, survey, until_interrupted,
-};
-use crate::{
-    collector::{self, Fleet, SLOW_START},
+use nettrace_core::{
     model::{Query, ServiceSelector},
     protocol::{Arming, Request},
-    report::doctor::{self, Checkup},
+    report::doctor::Checkup,
+};
+use tokio::time::Instant;
+
+use super::survey;
+use crate::{
+    collector::{self, Fleet, SLOW_START},
+    flags::Flags,
+    signals::until_interrupted,
 };
 
-pub async fn run(flags: &Flags) -> Result<ExitCode> {
+pub async fn run(flags: &Flags) -> Result<Checkup> {
     let mut fleet = Fleet::new(None, flags.lifetime());
     let checkup = until_interrupted(examine(&mut fleet, flags)).await;
     fleet.dismiss().await;
-    let checkup = checkup?;
-    output::print(&match flags.output {
-        Format::Text => doctor::text(&checkup, output::width()),
-        Format::Json | Format::Jsonl => doctor::json(&checkup),
-    })?;
-    Ok(if checkup.can_trace() { ExitCode::SUCCESS } else { ExitCode::from(COULD_NOT_TRACE) })
+    checkup
 }
 
 async fn examine(fleet: &mut Fleet, flags: &Flags) -> Result<Checkup> {

@@ -3,8 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context as _, Result, bail, ensure};
-
-use crate::{
+use nettrace_core::{
     model::{Pod, PodPort, Protocol, Service, ServicePort},
     target::Port,
     words::{list, quote},

@@ -1,28 +1,31 @@
 //! `check`: every Service, some at a time, with one set of agents.
 
-use std::{process::ExitCode, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use itertools::Itertools as _;
+use nettrace_core::{
+    model::{Protocol, Query, Service, ServiceSelector},
+    names::Name,
+    plan::{self, services::ServiceBatcher},
+    protocol::Request,
+    recording::{Entry, Mode, Part, Recording},
+    target::{self, Target},
+    words::list,
+};
 use tokio::time::Instant;
 
 use super::{
     command_line,
-    flags::Flags,
-    muster::{self, Muster},
-    output::{self, Progress},
-    subject::Draft,
-    until_interrupted,
+    start_agents::{self, Started},
 };
 use crate::{
     collector::{self, Fleet},
-    model::{Protocol, Query, Service, ServiceSelector},
-    names::Name,
-    plan::{self, services::Cutter},
-    protocol::Request,
-    recording::{Entry, Mode, Part},
-    target::{self, Target},
-    words::list,
+    files::Recorder,
+    flags::Flags,
+    progress::Progress,
+    resolve::target::Draft,
+    signals::until_interrupted,
 };
 
 const TIMEOUT: Duration = Duration::from_mins(5);
@@ -31,15 +34,13 @@ const MAX_SERVICES: usize = 3000;
 /// With a few probes each from every node, about as many as an agent sends in one round.
 const AT_ONCE: usize = 64;
 
-pub async fn run(flags: &Flags) -> Result<ExitCode> {
+pub async fn run(flags: &Flags, recorder: Option<Recorder>) -> Result<Recording> {
     let flags = &Flags { timeout: flags.timeout.or(Some(TIMEOUT)), ..flags.clone() };
-    let (mut fleet, exports) = muster::prepare(flags)?;
-    let progress = Progress::new(flags);
+    let (mut fleet, progress) = (Fleet::new(recorder, flags.lifetime()), Progress::new(flags));
     let checked = until_interrupted(Box::pin(check(&mut fleet, flags, &progress))).await;
     drop(progress);
     let recording = fleet.dismiss().await;
-    checked?;
-    if flags.dry_run { output::plan(&recording, flags) } else { output::answer(&recording, flags, exports) }
+    checked.map(|()| recording)
 }
 
 async fn check(fleet: &mut Fleet, flags: &Flags, progress: &Progress) -> Result<()> {
@@ -63,9 +64,9 @@ async fn check(fleet: &mut Fleet, flags: &Flags, progress: &Progress) -> Result<
         services.len()
     );
 
-    let gathering = muster::gather(fleet, draft, Mode::Check, flags, progress);
-    let (muster, pods) = tokio::join!(gathering, hurried.pods(namespace.as_deref()));
-    let Muster { mut setup, obstacle, time_left, .. } = muster?;
+    let gathering = start_agents::start(fleet, draft, Mode::Check, flags, progress);
+    let (started, pods) = tokio::join!(gathering, hurried.pods(namespace.as_deref()));
+    let Started { mut setup, obstacle, time_left, .. } = started?;
     obstacle.map_or(Ok(()), Err)?;
     let pods = pods.unwrap_or_else(|gap| {
         setup.subject.cluster.note_gap(gap.to_string());
@@ -75,12 +76,12 @@ async fn check(fleet: &mut Fleet, flags: &Flags, progress: &Progress) -> Result<
     let has_udp = services.iter().flat_map(|service| &service.ports).any(|port| {
         port.protocol == Protocol::Udp && plan::probes::style(&setup, port.protocol, port.port).is_some()
     });
-    let mut cutter = Cutter::new(&fleet.recording, &setup, &pods);
+    let mut batcher = ServiceBatcher::new(&fleet.recording, &setup, &pods);
     let parts = (0..).zip(services).map(|(index, mut service)| {
         let name = Name::of(&service);
         // An alias has no endpoints of its own to lack.
         service.ports.retain(|_| service.kind != "ExternalName");
-        cutter.part(index, service, command_line::nettrace(Mode::Trace, &Target::Service(name, None), flags))
+        batcher.part(index, service, command_line::nettrace(Mode::Trace, &Target::Service(name, None), flags))
     });
     let parts: Vec<Part> = parts.collect();
     if flags.dry_run {
@@ -88,7 +89,7 @@ async fn check(fleet: &mut Fleet, flags: &Flags, progress: &Progress) -> Result<
     }
 
     fleet.send_to_all(&Request::Ask(vec![Query::ProxyRules(ServiceSelector::Many(identities))]))?;
-    muster::arm(fleet, muster::arming(&setup, &fleet.recording, flags, has_udp), flags, progress)
+    start_agents::arm(fleet, start_agents::arming(&setup, &fleet.recording, flags, has_udp), flags, progress)
         .await?
         .map_or(Ok(()), Err)?;
     let (total, deadline) = (parts.len(), Instant::now() + time_left);
@@ -97,7 +98,7 @@ async fn check(fleet: &mut Fleet, flags: &Flags, progress: &Progress) -> Result<
         progress.count(fleet.recording.sealed.len(), total);
         let left = deadline.saturating_duration_since(Instant::now());
         // Too little to wait for a silent probe would blame the network for our hurry.
-        if left < flags.timeout() / 10 || muster::no_agents(&fleet.recording).is_some() {
+        if left < flags.timeout() / 10 || start_agents::no_agents(&fleet.recording).is_some() {
             return Ok(());
         }
         fleet.record(Entry::Open(batch))?;

@@ -29,22 +29,22 @@ impl Window for [u8; BYTES] {
     }
 }
 
-/// `is_dull` judges a plain packet, alone or in VXLAN, by whether it is TCP and where that header starts.
+/// `is_irrelevant` judges a plain packet, alone or in VXLAN, by whether it is TCP and where that header starts.
 #[inline(always)]
-pub fn dismisses(window: &impl Window, is_dull: impl Fn(bool, usize) -> bool) -> bool {
+pub fn dismisses(window: &impl Window, is_irrelevant: impl Fn(bool, usize) -> bool) -> bool {
     let is = |offset: usize, value: u16| window.pair(offset) == value.to_be();
     if window.byte(0) != PLAIN_IPV4 {
         return false;
     }
     match window.byte(9) {
-        TCP => is_dull(true, HEADER),
+        TCP => is_irrelevant(true, HEADER),
         // Geneve, and what may be IPv6 in VXLAN.
         UDP if is(HEADER + 10, 0x6558) || is(INNER - 2, 0x86dd) => false,
-        UDP if !is(INNER - 2, 0x0800) => is_dull(false, HEADER),
+        UDP if !is(INNER - 2, 0x0800) => is_irrelevant(false, HEADER),
         UDP if window.byte(HEADER + 8) == 0x08 && window.byte(INNER) == PLAIN_IPV4 => {
             match window.byte(INNER + 9) {
-                TCP => is_dull(true, INNER + HEADER),
-                UDP => is_dull(false, INNER + HEADER),
+                TCP => is_irrelevant(true, INNER + HEADER),
+                UDP => is_irrelevant(false, INNER + HEADER),
                 _ => false,
             }
         }

@@ -5,19 +5,22 @@ use std::{net::SocketAddr, time::Duration};
 use anyhow::Result;
 use futures_util::future::join_all;
 use itertools::Itertools as _;
-use tokio::time::Instant;
-
-use crate::{
-    cli::{command_line, flags::Flags},
-    cluster::Api,
-    collector::{self, Fleet, SILENT},
+use nettrace_core::{
     journey::{self, rules},
     model::{Cluster, Goal, Leg, NetnsId, Protocol, Query, Service, ServiceSelector, Stream, Subject},
     names::Name,
     protocol::Request,
     recording::{Entry, Mode, Part, ProbeRecord, Recording},
     target::Target,
-    watch::{POLL_INTERVAL, Sieve, example},
+    watch::{POLL_INTERVAL, SampleJoiner, example},
+};
+use tokio::time::Instant;
+
+use crate::{
+    cluster::Api,
+    collector::{self, Fleet, SILENT},
+    flags::Flags,
+    run::command_line,
 };
 
 /// Covers TCP's first two retransmissions of a SYN.
@@ -25,7 +28,7 @@ const RULE_TRACE_TIME: Duration = Duration::from_millis(3200);
 const LAST_RULE_TRACE_TIME: Duration = Duration::from_millis(1200);
 const SERVICES_KEPT_FOR: Duration = Duration::from_secs(10);
 
-pub struct Inquirer<'a> {
+pub struct Investigator<'a> {
     api: Option<Api>,
     flags: &'a Flags,
     /// For a watch whose target is no Service, with the time when they were listed.
@@ -35,7 +38,7 @@ pub struct Inquirer<'a> {
     parts: u32,
 }
 
-impl<'a> Inquirer<'a> {
+impl<'a> Investigator<'a> {
     pub const fn new(api: Option<Api>, flags: &'a Flags) -> Self {
         Self { api, flags, services: None, open: None, parts: 0 }
     }
@@ -46,8 +49,13 @@ impl<'a> Inquirer<'a> {
     }
 
     /// Unless some are open already.
-    pub async fn open(&mut self, fleet: &mut Fleet, sieve: &mut Sieve, subject: &Subject) -> Result<()> {
-        let cases = if self.open.is_none() { sieve.ledger.ripe() } else { Vec::new() };
+    pub async fn open(
+        &mut self,
+        fleet: &mut Fleet,
+        sample_joiner: &mut SampleJoiner,
+        subject: &Subject,
+    ) -> Result<()> {
+        let cases = if self.open.is_none() { sample_joiner.ledger.ready() } else { Vec::new() };
         if cases.is_empty() {
             return Ok(());
         }
@@ -119,7 +127,7 @@ impl<'a> Inquirer<'a> {
                 packets: case.packets,
                 clashes: case.clashes,
             });
-            sieve.ledger.mark_recorded(case, self.parts);
+            sample_joiner.ledger.mark_recorded(case, self.parts);
             examples.push(Entry::Observed(Box::new(example)));
         }
         let identities = parts
@@ -146,10 +154,10 @@ impl<'a> Inquirer<'a> {
     /// With `is_last` it waits for that.
     pub async fn advance(&mut self, fleet: &mut Fleet, is_last: bool) -> Result<bool> {
         let Some((opened, tracing)) = self.open.clone() else { return Ok(false) };
-        let patience = if is_last { LAST_RULE_TRACE_TIME } else { RULE_TRACE_TIME };
+        let wait_timeout = if is_last { LAST_RULE_TRACE_TIME } else { RULE_TRACE_TIME };
         loop {
             collector::read_facts(fleet, Instant::now() + self.flags.timeout()).await?;
-            let is_over = tracing.is_empty() || fleet.is_interrupted || opened.elapsed() >= patience;
+            let is_over = tracing.is_empty() || fleet.is_interrupted || opened.elapsed() >= wait_timeout;
             if is_over || unnamed_drops(&fleet.recording).is_empty() {
                 break;
             } else if !is_last {

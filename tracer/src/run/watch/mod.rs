@@ -1,35 +1,35 @@
 //! `watch`: polls the agents, has new failures diagnosed, and tells what comes of it.
 
-mod inquiry;
-mod teller;
+mod investigator;
 
-use std::{process::ExitCode, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use itertools::Itertools as _;
+use nettrace_core::{
+    model::{Followed, Goal, MAX_TARGETS, Scope, Service, Subject},
+    names::Name,
+    protocol::{Arming, Request},
+    recording::{Entry, Mode, Recording},
+    target::Target,
+    watch::{POLL_INTERVAL, SampleJoiner, targets},
+};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
 };
 
-use self::{inquiry::Inquirer, teller::Teller};
-use super::{
-    Signals,
-    flags::Flags,
-    muster::{self, Muster},
-    output::Progress,
-    subject::Draft,
-    until_interrupted,
-};
+use self::investigator::Investigator;
+
+use super::start_agents::{self, Started};
 use crate::{
     cluster::Api,
     collector::Fleet,
-    model::{Followed, Goal, MAX_TARGETS, Scope, Service, Subject},
-    names::Name,
-    protocol::{Arming, Request},
-    recording::{Entry, Mode},
-    target::Target,
-    watch::{POLL_INTERVAL, Sieve, targets},
+    files::Recorder,
+    flags::Flags,
+    progress::Progress,
+    resolve::target::Draft,
+    signals::{Signals, until_interrupted},
 };
 
 /// How long launched pods last, if no duration is given.
@@ -43,6 +43,16 @@ const COUNTS_INTERVAL: Duration = Duration::from_secs(5);
 /// Packets may still go to these many endpoints that have been removed.
 const FORMER_TARGETS: usize = 256;
 
+/// Is told what a watch finds, as it goes.
+pub trait Printer {
+    /// False once nothing reads the output any more.
+    fn is_read(&self) -> bool;
+    fn opening(&mut self, recording: &Recording, is_timed: bool) -> Result<()>;
+    fn endpoints(&mut self, seconds: f64, service: Option<&Service>) -> Result<()>;
+    /// The new findings, and with `with_counts` how the counts have moved.
+    fn findings(&mut self, recording: &Recording, with_counts: bool) -> Result<()>;
+}
+
 struct Watcher<'a> {
     fleet: &'a mut Fleet,
     flags: &'a Flags,
@@ -51,26 +61,24 @@ struct Watcher<'a> {
     changes: watch::Receiver<Option<Service>>,
     caught_up: Instant,
     followed: Vec<Followed>,
-    sieve: Sieve,
-    inquirer: Inquirer<'a>,
-    teller: Teller,
+    sample_joiner: SampleJoiner,
+    investigator: Investigator<'a>,
+    printer: &'a mut dyn Printer,
     started: Instant,
 }
 
-pub async fn run(target: &Target, duration: Option<Duration>, flags: &Flags) -> Result<ExitCode> {
-    ensure!(
-        flags.from.is_empty() && !(flags.connect || flags.udp || flags.dry_run),
-        "watch sends nothing, so --from, --connect, --udp and --dry-run do not apply"
-    );
-    ensure!(
-        *target != Target::Everything || flags.namespace.is_none(),
-        "-n needs a target to look for, as in `watch svc NAME`"
-    );
-    let (mut fleet, exports) = muster::prepare(flags)?;
-    let watched =
-        Box::pin(watch(&mut fleet, target, duration.or(flags.launch.then_some(LAUNCHED_FOR)), flags)).await;
+pub async fn run(
+    target: &Target,
+    duration: Option<Duration>,
+    flags: &Flags,
+    recorder: Option<Recorder>,
+    printer: &mut dyn Printer,
+) -> Result<Recording> {
+    let mut fleet = Fleet::new(recorder, flags.lifetime());
+    let duration = duration.or(flags.launch.then_some(LAUNCHED_FOR));
+    let watched = Box::pin(watch(&mut fleet, target, duration, flags, printer)).await;
     let recording = fleet.dismiss().await;
-    watched?.conclude(&recording, exports)
+    watched.map(|()| recording)
 }
 
 async fn watch(
@@ -78,9 +86,11 @@ async fn watch(
     target: &Target,
     duration: Option<Duration>,
     flags: &Flags,
-) -> Result<Teller> {
+    printer: &mut dyn Printer,
+) -> Result<()> {
     let mut signals = Signals::listen()?;
-    let mut watcher = until_interrupted(Box::pin(Watcher::start(fleet, target, duration, flags))).await?;
+    let mut watcher =
+        until_interrupted(Box::pin(Watcher::start(fleet, target, duration, flags, printer))).await?;
     let end = duration.map(|duration| watcher.started + duration);
     tokio::select! {
         biased;
@@ -91,7 +101,7 @@ async fn watch(
         () = signals.next() => {}
         result = watcher.finish() => result?,
     }
-    Ok(watcher.teller)
+    Ok(())
 }
 
 impl<'a> Watcher<'a> {
@@ -100,6 +110,7 @@ impl<'a> Watcher<'a> {
         target: &Target,
         duration: Option<Duration>,
         flags: &'a Flags,
+        printer: &'a mut dyn Printer,
     ) -> Result<Self> {
         let progress = Progress::new(flags);
         progress.say("looking up the target");
@@ -116,11 +127,11 @@ impl<'a> Watcher<'a> {
         // Launched pods must last as long as the watch.
         let lasting =
             &Flags { timeout: duration.filter(|_| flags.launch).or(flags.timeout), ..flags.clone() };
-        let Muster { setup, api, obstacle, .. } =
-            muster::gather(fleet, draft, Mode::Watch, lasting, &progress).await?;
+        let Started { setup, api, obstacle, .. } =
+            start_agents::start(fleet, draft, Mode::Watch, lasting, &progress).await?;
         obstacle.map_or(Ok(()), Err)?;
         let scope = if *target == Target::Everything { Scope::AllDrops } else { Scope::Targets };
-        let arming = muster::arming(&setup, &fleet.recording, flags, false);
+        let arming = start_agents::arming(&setup, &fleet.recording, flags, false);
         let buffer_kib = flags.buffer.unwrap_or(if flags.payload { arming.buffer_kib } else { BUFFER_KIB });
         let arming = Arming { watch: Some(scope), buffer_kib, udp: false, rule_trace: false, ..arming };
         let subject = setup.subject;
@@ -131,7 +142,7 @@ impl<'a> Watcher<'a> {
         {
             fleet.send_to_all(&Request::Ask(vec![query]))?;
         }
-        muster::arm(fleet, arming, flags, &progress).await?.map_or(Ok(()), Err)?;
+        start_agents::arm(fleet, arming, flags, &progress).await?.map_or(Ok(()), Err)?;
 
         let (sender, changes) = watch::channel(subject.service.clone());
         if let (Some(api), Some(service)) =
@@ -139,8 +150,8 @@ impl<'a> Watcher<'a> {
         {
             tokio::spawn(follow_service(api, service, sender));
         }
-        let (now, inquirer, teller) = (Instant::now(), Inquirer::new(api, flags), Teller::new(flags));
-        let (followed, sieve) = (Vec::new(), Sieve::default());
+        let (now, investigator) = (Instant::now(), Investigator::new(api, flags));
+        let (followed, sample_joiner) = (Vec::new(), SampleJoiner::default());
         let mut watcher = Self {
             fleet,
             flags,
@@ -148,40 +159,41 @@ impl<'a> Watcher<'a> {
             changes,
             caught_up: now,
             followed,
-            sieve,
-            inquirer,
-            teller,
+            sample_joiner,
+            investigator,
+            printer,
             started: now,
         };
         watcher.follow()?;
-        while watcher.sieve.is_starting() {
+        while watcher.sample_joiner.is_starting() {
             watcher.poll().await?;
             sleep(POLL_INTERVAL / 8).await;
         }
         // This one brings the rates into force.
         watcher.poll().await?;
-        watcher.sieve.trust_from_now();
+        watcher.sample_joiner.trust_from_now();
         // What was read for the start must not pass for the state at the first failure.
         watcher.fleet.record(Entry::Seal)?;
         drop(progress);
         watcher.started = Instant::now();
-        watcher.teller.opening(&watcher.fleet.recording, duration.is_some())?;
+        watcher.printer.opening(&watcher.fleet.recording, duration.is_some())?;
         Ok(watcher)
     }
 
     fn follow(&mut self) -> Result<()> {
         let current = targets::of(&self.fleet.recording, &self.subject);
-        self.sieve.ledger.counts.unfollowed = current.len().saturating_sub(MAX_TARGETS);
+        self.sample_joiner.ledger.counts.unfollowed = current.len().saturating_sub(MAX_TARGETS);
         let room = (current.len() + FORMER_TARGETS).min(MAX_TARGETS);
         self.followed =
             current.into_iter().chain(self.followed.iter().copied()).unique().take(room).collect();
-        self.sieve.disturb();
+        self.sample_joiner.disturb();
         self.fleet.send_to_all(&Request::Follow(self.followed.clone()))
     }
 
     async fn poll(&mut self) -> Result<()> {
-        let polls = self.fleet.poll(self.sieve.rates(), Instant::now() + self.flags.timeout()).await?;
-        self.sieve.take(&self.fleet.recording, polls);
+        let polls =
+            self.fleet.poll(self.sample_joiner.rates(), Instant::now() + self.flags.timeout()).await?;
+        self.sample_joiner.take(&self.fleet.recording, polls);
         Ok(())
     }
 
@@ -190,12 +202,12 @@ impl<'a> Watcher<'a> {
     }
 
     fn record_counts(&mut self, seconds: f64) -> Result<()> {
-        self.fleet.record(Entry::Counts(Box::new(self.sieve.ledger.counts(seconds))))
+        self.fleet.record(Entry::Counts(Box::new(self.sample_joiner.ledger.counts(seconds))))
     }
 
     async fn run(&mut self, end: Option<Instant>) -> Result<()> {
         let mut next_counts = self.started + COUNTS_INTERVAL;
-        while self.teller.is_heard && muster::no_agents(&self.fleet.recording).is_none() {
+        while self.printer.is_read() && start_agents::no_agents(&self.fleet.recording).is_none() {
             let next = Instant::now() + POLL_INTERVAL;
             if let Some(end) = end.filter(|&end| end <= next) {
                 sleep_until(end).await;
@@ -207,23 +219,23 @@ impl<'a> Watcher<'a> {
                 self.subject.service.clone_from(&self.changes.borrow_and_update());
                 self.caught_up = Instant::now() + CATCHING_UP;
                 self.follow()?;
-                self.teller.endpoints(self.seconds(), self.subject.service.as_ref())?;
+                self.printer.endpoints(self.seconds(), self.subject.service.as_ref())?;
             }
             let is_caught_up = Instant::now() >= self.caught_up;
-            self.sieve.settle(
+            self.sample_joiner.settle(
                 &self.fleet.recording,
                 self.subject.service.as_ref().filter(|_| is_caught_up),
                 false,
             );
             // Endpoints that never stop changing must not put it off for good.
             if is_caught_up || Instant::now() >= next_counts {
-                self.inquirer.open(self.fleet, &mut self.sieve, &self.subject).await?;
+                self.investigator.open(self.fleet, &mut self.sample_joiner, &self.subject).await?;
             }
-            let has_news = self.inquirer.advance(self.fleet, false).await?;
+            let has_findings = self.investigator.advance(self.fleet, false).await?;
             let is_due = Instant::now() >= next_counts;
-            if has_news || is_due {
+            if has_findings || is_due {
                 self.record_counts(self.seconds())?;
-                self.teller.news(&self.fleet.recording, is_due)?;
+                self.printer.findings(&self.fleet.recording, is_due)?;
             }
             next_counts += if is_due { COUNTS_INTERVAL } else { Duration::ZERO };
         }
@@ -234,14 +246,14 @@ impl<'a> Watcher<'a> {
     async fn finish(&mut self) -> Result<()> {
         self.poll().await?;
         let (seconds, is_caught_up) = (self.seconds(), Instant::now() >= self.caught_up);
-        self.sieve.settle(
+        self.sample_joiner.settle(
             &self.fleet.recording,
             self.subject.service.as_ref().filter(|_| is_caught_up),
             true,
         );
         for _ in 0..2 {
-            self.inquirer.open(self.fleet, &mut self.sieve, &self.subject).await?;
-            self.inquirer.advance(self.fleet, true).await?;
+            self.investigator.open(self.fleet, &mut self.sample_joiner, &self.subject).await?;
+            self.investigator.advance(self.fleet, true).await?;
         }
         self.record_counts(seconds)?;
         self.fleet.record(Entry::Finished)

@@ -4,36 +4,36 @@ use std::{collections::HashSet, process::ExitCode};
 
 use anyhow::{Context as _, Result};
 use itertools::Itertools as _;
-use serde_json::{Value, json};
-
-use crate::{
-    cli::{
-        flags::{Flags, Format},
-        output,
-    },
+use nettrace_core::{
     diagnose::{Digest, Finding},
-    files::Exports,
     model::Service,
     recording::Recording,
     report::{Answer, json, page::Page, terminal, text},
 };
+use serde_json::{Value, json};
 
-pub struct Teller {
+use super::output;
+use crate::{
+    files::Exports,
+    flags::{Flags, Format},
+    run::watch::Printer,
+};
+
+pub struct WatchPrinter {
     format: Format,
     verbose: bool,
-    /// False once nothing reads the output any more.
-    pub is_heard: bool,
+    is_read: bool,
     /// The parts whose finding has been printed.
     told: HashSet<u32>,
     last_counts: String,
 }
 
-impl Teller {
+impl WatchPrinter {
     pub fn new(flags: &Flags) -> Self {
         Self {
             format: flags.output,
             verbose: flags.verbose,
-            is_heard: true,
+            is_read: true,
             told: HashSet::new(),
             last_counts: String::new(),
         }
@@ -45,11 +45,36 @@ impl Teller {
             Format::Jsonl => json_line(event, fields),
             Format::Json => return Ok(()),
         };
-        self.is_heard &= output::print_if_read(&line)?;
+        self.is_read &= output::print_if_read(&line)?;
         Ok(())
     }
 
-    pub fn opening(&mut self, recording: &Recording, is_timed: bool) -> Result<()> {
+    fn is_told(&self, finding: &Finding) -> bool {
+        finding.parts.iter().any(|part| self.told.contains(part))
+    }
+
+    pub fn conclude(mut self, recording: &Recording, exports: Exports) -> Result<ExitCode> {
+        let digest = Digest::of(recording)?;
+        let fields = json::digest(&digest, self.verbose);
+        if self.format == Format::Json {
+            output::print(&json::document(&fields))?;
+        }
+        let mut page = Page::default();
+        page.line(&[]);
+        text::digest::summary(&mut page, &digest, self.verbose, |finding| self.is_told(finding));
+        self.say(&page, "summary", &fields)?;
+        let answer = Answer::Digest(digest);
+        exports.write(&answer, self.verbose)?;
+        Ok(ExitCode::from(answer.verdict().exit_status()))
+    }
+}
+
+impl Printer for WatchPrinter {
+    fn is_read(&self) -> bool {
+        self.is_read
+    }
+
+    fn opening(&mut self, recording: &Recording, is_timed: bool) -> Result<()> {
         let setup = recording.setup.as_ref().context("there is no target")?;
         let nodes = recording
             .known_hosts()
@@ -57,13 +82,13 @@ impl Teller {
             .filter(|name| recording.is_live(name))
             .collect_vec();
         if self.format == Format::Json {
-            anstream::eprintln!("watching {}", crate::words::printable(&text::title(setup)));
+            anstream::eprintln!("watching {}", nettrace_core::words::printable(&text::title(setup)));
         }
         let fields = json!({"target": text::title(setup), "nodes": nodes});
         self.say(&text::digest::opening(recording, setup, is_timed), "watching", &fields)
     }
 
-    pub fn endpoints(&mut self, seconds: f64, service: Option<&Service>) -> Result<()> {
+    fn endpoints(&mut self, seconds: f64, service: Option<&Service>) -> Result<()> {
         let Some(service) = service else { return Ok(()) };
         let serving = service
             .ports
@@ -77,12 +102,7 @@ impl Teller {
         self.say(&page, "endpoints", &json!({"seconds": seconds, "endpoints": serving}))
     }
 
-    fn is_told(&self, finding: &Finding) -> bool {
-        finding.parts.iter().any(|part| self.told.contains(part))
-    }
-
-    /// The new findings, and with `with_counts` how the counts have moved.
-    pub fn news(&mut self, recording: &Recording, with_counts: bool) -> Result<()> {
+    fn findings(&mut self, recording: &Recording, with_counts: bool) -> Result<()> {
         let (digest, seconds) = (Digest::of(recording)?, recording.counts.seconds);
         for finding in digest.findings.iter().filter(|finding| !self.is_told(finding)).collect_vec() {
             let mut page = Page::default();
@@ -105,21 +125,6 @@ impl Teller {
             self.last_counts = counts;
         }
         Ok(())
-    }
-
-    pub fn conclude(mut self, recording: &Recording, exports: Exports) -> Result<ExitCode> {
-        let digest = Digest::of(recording)?;
-        let fields = json::digest(&digest, self.verbose);
-        if self.format == Format::Json {
-            output::print(&json::document(&fields))?;
-        }
-        let mut page = Page::default();
-        page.line(&[]);
-        text::digest::summary(&mut page, &digest, self.verbose, |finding| self.is_told(finding));
-        self.say(&page, "summary", &fields)?;
-        let answer = Answer::Digest(digest);
-        exports.write(&answer, self.verbose)?;
-        Ok(ExitCode::from(answer.verdict().exit_status()))
     }
 }
 

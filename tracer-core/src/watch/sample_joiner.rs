@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use super::{
-    Ledger,
+    FailureCounts,
+    failure_counts::Meaning,
     judge::{self, Judge, Sightings},
-    ledger::Meaning,
-    pace::Pace,
+    sampling_rate::SamplingRate,
 };
 use crate::{
     model::{Leg, PacketKind, Poll, ProbeId, Rates, Service},
@@ -22,7 +22,7 @@ const ANSWER_POLLS: u64 = 16;
 /// Identical datagrams share a fingerprint, and may never stop.
 const MAX_SIGHTINGS: usize = 200;
 
-struct Packet {
+struct SampledPacket {
     sightings: Sightings,
     first_poll: u64,
     last_poll: u64,
@@ -32,12 +32,12 @@ struct Packet {
 }
 
 #[derive(Default)]
-pub struct Sieve {
-    pub ledger: Ledger,
-    pace: Pace,
+pub struct SampleJoiner {
+    pub ledger: FailureCounts,
+    sampling_rate: SamplingRate,
     /// The rates that the agents have now.
     in_force: Option<Rates>,
-    open: HashMap<(ProbeId, Leg), Packet>,
+    open: HashMap<(ProbeId, Leg), SampledPacket>,
     /// Recent SYN-ACKs, with the poll at which each was judged.
     answers: HashMap<ProbeId, (u64, Sightings)>,
     polls: u64,
@@ -45,15 +45,15 @@ pub struct Sieve {
     disturbed: u64,
 }
 
-impl Sieve {
+impl SampleJoiner {
     /// For the next poll.
     pub const fn rates(&self) -> Rates {
-        self.pace.rates
+        self.sampling_rate.rates
     }
 
     /// Until the rates have found the traffic's level.
     pub const fn is_starting(&self) -> bool {
-        self.pace.is_starting()
+        self.sampling_rate.is_starting()
     }
 
     /// Call it when the agents' targets change.
@@ -68,28 +68,29 @@ impl Sieve {
 
     pub fn take(&mut self, recording: &Recording, polls: Vec<(String, Poll)>) {
         self.polls += 1;
-        let sampled_at = self.in_force.replace(self.pace.rates).unwrap_or(self.pace.rates);
+        let sampled_at = self.in_force.replace(self.sampling_rate.rates).unwrap_or(self.sampling_rate.rates);
         let has_gaps = polls.iter().any(|(_, poll)| poll.lost > 0 || poll.skipped != [0; 2]);
-        if has_gaps || self.polls == 1 || sampled_at != self.pace.rates {
+        if has_gaps || self.polls == 1 || sampled_at != self.sampling_rate.rates {
             self.disturbed = self.polls;
         }
-        self.pace.adjust(&polls, sampled_at);
+        self.sampling_rate.adjust(&polls, sampled_at);
 
         for (host, mut poll) in polls {
             for sighting in std::mem::take(&mut poll.sightings) {
                 let Some(sample) = sighting.sample else { continue };
                 let meaning = judge::meaning(recording, &host, &sighting);
-                let is_dropped = matches!(meaning, Meaning::Trouble(_));
+                let is_dropped = matches!(meaning, Meaning::Failure(_));
                 if let Some(tally) = sample.tally {
                     self.ledger.explain_tally(&host, tally, meaning);
                 }
-                let packet = self.open.entry((sighting.probe, sighting.packet.leg)).or_insert(Packet {
-                    sightings: Vec::new(),
-                    first_poll: self.polls,
-                    last_poll: 0,
-                    is_dropped,
-                    weight: 1 << sampled_at[sample.kind.class()],
-                });
+                let packet =
+                    self.open.entry((sighting.probe, sighting.packet.leg)).or_insert(SampledPacket {
+                        sightings: Vec::new(),
+                        first_poll: self.polls,
+                        last_poll: 0,
+                        is_dropped,
+                        weight: 1 << sampled_at[sample.kind.class()],
+                    });
                 packet.last_poll = self.polls;
                 packet.is_dropped |= is_dropped;
                 packet.sightings.push((host.clone(), sighting));
@@ -101,15 +102,15 @@ impl Sieve {
     /// `service` is `None` while the nodes may still be catching up with its endpoints.
     pub fn settle(&mut self, recording: &Recording, service: Option<&Service>, is_last: bool) {
         let polls = self.polls;
-        let is_quiet = |packet: &Packet| polls >= packet.last_poll + QUIET_POLLS;
-        let is_done = |packet: &Packet| {
+        let is_quiet = |packet: &SampledPacket| polls >= packet.last_poll + QUIET_POLLS;
+        let is_done = |packet: &SampledPacket| {
             is_last
                 || is_quiet(packet)
                 || packet.sightings.len() > MAX_SIGHTINGS
                 || (packet.is_dropped && polls >= packet.last_poll + QUIET_POLLS_AFTER_DROP)
         };
         let done: Vec<_> = self.open.extract_if(|_, packet| is_done(packet)).collect();
-        let is_opening = |packet: &Packet| {
+        let is_opening = |packet: &SampledPacket| {
             packet.sightings[0].1.sample.is_some_and(|sample| sample.kind == PacketKind::Opening)
         };
         self.answers.retain(|_, (judged, _)| polls < *judged + ANSWER_POLLS);

@@ -12,19 +12,19 @@ const CALM_POLLS: u32 = 8;
 /// Until then, the rates follow the traffic at once.
 const FIRST_POLLS: u32 = 3;
 
-pub struct Pace {
+pub struct SamplingRate {
     pub rates: Rates,
     calm: [(u32, u64); 2],
     polls: u32,
 }
 
-impl Default for Pace {
+impl Default for SamplingRate {
     fn default() -> Self {
         Self { rates: [FIRST_RATE; 2], calm: [(0, 0); 2], polls: 0 }
     }
 }
 
-impl Pace {
+impl SamplingRate {
     pub const fn is_starting(&self) -> bool {
         self.polls < FIRST_POLLS
     }
@@ -67,26 +67,26 @@ mod tests {
     use super::*;
 
     /// The rates after each poll, under this many sightings a poll.
-    fn rates_under(pace: &mut Pace, load: u64, polls: usize) -> Vec<u8> {
-        let mut in_force = pace.rates;
+    fn rates_under(sampling_rate: &mut SamplingRate, load: u64, polls: usize) -> Vec<u8> {
+        let mut in_force = sampling_rate.rates;
         let step = |_| {
             let poll = Poll { skipped: [load >> in_force[0], 0], ..Poll::default() };
-            let sampled_at = std::mem::replace(&mut in_force, pace.rates);
-            pace.adjust(&[("node".to_owned(), poll)], sampled_at);
-            pace.rates[0]
+            let sampled_at = std::mem::replace(&mut in_force, sampling_rate.rates);
+            sampling_rate.adjust(&[("node".to_owned(), poll)], sampled_at);
+            sampling_rate.rates[0]
         };
         (0..polls).map(step).collect()
     }
 
     #[test]
     fn a_trickle_is_followed_whole_and_a_flood_at_a_steady_rate() {
-        let pace = &mut Pace::default();
-        assert_eq!(rates_under(pace, 50, 3).last(), Some(&0));
-        let flood = rates_under(pace, 5_000_000, 100);
+        let sampling_rate = &mut SamplingRate::default();
+        assert_eq!(rates_under(sampling_rate, 50, 3).last(), Some(&0));
+        let flood = rates_under(sampling_rate, 5_000_000, 100);
         assert!(
             flood.iter().all(|&rate| rate == flood[0] && (200..=800).contains(&(5_000_000 >> rate))),
             "{flood:?}"
         );
-        assert_eq!(rates_under(pace, 50, 40).last(), Some(&0));
+        assert_eq!(rates_under(sampling_rate, 50, 40).last(), Some(&0));
     }
 }

@@ -4,12 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 use itertools::Itertools as _;
-
-use super::hosts::require_root;
-use crate::{
-    agent::{self, Namespace},
-    cluster::Api,
-    collector::{Fleet, Transport},
+use nettrace_core::{
     model::{Cluster, Pod, Source, SourceKind},
     names,
     plan::sources,
@@ -17,6 +12,13 @@ use crate::{
     recording::Recording,
     target::Origin,
     words::list,
+};
+
+use super::this_machine::require_root;
+use crate::{
+    agent::{self, Namespace},
+    cluster::Api,
+    collector::{Fleet, Transport},
 };
 
 const HERE: &str = "here";
@@ -114,7 +116,7 @@ fn source_on_node(recording: &Recording, start: &Start) -> Result<Option<Source>
     let source = sources::node(node, host, true);
     let Start::Pod(pod) = start else { return Ok(Some(source)) };
     let netns = if pod.host_network {
-        Some(&host.home)
+        Some(host.host_netns())
     } else {
         pod.addresses.iter().find_map(|&address| host.pod_with(address))
     };

@@ -3,17 +3,21 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use tokio::time::{Instant, timeout_at};
-
-use super::{flags::Flags, ports};
-use crate::{
-    cluster::{Api, Unavailable, from_rules},
+use nettrace_core::{
     model::{
         Cluster, Endpoint, EndpointState, Fact, Goal, Pod, Protocol, Query, Service, ServiceSelector, Subject,
     },
     names::{self, Name},
     recording::Recording,
     target::{Port, Target},
+};
+use tokio::time::{Instant, timeout_at};
+
+use super::ports;
+use crate::{
+    LINE_BREAK,
+    cluster::{Api, Unavailable, from_rules},
+    flags::Flags,
 };
 
 /// A subject whose Service may still have to be read from the nodes.
@@ -79,7 +83,7 @@ impl Draft {
         Ok(draft)
     }
 
-    /// For the nodes and the target at once, so that trouble with one does not cost the other.
+    /// For the nodes and the target at once, so that a failure of one does not cost the other.
     async fn ask(&mut self, api: &Api, deadline: Instant) -> Result<()> {
         let (nodes, found) = tokio::join!(api.nodes(), self.look_up(api, deadline));
         let cluster = &mut self.subject.cluster;
@@ -179,9 +183,8 @@ impl Draft {
         }
         match (&self.unresolved, &self.target, &self.subject.goal) {
             (Some(gap), Target::Service(name, port), _) => {
-                let service = from_rules::service(recording, name).map_err(|error| {
-                    anyhow!("{error}{}{gap}, so the API was no help", super::output::LINE_BREAK)
-                })?;
+                let service = from_rules::service(recording, name)
+                    .map_err(|error| anyhow!("{error}{LINE_BREAK}{gap}, so the API was no help"))?;
                 self.subject.service = Some(ports::of_service(service, port.as_ref())?);
             }
             (Some(_), _, Goal::Address { to, protocol }) => {

@@ -2,15 +2,18 @@
 
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools as _;
-
-use super::{flags::Flags, output::LINE_BREAK, reach::Reach, sources::Start};
-use crate::{
-    agent,
-    cluster::{in_pod::is_in_pod, local_node::Machine},
-    model::{Cluster, Goal, Service, Subject},
-    names, program,
-    words::{list, quote},
+use nettrace_core::{
+    model::{Goal, Service, Subject},
+    names,
+    words::list,
 };
+
+use super::{
+    sources::Start,
+    this_machine::{arguments, local_node, require_root},
+    transports::Reach,
+};
+use crate::{LINE_BREAK, cluster::local_node::Machine, flags::Flags, program};
 
 const MAX_DEFAULT_NODES: usize = 10;
 const MAX_ENDPOINT_NODES: usize = 5;
@@ -71,15 +74,6 @@ pub fn choose_nodes(
     Ok(Ok(chosen))
 }
 
-pub fn local_node(cluster: &Cluster) -> Option<String> {
-    let machine = Machine::this();
-    match std::env::var("NODE_NAME").ok().filter(|name| !name.trim().is_empty()) {
-        Some(name) => Some(name.trim().to_lowercase()),
-        None if cluster.nodes.is_empty() => Some(machine.hostname),
-        None => machine.among(&cluster.nodes).map(|node| node.name.clone()),
-    }
-}
-
 fn this_node(
     subject: &Subject,
     needed: &[String],
@@ -120,30 +114,5 @@ fn this_node(
             cluster.context.as_deref().unwrap_or_default(),
             line = format_args!("{} {}", program(), arguments())
         )),
-    })
-}
-
-fn arguments() -> String {
-    std::env::args_os().skip(1).map(|word| quote(&word.to_string_lossy())).join(" ")
-}
-
-/// The message ends with what to type.
-pub fn require_root() -> Result<()> {
-    agent::privileges::require().map_err(|error| {
-        if cfg!(not(target_os = "linux")) {
-            return error;
-        }
-        if is_in_pod() || nix::unistd::geteuid().is_root() {
-            return anyhow::anyhow!(
-                "{error}. In a debug pod only --profile=sysadmin has them:{LINE_BREAK}  \
-                 kubectl debug node/NAME -it --profile=sysadmin --image=IMAGE -- nettrace {}",
-                arguments()
-            );
-        }
-        // sudo has a PATH of its own, without the user's directories, and drops KUBECONFIG.
-        let program =
-            std::env::current_exe().map_or("nettrace".to_owned(), |path| quote(&path.to_string_lossy()));
-        let keep = if std::env::var_os("KUBECONFIG").is_some() { " --preserve-env=KUBECONFIG" } else { "" };
-        anyhow::anyhow!("{error}. Run:{LINE_BREAK}  sudo{keep} {program} {}", arguments())
     })
 }

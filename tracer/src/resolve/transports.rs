@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 use futures_util::future::OptionFuture;
-
-use super::{flags::Flags, hosts};
-use crate::{
-    cluster::{Api, Unavailable},
-    collector::{AgentPod, Bundles, Fleet, Launch, Place, Standing, Transport, spec},
+use nettrace_core::{
     model::{Cluster, Host, Link, Netns},
     protocol::{Report, Station},
     recording::{AgentPods, Entry},
     words::list,
+};
+
+use super::this_machine;
+use crate::{
+    cluster::{Api, Unavailable},
+    collector::{AgentPod, Bundles, Fleet, Launch, PodKind, Standing, Transport, spec},
+    flags::Flags,
 };
 
 pub struct Reach<'a> {
@@ -68,7 +71,7 @@ impl<'a> Reach<'a> {
         for name in nodes {
             match self.transport(name, cluster, launch.as_ref()) {
                 Ok(Transport::Pod { pod, .. })
-                    if self.flags.dry_run && matches!(pod.place, Place::Launched(_)) =>
+                    if self.flags.dry_run && matches!(pod.kind, PodKind::Launched(_)) =>
                 {
                     fleet
                         .record(Entry::Report { host: name.clone(), report: outline(&pod.node.addresses) })?;
@@ -94,18 +97,19 @@ impl<'a> Reach<'a> {
             let program = self.flags.agent_path.clone();
             return Ok(Transport::Command { prefix: via.to(name, address)?, program, bundles });
         }
-        let is_at_hand =
-            || hosts::local_node(cluster).as_deref() == Some(name) && hosts::require_root().is_ok();
+        let is_at_hand = || {
+            this_machine::local_node(cluster).as_deref() == Some(name) && this_machine::require_root().is_ok()
+        };
         let Some(api) = self.api.clone().filter(|_| self.goes_beyond_this_node() && !is_at_hand()) else {
             return Ok(Transport::InProcess(Station::Node));
         };
         let node = node.context("it is no node of the cluster, so only --via can reach it")?.clone();
-        let place = match (self.standing.as_ref().map(|standing| standing.on(&node)), launch) {
-            (Some(Ok(place)), _) => place,
-            (_, Some(launch)) => Place::Launched(launch.clone()),
+        let kind = match (self.standing.as_ref().map(|standing| standing.on(&node)), launch) {
+            (Some(Ok(kind)), _) => kind,
+            (_, Some(launch)) => PodKind::Launched(launch.clone()),
             (standing, None) => standing.context("it has no agent")??,
         };
-        let pod = AgentPod { api, node, place, twins, patience: self.flags.setup_timeout / 3 };
+        let pod = AgentPod { api, node, kind, twins, wait_timeout: self.flags.setup_timeout / 3 };
         Ok(Transport::Pod { pod: Box::new(pod), bundles })
     }
 }
@@ -114,5 +118,5 @@ impl<'a> Reach<'a> {
 fn outline(addresses: &[std::net::IpAddr]) -> Report {
     let link =
         Link { addresses: addresses.iter().map(|&address| address.into()).collect(), ..Link::default() };
-    Report::Hello(Box::new(Host { home: Netns { links: vec![link], ..Netns::default() }, ..Host::default() }))
+    Report::Hello(Box::new(Host::new(Netns { links: vec![link], ..Netns::default() })))
 }

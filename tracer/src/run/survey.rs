@@ -1,14 +1,15 @@
 //! Agents for the commands that have no target: one on this node, or on every node within reach.
 
 use anyhow::{Result, ensure};
+use nettrace_core::{model::Cluster, recording::Entry};
 use tokio::time::Instant;
 
-use super::{flags::Flags, hosts, output, reach::Reach};
 use crate::{
+    LINE_BREAK,
     cluster::{Api, local_node::Machine},
     collector::Fleet,
-    model::Cluster,
-    recording::Entry,
+    flags::Flags,
+    resolve::{this_machine, transports::Reach},
 };
 
 pub struct Survey {
@@ -27,7 +28,7 @@ pub async fn start(fleet: &mut Fleet, flags: &Flags) -> Result<Survey> {
     let api = api.await.map_err(|error| format!("{error:#}"));
     cluster.gaps.extend(api.as_ref().err().cloned());
     let reach = Reach::find(flags, api.as_ref().ok(), &mut cluster).await?;
-    let local = hosts::local_node(&cluster);
+    let local = this_machine::local_node(&cluster);
     let nodes = match (reach.goes_beyond_this_node(), &flags.nodes[..]) {
         (false, _) => vec![local.clone().unwrap_or_else(|| Machine::this().hostname)],
         (true, []) => cluster.nodes.iter().map(|node| node.name.clone()).collect(),
@@ -35,9 +36,9 @@ pub async fn start(fleet: &mut Fleet, flags: &Flags) -> Result<Survey> {
     };
     ensure!(!nodes.is_empty(), "--via needs --nodes a,b here, because the API lists none");
 
-    match hosts::require_root() {
+    match this_machine::require_root() {
         Err(error) if !reach.goes_beyond_this_node() => {
-            let reason = error.to_string().replace(output::LINE_BREAK, "").replace(":  ", ": ");
+            let reason = error.to_string().replace(LINE_BREAK, "").replace(":  ", ": ");
             fleet.record(Entry::Blind { host: nodes[0].clone(), reason })?;
         }
         _ => reach.start(fleet, &nodes, &cluster)?,

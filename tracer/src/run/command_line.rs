@@ -1,9 +1,9 @@
 //! The commands that an answer tells the user to run next.
 
 use itertools::Itertools as _;
+use nettrace_core::{recording::Mode, target::Target, words::quote};
 
-use super::flags::Flags;
-use crate::{collector::spec, program, recording::Mode, target::Target, words::quote};
+use crate::{collector::spec, flags::Flags, program};
 
 /// The flags that pick the cluster, each after a space.
 fn cluster_flags(flags: &Flags) -> String {

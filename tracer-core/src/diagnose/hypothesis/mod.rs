@@ -11,13 +11,13 @@ use super::{
 };
 
 pub enum Explanation {
-    Fault(Box<Blame>),
+    Fault(Box<Hypothesis>),
     ByDesign(Note),
 }
 
 /// One rule's account of one probe.
 #[derive(Clone)]
-pub struct Blame {
+pub struct Hypothesis {
     cause: Cause,
     key: String,
     /// Stands in for the key where several faults are to be told as one.
@@ -37,7 +37,7 @@ pub struct Blame {
     roots: Vec<Self>,
 }
 
-impl Blame {
+impl Hypothesis {
     /// `what` continues the sentence "On <nodes>, …".
     pub fn on(node: &str, cause: Cause, what: impl Into<String>) -> Self {
         Self { node: Some(node.to_owned()), ..Self::elsewhere(cause, what) }
@@ -65,7 +65,7 @@ impl Blame {
         }
     }
 
-    /// Blames with the same cause and key are one fault. The default key is the wording.
+    /// Hypotheses with the same cause and key are one fault. The default key is the wording.
     pub fn key(self, key: impl Into<String>) -> Self {
         Self { key: key.into(), ..self }
     }

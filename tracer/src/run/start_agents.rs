@@ -4,21 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
 use futures_util::future::OptionFuture;
-use tokio::time::Instant;
-
-use super::{
-    command_line,
-    flags::Flags,
-    hosts,
-    output::{LINE_BREAK, Progress},
-    reach::Reach,
-    sources::{self, Start},
-    subject::Draft,
-};
-use crate::{
-    cluster::Api,
-    collector::{self, Fleet, SLOW_START},
-    files::{Exports, Recorder},
+use nettrace_core::{
     model::{Link, Source, SourceKind, Subject},
     plan,
     protocol::{Arming, Request},
@@ -26,8 +12,24 @@ use crate::{
     target::Target,
     words::{count, printable},
 };
+use tokio::time::Instant;
 
-pub struct Muster {
+use super::command_line;
+use crate::{
+    LINE_BREAK,
+    cluster::Api,
+    collector::{self, Fleet, SLOW_START},
+    flags::Flags,
+    progress::Progress,
+    resolve::{
+        nodes,
+        sources::{self, Start},
+        target::Draft,
+        transports::Reach,
+    },
+};
+
+pub struct Started {
     pub setup: Setup,
     pub api: Option<Api>,
     /// Why there are no agents.
@@ -36,19 +38,13 @@ pub struct Muster {
     pub time_left: Duration,
 }
 
-/// The outputs are opened first, so that a bad path costs no trace.
-pub fn prepare(flags: &Flags) -> Result<(Fleet, Exports)> {
-    let recorder = flags.record.as_deref().map(Recorder::open).transpose()?;
-    Ok((Fleet::new(recorder, flags.lifetime()), flags.exports(flags.record.as_deref())?))
-}
-
-pub async fn gather(
+pub async fn start(
     fleet: &mut Fleet,
     mut draft: Draft,
     mode: Mode,
     flags: &Flags,
     progress: &Progress,
-) -> Result<Muster> {
+) -> Result<Started> {
     let (target, api, started) = (&draft.target.clone(), draft.api.clone(), draft.started);
     let hurried = api.as_ref().map(|api| api.until(started + flags.lookup_time()));
     let mut starts = Vec::new();
@@ -59,7 +55,7 @@ pub async fn gather(
         );
     }
     let reach = Reach::find(flags, hurried.as_ref(), &mut draft.subject.cluster).await?;
-    let (nodes, mut obstacle) = hosts::choose_nodes(&draft.subject, &starts, &reach, flags)?
+    let (nodes, mut obstacle) = nodes::choose_nodes(&draft.subject, &starts, &reach, flags)?
         .map_or_else(|why| (Vec::new(), Some(why)), |nodes| (nodes, None));
 
     progress.say(format!("starting {}", count(nodes.len(), "agent")));
@@ -96,7 +92,7 @@ pub async fn gather(
     };
     let setup = setup(subject, sources, agent_pods, (mode, target), flags);
     fleet.record(Entry::Setup(Box::new(setup.clone())))?;
-    Ok(Muster { setup, api, obstacle, time_left })
+    Ok(Started { setup, api, obstacle, time_left })
 }
 
 /// Returns why no agent is left, if none is.
@@ -152,7 +148,7 @@ fn setup(
 pub fn arming(setup: &Setup, recording: &Recording, flags: &Flags, udp: bool) -> Arming {
     // A broken WireGuard tunnel is tested with datagrams.
     let has_wireguard =
-        recording.known_hosts().any(|(_, host)| host.home.links.iter().any(Link::is_wireguard));
+        recording.known_hosts().any(|(_, host)| host.host_netns().links.iter().any(Link::is_wireguard));
     Arming {
         tag: setup.options.tag,
         udp: udp || has_wireguard,

@@ -1,8 +1,9 @@
 //! The flags, which every command takes.
 
-use crate::{cluster::Access, collector::spec, files::Exports, target::Origin, via::Via};
+use crate::{cluster::Access, collector::spec, files::Exports};
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
+use nettrace_core::{target::Origin, via::Via};
 use std::{
     path::{Path, PathBuf},
     time::Duration,
@@ -55,7 +56,7 @@ pub struct Flags {
     #[arg(long, global = true, env = "NETTRACE_IMAGE", default_value = spec::STOCK_IMAGE, help_heading = AGENTS)]
     pub image: String,
     /// The namespace of agent pods [default: nettrace for standing ones, kube-system for --launch]
-    #[arg(long, global = true, value_name = "NAME", value_parser = crate::target::namespace, help_heading = AGENTS)]
+    #[arg(long, global = true, value_name = "NAME", value_parser = nettrace_core::target::namespace, help_heading = AGENTS)]
     pub agent_namespace: Option<String>,
     /// A Linux nettrace to send to nodes of its architecture. Repeatable
     #[arg(long, global = true, value_name = "FILE", help_heading = AGENTS)]

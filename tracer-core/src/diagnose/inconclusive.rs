@@ -12,12 +12,12 @@ use crate::{
     words::{count, list, quote},
 };
 
-const MAX_DOUBTS: usize = 3;
+const MAX_UNCLEAR: usize = 3;
 pub const CODE: &str = "inconclusive";
 
 pub fn about(case: &Case, unexplained: &[&Journey]) -> Vec<Note> {
     let described = unexplained.iter().map(|journey| (describe(case, journey), journey)).collect_vec();
-    let kinds = described.iter().map(|((why, _), _)| why).unique().take(MAX_DOUBTS);
+    let kinds = described.iter().map(|((why, _), _)| why).unique().take(MAX_UNCLEAR);
     let note = |why: &String| {
         let alike = described.iter().filter(|((each, _), _)| each == why).collect_vec();
         let ((_, next), example) =
@@ -199,12 +199,12 @@ fn follow(case: &Case, journey: &Journey, next: Option<&str>) -> String {
 }
 
 /// No probe failed for a reason unknown, and none shows that the target works.
-pub fn nothing_proven(case: &Case, is_shut_in: bool) -> Note {
+pub fn nothing_proven(case: &Case, is_policy_isolated: bool) -> Note {
     let command = &case.setup.command;
     let udp_ports = super::notes::untested_udp_ports(case);
     if !case.recording.finished {
         Note::new(CODE, "The recording was cut short before the trace ended.")
-    } else if is_shut_in {
+    } else if is_policy_isolated {
         Note::new(CODE, "Only the pod's own node got through, which NetworkPolicies always allow. Probe from a client that they admit.")
             .next(format!("{command} --from pod/NAMESPACE/NAME"))
     } else if !case.journeys.is_empty() {

@@ -14,11 +14,16 @@ const ON_THE_WIRE: Duration = Duration::from_millis(1200);
 const IN_A_NODE: Duration = Duration::from_millis(3500);
 
 impl Journey<'_> {
-    /// Counted from its latest hop. Zero once its fate is seen.
+    #[deprecated(note = "use `wait_timeout`")]
     pub fn patience(&self) -> Duration {
+        self.wait_timeout()
+    }
+
+    /// Counted from its latest hop. Zero once its outcome is known.
+    pub fn wait_timeout(&self) -> Duration {
         match self.drop() {
             _ if self.socket_end().is_some() || self.outcome == Outcome::Ok => Duration::ZERO,
-            Some((_, freed)) if copies::is_final(freed) => Duration::ZERO,
+            Some((_, drop_info)) if copies::is_final(drop_info) => Duration::ZERO,
             Some(_) => MOMENT,
             None if self.outcome == Outcome::Reached => MOMENT,
             None if self.is_padded() && self.was_told_too_big() => Duration::ZERO,

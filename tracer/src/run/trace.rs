@@ -1,20 +1,8 @@
 //! `svc`, `pod`, `node` and `addr`: from the target to the answer.
 
-use std::process::ExitCode;
-
 use anyhow::{Result, anyhow};
 use itertools::Itertools as _;
-
-use super::{
-    flags::Flags,
-    muster::{self, Muster},
-    offer,
-    output::{self, LINE_BREAK, Progress},
-    subject::Draft,
-    until_interrupted,
-};
-use crate::{
-    collector::{self, Fleet},
+use nettrace_core::{
     diagnose::Diagnosis,
     model::Protocol,
     plan,
@@ -22,33 +10,39 @@ use crate::{
     target::Target,
 };
 
-pub async fn run(target: &Target, flags: &Flags) -> Result<ExitCode> {
-    let (mut fleet, exports) = muster::prepare(flags)?;
-    let progress = Progress::new(flags);
+use super::start_agents::{self, Started};
+use crate::{
+    LINE_BREAK,
+    collector::{self, Fleet},
+    files::Recorder,
+    flags::Flags,
+    progress::Progress,
+    resolve::target::Draft,
+    signals::until_interrupted,
+};
+
+pub async fn run(target: &Target, flags: &Flags, recorder: Option<Recorder>) -> Result<Recording> {
+    let (mut fleet, progress) = (Fleet::new(recorder, flags.lifetime()), Progress::new(flags));
     let traced = until_interrupted(Box::pin(trace(&mut fleet, target, flags, &progress))).await;
     drop(progress);
-    // Before printing: a pager that is left open must not keep the agents attached.
     let recording = fleet.dismiss().await;
-    traced?;
-    if flags.dry_run {
-        return output::plan(&recording, flags);
-    }
-    let status = output::answer(&recording, flags, exports)?;
-    if until_interrupted(offer::launch(&recording, flags)).await.unwrap_or(false) {
-        return Box::pin(run(target, &Flags { launch: true, nodes: Vec::new(), ..flags.clone() })).await;
-    }
-    Ok(status)
+    traced.map(|()| recording)
 }
 
 async fn trace(fleet: &mut Fleet, target: &Target, flags: &Flags, progress: &Progress) -> Result<()> {
     progress.say("looking up the target");
     let draft = Draft::resolve(target, flags).await?;
-    let Muster { setup, api, mut obstacle, time_left } =
-        muster::gather(fleet, draft, Mode::Trace, flags, progress).await?;
+    let Started { setup, api, mut obstacle, time_left } =
+        start_agents::start(fleet, draft, Mode::Trace, flags, progress).await?;
     if !flags.dry_run && obstacle.is_none() {
         let udp = plan::first_probes(&fleet.recording).iter().any(|probe| probe.protocol == Protocol::Udp);
-        obstacle =
-            muster::arm(fleet, muster::arming(&setup, &fleet.recording, flags, udp), flags, progress).await?;
+        obstacle = start_agents::arm(
+            fleet,
+            start_agents::arming(&setup, &fleet.recording, flags, udp),
+            flags,
+            progress,
+        )
+        .await?;
         collector::watch_pods(fleet, flags.setup_timeout).await?;
         collector::trace(fleet, api.as_ref(), time_left, |step| progress.say(step)).await?;
     }

@@ -1,0 +1,98 @@
+//! How many accounts of one fault become one finding.
+
+use crate::words::list;
+use itertools::Itertools as _;
+use std::{cmp::Reverse, collections::HashMap};
+
+use super::Hypothesis;
+use crate::diagnose::{
+    Cause,
+    finding::{Basis, Finding},
+};
+
+const MAX_EVIDENCE: usize = 8;
+
+pub fn by_fault(hypotheses: Vec<Hypothesis>) -> Vec<Finding> {
+    let keys = hypotheses.iter().map(Hypothesis::fault).unique().collect_vec();
+    let mut groups = hypotheses.into_iter().into_group_map_by(Hypothesis::fault);
+    let findings = keys.iter().filter_map(|key| groups.remove(key)).map(finding);
+    findings.sorted_by_key(|finding| Reverse(finding.probes.len())).collect()
+}
+
+/// For many Services: one cause on the same nodes is one finding, whichever addresses it hits.
+/// What is wrong with one Service's own pods or objects stays apart.
+pub fn by_node(mut hypotheses: Vec<Hypothesis>) -> Vec<Finding> {
+    const OF_ONE_SERVICE: [Cause; 5] = [
+        Cause::ListenQueueFull,
+        Cause::NetworkPolicy,
+        Cause::NoEndpoints,
+        Cause::NoLocalEndpoints,
+        Cause::NotListening,
+    ];
+    let nodes = hypotheses
+        .iter()
+        .filter_map(|hypothesis| Some((hypothesis.fault(), hypothesis.node.clone()?)))
+        .into_group_map();
+    let nodes: HashMap<(Cause, String), String> =
+        nodes.into_iter().map(|(fault, nodes)| (fault, nodes.iter().sorted().dedup().join(" "))).collect();
+    for hypothesis in &mut hypotheses {
+        hypothesis.group = if OF_ONE_SERVICE.contains(&hypothesis.cause) && hypothesis.node.is_some() {
+            // Services in front of the same pod share its fault.
+            Some(hypothesis.what.clone())
+        } else {
+            nodes.get(&hypothesis.fault()).cloned()
+        };
+    }
+    by_fault(hypotheses)
+}
+
+fn finding(mut hypotheses: Vec<Hypothesis>) -> Finding {
+    let counts = hypotheses.iter().filter_map(|hypothesis| hypothesis.node.clone()).counts();
+    hypotheses.sort_by_key(|hypothesis| {
+        let count = hypothesis.node.as_ref().map_or(0, |node| counts[node]);
+        (
+            Reverse(count),
+            hypothesis.node.clone(),
+            hypothesis.basis,
+            Reverse(hypothesis.probe.map(|(_, weight)| weight)),
+        )
+    });
+    let first = &hypotheses[0];
+    let blamed = hypotheses.iter().filter_map(|hypothesis| hypothesis.node.clone()).unique().collect_vec();
+    let involved = hypotheses.iter().flat_map(|hypothesis| hypothesis.involved.iter().cloned()).sorted();
+    Finding {
+        cause: first.cause,
+        node: first.node.clone(),
+        summary: if first.node.is_some() {
+            format!("On {}, {}", list(blamed.iter().sorted()), first.what)
+        } else {
+            first.what.clone()
+        },
+        nodes: blamed.into_iter().chain(involved).unique().collect(),
+        // Each node's best account, before any node's second.
+        evidence: (hypotheses
+            .iter()
+            .unique_by(|hypothesis| (&hypothesis.node, &hypothesis.involved, &hypothesis.key))
+            .flat_map(|hypothesis| &hypothesis.evidence))
+        .unique()
+        .take(MAX_EVIDENCE)
+        .cloned()
+        .collect(),
+        advice: [first.advice.clone()].into_iter().chain(exposure(&hypotheses)).join(" "),
+        commands: hypotheses
+            .iter()
+            .flat_map(|hypothesis| hypothesis.commands.iter().cloned())
+            .unique()
+            .collect(),
+        basis: hypotheses.iter().map(|hypothesis| hypothesis.basis).min().unwrap_or(Basis::Inferred),
+        probes: hypotheses.iter().filter_map(|hypothesis| hypothesis.probe).map(|(id, _)| id).collect(),
+        parts: hypotheses.iter().filter_map(|hypothesis| hypothesis.part).unique().collect(),
+    }
+}
+
+/// Of all nodes' commands together, which can differ in how much they open.
+fn exposure(hypotheses: &[Hypothesis]) -> impl Iterator<Item = String> {
+    let exposed = hypotheses.iter().flat_map(|hypothesis| hypothesis.exposed.iter().cloned()).unique();
+    let by_client = exposed.into_group_map().into_iter().sorted();
+    by_client.map(|(to_whom, opened)| format!("This opens {} to {to_whom}.", list(opened.iter().sorted())))
+}

@@ -1,0 +1,80 @@
+//! Runs each command that needs agents, and prints its answer once they have left: a pager that stays
+//! open must not keep them attached.
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::{Result, ensure};
+use nettrace_core::{
+    report::{cleanup, doctor},
+    target::Target,
+};
+
+use super::{COULD_NOT_TRACE, offer, output, watch_printer::WatchPrinter};
+use crate::{
+    files::{Exports, Recorder},
+    flags::{Flags, Format},
+    run,
+    signals::until_interrupted,
+};
+
+/// They are opened first, so that a bad path costs no trace.
+fn open_files(flags: &Flags) -> Result<(Option<Recorder>, Exports)> {
+    let recorder = flags.record.as_deref().map(Recorder::open).transpose()?;
+    Ok((recorder, flags.exports(flags.record.as_deref())?))
+}
+
+pub async fn trace(target: &Target, flags: &Flags) -> Result<ExitCode> {
+    let (recorder, exports) = open_files(flags)?;
+    let recording = run::trace::run(target, flags, recorder).await?;
+    if flags.dry_run {
+        return output::plan(&recording, flags);
+    }
+    let status = output::answer(&recording, flags, exports)?;
+    if until_interrupted(offer::launch(&recording, flags)).await.unwrap_or(false) {
+        return Box::pin(trace(target, &Flags { launch: true, nodes: Vec::new(), ..flags.clone() })).await;
+    }
+    Ok(status)
+}
+
+pub async fn check(flags: &Flags) -> Result<ExitCode> {
+    let (recorder, exports) = open_files(flags)?;
+    let recording = run::check::run(flags, recorder).await?;
+    if flags.dry_run { output::plan(&recording, flags) } else { output::answer(&recording, flags, exports) }
+}
+
+pub async fn watch(target: &Target, duration: Option<Duration>, flags: &Flags) -> Result<ExitCode> {
+    ensure!(
+        flags.from.is_empty() && !(flags.connect || flags.udp || flags.dry_run),
+        "watch sends nothing, so --from, --connect, --udp and --dry-run do not apply"
+    );
+    ensure!(
+        *target != Target::Everything || flags.namespace.is_none(),
+        "-n needs a target to look for, as in `watch svc NAME`"
+    );
+    let (recorder, exports) = open_files(flags)?;
+    let mut printer = WatchPrinter::new(flags);
+    let recording = run::watch::run(target, duration, flags, recorder, &mut printer).await?;
+    printer.conclude(&recording, exports)
+}
+
+pub async fn doctor(flags: &Flags) -> Result<ExitCode> {
+    let checkup = run::doctor::run(flags).await?;
+    output::print(&match flags.output {
+        Format::Text => doctor::text(&checkup, output::width()),
+        Format::Json | Format::Jsonl => doctor::json(&checkup),
+    })?;
+    Ok(status(checkup.can_trace()))
+}
+
+pub async fn cleanup(flags: &Flags) -> Result<ExitCode> {
+    let recording = run::cleanup::run(flags).await?;
+    output::print(&match flags.output {
+        Format::Text => cleanup::text(&recording, output::width()),
+        Format::Json | Format::Jsonl => cleanup::json(&recording),
+    })?;
+    Ok(status(recording.hosts.values().all(|host| host.blind.is_none())))
+}
+
+fn status(is_success: bool) -> ExitCode {
+    if is_success { ExitCode::SUCCESS } else { ExitCode::from(COULD_NOT_TRACE) }
+}

@@ -1,0 +1,44 @@
+//! Whether this machine is a node, and whether an agent may run on it.
+
+use anyhow::Result;
+use itertools::Itertools as _;
+use nettrace_core::{model::Cluster, words::quote};
+
+use crate::{
+    LINE_BREAK, agent,
+    cluster::{in_pod::is_in_pod, local_node::Machine},
+};
+
+pub fn local_node(cluster: &Cluster) -> Option<String> {
+    let machine = Machine::this();
+    match std::env::var("NODE_NAME").ok().filter(|name| !name.trim().is_empty()) {
+        Some(name) => Some(name.trim().to_lowercase()),
+        None if cluster.nodes.is_empty() => Some(machine.hostname),
+        None => machine.among(&cluster.nodes).map(|node| node.name.clone()),
+    }
+}
+
+pub fn arguments() -> String {
+    std::env::args_os().skip(1).map(|word| quote(&word.to_string_lossy())).join(" ")
+}
+
+/// The message ends with what to type.
+pub fn require_root() -> Result<()> {
+    agent::privileges::require().map_err(|error| {
+        if cfg!(not(target_os = "linux")) {
+            return error;
+        }
+        if is_in_pod() || nix::unistd::geteuid().is_root() {
+            return anyhow::anyhow!(
+                "{error}. In a debug pod only --profile=sysadmin has them:{LINE_BREAK}  \
+                 kubectl debug node/NAME -it --profile=sysadmin --image=IMAGE -- nettrace {}",
+                arguments()
+            );
+        }
+        // sudo has a PATH of its own, without the user's directories, and drops KUBECONFIG.
+        let program =
+            std::env::current_exe().map_or("nettrace".to_owned(), |path| quote(&path.to_string_lossy()));
+        let keep = if std::env::var_os("KUBECONFIG").is_some() { " --preserve-env=KUBECONFIG" } else { "" };
+        anyhow::anyhow!("{error}. Run:{LINE_BREAK}  sudo{keep} {program} {}", arguments())
+    })
+}

@@ -1,0 +1,32 @@
+//! The signals that ask a program to end.
+
+use anyhow::{Context as _, Result, bail};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+/// A signal drops the work, which runs its clean-up, instead of killing the process.
+pub async fn until_interrupted<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let mut signals = Signals::listen()?;
+    tokio::select! {
+        // The agents get Ctrl-C too, and their leaving must not be taken for a result.
+        biased;
+        () = signals.next() => {}
+        result = work => return result,
+    }
+    bail!("interrupted")
+}
+
+pub struct Signals(Vec<Signal>);
+
+impl Signals {
+    pub fn listen() -> Result<Self> {
+        let kinds =
+            [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup(), SignalKind::quit()];
+        Ok(Self(
+            kinds.into_iter().map(signal).collect::<Result<_, _>>().context("cannot listen for signals")?,
+        ))
+    }
+
+    pub async fn next(&mut self) {
+        futures_util::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+    }
+}
