@@ -173,10 +173,8 @@ impl Answer {
         Ok(&self.findings[0])
     }
 
-    /// Checks that it claims no other cause than these. It need claim none.
-    pub fn at_most(&self, causes: &[&str]) -> Result<()> {
-        let is_right = self.findings.iter().all(|finding| causes.contains(&finding.cause.as_str()));
-        ensure!(is_right, "expected at most {causes:?}, got {}", self.digest());
+    pub fn blames_nothing(&self) -> Result<()> {
+        ensure!(self.findings.is_empty(), "expected no finding, got {}", self.digest());
         Ok(())
     }
 

@@ -14,6 +14,7 @@ pub mod footprint;
 pub mod lab;
 pub mod machines;
 pub mod meddling;
+pub mod outcome;
 pub mod sandbox;
 pub mod scenario;
 pub mod scenarios;

@@ -3,13 +3,15 @@
 use std::{any::Any, fmt::Display, process::Command};
 
 use anyhow::{Context as _, Result, bail, ensure};
+use ipnet::IpNet;
 
 use crate::{
     answer::{Answer, Finding, contains},
     client::Client,
     lab::{Lab, NODES},
+    outcome::Outcome,
     system::{eventually, guest, output},
-    world::World,
+    world::{SERVICE_RANGE, World},
 };
 
 pub struct Scenario {
@@ -18,6 +20,10 @@ pub struct Scenario {
     pub shape: fn(&mut World),
     pub break_it: fn(&mut Lab) -> Result<Fault>,
     pub chaos: Chaos,
+    /// Of a watch of the plain client.
+    pub watched: Outcome,
+    /// Of a trace without BTF.
+    pub reduced: Outcome,
 }
 
 /// How a scenario mixes with others.
@@ -34,7 +40,14 @@ pub enum Chaos {
 
 impl Scenario {
     pub const fn new(name: &'static str, break_it: fn(&mut Lab) -> Result<Fault>) -> Self {
-        Self { name, shape: |_| {}, break_it, chaos: Chaos::Any }
+        Self {
+            name,
+            shape: |_| {},
+            break_it,
+            chaos: Chaos::Any,
+            watched: Outcome::Solved,
+            reduced: Outcome::Solved,
+        }
     }
 
     pub const fn shaped(self, shape: fn(&mut World)) -> Self {
@@ -43,6 +56,14 @@ impl Scenario {
 
     pub const fn chaos(self, chaos: Chaos) -> Self {
         Self { chaos, ..self }
+    }
+
+    pub const fn watched(self, watched: Outcome) -> Self {
+        Self { watched, ..self }
+    }
+
+    pub const fn reduced(self, reduced: Outcome) -> Self {
+        Self { reduced, ..self }
     }
 
     pub fn in_world(&self, mut world: World) -> World {
@@ -63,14 +84,9 @@ impl Scenario {
         );
         apply(lab, finding)?;
         fault.mend.as_ref().map_or(Ok(()), |mend| mend(lab))?;
-        eventually("the fix works for a plain client", || {
-            fault.client_after.as_ref().unwrap_or(&fault.client).check()
-        })
-        .with_context(|| finding.fix.clone())?;
-        // The client's own node may be a moment ahead of the others.
+        fault.await_mended(lab).with_context(|| finding.fix.clone())?;
         let arguments = fault.arguments_after.clone().unwrap_or_else(|| fault.arguments(lab));
-        let healthy = || lab.trace(&arguments)?.is("healthy");
-        healthy().or_else(|_| healthy()).with_context(|| format!("after the fix: {}", finding.fix))?;
+        lab.trace(&arguments)?.is("healthy").with_context(|| format!("after the fix: {}", finding.fix))?;
         Ok(answer)
     }
 }
@@ -161,12 +177,30 @@ impl Fault {
 
     pub fn check(&self, answer: &Answer) -> Result<()> {
         let finding = answer.only(self.cause)?;
+        self.check_nodes(finding)?;
+        contains(&finding.text(), &self.says)
+    }
+
+    pub fn check_nodes(&self, finding: &Finding) -> Result<()> {
         let is_right_node =
             finding.node.as_ref().map_or(self.nodes.is_empty(), |node| self.nodes.contains(node));
         let is_all = self.nodes.is_empty()
             || itertools::equal(itertools::sorted(&finding.nodes), itertools::sorted(&self.nodes));
-        ensure!(is_right_node && is_all, "expected the nodes {:?}, got {}", self.nodes, answer.digest());
-        contains(&finding.text(), &self.says)
+        ensure!(is_right_node && is_all, "expected the nodes {:?}, got {finding:#?}", self.nodes);
+        Ok(())
+    }
+
+    /// The client's own node may be a moment ahead of the others, so every node is asked.
+    fn await_mended(&self, lab: &Lab) -> Result<()> {
+        let client = self.client_after.as_ref().unwrap_or(&self.client);
+        eventually("the fix works for a plain client", || client.check())?;
+        if SERVICE_RANGE.parse::<IpNet>()?.contains(&client.to.ip()) {
+            for node in NODES {
+                let there = Client::new(&lab.node(node), client.to).once();
+                eventually("the fix works on every node", || there.check())?;
+            }
+        }
+        lab.await_service()
     }
 }
 

@@ -72,7 +72,7 @@ pub fn nothing_is_lost(lab: &mut Lab, traces: usize) -> Result<()> {
 fn start_and_stop(lab: &Lab, number: usize) -> Result<()> {
     match number % 4 {
         0 => lab.trace("svc jira")?.is("healthy").map(drop),
-        1 => lab.watch("svc bulk")?.stop()?.at_most(&[]),
+        1 => lab.watch("svc bulk")?.stop()?.blames_nothing(),
         2 => lab.trace("addr 10.5.124.202:7101/udp")?.only("not-listening").map(drop),
         _ => {
             let held = lab.hold("svc jira", Stage::Flushing)?;
@@ -163,5 +163,7 @@ fn watched_probes(lab: &mut Lab) -> Result<()> {
     for _ in 0..3 {
         Answer::of(&mut lab.nettrace_everywhere("svc jira")?)?.is("healthy")?;
     }
-    watches.into_iter().try_for_each(|watch| watch.next("counts").and_then(|_| watch.stop()?.at_most(&[])))
+    watches
+        .into_iter()
+        .try_for_each(|watch| watch.next("counts").and_then(|_| watch.stop()?.blames_nothing()))
 }

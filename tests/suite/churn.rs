@@ -78,12 +78,9 @@ fn reload(lab: &mut Lab) -> Result<()> {
         let reloaded =
             "iptables -I FORWARD -p tcp --dport 23 -j DROP; iptables-save -t filter | iptables-restore";
         let answer = lab.trace_around("svc jira", Stage::Flushing, |lab| run(lab, reloaded))?;
-        answer.at_most(&["firewall"])?;
-        ensure!(
-            answer.verdict != "healthy" && !answer.digest().contains("--dport 23"),
-            "{}",
-            answer.digest()
-        );
+        let answer = answer.is("inconclusive")?;
+        contains(&answer.note("inconclusive")?.summary, &["the firewall on nuc3 was rewritten"])?;
+        ensure!(!answer.digest().contains("--dport 23"), "{}", answer.digest());
         run(lab, "iptables -P FORWARD ACCEPT; iptables -F FORWARD")?;
     }
     Ok(())
@@ -94,8 +91,8 @@ fn storm(lab: &mut Lab) -> Result<()> {
     let traces =
         (0..6).map(|_| Ok(lab.recorded(lab.nettrace_everywhere("svc jira")?))).collect::<Result<Vec<_>>>()?;
     thread::scope(|scope| {
-        let tracing =
-            scope.spawn(|| traces.into_iter().try_for_each(|mut trace| Answer::of(&mut trace)?.at_most(&[])));
+        let tracing = scope
+            .spawn(|| traces.into_iter().try_for_each(|mut trace| Answer::of(&mut trace)?.blames_nothing()));
         for round in (0..40).take_while(|_| !tracing.is_finished()) {
             let (old, node) = (lab.backend(), round % NODES.len());
             lab.add_backend(node)?;

@@ -216,7 +216,8 @@ fn c(machines: &Machines) -> Result<()> {
     ensure!(finding.node.as_deref() == Some("nuc2") && finding.basis == "observed", "{}", answer.digest());
     apply_fix(machines, &answer)?;
     eventually("port-forward works", || contains(&port_forward(machines)?, &["hello from jira"]))?;
-    eventually("the trace agrees", || over_via(machines, "pod jira-0")?.is("healthy")).map(drop)
+    machines.kubectl("wait --for=condition=Ready --timeout=300s nodes --all")?;
+    over_via(machines, "pod jira-0")?.is("healthy").map(drop)
 }
 
 fn b_d_and_e(machines: &Machines) -> Result<()> {

@@ -122,12 +122,12 @@ fn signals(lab: &mut Lab) -> Result<()> {
         std::thread::sleep(std::time::Duration::from_millis(30));
         // It may have ended by then.
         let _ = if reaches_agents { killpg(held.id(), signal) } else { kill(held.id(), signal) };
+        let group = held.id();
         held.finish()?;
         if reaches_agents && signal == Signal::SIGKILL {
-            eventually("cleanup has restored the setting", || {
-                Run::of(&mut lab.nettrace_everywhere("cleanup")?)?;
-                (lab.footprint()? == before).then_some(()).context("it has not")
-            })?;
+            // Cleanup leaves alone what a living agent holds.
+            eventually("the agents are gone", || killpg(group, None).err().context("one still runs"))?;
+            Run::of(&mut lab.nettrace_everywhere("cleanup")?)?;
         }
         lab.await_footprint(&before).with_context(|| format!("after {signal} at {stage:?}"))?;
         eventually("the programs are unloaded", || {

@@ -39,19 +39,29 @@ fn hints(lab: &mut Lab) -> Result<()> {
 
 fn unusable_endpoints(lab: &mut Lab) -> Result<()> {
     let endpoint = lab.endpoint(&lab.backend());
-    for (name, spec, words) in [
+    for (name, spec, rules, words) in [
         (
             "both",
             json!({"ipFamilyPolicy": "RequireDualStack", "ports": [{"port": 80}]}),
+            &[
+                ("iptables-nft-save", "wittlesouth/both -> "),
+                ("ip6tables-nft-save", "wittlesouth/both has no endpoints"),
+            ][..],
             "only IPv4 endpoints",
         ),
-        ("dns", json!({"ports": [{"port": 53, "protocol": "UDP"}]}), "same name and protocol"),
+        (
+            "dns",
+            json!({"ports": [{"port": 53, "protocol": "UDP"}]}),
+            &[("iptables-nft-save", "wittlesouth/dns has no endpoints")],
+            "same name and protocol",
+        ),
     ] {
         lab.add_service(name, &spec)?;
         lab.set_endpoints("wittlesouth", name, "", &[endpoint])?;
-        eventually("kube-proxy has it", || {
-            contains(&lab.trace(&format!("svc {name}"))?.only("no-endpoints")?.text(), &[words])
-        })?;
+        for (node, (lister, rule)) in itertools::iproduct!(NODES, rules) {
+            eventually("kube-proxy has it", || contains(&lab.node(node).sh(lister)?, &[rule]))?;
+        }
+        contains(&lab.trace(&format!("svc {name}"))?.only("no-endpoints")?.text(), &[words])?;
     }
     Ok(())
 }
@@ -97,7 +107,14 @@ fn local_policy(lab: &mut Lab) -> Result<()> {
     lab.set_ready(&own, false)?;
     lab.patch_service(&json!({"internalTrafficPolicy": "Local"}))?;
     lab.node(0).sh("iptables-nft -F")?;
-    eventually("the rules are missed", || lab.trace("svc jira")?.only("missing-service-rules").map(drop))?;
+    lab.await_slice("jira", |endpoint| endpoint["conditions"]["ready"] == false)?;
+    lab.await_rules(&[1, 2], |rules| !rules.contains(&lab.endpoint(&own).to_string()))?;
+    lab.await_rules(&[1], |rules| {
+        rules
+            .lines()
+            .any(|rule| rule.contains("-d 100.64.148.66/32") && rule.contains("has no local endpoints"))
+    })?;
+    lab.trace("svc jira")?.only("missing-service-rules")?;
 
     lab.start_proxy(0)?;
     lab.await_rules(&[0], |rules| rules.contains("100.64.148.66"))?;

@@ -83,10 +83,13 @@ fn in_lab(name: String, world: World, test: impl FnOnce(&mut Lab) -> Result<()> 
     trial(name, move || sandbox::with_lab(world, test).context(about))
 }
 
-/// A world of its own for each name.
-fn drawn(name: &str) -> World {
-    let base = std::env::var("LAB_SEED").ok().and_then(|seed| seed.parse().ok()).unwrap_or(0_u32);
+/// A world of its own for each name and base.
+fn world_of(name: &str, base: u32) -> World {
     World::draw(name.bytes().fold(base.into(), |seed, byte| (seed * 31 + u64::from(byte)) % (1 << 40)))
+}
+
+fn drawn(name: &str) -> World {
+    world_of(name, std::env::var("LAB_SEED").ok().and_then(|seed| seed.parse().ok()).unwrap_or(0))
 }
 
 /// Whether the name holds each part of the pattern between its stars.
@@ -137,7 +140,10 @@ fn on_any_kernel() -> Vec<Trial> {
         }));
     }
     for scenario in scenarios::CATALOGUE {
-        let world = scenario.in_world(drawn(scenario.name));
+        // These outcomes depend on the mode and the wiring, so `LAB_SEED` does not move them.
+        let mut world = scenario.in_world(world_of(scenario.name, 0));
+        // With two, the outcome would depend on which one kube-proxy draws.
+        world.backends.truncate(1);
         trials.push(in_lab(format!("watched::{}", scenario.name), world.clone(), |lab| {
             watch::scenario(lab, scenario)
         }));

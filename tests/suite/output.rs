@@ -59,7 +59,8 @@ fn as_it_goes(lab: &mut Lab) -> Result<()> {
     held.finish()?;
     let cut = Answer::of(&mut lab.nettrace(&lab.netns("client"), &format!("explain {}", file.display()))?)?;
     ensure!(cut.probe("node/nuc1", "cluster-ip")?.outcome == "dropped", "{}", cut.digest());
-    cut.note("cut-short").and(cut.at_most(&["firewall"]))?;
+    cut.note("cut-short").and(cut.blames_nothing())?;
+    contains(&cut.note("inconclusive")?.summary, &["ended before the nodes were read", "nuc3 dropped"])?;
 
     let mut command = lab.nettrace(
         &lab.netns("client"),

@@ -22,20 +22,17 @@ fn without_btf(lab: &Lab, arguments: &str) -> Result<Command> {
     Ok(command)
 }
 
-/// The founding cases must be solved. Any other fault may stay unexplained, and must not get a wrong cause.
-pub fn scenario(lab: &mut Lab, scenario: &Scenario, must_solve: bool) -> Result<()> {
+/// A founding case must also have all of its evidence.
+pub fn scenario(lab: &mut Lab, scenario: &Scenario, is_founding: bool) -> Result<()> {
     let fault = (scenario.break_it)(lab)?;
     fault.prove()?;
     let answer = lab.answer(without_btf(lab, &fault.arguments(lab))?)?;
+    lab.keep_recording(&format!("reduced-{}", scenario.name))?;
     contains(&answer.note("hook-unavailable")?.summary, &["is reduced", "no BTF"])?;
-    if must_solve {
+    if is_founding {
         return fault.check(&answer);
     }
-    let is_right = |finding: &nettrace_lab::answer::Finding| {
-        finding.cause == fault.cause && finding.node.iter().all(|node| fault.nodes.contains(node))
-    };
-    ensure!(answer.verdict != "healthy" && answer.findings.iter().all(is_right), "{}", answer.digest());
-    Ok(())
+    scenario.reduced.check(lab, &fault, &answer)
 }
 
 fn btf_file(lab: &mut Lab) -> Result<()> {

@@ -35,7 +35,8 @@ fn without_cluster_ip(lab: &mut Lab) -> Result<()> {
         "peers",
         &json!({"clusterIP": "None", "selector": {"app": "jira"}, "ports": [{"port": 8082}]}),
     )?;
-    let headless = eventually("the slice is written", || lab.trace("svc peers")?.is("healthy"))?;
+    lab.await_slice("peers", |endpoint| endpoint["conditions"]["ready"] == true)?;
+    let headless = lab.trace("svc peers")?.is("healthy")?;
     ensure!(
         headless.probes.iter().all(|probe| probe.aim == "endpoint" || probe.aim == "way-back"),
         "{:#?}",
@@ -94,10 +95,9 @@ fn unusual_endpoints(lab: &mut Lab) -> Result<()> {
 
     // With no kubelet to finish it off, a pod stays terminating.
     lab.master.request("DELETE", &lab.pod_path("jira-0"), Some(&json!({"gracePeriodSeconds": 3600})))?;
-    let answer = eventually("the slice says so", || {
-        lab.trace("svc jira")
-            .and_then(|answer| answer.note("terminating-endpoints").map(drop).and(Ok(answer)))
-    })?;
+    lab.await_slice("jira", |endpoint| endpoint["conditions"]["terminating"] == true)?;
+    let answer = lab.trace("svc jira")?;
+    answer.note("terminating-endpoints")?;
     Client::new(&lab.node(0), lab.cluster_ip()).check()?;
     lab.master.request("DELETE", &lab.pod_path("jira-0"), Some(&json!({"gracePeriodSeconds": 0})))?;
     answer.is("healthy").map(drop)

@@ -58,7 +58,6 @@ fn found_on<'a>(answer: &'a Answer, cause: &str, node: &str, words: &[&str]) -> 
     contains(&finding.text(), words).map(|()| finding)
 }
 
-/// A watch may find the scenario's cause, or the bare drop, or be unsure.
 pub fn scenario(lab: &mut Lab, scenario: &Scenario) -> Result<()> {
     let fault = (scenario.break_it)(lab)?;
     let arguments = fault.arguments(lab);
@@ -68,19 +67,11 @@ pub fn scenario(lab: &mut Lab, scenario: &Scenario) -> Result<()> {
     };
     let watch = lab.watch(&target)?;
     let call = || fault.client.check().map_or_else(|_| pause(0.1), drop);
-    during(call, || Ok(watch.within(patience(6.0), "finding")))?;
+    let wait = patience(if scenario.watched.has_finding() { 20.0 } else { 6.0 });
+    during(call, || Ok(watch.within(wait, "finding")))?;
     let answer = watch.stop()?;
     lab.keep_recording(&format!("watch-{}", scenario.name))?;
-    let is_right = |finding: &Finding| {
-        finding.cause == fault.cause && finding.node.iter().all(|node| fault.nodes.contains(node))
-    };
-    ensure!(
-        answer.verdict != "healthy"
-            && answer.findings.iter().all(|finding| finding.cause == "kernel-drop" || is_right(finding)),
-        "{}",
-        answer.digest()
-    );
-    Ok(())
+    scenario.watched.check(lab, &fault, &answer)
 }
 
 fn healthy(lab: &mut Lab) -> Result<()> {

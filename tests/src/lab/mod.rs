@@ -88,6 +88,22 @@ impl Lab {
         })
     }
 
+    /// Until every node's rules are current, and the Service answers each node, a pod on it and its NodePort.
+    pub fn await_service(&self) -> Result<()> {
+        self.await_endpoints()?;
+        NODES.iter().try_for_each(|&node| {
+            let clients = [
+                Client::new(&self.node(node), self.cluster_ip()),
+                Client::new(&self.shell_pod(node).netns, self.cluster_ip()),
+                Client::new(&self.netns("client"), self.node_port(node)),
+            ];
+            clients.into_iter().try_for_each(|client| {
+                let client = if self.backends().count() == 1 { client.once() } else { client };
+                eventually(&format!("{} reaches {}", client.from.0, client.to), || client.check())
+            })
+        })
+    }
+
     /// Removes all but the control plane, and hands that back empty.
     pub fn demolish(self) -> Result<Master> {
         self.remove_hosts();

@@ -2,11 +2,14 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::{API_PORT, Lab, NODES};
-use crate::world::{NAT_ADDRESS, World};
+use crate::{
+    system::eventually,
+    world::{NAT_ADDRESS, World},
+};
 
 pub fn cluster_ip_of(service: &Value) -> Result<IpAddr> {
     Ok(serde_json::from_value(service["spec"]["clusterIP"].clone())?)
@@ -140,6 +143,21 @@ impl Lab {
         self.patch_service(&json!({"ports": ports}))?;
         self.await_rules(&NODES, |rules| {
             rules.matches(&self.endpoint(&self.backend()).to_string()).count() > 1 && rules.contains("udp")
+        })
+    }
+
+    /// Until the controller has written such an endpoint for one of the Services in the world's namespace.
+    pub fn await_slice(&self, service: &str, is_wanted: impl Fn(&Value) -> bool) -> Result<()> {
+        let path = format!(
+            "/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices?labelSelector=kubernetes.io/service-name={service}",
+            self.world.namespace
+        );
+        eventually("the slice is written", || {
+            let list = self.master.request("GET", &path, None)?;
+            let slices = list["items"].as_array().into_iter().flatten();
+            let mut endpoints = slices.filter_map(|slice| slice["endpoints"].as_array()).flatten();
+            ensure!(endpoints.any(&is_wanted), "{list}");
+            Ok(())
         })
     }
 

@@ -18,4 +18,5 @@ pub const SCENARIO: Scenario = Scenario::new("bad-checksum", |lab| {
         lab.clear_lan_rules()
     }))
 })
-.shaped(|world| world.overlay = true);
+.shaped(|world| world.overlay = true)
+.reduced(Outcome::Unsure(&[UNSEEN]));

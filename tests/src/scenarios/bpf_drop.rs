@@ -9,7 +9,8 @@ pub const TC: Scenario = Scenario::new("bpf-drop-tc", |lab| {
     lab.node(pod.node).sh(&format!("tc qdisc add dev {0} clsact; tc filter add dev {0} {direction} protocol ip bpf da obj {object} sec tc", pod.port))?;
     let fault = Fault::new("bpf-drop", lab.client_of(&pod)).on(lab.name(pod.node));
     Ok(fault.says(format!("TC program on the {direction} of {}", pod.port)).says("deny_all"))
-});
+})
+.reduced(Outcome::Unsure(&[UNSEEN, "The TC program deny_all"]));
 
 /// On a hook that nettrace's own program shares.
 pub const TC_ON_TUNNEL: Scenario = Scenario::new("bpf-drop-tc-on-tunnel", |lab| {
@@ -20,7 +21,8 @@ pub const TC_ON_TUNNEL: Scenario = Scenario::new("bpf-drop-tc-on-tunnel", |lab| 
     Ok(fault.says(format!("TC program on the ingress of {tunnel}")).says("deny_all"))
 })
 .shaped(|world| world.overlay = true)
-.chaos(Chaos::Never);
+.chaos(Chaos::Never)
+.reduced(Outcome::Unsure(&[UNSEEN, "The TC program deny_all"]));
 
 pub const REDIRECT: Scenario = Scenario::new("bpf-drop-redirect", |lab| {
     let (pod, tunnel) = (lab.backend(), lab.world.tunnel.clone());
@@ -30,10 +32,13 @@ pub const REDIRECT: Scenario = Scenario::new("bpf-drop-redirect", |lab| {
     Ok(fault.says(format!("on the ingress of {tunnel} redirects the packets to spare0")).says("steer"))
 })
 .shaped(|world| world.overlay = true)
-.chaos(Chaos::Never);
+.chaos(Chaos::Never)
+.reduced(Outcome::Unsure(&[UNSEEN, "The TC program steer"]));
 
-pub const XDP: Scenario = Scenario::new("bpf-drop-xdp", |lab| attach_xdp(lab, "xdpdrv"));
-pub const GENERIC_XDP: Scenario = Scenario::new("bpf-drop-generic-xdp", |lab| attach_xdp(lab, "xdpgeneric"));
+pub const XDP: Scenario = Scenario::new("bpf-drop-xdp", |lab| attach_xdp(lab, "xdpdrv"))
+    .reduced(Outcome::Unsure(&[UNSEEN, "at eth0 in pod"]));
+pub const GENERIC_XDP: Scenario = Scenario::new("bpf-drop-generic-xdp", |lab| attach_xdp(lab, "xdpgeneric"))
+    .reduced(Outcome::Unsure(&[UNSEEN, "at eth0 in pod"]));
 
 fn attach_xdp(lab: &Lab, mode: &str) -> Result<Fault> {
     let pod = lab.backend();

@@ -19,7 +19,9 @@ pub const SCENARIO: Scenario = Scenario::new("cidr-mismatch", |lab| {
     (world.bridged, world.nat_card) = (false, true);
     world.backends.truncate(1);
 })
-.chaos(Chaos::Alone);
+.chaos(Chaos::Alone)
+// The watch sees the far node refuse its own address, and does not get from there to the range.
+.watched(Outcome::AtBackend("kernel-drop"));
 
 pub fn set_range(lab: &mut Lab, range: ipnet::Ipv4Net) -> Result<()> {
     lab.world.cluster_cidr = range;

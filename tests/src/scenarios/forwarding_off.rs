@@ -8,4 +8,5 @@ pub const SCENARIO: Scenario = Scenario::new("forwarding-off", |lab| {
     Ok(Fault::new("forwarding-off", lab.client_across(node))
         .on(lab.name(node))
         .says("net.ipv4.ip_forward is 0"))
-});
+})
+.reduced(Outcome::Partly(&[UNSEEN]));

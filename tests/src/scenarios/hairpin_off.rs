@@ -9,4 +9,5 @@ pub const SCENARIO: Scenario = Scenario::new("hairpin-off", |lab| {
         .on(lab.name(pod.node))
         .says(&pod.port))
 })
-.shaped(|world| world.bridged = true);
+.shaped(|world| world.bridged = true)
+.reduced(Outcome::Unsure(&[UNSEEN, "at veth"]));

@@ -12,4 +12,5 @@ pub const SCENARIO: Scenario = Scenario::new("hairpin-off-slow-path", |lab| {
     (hairpin_off::SCENARIO.break_it)(lab)
 })
 .shaped(hairpin_off::SCENARIO.shape)
-.chaos(Chaos::Alone);
+.chaos(Chaos::Alone)
+.reduced(Outcome::Unsure(&[UNSEEN, "last seen on"]));

@@ -13,4 +13,5 @@ pub const SCENARIO: Scenario = Scenario::new("kernel-drop", |lab| {
     ))?;
     let fault = Fault::new("kernel-drop", lab.client_of(&pod)).on(lab.name(pod.node));
     Ok(fault.says(format!("at {}: the device's queueing discipline discards them (", pod.port)))
-});
+})
+.reduced(Outcome::Unsure(&[UNSEEN, "last seen on"]));

@@ -10,4 +10,5 @@ pub const SCENARIO: Scenario = Scenario::new("listen-queue-full", |lab| {
         .says("2 connections wait for lab")
         .says("the limit is 1")
         .mended_by(move |lab| lab.serve_normally(&pod)))
-});
+})
+.reduced(Outcome::Partly(&[UNSEEN]));

@@ -2,8 +2,10 @@
 
 use super::*;
 
-pub const OVERLAY: Scenario =
-    Scenario::new("lost-between-nodes-overlay", block_overlay).shaped(|world| world.overlay = true);
+pub const OVERLAY: Scenario = Scenario::new("lost-between-nodes-overlay", block_overlay)
+    .shaped(|world| world.overlay = true)
+    // A reduced trace cannot rule out that they arrived.
+    .reduced(Outcome::Unsure(&["which could not watch for them"]));
 
 pub fn block_overlay(lab: &mut Lab) -> Result<Fault> {
     let (node, (outer, words)) = (lab.draw(&NODES), lab.world.outer_packets());
@@ -21,4 +23,6 @@ pub const KUBELET: Scenario = Scenario::new("lost-between-nodes-kubelet", |lab| 
     let direction = format!("TCP port 10250 leave {} and never reach {}", lab.name(0), lab.name(node));
     Ok(fault.traced_with(format!("node {}", lab.name(node))).says(direction).mended_by(Lab::clear_lan_rules))
 })
-.chaos(Chaos::Never);
+.chaos(Chaos::Never)
+// A reduced trace cannot rule out that they arrived.
+.reduced(Outcome::Unsure(&["which could not watch for them"]));

@@ -49,10 +49,14 @@ use serde_json::json;
 use crate::{
     client::Client,
     lab::{Lab, NODES, Pod},
+    outcome::Outcome,
     scenario::{Chaos, Fault, Scenario},
     system::{MachineSetting, eventually},
     world::{Encapsulation, Mode, NAT_ADDRESS, World},
 };
+
+/// Why most exceptions to [`Outcome::Solved`] exist: without BTF there is no tracepoint for drops.
+const UNSEEN: &str = "where a reduced trace shows no drops but the firewall's";
 
 /// Case E is not among them, since nothing in it is broken.
 pub const FOUNDING: [&Scenario; 5] = [

@@ -9,4 +9,6 @@ pub const SCENARIO: Scenario = Scenario::new("mtu", |lab| {
     let passes = mtu + 4 - (1500 - lab.world.pod_mtu());
     let client = Client::new(&lab.shell_pod(node).netns, lab.endpoint(&lab.backend()));
     Ok(Fault::new("mtu", client).says(format!("up to {passes} bytes pass")).says(format!("mtu {passes}")))
-});
+})
+// Only probes can measure the size that passes.
+.watched(Outcome::Unsure(&["Large packets leave", "only smaller ones do"]));

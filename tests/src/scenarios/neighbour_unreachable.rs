@@ -21,7 +21,9 @@ pub const HOST: Scenario = Scenario::new("neighbour-unreachable-host", |lab| {
             lab.serve("database", &host, "--tcp 0.0.0.0:5432")
         }))
 })
-.chaos(Chaos::Never);
+.chaos(Chaos::Never)
+// The client calls from one node.
+.watched(Outcome::SolvedAtClient);
 
 /// A pod's sandbox is gone, and the API still lists it as ready.
 pub const POD: Scenario = Scenario::new("neighbour-unreachable-pod", vanish)
@@ -31,7 +33,8 @@ pub const POD: Scenario = Scenario::new("neighbour-unreachable-pod", vanish)
 /// With no bridge, its route goes too, and the packets fall into the CNI's blackhole.
 pub const ROUTED_POD: Scenario = Scenario::new("neighbour-unreachable-routed-pod", vanish)
     .shaped(|world| world.bridged = false)
-    .chaos(Chaos::First);
+    .chaos(Chaos::First)
+    .reduced(Outcome::Partly(&[UNSEEN]));
 
 fn vanish(lab: &mut Lab) -> Result<Fault> {
     let pod = lab.backend();

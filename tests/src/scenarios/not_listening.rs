@@ -17,7 +17,8 @@ pub const TARGET_PORT: Scenario = Scenario::new("not-listening-target-port", |la
         .says(format!("0.0.0.0:{right} (lab, pid")))
 })
 // Other faults are aimed at the right port.
-.chaos(Chaos::Alone);
+.chaos(Chaos::Alone)
+.reduced(Outcome::Partly(&[UNSEEN, "The connection was refused"]));
 
 pub const LOOPBACK: Scenario = Scenario::new("not-listening-loopback", |lab| {
     let (pod, port) = (lab.backend(), lab.world.target_port);
@@ -26,7 +27,8 @@ pub const LOOPBACK: Scenario = Scenario::new("not-listening-loopback", |lab| {
     Ok(fault
         .says(format!("bound only to loopback: 127.0.0.1:{port}"))
         .mended_by(move |lab| lab.serve_normally(&pod)))
-});
+})
+.reduced(Outcome::Partly(&[UNSEEN, "The connection was refused"]));
 
 pub const IPV4_ONLY: Scenario = Scenario::new("not-listening-ipv4-only", |lab| {
     let (pod, port) = (lab.backend(), lab.world.target_port);
@@ -38,4 +40,5 @@ pub const IPV4_ONLY: Scenario = Scenario::new("not-listening-ipv4-only", |lab| {
         .mended_by(move |lab| lab.serve_normally(&pod)))
 })
 .shaped(|world| world.dual_stack = true)
-.chaos(Chaos::Alone);
+.chaos(Chaos::Alone)
+.reduced(Outcome::Partly(&[UNSEEN, "The connection was refused"]));

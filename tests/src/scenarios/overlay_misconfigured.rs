@@ -17,7 +17,8 @@ pub const MAC: Scenario = Scenario::new("overlay-mac-changed", |lab| {
     let fault = Fault::new("overlay-misconfigured", lab.client_across(node)).on(lab.name(node));
     Ok(fault.says(format!("has the MAC {new}, but other nodes send to {}", lab.world.tunnel_mac(node))))
 })
-.shaped(|world| world.overlay = true);
+.shaped(|world| world.overlay = true)
+.reduced(Outcome::Unsure(&[UNSEEN, "at flannel.1"]));
 
 pub const NAT_CARD: Scenario = Scenario::new("overlay-nat-address", |lab| {
     let (node, peer) = (lab.draw_client_node(), lab.backend().node);

@@ -15,4 +15,5 @@ pub const SCENARIO: Scenario = Scenario::new("rp-filter", |lab| {
     Ok(fault.says(format!("come in on {uplink}, and the way back is through storage0")))
 })
 // A tunnel that is bound to the first card does not use the second.
-.shaped(|world| world.overlay = false);
+.shaped(|world| world.overlay = false)
+.reduced(Outcome::Unsure(&[UNSEEN, "at ens5"]));

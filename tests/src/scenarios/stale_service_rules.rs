@@ -6,8 +6,9 @@ pub const SCENARIO: Scenario =
     Scenario::new("stale-service-rules", |lab| move_pod(lab, 0)).chaos(Chaos::First);
 
 /// The API still lists the old pod, as terminating.
-pub const TERMINATING: Scenario =
-    Scenario::new("stale-service-rules-terminating", |lab| move_pod(lab, 3600)).chaos(Chaos::First);
+pub const TERMINATING: Scenario = Scenario::new("stale-service-rules-terminating", |lab| move_pod(lab, 3600))
+    .chaos(Chaos::First)
+    .reduced(Outcome::Unsure(&[UNSEEN, "last seen on"]));
 
 fn move_pod(lab: &mut Lab, grace_seconds: u32) -> Result<Fault> {
     let (node, old) = (lab.draw(&NODES), lab.backend());
