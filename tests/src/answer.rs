@@ -1,6 +1,9 @@
 //! What the built binary said, read as a script would read it.
 
-use std::process::{Command, Output};
+use std::{
+    net::IpAddr,
+    process::{Command, Output},
+};
 
 use anyhow::{Context as _, Result, ensure};
 use serde::Deserialize;
@@ -19,6 +22,42 @@ pub struct Answer {
     /// Of a check.
     #[serde(default)]
     pub services: Vec<Value>,
+    pub version: Option<String>,
+    pub started: Option<String>,
+    pub seconds: Option<f64>,
+    #[serde(default)]
+    pub tested: Vec<String>,
+    #[serde(default)]
+    pub requests: Vec<Request>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Request {
+    pub from: String,
+    pub to: String,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Step {
+    pub kind: String,
+    pub outcome: String,
+    pub detail: Option<String>,
+    /// Indexes into the answer's.
+    pub probes: Vec<usize>,
+    #[serde(default)]
+    pub addresses: Vec<IpAddr>,
+    #[serde(default)]
+    pub tries: Vec<Try>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Try {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub server: String,
+    pub code: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]

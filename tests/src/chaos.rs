@@ -18,10 +18,13 @@ use crate::{
     lab::{Lab, NODES},
     sandbox::with_lab,
     scenario::{Chaos, Fault, Scenario},
-    scenarios::CATALOGUE,
+    scenarios::{CATALOGUE, DATABASE_FROM_APP, DNS, SHOP_FROM_APP},
     system::built,
     world::World,
 };
+
+/// How a healthy lab with DNS may be asked about.
+const BY_NAME: [&str; 4] = [SHOP_FROM_APP, DATABASE_FROM_APP, "dns shop.example", "svc kube-dns"];
 
 #[derive(Default)]
 pub struct Tally {
@@ -81,10 +84,11 @@ pub fn run(first_seed: u64, runs: u64, jobs: usize) -> Result<Tally> {
 fn one(seed: u64, tally: &Mutex<Tally>) -> Result<()> {
     let rng = &mut Rng::with_seed(seed);
     let count = [0, 1, 1, 1, 1, 1, 2, 2, 2, 2][rng.usize(..10)];
+    let has_dns = rng.usize(..5) == 0;
     let record = std::env::var("LAB_RECORDINGS").map(|directory| format!(" --record {directory}/{seed}.ntr"));
     let record = record.unwrap_or_default();
     loop {
-        let (scenarios, world) = draw(rng, count);
+        let (scenarios, world) = draw(rng, count, has_dns);
         let names = scenarios.iter().map(|scenario| scenario.name).join(" + ");
         let traced = with_lab(world, |lab| {
             add_oddities(lab)?;
@@ -95,7 +99,15 @@ fn one(seed: u64, tally: &Mutex<Tally>) -> Result<()> {
             });
             match faults {
                 Err(_) if count == 2 => Ok(None),
-                faults => Ok(Some((faults?, lab.trace(&format!("{}{record}", lab.svc()))?))),
+                Err(error) => Err(error),
+                Ok(faults) => {
+                    let arguments = match faults.first() {
+                        Some(fault) => fault.arguments(lab),
+                        None if has_dns => lab.draw(&BY_NAME).to_owned(),
+                        None => lab.svc(),
+                    };
+                    Ok(Some((faults, lab.trace(&format!("{arguments}{record}"))?)))
+                }
             }
         });
         let mut tally = tally.lock().expect("no holder panics");
@@ -106,7 +118,8 @@ fn one(seed: u64, tally: &Mutex<Tally>) -> Result<()> {
             continue;
         };
         let (mark, is_good) = judge(&faults, &answer, &mut tally);
-        println!("{seed:>6}  {mark:<12} {}", if names.is_empty() { "healthy" } else { &names });
+        let healthy = if has_dns { "healthy, by name" } else { "healthy" };
+        println!("{seed:>6}  {mark:<12} {}", if names.is_empty() { healthy } else { &names });
         if !is_good {
             println!(
                 "        expected {:?}\n        {}",
@@ -118,9 +131,10 @@ fn one(seed: u64, tally: &Mutex<Tally>) -> Result<()> {
     }
 }
 
-fn draw(rng: &mut Rng, count: usize) -> (Vec<&'static Scenario>, World) {
+fn draw(rng: &mut Rng, count: usize, has_dns: bool) -> (Vec<&'static Scenario>, World) {
     let limit = if count == 1 { Chaos::Alone } else { Chaos::Any };
-    let candidates = CATALOGUE.iter().copied().filter(|scenario| scenario.chaos <= limit).collect_vec();
+    let candidates = if has_dns { DNS } else { CATALOGUE };
+    let candidates = candidates.iter().copied().filter(|scenario| scenario.chaos <= limit).collect_vec();
     loop {
         let scenarios = (0..count)
             .map(|_| candidates[rng.usize(..candidates.len())])
@@ -128,7 +142,9 @@ fn draw(rng: &mut Rng, count: usize) -> (Vec<&'static Scenario>, World) {
             .collect_vec();
         let world = scenarios
             .iter()
-            .fold(World::draw(rng.u64(..1 << 40)), |world, scenario| scenario.in_world(world));
+            .fold(World { dns: has_dns, ..World::draw(rng.u64(..1 << 40)) }, |world, scenario| {
+                scenario.in_world(world)
+            });
         let fit_together = scenarios.iter().all(|scenario| scenario.in_world(world.clone()) == world)
             && scenarios.iter().map(|scenario| scenario.name).all_unique()
             && scenarios.iter().filter(|scenario| scenario.chaos == Chaos::First).count() < 2;

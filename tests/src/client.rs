@@ -8,7 +8,10 @@ use std::{
 use anyhow::{Result, ensure};
 use socket2::{Domain, Socket, Type};
 
-use crate::system::{Netns, output, patience};
+use crate::{
+    resolver::Resolver,
+    system::{Netns, output, patience},
+};
 
 /// Enough that a choice between two backends is all but certain to fall on each.
 const TRIES: usize = 16;
@@ -21,15 +24,28 @@ pub struct Client {
     pub server: Option<String>,
     pub tries: usize,
     pub source_port: Option<u16>,
+    /// What it looks up before each try.
+    pub name: Option<(Resolver, String)>,
 }
 
 impl Client {
     pub fn new(from: &Netns, to: impl Into<SocketAddr>) -> Self {
-        Self { from: from.clone(), to: to.into(), server: None, tries: TRIES, source_port: None }
+        Self { from: from.clone(), to: to.into(), server: None, tries: TRIES, source_port: None, name: None }
     }
 
     pub fn once(self) -> Self {
         Self { tries: 1, ..self }
+    }
+
+    pub fn by_name(self, resolver: Resolver, name: &str) -> Self {
+        Self { name: Some((resolver, name.to_owned())), ..self }
+    }
+
+    /// As a person would name it.
+    pub fn target(&self) -> String {
+        self.name
+            .as_ref()
+            .map_or_else(|| self.to.to_string(), |(_, name)| format!("{name}:{}", self.to.port()))
     }
 
     /// Succeeds if every try gets a whole page, which takes full-size packets.
@@ -38,6 +54,10 @@ impl Client {
     }
 
     fn fetch(&self) -> Result<()> {
+        if let Some((resolver, name)) = &self.name {
+            let addresses = resolver.resolve(name)?;
+            ensure!(addresses.first() == Some(&self.to.ip()), "{name} is {addresses:?}");
+        }
         let socket = Socket::new(Domain::for_address(self.to), Type::STREAM, None)?;
         if let Some(port) = self.source_port {
             socket.set_reuse_address(true)?;
@@ -64,12 +84,9 @@ impl Client {
     }
 }
 
-/// The address that a DNS server gives for the `kubernetes` Service.
-pub fn dig(from: &Netns, server: SocketAddr, transport: &str) -> Result<String> {
-    let arguments = format!(
-        "@{} -p {} +short +tries=1 +time=2 {transport} kubernetes.default.svc.cluster.local",
-        server.ip(),
-        server.port()
-    );
+/// The addresses that one DNS server gives for a full name. It fails only if no answer comes.
+pub fn dig(from: &Netns, server: SocketAddr, name: &str, transport: &str) -> Result<String> {
+    let (address, port, seconds) = (server.ip(), server.port(), patience(2.0).as_secs());
+    let arguments = format!("@{address} -p {port} +short +tries=1 +time={seconds} {transport} {name}");
     Ok(output(from.command("dig").args(arguments.split(' ')))?.trim().to_owned())
 }

@@ -15,6 +15,7 @@ pub mod lab;
 pub mod machines;
 pub mod meddling;
 pub mod outcome;
+pub mod resolver;
 pub mod sandbox;
 pub mod scenario;
 pub mod scenarios;

@@ -1,5 +1,6 @@
 //! Runs labs in process, mount and network namespaces of their own. However the run ends, the
-//! kernel then removes all that it made, and while it lasts it cannot reach this machine's network.
+//! kernel then removes all that it made, and while it lasts it cannot reach this machine's network,
+//! nor read its resolver's settings.
 
 use std::{os::unix::process::CommandExt as _, process::Command, sync::Mutex};
 
@@ -12,6 +13,12 @@ use crate::{
 
 const INSIDE: &str = "NETTRACE_LAB_SANDBOX";
 
+/// A script for a new mount namespace. It puts `resolv.conf` and `etc-hosts` of the directory `$1` in place, and
+/// runs its other arguments. systemd makes the first a link into `/run`, whose target a sandbox lacks.
+pub const MOUNT_RESOLVER: &str = r#"target=$(readlink -m /etc/resolv.conf)
+    case $target in /run/*) [ -e "$target" ] || install -D /dev/null "$target";; esac
+    mount --bind "$1/resolv.conf" /etc/resolv.conf; mount --bind "$1/etc-hosts" /etc/hosts; shift; exec "$@""#;
+
 /// Starts this program again inside the sandbox, unless it is there already.
 pub fn enter() -> Result<()> {
     if std::env::var_os(INSIDE).is_some() {
@@ -19,7 +26,11 @@ pub fn enter() -> Result<()> {
     }
     ensure!(nix::unistd::geteuid().is_root(), "the lab needs root: `cargo xtask` runs it through sudo");
     // The shell stays as the first process, to reap orphans and to end on Ctrl-C.
-    let script = r#"trap 'exit 130' INT TERM; mount -t tmpfs lab /run; mkdir /run/netns; "$@""#;
+    let script = format!(
+        r#"trap 'exit 130' INT TERM; mount -t tmpfs lab /run; mkdir /run/netns /run/etc
+        echo nameserver 127.0.0.1 >/run/etc/resolv.conf; echo 127.0.0.1 localhost >/run/etc/etc-hosts
+        sh -ec '{MOUNT_RESOLVER}' sh /run/etc "$@""#
+    );
     let mut unshare = Command::new("unshare");
     unshare.args([
         "--mount",
@@ -30,7 +41,7 @@ pub fn enter() -> Result<()> {
         "--mount-proc",
         "sh",
         "-ec",
-        script,
+        &script,
         "sandbox",
     ]);
     let error =

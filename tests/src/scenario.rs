@@ -32,7 +32,7 @@ pub enum Chaos {
     /// It needs a working cluster while it is set up, so it goes first, and never with its like.
     First,
     Any,
-    /// Other faults would miss their mark in its world.
+    /// Other faults would miss their mark in its world, or are asked about in another way.
     Alone,
     /// It needs a target or flags of its own.
     Never,
@@ -52,6 +52,10 @@ impl Scenario {
 
     pub const fn shaped(self, shape: fn(&mut World)) -> Self {
         Self { shape, ..self }
+    }
+
+    pub const fn with_dns(self) -> Self {
+        self.shaped(|world| world.dns = true)
     }
 
     pub const fn chaos(self, chaos: Chaos) -> Self {
@@ -101,6 +105,7 @@ pub struct Fault {
     /// It fails while the fault lasts.
     pub client: Client,
     says: Vec<String>,
+    commands: Option<usize>,
     arguments: Option<String>,
     mend: Option<Mend>,
     /// Where the fix changes what is called.
@@ -116,6 +121,7 @@ impl Fault {
             nodes: Vec::new(),
             client,
             says: Vec::new(),
+            commands: None,
             arguments: None,
             mend: None,
             client_after: None,
@@ -133,6 +139,11 @@ impl Fault {
     pub fn says(mut self, words: impl Display) -> Self {
         self.says.push(words.to_string());
         self
+    }
+
+    /// How many commands the fix must have.
+    pub fn with_commands(self, count: usize) -> Self {
+        Self { commands: Some(count), ..self }
     }
 
     /// The default is `svc` and the world's Service.
@@ -164,7 +175,7 @@ impl Fault {
 
     pub fn prove(&self) -> Result<anyhow::Error> {
         match self.client.check() {
-            Ok(()) => bail!("the lab is not broken: {} reaches {}", self.client.from.0, self.client.to),
+            Ok(()) => bail!("the lab is not broken: {} reaches {}", self.client.from.0, self.client.target()),
             Err(error) => Ok(error),
         }
     }
@@ -178,6 +189,8 @@ impl Fault {
     pub fn check(&self, answer: &Answer) -> Result<()> {
         let finding = answer.only(self.cause)?;
         self.check_nodes(finding)?;
+        let count = finding.commands.len();
+        ensure!(self.commands.is_none_or(|wanted| wanted == count), "{count} commands in {}", finding.fix);
         contains(&finding.text(), &self.says)
     }
 
@@ -200,6 +213,7 @@ impl Fault {
                 eventually("the fix works on every node", || there.check())?;
             }
         }
+        lab.await_outside_names()?;
         lab.await_service()
     }
 }

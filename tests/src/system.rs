@@ -150,6 +150,10 @@ impl Daemon {
         Ok(Self { pid, started: start_time(pid) })
     }
 
+    pub const fn pid(&self) -> i32 {
+        self.pid
+    }
+
     pub fn signal(&self, signal: Signal) {
         if self.started.is_some() && start_time(self.pid) == self.started {
             let _ = kill(Pid::from_raw(self.pid), signal);

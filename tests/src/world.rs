@@ -84,6 +84,13 @@ pub struct World {
     pub node_port: u16,
     /// The node of each of the Service's pods.
     pub backends: Vec<usize>,
+    /// `CoreDNS`, its upstream, an outside host and the applications that call them. They take time to start.
+    pub dns: bool,
+    pub cluster_domain: String,
+    /// Of the Service `kube-dns`.
+    pub dns_address: Ipv4Addr,
+    /// In a /24 behind the LAN's gateway.
+    pub upstream: Ipv4Addr,
 }
 
 fn net(a: u8, b: u8, c: u8, length: u8) -> Ipv4Net {
@@ -119,6 +126,10 @@ impl World {
             target_port: 8082,
             node_port: 32760,
             backends: vec![2],
+            dns: false,
+            cluster_domain: "cluster.local".to_owned(),
+            dns_address: Ipv4Addr::new(100, 64, 0, 10),
+            upstream: Ipv4Addr::new(198, 51, 100, 53),
         }
     }
 
@@ -150,12 +161,38 @@ impl World {
             target_port: rng.u16(3000..9000),
             node_port: rng.u16(30_000..32_768),
             backends: (0..rng.usize(1..3)).map(|offset| (first_backend + offset) % 3).collect(),
+            cluster_domain: pick(rng, &["cluster.local", "k8s.internal", "east.kube.test"]),
+            dns_address: Ipv4Addr::new(100, 64, 0, rng.u8(20..250)),
+            upstream: Ipv4Addr::new(198, 18, rng.u8(..), rng.u8(2..80)),
             ..Self::jira(Mode::IptablesNft)
         }
     }
 
     pub fn on_lan(&self, host: u8) -> Ipv4Addr {
         Ipv4Addr::from_bits(self.lan.network().to_bits() + u32::from(host))
+    }
+
+    pub fn with_dns(self) -> Self {
+        Self { dns: true, ..self }
+    }
+
+    pub fn outside(&self, host: u8) -> Ipv4Addr {
+        let [a, b, c, _] = self.upstream.octets();
+        Ipv4Addr::new(a, b, c, host)
+    }
+
+    /// The outside web server.
+    pub fn far(&self) -> Ipv4Addr {
+        self.outside(80)
+    }
+
+    /// The second also has a replica of `CoreDNS`, and the first has none.
+    pub fn app_nodes(&self) -> [usize; 2] {
+        [0, 1].map(|offset| (usize::from(self.seed.to_le_bytes()[0]) + offset) % 3)
+    }
+
+    pub fn dns_nodes(&self) -> [usize; 2] {
+        self.app_nodes().map(|node| (node + 1) % 3)
     }
 
     pub fn node_host(node: usize) -> u8 {

@@ -17,7 +17,7 @@ pub const TESTS: &[Test] = &[
     test("a_dies_where_the_mode_lets_it", a_dies_where_the_mode_lets_it).shaped(founding_a::SCENARIO.shape),
     test("b_by_address_and_without_the_api", b_by_address_and_without_the_api),
     test("c_from_the_api_alone", c_from_the_api_alone).shaped(founding_c::SCENARIO.shape),
-    test("e", e),
+    test("e", e).with_dns(),
 ];
 
 fn healthy(lab: &mut Lab) -> Result<()> {
@@ -129,7 +129,7 @@ fn c_from_the_api_alone(lab: &mut Lab) -> Result<()> {
 }
 
 fn e(lab: &mut Lab) -> Result<()> {
-    founding_e::set_up(lab)?;
+    founding_e::prove(lab)?;
     let answer = lab.trace("svc kube-dns")?.is("healthy")?;
     for protocol in ["udp", "tcp"] {
         let mut own = answer.probes.iter().filter(|probe| probe.protocol == protocol).peekable();
@@ -139,7 +139,9 @@ fn e(lab: &mut Lab) -> Result<()> {
             answer.probes
         );
     }
-    contains(&std::fs::read_to_string(lab.log("coredns"))?, &[".nettrace.svc.cluster.local from"])?;
+    for pod in lab.replicas() {
+        contains(&lab.container_log(&pod.name)?, &[".nettrace.svc.cluster.local"])?;
+    }
     contains(
         &answer.note("proxy-url")?.summary,
         &["no endpoints available", "kube-dns:dns-tcp", "only HTTP", "dig @100.64.0.10"],

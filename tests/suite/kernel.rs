@@ -4,7 +4,6 @@ use anyhow::{Context as _, Result, ensure};
 use nettrace_lab::{
     answer::{Probe, Run, contains},
     lab::{Lab, NODES},
-    scenarios::founding_e,
     system::eventually,
 };
 use serde_json::{Value, json};
@@ -14,7 +13,7 @@ use crate::{Test, test};
 pub const TESTS: &[Test] = &[
     test("tcp_is_followed_there_and_back_in_both_families", tcp).shaped(|world| world.dual_stack = true),
     test("any_udp_reply_is_followed_back", udp),
-    test("a_reply_that_repeats_the_query_is_no_request", echoes),
+    test("a_reply_that_repeats_the_query_is_no_request", echoes).with_dns(),
     test("an_icmp_error_is_followed_and_its_freeing_is_no_drop", icmp),
     test("flooded_and_sniffed_copies_are_no_drops", copies),
     test("fragmented_segmented_and_coalesced_packets_keep_their_journey", large_packets),
@@ -142,7 +141,6 @@ pub fn large_packets(lab: &mut Lab) -> Result<()> {
 }
 
 fn echoes(lab: &mut Lab) -> Result<()> {
-    founding_e::set_up(lab)?;
     lab.serve("echo", &lab.backend().netns, "--echo 0.0.0.0:7777")?;
     lab.add_service(
         "echo",

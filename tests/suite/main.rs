@@ -11,6 +11,7 @@ mod churn;
 mod cluster;
 mod data_paths;
 mod debug_pod;
+mod dns;
 mod endings;
 mod evidence;
 mod founding;
@@ -59,6 +60,10 @@ const fn test(name: &'static str, run: fn(&mut Lab) -> Result<()>) -> Test {
 impl Test {
     const fn shaped(self, shape: fn(&mut World)) -> Self {
         Self { shape, ..self }
+    }
+
+    const fn with_dns(self) -> Self {
+        self.shaped(|world| world.dns = true)
     }
 
     fn trial(&self, name: String, mode: Mode) -> Trial {
@@ -133,6 +138,7 @@ fn on_any_kernel() -> Vec<Trial> {
         );
     }
     trials.extend(drawn_scenarios("catalogue", scenarios::CATALOGUE));
+    trials.extend(drawn_scenarios("catalogue", scenarios::DNS));
     for (scenario, mode) in iproduct!(scenarios::FOUNDING, Mode::ALL) {
         let name = format!("reduced::{}::{}", scenario.name, mode.name());
         trials.push(in_lab(name, scenario.in_world(World::jira(mode)), |lab| {
@@ -156,6 +162,7 @@ fn on_any_kernel() -> Vec<Trial> {
         ("kernel", kernel::TESTS),
         ("data_paths", data_paths::TESTS),
         ("targets", targets::TESTS),
+        ("dns", dns::TESTS),
         ("probes", probes::TESTS),
         ("agents", agents::TESTS),
         ("api_trouble", api_trouble::TESTS),

@@ -6,7 +6,7 @@ use nettrace_lab::{answer::Run, lab::Lab, system::built};
 
 use crate::{Test, programs, test};
 
-pub const TESTS: &[Test] = &[test("every_command_runs", every_command)];
+pub const TESTS: &[Test] = &[test("every_command_runs", every_command).with_dns()];
 
 const PAGES: [&str; 5] = [
     include_str!("../../README.md"),
@@ -50,7 +50,7 @@ fn every_command(lab: &mut Lab) -> Result<()> {
         if line.contains("nettrace watch") {
             line += " --duration 0.3s";
         }
-        let mut shell = lab.node(0).command("bash");
+        let mut shell = lab.command_on(&lab.node(0), "bash");
         shell
             .args(["-o", "pipefail", "-c", &line])
             .current_dir(&directory)

@@ -1,4 +1,4 @@
-//! etcd and the Kubernetes programs that the lab runs.
+//! etcd, `CoreDNS` and the Kubernetes programs that the lab runs.
 
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,8 @@ use crate::{cache, has_program};
 
 const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.6.5";
+/// The only release that conda-forge has.
+const COREDNS: &str = "1.8.4";
 pub const PROGRAMS: [&str; 7] = [
     "kube-apiserver",
     "kube-controller-manager",
@@ -24,10 +26,17 @@ pub const PROGRAMS: [&str; 7] = [
 pub fn provide(sh: &Shell) -> Result<PathBuf> {
     let prefix = cache(sh)?.join("kubernetes");
     let bin = prefix.join("bin");
-    if PROGRAMS.iter().chain(&["etcd"]).all(|name| bin.join(name).is_file()) {
-        return Ok(bin);
+    if !PROGRAMS.iter().chain(&["etcd"]).all(|name| bin.join(name).is_file()) {
+        install(sh, &prefix)?;
     }
-    sh.remove_path(&prefix)?;
+    if !bin.join("coredns").is_file() {
+        install_coredns(sh, &bin)?;
+    }
+    Ok(bin)
+}
+
+fn install(sh: &Shell, prefix: &Path) -> Result<()> {
+    sh.remove_path(prefix)?;
     if has_program(sh, "micromamba") {
         eprintln!("Installing etcd and Kubernetes {KUBERNETES} from conda-forge into {}", prefix.display());
         let packages = ["server", "node", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES}"));
@@ -44,20 +53,47 @@ pub fn provide(sh: &Shell) -> Result<PathBuf> {
         );
         download(
             sh,
-            &sh.create_dir(&bin)?,
+            &sh.create_dir(prefix.join("bin"))?,
             "https://dl.k8s.io/release",
             "https://github.com/etcd-io/etcd/releases/download",
         )?;
     }
-    Ok(bin)
+    Ok(())
+}
+
+fn install_coredns(sh: &Shell, bin: &Path) -> Result<()> {
+    if !has_program(sh, "micromamba") {
+        eprintln!("Downloading CoreDNS {COREDNS} from its makers into {}", bin.display());
+        return download_coredns(sh, bin, "https://github.com/coredns/coredns/releases/download");
+    }
+    eprintln!("Installing CoreDNS {COREDNS} from conda-forge into {}", bin.display());
+    // A prefix of its own, since the other may not be micromamba's.
+    let scratch = sh.create_temp_dir()?;
+    let prefix = scratch.path().join("coredns");
+    cmd!(sh, "micromamba create --yes --quiet --prefix {prefix} --channel conda-forge coredns={COREDNS}")
+        .quiet()
+        .run()?;
+    Ok(cmd!(sh, "install {prefix}/bin/coredns {bin}").quiet().run()?)
+}
+
+fn download_coredns(sh: &Shell, bin: &Path, releases: &str) -> Result<()> {
+    let url = format!("{releases}/v{COREDNS}/coredns_{COREDNS}_linux_{}.tgz", architecture()?);
+    let scratch = sh.create_temp_dir()?;
+    let archive = verified(sh, &url, &format!("{url}.sha256"), scratch.path())?;
+    Ok(cmd!(sh, "tar --extract --no-same-owner --file {archive} --directory {bin} coredns").quiet().run()?)
+}
+
+/// As Go names it.
+fn architecture() -> Result<&'static str> {
+    match std::env::consts::ARCH {
+        "x86_64" => Ok("amd64"),
+        "aarch64" => Ok("arm64"),
+        other => bail!("Kubernetes has no server release for {other}"),
+    }
 }
 
 fn download(sh: &Shell, bin: &Path, kubernetes_releases: &str, etcd_releases: &str) -> Result<()> {
-    let architecture = match std::env::consts::ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        other => bail!("Kubernetes has no server release for {other}"),
-    };
+    let architecture = architecture()?;
     let scratch = sh.create_temp_dir()?;
     for name in PROGRAMS {
         let url = format!("{kubernetes_releases}/v{KUBERNETES}/bin/linux/{architecture}/{name}");
@@ -126,6 +162,27 @@ mod tests {
         sh.write_file(format!("{programs}/kube-proxy"), "tampered")?;
         let error = download(sh, &sh.create_dir("bad")?, &url, &url).unwrap_err();
         assert!(error.to_string().contains("does not match") && !sh.path_exists("bad/kube-proxy"), "{error}");
+        Ok(())
+    }
+
+    #[test]
+    fn coredns_is_installed_only_if_its_checksum_matches() -> Result<()> {
+        let sh = &Shell::new()?;
+        let site = sh.create_temp_dir()?;
+        sh.change_dir(site.path());
+        let archive = format!("coredns_{COREDNS}_linux_{}.tgz", architecture()?);
+        sh.write_file(format!("v{COREDNS}/coredns"), "coredns")?;
+        let script =
+            format!("cd v{COREDNS}; tar czf {archive} coredns; sha256sum {archive} > {archive}.sha256");
+        cmd!(sh, "sh -ec {script}").run()?;
+        let url = format!("file://{}", site.path().display());
+
+        download_coredns(sh, &sh.create_dir("good")?, &url)?;
+        assert_eq!(sh.read_file("good/coredns")?, "coredns");
+
+        sh.write_file(format!("v{COREDNS}/{archive}"), "tampered")?;
+        let error = download_coredns(sh, &sh.create_dir("bad")?, &url).unwrap_err();
+        assert!(error.to_string().contains("does not match") && !sh.path_exists("bad/coredns"), "{error}");
         Ok(())
     }
 }

@@ -11,7 +11,7 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::{add_to_path, debian, kubernetes, sudo, target_directory};
 
-const TOOLS: [(&str, &str); 15] = [
+const TOOLS: [(&str, &str); 16] = [
     ("ip", "iproute2"),
     ("nft", "nftables"),
     ("iptables-nft", "iptables"),
@@ -23,6 +23,7 @@ const TOOLS: [(&str, &str); 15] = [
     ("openssl", "openssl"),
     ("dnsmasq", "dnsmasq-base"),
     ("dig", "bind9-dnsutils"),
+    ("musl-gcc", "musl-tools"),
     ("tcpdump", "tcpdump"),
     ("sudo", "sudo"),
     ("ssh", "openssh-client"),

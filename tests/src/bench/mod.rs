@@ -25,6 +25,7 @@ pub struct Bench {
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
     Trace,
+    Dns,
     Overhead,
     Memory,
     Pods,
@@ -40,6 +41,7 @@ impl Bench {
             (if self.parts.is_empty() { Part::value_variants() } else { &self.parts }, self.rounds);
         parts.iter().try_for_each(|part| match part {
             Part::Trace => start_to_exit::three_nodes(rounds),
+            Part::Dns => start_to_exit::dns(rounds),
             Part::Overhead => overhead::run(rounds),
             Part::Memory => memory::run(Duration::from_secs(self.flood_seconds)),
             Part::Pods => start_to_exit::many_pods(rounds),
@@ -64,7 +66,7 @@ enum Target {
 }
 
 fn report(measure: &str, values: &[f64], unit: &str, target: &Target) {
-    let (middle, digits) = (median(values), if unit == " s" { 2 } else { 1 });
+    let (middle, digits) = (median(values), if [" s", " times"].contains(&unit) { 2 } else { 1 });
     let (least, most) =
         values.iter().fold((f64::MAX, f64::MIN), |(least, most), &each| (least.min(each), most.max(each)));
     let verdict = match *target {

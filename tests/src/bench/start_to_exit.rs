@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Target, report};
 use crate::{
     answer::Run,
-    lab::{Lab, NODES},
+    lab::{Lab, NODES, SHOP},
     sandbox::with_large_lab,
     system::{built, eventually},
     world::{Mode, World},
@@ -46,6 +46,21 @@ pub fn three_nodes(rounds: u16) -> Result<()> {
         report("Start to exit, three nodes, healthy", &sound, " s", &Target::AtMost(0.5));
         report("Start to exit, three nodes, a firewall drop", &dropped, " s", &Target::AtMost(0.5));
         report("Start to exit, three nodes, unanswered ARP", &unanswered, " s", &Target::AtMost(4.0));
+        Ok(())
+    })
+}
+
+pub fn dns(rounds: u16) -> Result<()> {
+    with_large_lab(World::jira(Mode::IptablesNft).with_dns(), |lab| {
+        let (mut service, mut name) = (Vec::new(), Vec::new());
+        for _ in 0..rounds {
+            service.push(seconds(everywhere(lab, "svc jira")?, "Healthy")?);
+            name.push(seconds(everywhere(lab, &format!("dns {SHOP}"))?, "Healthy")?);
+        }
+        let ratios: Vec<f64> = name.iter().zip(&service).map(|(name, service)| name / service).collect();
+        report("Three nodes with DNS, a healthy svc trace", &service, " s", &Target::None);
+        report("Three nodes with DNS, a healthy dns trace", &name, " s", &Target::None);
+        report("The dns trace against the svc trace", &ratios, " times", &Target::AtMost(1.2));
         Ok(())
     })
 }

@@ -1,16 +1,21 @@
 //! Three nodes, a control plane and an outside client on one LAN, with a Service in front of some pods.
 
+mod containers;
+mod dns;
 mod master;
 mod network;
 mod objects;
+mod outside;
 mod overlay;
 mod pods;
 mod proxy;
 mod relay;
 mod switch;
+mod workloads;
 
 use std::{
     collections::BTreeMap,
+    ffi::OsStr,
     net::{Ipv4Addr, SocketAddr},
     path::PathBuf,
     process::Command,
@@ -20,8 +25,11 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    containers::IDLE,
+    dns::{FORWARD, NODE_CACHE},
     master::{API_PORT, Master},
     objects::cluster_ip_of,
+    outside::{EMPTY_DOMAIN, MANY, SHOP},
     pods::Pod,
 };
 use crate::{
@@ -79,6 +87,13 @@ impl Lab {
         self.add_service(&self.world.service.clone(), &self.service_spec())?;
         for node in self.world.backends.clone() {
             self.add_backend(node)?;
+        }
+        if self.world.dns {
+            self.write_node_files()?;
+            self.wire_outside()?;
+            self.add_cluster_dns()?;
+            self.add_applications()?;
+            self.await_dns()?;
         }
         self.await_endpoints()?;
         self.world.all_nodes().try_for_each(|node| {
@@ -186,12 +201,23 @@ impl Lab {
 
     /// The `--via` prefix that reaches the lab's nodes.
     pub fn via(&self) -> String {
-        format!("nsenter --net=/run/netns/{}-{{node}}", self.master.prefix)
+        let enter = format!("nsenter --net=/run/netns/{}-{{node}}", self.master.prefix);
+        if self.world.dns { format!("{enter} sh {}", self.as_node().display()) } else { enter }
+    }
+
+    /// On a host of the LAN. In a lab with DNS, its resolver is the upstream.
+    pub fn command_on(&self, host: &Netns, program: impl AsRef<OsStr>) -> Command {
+        if !self.world.dns {
+            return host.command(program);
+        }
+        let mut command = host.command("sh");
+        command.arg(self.as_node()).arg(program);
+        command
     }
 
     /// The built binary, run in one of the lab's namespaces with the administrator's kubeconfig.
     pub fn nettrace(&self, from: &Netns, arguments: &str) -> Result<Command> {
-        let mut command = from.command(built("nettrace")?);
+        let mut command = self.command_on(from, built("nettrace")?);
         command.args(shlex::split(arguments).unwrap_or_default()).env("KUBECONFIG", self.kubeconfig());
         if std::env::var_os("LAB_SLOWNESS").is_some() {
             command.args([

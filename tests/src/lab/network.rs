@@ -9,7 +9,7 @@ use crate::{
 };
 
 impl Lab {
-    /// The LAN's bridge is also its gateway, and forwards nothing: what is sent there is lost.
+    /// The LAN's bridge is also its gateway, and forwards nothing, but for the outside network of a lab with DNS.
     pub(super) fn wire_lan(&mut self) -> Result<()> {
         let gateway = self.world.on_lan(GATEWAY_HOST);
         let lan = self.add_netns("lan")?;

@@ -181,6 +181,18 @@ impl Lab {
             ("apis/discovery.k8s.io/v1", "endpointslices"),
             ("apis/networking.k8s.io/v1", "networkpolicies"),
         ];
+        let workloads = [
+            ("apis/apps/v1", "deployments"),
+            ("apis/apps/v1", "statefulsets"),
+            ("apis/apps/v1", "daemonsets"),
+            ("apis/batch/v1", "jobs"),
+        ];
+        for (group, kind) in workloads.into_iter().filter(|_| self.world.dns) {
+            // A Job would otherwise wait for the collector.
+            let namespace = &self.world.namespace;
+            self.master
+                .delete(&format!("/{group}/namespaces/{namespace}/{kind}?propagationPolicy=Background"))?;
+        }
         for (namespace, (group, kind)) in itertools::iproduct!(&self.api_namespaces, kinds) {
             // A pod that is terminating would otherwise stay, and hold its name.
             self.master.delete(&format!("/{group}/namespaces/{namespace}/{kind}?gracePeriodSeconds=0"))?;

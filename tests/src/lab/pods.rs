@@ -14,6 +14,7 @@ const FIRST_BACKEND_HOST: u8 = 202;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Pod {
     pub name: String,
+    pub namespace: String,
     pub app: String,
     pub node: usize,
     pub address: Ipv4Addr,
@@ -95,8 +96,21 @@ impl Lab {
         app: &str,
         ports: &Value,
     ) -> Result<Pod> {
+        let spec = json!({"containers": [{"name": "main", "image": "none", "ports": ports}]});
+        self.add_pod_in((&self.world.namespace.clone(), name), (node, host), app, (json!({"app": app}), spec))
+    }
+
+    /// `object` is its labels and its spec.
+    pub(super) fn add_pod_in(
+        &mut self,
+        (namespace, name): (&str, &str),
+        (node, host): (usize, u8),
+        app: &str,
+        object: (Value, Value),
+    ) -> Result<Pod> {
         let pod = Pod {
             name: name.to_owned(),
+            namespace: namespace.to_owned(),
             app: app.to_owned(),
             node,
             address: self.world.in_subnet(node, host),
@@ -112,14 +126,10 @@ impl Lab {
         let addresses = [pod.address.to_string()]
             .into_iter()
             .chain(self.world.dual_stack.then(|| pod.address_v6.to_string()));
-        let spec = json!({"containers": [{"name": "main", "image": "none", "ports": ports}]});
-        self.create_pod(
-            &self.world.namespace.clone(),
-            name,
-            node,
-            (json!({"app": app}), spec),
-            &addresses.collect::<Vec<_>>(),
-        )?;
+        self.create_pod(namespace, name, node, object, &addresses.collect::<Vec<_>>())?;
+        if self.world.dns {
+            self.add_container(&pod)?;
+        }
         self.pods.push(pod.clone());
         Ok(pod)
     }
@@ -162,6 +172,7 @@ impl Lab {
     /// Takes away its server and its network, and leaves its object in the API.
     pub fn unplug_pod(&mut self, pod: &Pod) -> Result<()> {
         self.stop(&pod.name);
+        self.stop_container(&pod.name);
         self.pods.retain(|each| each.name != pod.name);
         self.node(pod.node).sh(&format!("ip link delete {}", pod.port)).map(drop)
     }

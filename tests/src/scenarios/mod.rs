@@ -7,6 +7,12 @@ mod bridge_netfilter_off;
 pub mod cidr_mismatch;
 mod cidr_overlap;
 mod conntrack_full;
+mod dns_cache_dead;
+mod dns_egress_policy;
+mod dns_misconfigured;
+mod dns_name_unknown;
+mod dns_server;
+mod dns_upstream;
 mod firewall_forward_policy;
 mod firewall_in_pod;
 pub mod firewall_overlay_port;
@@ -121,6 +127,26 @@ pub const CATALOGUE: &[&Scenario] = &[
     &stale_service_rules::EMPTY,
 ];
 
+pub const SHOP_FROM_APP: &str = "http://shop.example --from deploy/app";
+pub const DATABASE_FROM_APP: &str = "addr db.prod:5432 --from deploy/app";
+
+/// Each is traced by name. Those that chaos may pair are all asked as [`SHOP_FROM_APP`].
+pub const DNS: &[&Scenario] = &[
+    &dns_cache_dead::SCENARIO,
+    &dns_egress_policy::SCENARIO,
+    &dns_misconfigured::KUBELET,
+    &dns_misconfigured::HOST_NETWORK,
+    &dns_name_unknown::SCENARIO,
+    &dns_server::ONE_FAILS,
+    &dns_server::ONE_REFUSES,
+    &dns_server::ALL_FAIL,
+    &dns_server::ALL_REFUSE,
+    &dns_upstream::BLOCKED,
+    &dns_upstream::DEAD,
+    &dns_upstream::FIREWALL,
+    &dns_upstream::FIREWALL_ON_ONE,
+];
+
 /// These change the whole machine, or need modules that not every kernel has.
 pub const IN_A_VM: &[&Scenario] = &[
     &conntrack_full::SCENARIO,
@@ -131,7 +157,7 @@ pub const IN_A_VM: &[&Scenario] = &[
 ];
 
 pub fn all() -> impl Iterator<Item = &'static Scenario> {
-    FOUNDING.into_iter().chain(CATALOGUE.iter().copied())
+    FOUNDING.into_iter().chain(CATALOGUE.iter().chain(DNS).copied())
 }
 
 pub fn named(name: &str) -> Result<&'static Scenario> {

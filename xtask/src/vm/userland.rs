@@ -59,10 +59,16 @@ impl Userland {
         let root = debian::unpack_system(sh, &PACKAGES, "bookworm", architecture.debian)?;
         cmd!(sh, "cp {root}/usr/share/base-passwd/passwd.master {root}/etc/passwd").quiet().run()?;
         cmd!(sh, "cp {root}/usr/share/base-passwd/group.master {root}/etc/group").quiet().run()?;
+        // The lab mounts its own over them.
+        cmd!(sh, "touch {root}/etc/resolv.conf {root}/etc/hosts").quiet().run()?;
         sh.copy_file(kube_proxy(sh, architecture)?, programs.join("kube-proxy"))?;
         let cargo = architecture.build_static(sh)?.args(["--package", "nettrace-lab"]);
         let built = lab::build(cargo, &target_directory(sh).join(architecture.rust).join("debug"))?;
-        Ok(Self { root, variables: "LAB_SLOWNESS=10 LAB_OLD_PROXY=1".to_owned(), built: Some(built) })
+        Ok(Self {
+            root,
+            variables: "LAB_SLOWNESS=10 LAB_OLD_PROXY=1 LAB_NO_COREDNS=1".to_owned(),
+            built: Some(built),
+        })
     }
 }
 

@@ -1,5 +1,6 @@
 //! The lab's commands. `cargo xtask` installs what they need and runs them as root.
 
+mod bad_dns;
 mod serve;
 mod standing;
 
@@ -61,17 +62,23 @@ enum Command {
         rest: Vec<String>,
     },
     #[command(hide = true)]
-    Serve(serve::Server),
+    Serve(Box<serve::Server>),
     /// Run an emulator beside a control plane, which its guest can borrow
     #[command(hide = true)]
     Lend { emulator: Vec<String> },
     #[command(hide = true)]
     Noise { targets: Vec<SocketAddr> },
+    /// Wait, and show these words to whoever reads the command line
+    #[command(hide = true)]
+    Idle {
+        #[arg(allow_hyphen_values = true)]
+        words: Vec<String>,
+    },
 }
 
 fn main() -> Result<ExitCode> {
     match Command::parse() {
-        Command::Up { mode, seed } => standing::up(seed.map_or(World::jira(mode), World::draw))?,
+        Command::Up { mode, seed } => standing::up(seed.map_or(World::jira(mode), World::draw).with_dns())?,
         Command::Break { name } => standing::break_it(&name)?,
         Command::Shell { node, command } => standing::shell(&node, &command)?,
         Command::Down => standing::down()?,
@@ -93,6 +100,7 @@ fn main() -> Result<ExitCode> {
         Command::Replay { script, address, .. } => replay::agent(&script, &address)?,
         Command::Serve(server) => server.run()?,
         Command::Noise { targets } => serve::noise(&targets)?,
+        Command::Idle { .. } => nix::unistd::pause(),
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -100,10 +108,10 @@ fn main() -> Result<ExitCode> {
 fn demo(mode: Mode) -> Result<()> {
     sandbox::enter()?;
     println!(
-        "Starting etcd, the API server and three nodes with kube-proxy ({}), all in network namespaces.",
+        "Starting etcd, the API server, CoreDNS and three nodes with kube-proxy ({}), all in network namespaces.",
         mode.name()
     );
-    sandbox::with_lab(founding_a::SCENARIO.in_world(World::jira(mode)), |lab| {
+    sandbox::with_lab(founding_a::SCENARIO.in_world(World::jira(mode).with_dns()), |lab| {
         println!("The Service jira answers. Now each node gets a FORWARD policy of DROP.");
         let fault = (founding_a::SCENARIO.break_it)(lab)?;
         println!("A plain client calls {} and gets: {}.", fault.client.to, fault.prove()?);

@@ -11,6 +11,8 @@ use clap::Args;
 use nix::sys::socket::{setsockopt, sockopt::UdpGsoSegment};
 use socket2::{Domain, Socket, Type};
 
+use crate::bad_dns;
+
 /// Several full-size packets' worth.
 const PAGE_BYTES: usize = 8000;
 
@@ -38,6 +40,12 @@ pub struct Server {
     /// Answer each datagram with several, handed to the kernel as one
     #[arg(long)]
     segmenting: Option<SocketAddr>,
+    /// Answer each DNS query with one that cannot be parsed
+    #[arg(long)]
+    malformed_dns: Option<SocketAddr>,
+    /// Answer each DNS query with more than it allows
+    #[arg(long)]
+    oversized_dns: Option<SocketAddr>,
 }
 
 enum Reply {
@@ -46,6 +54,7 @@ enum Reply {
     Echo,
     Bulk,
     Segments,
+    Made(fn(&[u8]) -> Option<Vec<u8>>),
 }
 
 impl Server {
@@ -62,6 +71,8 @@ impl Server {
             (self.echo, Reply::Echo),
             (self.bulky, Reply::Bulk),
             (self.segmenting, Reply::Segments),
+            (self.malformed_dns, Reply::Made(bad_dns::malformed)),
+            (self.oversized_dns, Reply::Made(bad_dns::oversized)),
         ]
         .into_iter()
         .filter_map(|(address, answer)| Some((address?, answer)));
@@ -93,6 +104,9 @@ impl Server {
                             Reply::None => continue,
                             Reply::Word => socket.send_to(b"pong", from),
                             Reply::Echo => socket.send_to(&datagram[..length], from),
+                            Reply::Made(make) => {
+                                socket.send_to(&make(&datagram[..length]).unwrap_or_default(), from)
+                            }
                             Reply::Bulk => socket.send_to(page.as_bytes(), from),
                             Reply::Segments => setsockopt(&socket, UdpGsoSegment, &1000)
                                 .map_err(Into::into)

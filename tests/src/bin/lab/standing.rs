@@ -53,6 +53,7 @@ pub fn up(world: World) -> Result<()> {
             lab.world.nodes.join(", "),
             lab.world.mode.name()
         );
+        println!("It has DNS too, for `nettrace {}`.", scenarios::SHOP_FROM_APP);
         Ok(lab.svc())
     })
 }
@@ -69,12 +70,12 @@ pub fn break_it(name: &str) -> Result<()> {
             println!(
                 "A plain client in {} calls {} and gets: {}.",
                 fault.client.from.0,
-                fault.client.to,
+                fault.client.target(),
                 fault.prove()?
             );
             Ok(fault.arguments(lab))
         }
-        None if name == "e" => founding_e::set_up(lab).map(|()| "svc kube-dns".to_owned()),
+        None if name == "e" => founding_e::prove(lab).map(|()| "svc kube-dns".to_owned()),
         None => Ok(lab.svc()),
     })
 }
@@ -83,7 +84,7 @@ pub fn shell(node: &str, words: &[String]) -> Result<()> {
     let State { lab, .. } = load()?;
     let netns = lab.netns(node);
     ensure!(netns.path().exists(), "the lab has no {node}. It has {} and client", lab.world.nodes.join(", "));
-    let mut command = netns.command(words.first().map_or("bash", String::as_str));
+    let mut command = lab.command_on(&netns, words.first().map_or("bash", String::as_str));
     command.args(words.get(1..).unwrap_or(&["--norc".to_owned()]));
     let programs = built("nettrace")?.parent().context("no directory")?.display().to_string();
     command.envs(
