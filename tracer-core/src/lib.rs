@@ -4,9 +4,14 @@
 //! sightings, [`diagnose`] explains the failed ones, and [`report`] lays the answer out. Real traffic first
 //! passes through [`watch`], which picks the few packets worth recording. The parsers of everything that
 //! comes from outside are here too: [`packets`], [`ruleset`], [`protocol`] and [`target`].
+//!
+//! Each of these imports only from those before it: `model`, `recording`, `journey`, `case`, `dataplane`,
+//! `diagnose`, and then `plan` and `report`.
 
 #![forbid(unsafe_code)]
 
+mod case;
+mod dataplane;
 pub mod diagnose;
 pub mod journey;
 pub mod model;

@@ -1,5 +1,5 @@
 //! Failures that met a change: a pod on its way out, a reload, a kube-proxy a moment behind. What the
-//! nodes and the API said of such a probe's path was not so when it passed, and must not be blamed.
+//! nodes and the API said of such a probe's path was not so when it passed, and must not be taken for the cause.
 
 use std::collections::HashMap;
 
@@ -104,7 +104,7 @@ fn between_tries(case: &Case, first: &Journey, second: &Journey) -> Option<Strin
     if second.outcome.is_success() && (second.destination() == first.destination() || was_untranslated) {
         return Some(format!(
             "something changed, or the fault comes and goes: {}, and a second try got through",
-            case.ending(first)
+            case.describe_end(first)
         ));
     }
     let rule = |journey: &Journey| {

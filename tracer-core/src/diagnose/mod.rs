@@ -1,20 +1,20 @@
 //! From journeys to an answer.
 //!
-//! Each failed probe is shown to the rules in [`causes`] in turn, and the first that recognises its
-//! mechanism explains it. Explanations of one fault are merged into one finding. A probe that no
+//! Each failed probe is shown to the rules in `causes` that apply to its ending, roots before their
+//! symptoms, and the first that recognises its mechanism explains it. Explanations of one fault are merged into one finding. A probe that no
 //! rule recognises stays unexplained: a wrong cause is worse than none.
 
-mod case;
 mod causes;
 mod changes;
 mod codes;
-mod devices;
 mod digest;
 mod finding;
-mod hypothesis;
+pub(crate) mod hypothesis;
 mod inconclusive;
+pub(crate) mod needs;
 mod notes;
-mod routing;
+pub(crate) mod roots;
+mod rule;
 mod slowness;
 #[cfg(test)]
 mod tests;
@@ -25,17 +25,19 @@ use anyhow::{Context as _, Result};
 use itertools::Itertools as _;
 use serde::Serialize;
 
-use self::hypothesis::{Explanation, Hypothesis, merge};
 pub use self::{
-    case::{Case, translator},
     codes::Cause,
     digest::Digest,
     finding::{Finding, Note},
 };
+use self::{
+    hypothesis::{ByDesign, Explanation, Hypothesis, merge},
+    inconclusive::Unexplained,
+};
+pub use crate::case::{Case, translator};
 use crate::{
     journey::{self, Journey, Outcome},
     model::{Aim, ProbeId, SourceKind},
-    plan::facts,
     recording::{Mode, Recording},
 };
 
@@ -48,8 +50,8 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    const fn of(findings: &[Finding], doubts: &[Note]) -> Self {
-        match (findings.is_empty(), doubts.is_empty()) {
+    const fn of(findings: &[Finding], inconclusive: &[Note]) -> Self {
+        match (findings.is_empty(), inconclusive.is_empty()) {
             (false, _) => Self::Broken,
             (true, false) => Self::Inconclusive,
             (true, true) => Self::Healthy,
@@ -70,13 +72,17 @@ pub struct Diagnosis<'a> {
     pub verdict: Verdict,
     /// The one that explains most first.
     pub findings: Vec<Finding>,
-    /// Why the verdict is not `healthy`, or may not be the whole story.
+    /// Why the verdict is not `healthy`, or may be incomplete.
     pub doubts: Vec<Note>,
     pub notes: Vec<Note>,
     /// Probes that failed because they are meant to.
     pub by_design: HashSet<ProbeId>,
     /// What the findings were merged from.
-    hypotheses: Vec<Hypothesis>,
+    pub(crate) hypotheses: Vec<Hypothesis>,
+    /// What the first of the notes were worded from.
+    intended: Vec<ByDesign>,
+    /// What the first of the doubts were worded from.
+    unexplained: Vec<Unexplained>,
 }
 
 impl<'a> Diagnosis<'a> {
@@ -87,7 +93,7 @@ impl<'a> Diagnosis<'a> {
         let has_no_whole = setup.mode == Mode::Watch || changes::is_replaced(&case);
         let mut hypotheses = if has_no_whole { Vec::new() } else { causes::of_the_whole(&case) };
         let (mut intended, mut by_design, mut unexplained) = (Vec::new(), HashSet::new(), Vec::new());
-        let (mut changes, mut passing) = (changes::of(&case), Vec::new());
+        let (mut changes, mut met_a_change) = (changes::of(&case), Vec::new());
         // A tunnel's probes only serve to explain the ones that were lost in it.
         for journey in
             case.journeys.iter().filter(|journey| journey.has_failed() && journey.probe.aim != Aim::Tunnel)
@@ -96,20 +102,20 @@ impl<'a> Diagnosis<'a> {
                 is_settled(journey).then(|| causes::explain(&case, journey)).flatten(),
                 changes.remove(&journey.probe.id),
             ) {
-                (Some(Explanation::ByDesign(note)), _) => {
-                    intended.push(note);
+                (Some(Explanation::ByDesign(reason)), _) => {
+                    intended.push(reason);
                     by_design.insert(journey.probe.id);
                 }
                 (Some(Explanation::Fault(hypothesis)), None) => {
                     hypotheses.push(hypothesis.explaining(journey));
                 }
                 (None, None) => unexplained.push(journey),
-                (explanation, Some(change)) => passing.push((journey, change, explanation)),
+                (explanation, Some(change)) => met_a_change.push((journey, change, explanation)),
             }
         }
         // A fault that other probes prove is as good a cause for these.
         let mut disturbed = Vec::new();
-        for (journey, change, explanation) in passing {
+        for (journey, change, explanation) in met_a_change {
             match explanation {
                 Some(Explanation::Fault(hypothesis))
                     if hypotheses.iter().any(|proven| proven.is_like(&hypothesis)) =>
@@ -126,20 +132,26 @@ impl<'a> Diagnosis<'a> {
             .collect_vec();
         let findings = merge::by_fault(hypotheses.clone());
 
-        let mut doubts = inconclusive::about(&case, &unexplained);
+        let unexplained = inconclusive::about(&case, &unexplained);
+        let mut doubts = unexplained.iter().map(|each| each.note.clone()).collect_vec();
+        doubts.extend(inconclusive::resent(&case));
         doubts.extend(inconclusive::changed(&case, &disturbed));
-        let is_policy_isolated = intended.iter().any(|note| note.code == "network-policy");
+        let is_policy_isolated = intended.iter().any(|reason| reason.cause == Cause::NetworkPolicy);
         let is_proven = case.journeys.iter().any(|journey| proves_health(journey, is_policy_isolated));
         if findings.is_empty() && doubts.is_empty() && !(is_proven && recording.finished) {
             doubts.push(inconclusive::nothing_proven(&case, is_policy_isolated));
         }
         let verdict = Verdict::of(&findings, &doubts);
-        let notes = intended
-            .into_iter()
-            .chain(notes::about(&case, verdict, &findings))
-            .unique_by(|note| note.summary.clone())
-            .collect();
-        Ok(Self { case, verdict, findings, doubts, notes, by_design, hypotheses })
+        let intended = intended.into_iter().unique_by(|reason| reason.key).collect_vec();
+        let notes = intended.iter().map(|reason| reason.note.clone());
+        let notes = notes.chain(notes::about(&case, verdict, &findings)).collect();
+        Ok(Self { case, verdict, findings, doubts, notes, by_design, hypotheses, intended, unexplained })
+    }
+
+    /// Whether a packet was lost track of at a node where `--launch` would start an agent.
+    #[doc(hidden)]
+    pub fn suggests_launch(&self) -> bool {
+        self.unexplained.iter().any(|each| each.suggests_launch)
     }
 }
 
@@ -151,7 +163,7 @@ fn is_settled(journey: &Journey) -> bool {
     has_ended
         && journey.outcome != Outcome::NotSent
         && !journey.is_answered_too_late()
-        && facts::are_read(journey)
+        && needs::are_read(journey)
 }
 
 /// NetworkPolicies never keep a pod from its own node or from itself, so those prove nothing.

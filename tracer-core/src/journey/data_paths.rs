@@ -1,10 +1,12 @@
 //! The parts of a journey that pass through something other than the kernel's own routing and NAT.
 
+use std::net::SocketAddr;
+
 use super::{Hop, HopKind, Journey, Translation, rules};
 use crate::model::{Link, SwitchPort, VirtualServer};
 
 impl<'a> Journey<'a> {
-    /// From here on the packet is encrypted, and out of sight until the far end unwraps it.
+    /// From here on the packet is encrypted, and cannot be seen until the far end unwraps it.
     pub fn enters_wireguard(&self, hop: &Hop) -> bool {
         hop.kind == HopKind::Transmit && self.link(hop).is_some_and(Link::is_wireguard)
     }
@@ -26,6 +28,18 @@ impl<'a> Journey<'a> {
     pub fn ended_in_wireguard(&self) -> Option<&Hop<'a>> {
         let last = self.last_at_a_device()?;
         self.enters_wireguard(last).then_some(last)
+    }
+
+    /// For each end of the WireGuard tunnel that it was lost in: the node, and where that sends the encrypted packets.
+    pub(crate) fn wireguard_endpoints(&self) -> Vec<(&'a str, SocketAddr)> {
+        let Some(hop) = self.ended_in_wireguard() else { return Vec::new() };
+        let flow = hop.packet.outer();
+        let far = self.recording.owner(flow.destination.ip()).map(|owner| (owner.name, flow.source.ip()));
+        let endpoint = |(node, toward)| {
+            let mut devices = self.recording.host_network(node)?.wireguard.iter();
+            Some((node, devices.find_map(|device| device.peer_for(toward))?.endpoint?))
+        };
+        [(hop.node, flow.destination.ip())].into_iter().chain(far).filter_map(endpoint).collect()
     }
 
     pub fn enters_switch(&self, hop: &Hop) -> bool {

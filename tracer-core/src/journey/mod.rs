@@ -1,4 +1,4 @@
-//! Joins the sightings of one probe, from all nodes, into the story of what happened to it.
+//! Joins the sightings of one probe, from all nodes, into the list of its hops.
 //!
 //! Nodes' clocks are never compared. Sightings are ordered by time within a node, and nodes by what
 //! left one and reached the next. Translations and tunnels are read off the headers before and
@@ -6,7 +6,9 @@
 
 mod copies;
 mod data_paths;
+mod ending;
 mod hops;
+pub(crate) mod needs;
 mod order;
 pub mod rules;
 pub mod sizes;
@@ -16,6 +18,8 @@ mod wait_timeout;
 
 use std::{collections::HashSet, net::SocketAddr, time::Duration};
 
+#[doc(hidden)]
+pub use self::ending::{Ending, Recipient};
 pub use self::{
     copies::never_fatal,
     hops::{Hop, HopKind, Translation, netfilter_hook},
@@ -23,6 +27,7 @@ pub use self::{
 use crate::{
     model::{
         Aim, DropInfo, IcmpError, Leg, Link, LinkRole, Netns, NetnsId, Probe, ProbeId, SocketEnd, Style,
+        Symptom,
     },
     recording::{ProbeRecord, Recording},
 };
@@ -37,6 +42,16 @@ pub struct Journey<'a> {
     /// The request's, then the reply's, then any ICMP error's. Never empty.
     pub hops: Vec<Hop<'a>>,
     pub outcome: Outcome,
+}
+
+/// Whose packet a journey is.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Origin {
+    /// A probe of ours.
+    Sent,
+    /// A real packet, with the reason that it was kept.
+    Seen(Symptom),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -79,13 +94,13 @@ pub fn all(recording: &Recording) -> Vec<Journey<'_>> {
         recording.probes.values().filter_map(|record| record.probe.replaces).collect();
     let current = recording.probes.values().filter(|record| !replaced.contains(&record.probe.id));
     // An agent that stopped with a probe out has not tested that path.
-    let is_told = |journey: &Journey| {
+    let is_tested = |journey: &Journey| {
         let source = recording.hosts.get(&journey.probe.source.host);
         journey.socket_end().is_some()
             || journey.drop().is_some()
             || source.is_none_or(|host| host.blind.is_none())
     };
-    current.map(|record| Journey::of(recording, record)).filter(is_told).collect()
+    current.map(|record| Journey::of(recording, record)).filter(is_tested).collect()
 }
 
 impl<'a> Journey<'a> {
@@ -96,11 +111,11 @@ impl<'a> Journey<'a> {
         let hops = hops::derive(record, &legs);
         let mut journey = Self { recording, record, probe: &record.probe, hops, outcome: Outcome::Lost };
         journey.add_unseen();
-        journey.outcome = journey.judge();
+        journey.outcome = journey.find_outcome();
         journey
     }
 
-    fn judge(&self) -> Outcome {
+    fn find_outcome(&self) -> Outcome {
         let replied = self.leg(Leg::Reply).next().is_some();
         let delivered = self.leg(Leg::Request).any(|hop| hop.kind == HopKind::Deliver);
         match (self.socket_end(), self.drop(), self.probe.style) {
@@ -130,6 +145,11 @@ impl<'a> Journey<'a> {
     fn must_have_been_delivered(&self) -> bool {
         let host = self.recording.hosts.get(self.end().node);
         self.arrived() && host.is_some_and(|host| host.saw_everything() && !host.sees_udp_delivery())
+    }
+
+    #[doc(hidden)]
+    pub const fn origin(&self) -> Origin {
+        if let Style::Observed(symptom) = self.probe.style { Origin::Seen(symptom) } else { Origin::Sent }
     }
 
     pub fn socket_end(&self) -> Option<&'a SocketEnd> {
@@ -191,6 +211,15 @@ impl<'a> Journey<'a> {
         came_in
             && last.packet.tunnel.is_none()
             && (to.is_loopback() || netns.is_some_and(|netns| netns.has(to)))
+    }
+
+    /// Whether it ended in a namespace that it was only passing through.
+    pub(crate) fn ended_in_transit(&self) -> bool {
+        let end = self.end();
+        let netns = self.recording.host(end.node).and_then(|host| host.netns(end.netns));
+        self.failing_leg().any(|hop| hop.kind == HopKind::Receive && hop.is_beside(end))
+            && end.packet.tunnel.is_none()
+            && !netns.is_some_and(|netns| netns.has(end.packet.flow.destination.ip()))
     }
 
     /// The translation of the probed address by a node, as opposed to one inside a pod.
@@ -258,7 +287,7 @@ impl<'a> Journey<'a> {
         (self.end().node, self.end().netns, self.outcome, self.destination())
     }
 
-    /// Padded probes are judged together, by [`sizes`].
+    /// Padded probes are evaluated together, by [`sizes`].
     pub const fn is_padded(&self) -> bool {
         matches!(self.probe.style, Style::Padded(_))
     }

@@ -2,11 +2,11 @@
 //!
 //! The kernel's trace knows flows, not probes. That is enough, since each probe has flows of its own.
 
-use std::fmt;
+use std::{fmt, hash::Hash};
 
 use super::{Hop, HopKind, Translation};
 use crate::{
-    model::{Chain, Engine, Hook, Listing, Position, Query, Rule, RuleHit, RuleVerdict},
+    model::{Backend, Chain, Engine, Hook, Listing, Position, Query, Rule, RuleHit, RuleVerdict},
     recording::{Mode, Recording},
     ruleset::{Action, Terms},
 };
@@ -57,18 +57,27 @@ impl<'a> NamedRule<'a> {
     }
 
     pub fn backend(&self) -> String {
+        self.tool().to_string()
+    }
+
+    fn tool(&self) -> Backend {
         match (self.listing, self.hit.table.engine) {
-            (Some(listing), _) => listing.backend.to_string(),
-            (None, Engine::Legacy) => "iptables-legacy".to_owned(),
-            (None, Engine::Nft) if self.hit.table.is_named_as_iptables() => "iptables-nft".to_owned(),
-            (None, Engine::Nft) => "nftables".to_owned(),
+            (Some(listing), _) => listing.backend,
+            (None, Engine::Legacy) => Backend::IptablesLegacy,
+            (None, Engine::Nft) if self.hit.table.is_named_as_iptables() => Backend::IptablesNft,
+            (None, Engine::Nft) => Backend::Nftables,
         }
+    }
+
+    /// The same for the same rule on any node, whatever its handle or number there.
+    pub(crate) fn identity(&self) -> impl Hash {
+        (self.tool(), self.table(), &self.hit.chain, self.text())
     }
 
     /// The family is part of a native table's name.
     pub fn table(&self) -> String {
         let table = &self.hit.table;
-        if self.backend() == "nftables" {
+        if self.tool() == Backend::Nftables {
             format!("{} {}", table.family, table.name)
         } else {
             table.name.clone()
@@ -99,7 +108,7 @@ pub fn are_traced(recording: &Recording, node: &str) -> bool {
 
 /// The rules that can have done it. The legacy engine gives no verdicts, but a translation is the
 /// last match in its `nat` table, and a drop the last of all.
-fn suspects<'a>(recording: &'a Recording, hop: &Hop) -> Vec<&'a RuleHit> {
+fn candidates<'a>(recording: &'a Recording, hop: &Hop) -> Vec<&'a RuleHit> {
     let (flow, verdict) = match hop.kind {
         HopKind::Translate(Translation::Dnat | Translation::Snat, before) => (before, RuleVerdict::Accept),
         HopKind::Drop(drop_info) if drop_info.by_netfilter() => (hop.packet.outer(), RuleVerdict::Drop),
@@ -119,7 +128,7 @@ fn suspects<'a>(recording: &'a Recording, hop: &Hop) -> Vec<&'a RuleHit> {
 
 /// The last rule that can have done it, whether or not its text bears that out.
 pub fn prime_suspect<'a>(recording: &'a Recording, hop: &Hop) -> Option<NamedRule<'a>> {
-    suspects(recording, hop).first().map(|hit| NamedRule::of(recording, hop.node, hit))
+    candidates(recording, hop).first().map(|hit| NamedRule::of(recording, hop.node, hit))
 }
 
 /// The listings that [`rule_behind`] needs. A drop gets its whole table, to see what else is accepted.
@@ -128,11 +137,11 @@ pub fn queries(recording: &Recording, hop: &Hop) -> Vec<Query> {
         let chain = matches!(hop.kind, HopKind::Translate(..)).then(|| hit.chain.clone());
         Query::Rules { netns: hit.netns, table: hit.table.clone(), chain }
     };
-    suspects(recording, hop).into_iter().map(query).collect()
+    candidates(recording, hop).into_iter().map(query).collect()
 }
 
 pub fn rule_behind<'a>(recording: &'a Recording, hop: &Hop) -> Option<NamedRule<'a>> {
-    suspects(recording, hop).into_iter().map(|hit| NamedRule::of(recording, hop.node, hit)).find(|rule| {
+    candidates(recording, hop).into_iter().map(|hit| NamedRule::of(recording, hop.node, hit)).find(|rule| {
         match hop.kind {
             HopKind::Translate(Translation::Dnat, _) => rule.action() == Some(Action::Dnat),
             HopKind::Translate(..) => rule.action() == Some(Action::Snat),

@@ -73,6 +73,11 @@ impl Cluster {
         }
     }
 
+    /// Whether some pods could not be read. Recordings hold a gap only as text, which names the resource.
+    pub(crate) fn lacks_pods(&self) -> bool {
+        self.gaps.iter().any(|gap| gap.contains("pods"))
+    }
+
     /// As a clause, with the refusals of one context in one.
     pub fn describe_gaps(&self) -> String {
         const REFUSAL: &str = " may not list ";

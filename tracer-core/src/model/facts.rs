@@ -5,6 +5,7 @@ use std::{fmt, net::SocketAddr};
 use serde::{Deserialize, Serialize};
 
 use super::{Listing, NetnsId, Network, Pod, Protocol, ProxyRules, ServiceSelector, Table, TrackedFlow};
+use crate::words::quote;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -93,6 +94,34 @@ pub struct AttachedProgram {
     pub name: String,
     pub egress: bool,
     pub attachment: ProgramAttachment,
+}
+
+impl DeviceHooks {
+    /// The programs at one hook. Nothing if other filters are there too: the kernel does not say which kind dropped.
+    pub(crate) fn sole_filters(&self, is_xdp: bool, egress: bool) -> Vec<&AttachedProgram> {
+        let are_alone = is_xdp || !self.has_other_filters[usize::from(egress)];
+        let is_there = |each: &&AttachedProgram| {
+            each.egress == egress && (each.attachment == ProgramAttachment::Xdp) == is_xdp
+        };
+        self.programs.iter().filter(|each| are_alone && is_there(each)).collect()
+    }
+}
+
+impl AttachedProgram {
+    /// The command that takes it off. A tcx program is held by its loader's link, and has none.
+    pub(crate) fn removal(&self, device: &str) -> Option<String> {
+        let (device, direction) = (quote(device), if self.egress { "egress" } else { "ingress" });
+        match self.attachment {
+            ProgramAttachment::Filter { priority, handle } => {
+                Some(format!("tc filter del dev {device} {direction} pref {priority} handle {handle} bpf"))
+            }
+            ProgramAttachment::Xdp => Some(format!(
+                "sh -c {}",
+                quote(&format!("ip link set dev {device} xdpgeneric off; ip link set dev {device} xdp off"))
+            )),
+            ProgramAttachment::Tcx => None,
+        }
+    }
 }
 
 impl fmt::Display for AttachedProgram {

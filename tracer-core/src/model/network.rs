@@ -112,6 +112,19 @@ pub struct Route {
 }
 
 impl Route {
+    /// What two nodes' routes share if they say the same.
+    pub(crate) fn identity(&self) -> impl std::hash::Hash {
+        let refusal = self.kind.refusal();
+        (
+            refusal,
+            self.prefix,
+            self.gateway,
+            self.device.as_ref().filter(|_| refusal.is_none()),
+            self.onlink,
+            self.table,
+        )
+    }
+
     pub fn is_default(&self) -> bool {
         self.prefix.prefix_len() == 0
     }

@@ -11,6 +11,9 @@ use super::{NetnsId, Protocol, Symptom};
 pub struct ProbeId(pub u32);
 
 pub const DNS_PORT: u16 = 53;
+/// The most endpoints of one port that are probed directly.
+#[doc(hidden)]
+pub const MAX_ENDPOINTS: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Probe {
@@ -63,6 +66,12 @@ pub enum SourceKind {
 }
 
 impl Source {
+    /// Such a client has no way to ClusterIPs and pods, and is not meant to.
+    pub(crate) fn is_outside(&self) -> bool {
+        matches!(self.kind, SourceKind::Here | SourceKind::Client)
+            || (self.kind == SourceKind::Netns && self.host == self.label())
+    }
+
     /// As `--from` spells it.
     pub fn label(&self) -> String {
         match self.kind {
@@ -140,4 +149,24 @@ pub enum SocketEnd {
     Abandoned,
     /// The agent's own failure, which says nothing of the network.
     NotSent(String),
+}
+
+/// The errors of [`SocketEnd::Failed`] that a diagnosis tells apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SocketError {
+    NotPermitted,
+    NetworkUnreachable,
+    Other,
+}
+
+impl SocketEnd {
+    /// Recordings hold only the error's text, which the agent takes from a fixed list.
+    pub(crate) fn error(&self) -> Option<SocketError> {
+        let Self::Failed(text) = self else { return None };
+        Some(match text.as_str() {
+            "Operation not permitted" => SocketError::NotPermitted,
+            "Network is unreachable" => SocketError::NetworkUnreachable,
+            _ => SocketError::Other,
+        })
+    }
 }

@@ -112,6 +112,10 @@ impl DropInfo {
             || self.function.as_deref().is_some_and(|function| FUNCTIONS.contains(&function))
     }
 
+    pub(crate) fn at_xdp(&self) -> bool {
+        self.because(&["XDP"]) || self.function.iter().any(|name| name.contains("xdp"))
+    }
+
     /// Without a reason, check that the device has a program.
     pub fn at_tc_ingress(&self) -> bool {
         self.is(&["TC_INGRESS"], &["__netif_receive_skb_core", "sch_handle_ingress"])

@@ -11,13 +11,12 @@ use crate::{
     recording::{Mode, Recording, Setup},
 };
 
-const MOST_NODES_IN_FULL: usize = 10;
 const SAMPLED_NODES: usize = 4;
 /// Besides the sample, this many nodes whose probes have failed.
 const WIDENED_NODES: usize = 8;
 
 pub fn is_large(recording: &Recording) -> bool {
-    recording.hosts.len() > MOST_NODES_IN_FULL
+    recording.is_large()
 }
 
 /// The hosts whose sources get every probe. `None` for all.

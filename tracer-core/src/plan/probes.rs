@@ -8,11 +8,11 @@ use std::net::{IpAddr, SocketAddr};
 use itertools::Itertools as _;
 
 use super::{UNSENT, breadth::Breadth};
+pub use crate::{dataplane::backends_of, model::MAX_ENDPOINTS};
 use crate::{
     journey::Journey,
     model::{
-        Aim, DNS_PORT, Goal, LinkRole, Pod, PodPort, Probe, Protocol, Service, ServicePort, Source,
-        SourceKind, Style,
+        Aim, Goal, LinkRole, Pod, PodPort, Probe, Protocol, Service, ServicePort, Source, SourceKind, Style,
     },
     recording::{Recording, Setup},
 };
@@ -20,7 +20,6 @@ use crate::{
 const MAX_NODE_PORTS_PER_SOURCE: usize = 10;
 /// Past this many for one port, each endpoint is probed from some sources instead of all.
 const MAX_DIRECT_PROBES: usize = 512;
-pub const MAX_ENDPOINTS: usize = 1024;
 /// In a check, where each is probed from one source.
 const MAX_CHECKED_ENDPOINTS: usize = 16;
 /// Endpoints that failed, and are then probed from every source that gets all probes.
@@ -58,39 +57,12 @@ pub fn wanted(recording: &Recording, setup: &Setup, journeys: &[Journey]) -> Vec
 
 /// `None` for a UDP port that the user has not allowed us to send to.
 pub fn style(setup: &Setup, protocol: Protocol, port: u16) -> Option<Style> {
-    match protocol {
-        Protocol::Tcp => Some(if setup.options.connect { Style::Connect } else { Style::Syn }),
-        Protocol::Udp if port == DNS_PORT => Some(Style::DnsQuery),
-        Protocol::Udp => setup.options.udp.then_some(Style::Datagram),
-        Protocol::Ipip => None,
-    }
+    setup.probe_style(protocol, port)
 }
 
 /// Such a client has no way to ClusterIPs and pods, and is not meant to.
 pub fn is_outside(source: &Source) -> bool {
-    matches!(source.kind, SourceKind::Here | SourceKind::Client)
-        || (source.kind == SourceKind::Netns && source.host == source.label())
-}
-
-/// What the source's node would choose from for this frontend.
-pub fn backends_of(
-    recording: &Recording,
-    source: &Source,
-    port: &ServicePort,
-    to: SocketAddr,
-) -> Vec<SocketAddr> {
-    let rules = recording.proxy_rules(&source.host).filter(|rules| !rules.backends.is_empty());
-    match rules {
-        Some(rules) => {
-            let frontends = rules.frontends.iter().filter(|frontend| frontend.serves(port.protocol, to));
-            frontends.flat_map(|frontend| frontend.backends.iter().copied()).unique().collect()
-        }
-        None => port
-            .serving()
-            .map(|endpoint| endpoint.address)
-            .filter(|address| address.is_ipv6() == to.is_ipv6())
-            .collect(),
-    }
+    source.is_outside()
 }
 
 /// By name. An address that several nodes share leads to none of them in particular, and is left out.

@@ -22,15 +22,11 @@ pub fn wanted(journeys: &[Journey]) -> Vec<Probe> {
 
 /// The handshake needs both directions, whichever way the probe went.
 pub fn both_ways(journey: &Journey) -> Vec<Probe> {
-    let Some(hop) = journey.ended_in_wireguard() else { return Vec::new() };
-    let (recording, flow) = (journey.recording, hop.packet.outer());
-    let far = recording.owner(flow.destination.ip()).map(|owner| (owner.name, flow.source.ip()));
-    let probe = |(node, toward)| {
-        let mut devices = recording.host_network(node)?.wireguard.iter();
+    let probe = |(node, to)| {
         Some(Probe {
             id: UNSENT,
-            source: sources::node(node, recording.host(node)?, false),
-            to: devices.find_map(|device| device.peer_for(toward))?.endpoint?,
+            source: sources::node(node, journey.recording.host(node)?, false),
+            to,
             protocol: Protocol::Udp,
             style: Style::Datagram,
             aim: Aim::Tunnel,
@@ -40,5 +36,5 @@ pub fn both_ways(journey: &Journey) -> Vec<Probe> {
             part: None,
         })
     };
-    [(hop.node, flow.destination.ip())].into_iter().chain(far).filter_map(probe).collect()
+    journey.wireguard_endpoints().into_iter().filter_map(probe).collect()
 }

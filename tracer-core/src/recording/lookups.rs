@@ -89,6 +89,12 @@ impl Recording {
         self.hosts.iter().filter_map(|(name, record)| Some((name.as_str(), record.host.as_deref()?)))
     }
 
+    /// Whether there are too many nodes for each to send every probe.
+    pub(crate) fn is_large(&self) -> bool {
+        const MOST_NODES_IN_FULL: usize = 10;
+        self.hosts.len() > MOST_NODES_IN_FULL
+    }
+
     pub fn is_live(&self, host: &str) -> bool {
         self.hosts.get(host).is_some_and(|record| record.host.is_some() && record.blind.is_none())
     }

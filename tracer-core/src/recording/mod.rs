@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 pub use self::parts::{Count, Counts, Part};
 use crate::{
     model::{
-        Attachment, Change, Fact, Flow, Host, Leg, NetnsId, Probe, ProbeId, ProxyRules, Query, RuleHit,
-        ServiceSelector, Sighting, SocketEnd, Source, Subject,
+        Attachment, Change, DNS_PORT, Fact, Flow, Host, Leg, NetnsId, Probe, ProbeId, Protocol, ProxyRules,
+        Query, RuleHit, ServiceSelector, Sighting, SocketEnd, Source, Style, Subject,
     },
     protocol::{Report, Request},
 };
@@ -93,6 +93,16 @@ pub enum AgentPods {
 }
 
 impl Setup {
+    /// `None` for a UDP port that the user has not allowed us to send to.
+    pub(crate) fn probe_style(&self, protocol: Protocol, port: u16) -> Option<Style> {
+        match protocol {
+            Protocol::Tcp => Some(if self.options.connect { Style::Connect } else { Style::Syn }),
+            Protocol::Udp if port == DNS_PORT => Some(Style::DnsQuery),
+            Protocol::Udp => self.options.udp.then_some(Style::Datagram),
+            Protocol::Ipip => None,
+        }
+    }
+
     /// The flags that reached other nodes, each after a space. `None` if only this node was traced.
     pub fn reach(&self) -> Option<String> {
         match (&self.via, self.agent_pods) {

@@ -15,11 +15,7 @@ pub async fn launch(recording: &Recording, flags: &Flags) -> Result<bool> {
     let diagnosis = Diagnosis::of(recording)?;
     let would_help = diagnosis.verdict == Verdict::Inconclusive
         && diagnosis.case.setup.agent_pods == AgentPods::Allowed
-        && diagnosis
-            .doubts
-            .iter()
-            .filter_map(|doubt| doubt.next.as_ref())
-            .any(|next| next.contains(" --launch"));
+        && diagnosis.suggests_launch();
     let is_attended = stdin().is_terminal() && stdout().is_terminal() && stderr().is_terminal();
     if !would_help || !is_attended || flags.output != Format::Text {
         return Ok(false);

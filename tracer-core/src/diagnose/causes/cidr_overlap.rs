@@ -4,18 +4,33 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Case, Cause, Explanation, Hypothesis};
+use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
-    diagnose::routing::{self, route_command},
-    journey::{Hop, HopKind, Journey},
+    case::routing::{self, route_command},
+    journey::{Hop, HopKind, Journey, needs::Need},
     model::{Leg, LinkRole, MAIN_TABLE, Route, RouteKind},
 };
 
-pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
-    routing::routed_at(journey).into_iter().find_map(|hop| at(case, journey, hop))?.found()
+pub const RULE: CauseRule = CauseRule::new(Of(Cause::CidrOverlap), Endings::ANY, |case, journey| {
+    Some(detect(case, journey)?.describe(case, journey).into())
+})
+.needs(&[Need::Networks]);
+
+struct Overlap<'a> {
+    node: &'a str,
+    to: IpAddr,
+    pods: &'a Route,
+    foreign: &'a Route,
+    foreign_device: &'a str,
+    /// The packet was for a pod and took the foreign route, and not the other way round.
+    is_for_pods: bool,
 }
 
-fn at(case: &Case, journey: &Journey, hop: &Hop) -> Option<Hypothesis> {
+fn detect<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Overlap<'a>> {
+    routing::routed_at(journey).into_iter().find_map(|hop| at(case, journey, hop))
+}
+
+fn at<'a>(case: &Case<'a>, journey: &Journey, hop: &Hop<'a>) -> Option<Overlap<'a>> {
     let (to, network, host) =
         (hop.packet.flow.destination.ip(), case.network(hop)?, case.recording.host(hop.node)?);
     let taken = network
@@ -41,14 +56,14 @@ fn at(case: &Case, journey: &Journey, hop: &Hop) -> Option<Hypothesis> {
 
     // A listed pod whose network is gone is in the pod range all the same.
     let is_for_pods = routing::pod_network_node(case, to).is_some() || case.cluster().pod_with(to).is_some();
-    let (pods, foreign, wanted, victim) = if is_for_pods {
+    let (pods, foreign) = if is_for_pods {
         // A stray route through the node's own uplink is a wrong route, not another network.
         let is_own_network =
             link(taken)?.addresses.iter().any(|own| case.cluster().nodes_with(own.addr()).count() == 1);
         let pods = others()
             .find(|route| is_pods(route))
             .filter(|_| !is_pods(taken) && (taken.gateway.is_none() || !is_own_network))?;
-        (pods, taken, pods, format!("Packets for {to}{} go to {} instead", case.whose(to), link(taken)?.name))
+        (pods, taken)
     } else {
         let foreign = others()
             .find(|route| !is_pods(route) && link(route).is_some_and(|link| link.role != LinkRole::PodPort));
@@ -57,20 +72,9 @@ fn at(case: &Case, journey: &Journey, hop: &Hop) -> Option<Hypothesis> {
                 && case.pod_name(to).is_none()
                 && (!route.is_default() || is_outsider(case, journey, to))
         })?;
-        (taken, foreign, foreign, format!("Packets for {to}, which is no pod, go into the pod network"))
+        (taken, foreign)
     };
-    let theirs = if foreign.is_default() {
-        format!("the address {to} outside the cluster")
-    } else {
-        format!("{}, which is reached through {}", foreign.prefix, link(foreign)?.name)
-    };
-    let exception = Route { prefix: IpNet::from(to), table: taken.table, ..wanted.clone() };
-    let hypothesis = Hypothesis::on(hop.node, Cause::CidrOverlap, format!("the pod range {} overlaps {theirs}. {victim}.", pods.prefix))
-        .key(if foreign.is_default() { to.to_string() } else { foreign.prefix.to_string() })
-        .evidence([format!("{} takes the route `{taken}` over `{wanted}`", hop.node), case.ending(journey)])
-        .advice("Renumber one of the two networks so that they no longer overlap. Until then, a route for this one address helps it, and hides whoever has it on the other side:")
-        .run([route_command("add", &exception)]);
-    Some(hypothesis)
+    Some(Overlap { node: hop.node, to, pods, foreign, foreign_device: &link(foreign)?.name, is_for_pods })
 }
 
 /// Whether we know that this address is in use outside the pod network.
@@ -86,4 +90,26 @@ fn is_outsider(case: &Case, journey: &Journey, address: IpAddr) -> bool {
     came_from_outside
         || case.recording.owner(address).is_some()
         || case.cluster().nodes_with(address).next().is_some()
+}
+
+impl Overlap<'_> {
+    fn describe(&self, case: &Case, journey: &Journey) -> Hypothesis {
+        let &Self { node, to, pods, foreign, foreign_device, is_for_pods } = self;
+        let (taken, wanted, effect) = if is_for_pods {
+            (foreign, pods, format!("Packets for {to}{} go to {foreign_device} instead", case.whose(to)))
+        } else {
+            (pods, foreign, format!("Packets for {to}, which is no pod, go into the pod network"))
+        };
+        let theirs = if foreign.is_default() {
+            format!("the address {to} outside the cluster")
+        } else {
+            format!("{}, which is reached through {foreign_device}", foreign.prefix)
+        };
+        let exception = Route { prefix: IpNet::from(to), table: taken.table, ..wanted.clone() };
+        Hypothesis::on(node, Cause::CidrOverlap, format!("the pod range {} overlaps {theirs}. {effect}.", pods.prefix))
+        .key((foreign.prefix, foreign.is_default().then_some(to)))
+        .evidence([format!("{node} takes the route `{taken}` over `{wanted}`"), case.describe_end(journey)])
+        .advice("Renumber one of the two networks so that they no longer overlap. Until then, a route for this one address helps it, and hides whoever has it on the other side:")
+        .run([route_command("add", &exception)])
+    }
 }

@@ -1,16 +1,26 @@
 //! Two new connections claimed one tuple, and conntrack dropped the first packet of the later one.
 
-use super::{Case, Cause, Explanation, Hypothesis};
+use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of, SEEN_FAILURES};
 use crate::{
-    journey::{HopKind, Journey, Translation, rules},
+    journey::{HopKind, Journey, Translation, needs::Need, rules},
     model::{Leg, PacketKind},
     words::packets,
 };
 
-pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
-    let (hop, _) = journey
-        .drop()
-        .filter(|(hop, drop_info)| drop_info.by_netfilter() && journey.is_in_host_netns(hop))?;
+pub const RULE: CauseRule = CauseRule::new(Of(Cause::ConntrackClash), Endings::NETFILTER, |case, journey| {
+    Some(detect(case, journey)?.describe(case, journey).into())
+})
+.origins(SEEN_FAILURES)
+.needs(&[Need::DroppingRule]);
+
+struct Clash {
+    failed_inserts: u64,
+    drops: u64,
+    is_masqueraded: bool,
+}
+
+fn detect(case: &Case, journey: &Journey) -> Option<Clash> {
+    let hop = Some(journey.end()).filter(|hop| journey.is_in_host_netns(hop))?;
     let (part, kind) = (case.recording.part.as_ref()?, hop.sighting?.sample?.kind);
     let may_be_first = hop.is_plain_request() && matches!(kind, PacketKind::Opening | PacketKind::Datagram);
     // The counter must account for these drops, and not merely have moved.
@@ -23,27 +33,33 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         || journey
             .leg(Leg::Request)
             .any(|each| matches!(each.kind, HopKind::Translate(Translation::Snat, _)));
-    let advice = if is_masqueraded {
-        "Source NAT finds no free port, or picks one that another connection takes at the same moment. Give the SNAT or MASQUERADE rule the whole port range and --random-fully, or more addresses, and make the clients reuse their connections."
-    } else {
-        "Two packets from one port started a connection at the same moment, as a resolver's A and AAAA queries do. Set `options single-request-reopen` in the pods' dnsConfig, or run NodeLocal DNSCache."
-    };
-    let what = format!(
-        "new connections to {} clash in conntrack: their addresses and ports are taken, so their first packet is dropped. The client stalls until it sends again, after 1 s for TCP and 5 s for DNS.",
-        case.named(flow.destination)
-    );
-    Hypothesis::on(hop.node, Cause::ConntrackClash, what)
-        .key(is_masqueraded.to_string())
-        .evidence([
-            format!(
-                "insert_failed on {} grew by {} while {} ended so",
-                hop.node,
-                part.clashes,
-                packets(part.packets, false)
-            ),
-            case.ending(journey),
-        ])
-        .observed_if(rules::are_traced(case.recording, hop.node))
-        .advice(advice)
-        .found()
+    Some(Clash { failed_inserts: part.clashes, drops: part.packets, is_masqueraded })
+}
+
+impl Clash {
+    fn describe(&self, case: &Case, journey: &Journey) -> Hypothesis {
+        let hop = journey.end();
+        let advice = if self.is_masqueraded {
+            "Source NAT finds no free port, or picks one that another connection takes at the same moment. Give the SNAT or MASQUERADE rule the whole port range and --random-fully, or more addresses, and make the clients reuse their connections."
+        } else {
+            "Two packets from one port started a connection at the same moment, as a resolver's A and AAAA queries do. Set `options single-request-reopen` in the pods' dnsConfig, or run NodeLocal DNSCache."
+        };
+        let what = format!(
+            "new connections to {} clash in conntrack: their addresses and ports are taken, so their first packet is dropped. The client stalls until it sends again, after 1 s for TCP and 5 s for DNS.",
+            case.named(hop.packet.flow.destination)
+        );
+        Hypothesis::on(hop.node, Cause::ConntrackClash, what)
+            .key(self.is_masqueraded)
+            .evidence([
+                format!(
+                    "insert_failed on {} grew by {} while {} ended so",
+                    hop.node,
+                    self.failed_inserts,
+                    packets(self.drops, false)
+                ),
+                case.describe_end(journey),
+            ])
+            .observed_if(rules::are_traced(case.recording, hop.node))
+            .advice(advice)
+    }
 }

@@ -1,28 +1,52 @@
 //! The connection tracking table has no room for the packet's connection.
 
-use super::{Case, Cause, Explanation, Hypothesis};
+use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
-    diagnose::routing::sysctl,
-    journey::{Journey, rules},
+    case::routing::sysctl,
+    dataplane::{NodeView, Problem},
+    journey::{Journey, needs::Need, rules},
 };
 
+pub const RULE: CauseRule = CauseRule::new(Of(Cause::ConntrackFull), Endings::NETFILTER, |case, journey| {
+    Some(detect(case, journey)?.describe(case, journey).into())
+})
+.needs(&[Need::DroppingRule, Need::Networks]);
+
 const LIMIT: &str = "net/netfilter/nf_conntrack_max";
-/// What kube-proxy sets on the smallest node.
+/// What the smallest node of a cluster usually has.
 const USUAL_LIMIT: u64 = 131_072;
 
-pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
-    let (hop, _) = journey.drop().filter(|(_, drop_info)| drop_info.by_netfilter())?;
+struct FullTable {
+    count: u64,
+    limit: u64,
+}
+
+fn detect(case: &Case, journey: &Journey) -> Option<FullTable> {
+    let hop = journey.end();
     let network = case.network(hop)?;
     let (count, limit) = (network.setting("net/netfilter/nf_conntrack_count")?, network.setting(LIMIT)?);
     // Some entries have expired since the drop. A limit of zero is none.
-    if limit == 0 || count < limit - limit / 50 || rules::rule_behind(case.recording, hop).is_some() {
-        return None;
+    let is_full = limit != 0 && count >= limit - limit / 50;
+    (is_full && rules::rule_behind(case.recording, hop).is_none()).then_some(FullTable { count, limit })
+}
+
+impl FullTable {
+    fn describe(&self, case: &Case, journey: &Journey) -> Hypothesis {
+        let (&Self { count, limit }, hop) = (self, journey.end());
+        let (node, place) = (hop.node, case.inside(hop));
+        let raise = NodeView::of(case.recording, node).remedy(case, &Problem::ConntrackFull).advice;
+        let what = format!(
+            "the conntrack table{place} is full, so the kernel drops packets that start a connection."
+        );
+        let entries =
+            format!("{node} has {count} entries{place}, and net.netfilter.nf_conntrack_max is {limit}");
+        Hypothesis::on(node, Cause::ConntrackFull, what)
+            .key(case.pod_at(node, hop.netns))
+            .evidence([entries, case.describe_end(journey)])
+            .observed_if(rules::are_traced(case.recording, node))
+            .advice(format!(
+                "{raise} Each entry takes about 300 bytes. `conntrack -L` shows who fills the table."
+            ))
+            .run([sysctl(LIMIT, limit.saturating_mul(2).max(USUAL_LIMIT))])
     }
-    let place = case.inside(hop);
-    Hypothesis::on(hop.node, Cause::ConntrackFull, format!("the conntrack table{place} is full, so the kernel drops packets that start a connection."))
-        .evidence([format!("{} has {count} entries{place}, and net.netfilter.nf_conntrack_max is {limit}", hop.node), case.ending(journey)])
-        .observed_if(rules::are_traced(case.recording, hop.node))
-        .advice("Raise the limit, and kube-proxy's conntrack.maxPerCore too, or its next start sets the old one. Each entry takes about 300 bytes. `conntrack -L` shows who fills the table.")
-        .run([sysctl(LIMIT, limit.saturating_mul(2).max(USUAL_LIMIT))])
-        .found()
 }

@@ -1,14 +1,23 @@
 //! The node took in a packet for someone else, and is not set to forward it.
 
-use super::{Case, Cause, Explanation, Hypothesis};
+use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
-    diagnose::routing::{arrival_device, sysctl},
-    journey::{HopKind, Journey},
+    case::routing::{arrival_device, sysctl},
+    journey::{HopKind, Journey, needs::Need},
 };
+
+pub const RULE: CauseRule = CauseRule::new(Of(Cause::ForwardingOff), Endings::ON_A_HOST, |case, journey| {
+    Some(detect(case, journey)?.describe(case, journey).into())
+})
+.needs(&[Need::Networks]);
 
 const GENERAL: &str = "net/ipv4/ip_forward";
 
-pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+struct ForwardingOff {
+    setting: String,
+}
+
+fn detect(case: &Case, journey: &Journey) -> Option<ForwardingOff> {
     let end = journey.end();
     let (to, network) = (end.packet.flow.destination.ip(), case.network(end)?);
     let arrival = arrival_device(journey, end)?;
@@ -35,15 +44,22 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     if network.setting(&deciding)? != 0 || is_forced {
         return None;
     }
-    let setting = if to.is_ipv4() && network.setting(GENERAL) == Some(0) { GENERAL } else { &deciding };
-    let what = format!(
-        "forwarding is off ({} is 0), so the node discards packets for pods and other nodes.",
-        setting.replace('/', ".")
-    );
-    Hypothesis::on(end.node, Cause::ForwardingOff, what)
-        .evidence([case.ending(journey)])
-        .observed_if(journey.drop().is_some())
-        .advice("Turn it on, and remove whatever in /etc/sysctl.conf or /etc/sysctl.d turns it off.")
-        .run([sysctl(setting, 1)])
-        .found()
+    let is_general = to.is_ipv4() && network.setting(GENERAL) == Some(0);
+    Some(ForwardingOff { setting: if is_general { GENERAL.to_owned() } else { deciding } })
+}
+
+impl ForwardingOff {
+    fn describe(&self, case: &Case, journey: &Journey) -> Hypothesis {
+        let setting = &self.setting;
+        let what = format!(
+            "forwarding is off ({} is 0), so the node discards packets for pods and other nodes.",
+            setting.replace('/', ".")
+        );
+        Hypothesis::on(journey.end().node, Cause::ForwardingOff, what)
+            .key(setting)
+            .evidence([case.describe_end(journey)])
+            .observed_if(journey.drop().is_some())
+            .advice("Turn it on, and remove whatever in /etc/sysctl.conf or /etc/sysctl.d turns it off.")
+            .run([sysctl(setting, 1)])
+    }
 }

@@ -1,21 +1,32 @@
 //! Any other drop, in the kernel's own terms put plainly.
 
-use super::{Case, Cause, Explanation, Hypothesis};
+use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
-    journey::{HopKind, Journey},
+    journey::{Ending, HopKind, Journey, needs::Need},
+    model::DropInfo,
     words::quote,
 };
 
-const QUEUE: &str = "Look at the queue's limits and counters with `tc -s qdisc`.";
+pub const RULE: CauseRule = CauseRule::new(
+    Of(Cause::KernelDrop),
+    Endings::Only(&[
+        Ending::Kernel,
+        Ending::Neighbour,
+        Ending::Netfilter,
+        Ending::NoRoute,
+        Ending::NoSocket,
+        Ending::Program,
+        Ending::Switch,
+    ]),
+    |case, journey| Some(detect(case, journey)?.describe(case, journey).into()),
+)
+.needs(&[Need::LastDevice]);
+
+const QDISC_REASONS: [&str; 4] = ["QDISC_DROP", "QDISC_BURST_DROP", "QDISC_OVERLIMIT", "QDISC_CONGESTED"];
 const LOAD: &str = "The node is overloaded. See what keeps its processors busy.";
 
-/// The kernel's reasons, what they mean, and where to look.
+/// The kernel's other reasons, what they mean, and where to look.
 const REASONS: &[(&[&str], &str, &str)] = &[
-    (
-        &["QDISC_DROP", "QDISC_BURST_DROP", "QDISC_OVERLIMIT", "QDISC_CONGESTED"],
-        "the device's queueing discipline discards them",
-        QUEUE,
-    ),
     (
         &["TC_INGRESS", "TC_EGRESS"],
         "a traffic-control filter discards them",
@@ -75,42 +86,67 @@ const REASONS: &[(&[&str], &str, &str)] = &[
     (&["NO_SOCKET"], "no socket takes them", "List the sockets there with `ss -lntup`."),
 ];
 
-pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+struct KernelDrop<'a> {
+    drop_info: &'a DropInfo,
+    is_by_qdisc: bool,
+    root_qdisc: Option<&'a str>,
+}
+
+fn detect<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<KernelDrop<'a>> {
     let (hop, drop_info) = journey.drop()?;
-    // Without a reason this may be a copy's end, and the packet's own out of our sight.
+    // Without a reason this may be a copy's end, and the packet's own unseen.
     if drop_info.reason.is_none() && !case.recording.saw_everything(hop.node) {
         return None;
     }
     // Where the kernel gives no reason, only a qdisc frees a list of packets that were on their way out.
-    let is_queues = drop_info.is(&[], &["kfree_skb_list"])
+    let is_queue_freed = drop_info.is(&[], &["kfree_skb_list"])
         && journey.failing_leg().nth_back(1).is_some_and(|hop| hop.kind == HopKind::Transmit);
-    let known = REASONS
-        .iter()
-        .find(|&&(reasons, _, advice)| drop_info.because(reasons) || (is_queues && advice == QUEUE));
-    let (meaning, advice) = known.map_or(
-        (String::new(), "The reason and function name the check in the kernel's source that failed."),
-        |(_, meaning, advice)| (format!(": {meaning}"), *advice),
-    );
-    let place =
-        format!("{}{}", hop.device.map_or(String::new(), |device| format!(" at {device}")), case.inside(hop));
-    let hypothesis = Hypothesis::on(
-        hop.node,
-        Cause::KernelDrop,
-        format!("the kernel drops the packets{place}{meaning} ({drop_info})."),
-    )
-    .evidence([case.ending(journey)]);
+    let is_by_qdisc = drop_info.because(&QDISC_REASONS) || is_queue_freed;
+    let hooks = hop.device.and_then(|device| case.recording.device_hooks(hop.node, hop.netns, device));
+    Some(KernelDrop {
+        drop_info,
+        is_by_qdisc,
+        root_qdisc: hooks.and_then(|hooks| hooks.root_qdisc.as_deref()),
+    })
+}
 
-    let qdisc = hop.device.and_then(|device| {
-        Some((device, case.recording.device_hooks(hop.node, hop.netns, device)?.root_qdisc.as_ref()?))
-    });
-    match qdisc.filter(|_| advice == QUEUE) {
-        Some((device, kind)) => hypothesis
-            .evidence([format!("the root qdisc of {device} is {kind}")])
-            .advice(format!(
-                "{advice} If it is not wanted, remove it, which also removes any shaping that it does:"
-            ))
-            .run([case.command_in(hop.node, hop.netns, &format!("tc qdisc del dev {} root", quote(device)))]),
-        None => hypothesis.advice(advice),
+impl KernelDrop<'_> {
+    fn describe(&self, case: &Case, journey: &Journey) -> Hypothesis {
+        let (&Self { drop_info, is_by_qdisc, root_qdisc }, hop) = (self, journey.end());
+        let (meaning, advice) = match REASONS.iter().find(|(reasons, ..)| drop_info.because(reasons)) {
+            _ if is_by_qdisc => (
+                ": the device's queueing discipline discards them".to_owned(),
+                "Look at the queue's limits and counters with `tc -s qdisc`.",
+            ),
+            Some(&(_, meaning, advice)) => (format!(": {meaning}"), advice),
+            None => {
+                (String::new(), "The reason and function name the check in the kernel's source that failed.")
+            }
+        };
+        let place = format!(
+            "{}{}",
+            hop.device.map_or(String::new(), |device| format!(" at {device}")),
+            case.inside(hop)
+        );
+        let hypothesis = Hypothesis::on(
+            hop.node,
+            Cause::KernelDrop,
+            format!("the kernel drops the packets{place}{meaning} ({drop_info})."),
+        )
+        .key((hop.device, case.pod_at(hop.node, hop.netns), drop_info, is_by_qdisc))
+        .evidence([case.describe_end(journey)]);
+        match hop.device.zip(root_qdisc).filter(|_| is_by_qdisc) {
+            Some((device, kind)) => hypothesis
+                .evidence([format!("the root qdisc of {device} is {kind}")])
+                .advice(format!(
+                    "{advice} If it is not wanted, remove it, which also removes any shaping that it does:"
+                ))
+                .run([case.command_in(
+                    hop.node,
+                    hop.netns,
+                    &format!("tc qdisc del dev {} root", quote(device)),
+                )]),
+            None => hypothesis.advice(advice),
+        }
     }
-    .found()
 }

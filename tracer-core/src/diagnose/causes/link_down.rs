@@ -3,43 +3,49 @@
 
 use ipnet::IpNet;
 
-use super::{Case, Cause, Explanation, Hypothesis};
+use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
-    diagnose::{
+    case::{
         devices::{self, Device},
         routing,
     },
-    journey::Journey,
-    model::{Link, LinkRole},
+    journey::{Journey, needs::Need},
+    model::{Link, LinkRole, Route},
     words::quote,
 };
 
-pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+pub const RULE: CauseRule = CauseRule::new(Of(Cause::LinkDown), Endings::ANY, |case, journey| {
+    Some(detect(case, journey)?.describe(case, journey).into())
+})
+.needs(&[Need::Networks]);
+
+struct LinkDown<'a> {
+    device: Device<'a>,
+    state: State,
+}
+
+enum State {
+    NoCarrier,
+    DownInPod,
+    Down { lost_routes: Vec<Route> },
+}
+
+fn detect<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<LinkDown<'a>> {
     let needed = needed_next(case, journey)?;
     let lacks_carrier = |(_, _, link): &&Device| link.role == LinkRole::Uplink && !link.carrier;
     let &(node, netns, link) =
         needed.iter().find(|(.., link)| !link.up).or_else(|| needed.iter().find(lacks_carrier))?;
-
-    let name = &link.name;
-    let pod =
-        case.pod_at(node, link.peer.unwrap_or(netns.id)).map_or(String::new(), |pod| format!(" ({pod})"));
-    let hypothesis = |state: &str| {
-        Hypothesis::on(node, Cause::LinkDown, format!("the device {name}{pod} {state}."))
-            .evidence([case.ending(journey)])
-            .inferred()
+    let state = if link.up {
+        State::NoCarrier
+    } else if netns.id == case.recording.host(node)?.host_netns().id {
+        State::Down { lost_routes: lost_routes(case, node, link) }
+    } else {
+        State::DownInPod
     };
-    if link.up {
-        return hypothesis("has no carrier")
-            .advice("Check its cable, its switch port, or the hypervisor's side of it.")
-            .found();
-    }
-    let up = case.command_in(node, netns.id, &format!("ip link set dev {} up", quote(name)));
-    let host = case.recording.host(node)?;
-    if netns.id != host.host_netns().id {
-        return hypothesis("is down")
-            .advice("Recreate the pod. Setting the device up does not bring back the routes that it had.")
-            .found();
-    }
+    Some(LinkDown { device: (node, netns, link), state })
+}
+
+fn lost_routes(case: &Case, node: &str, link: &Link) -> Vec<Route> {
     let families = link.addresses.iter().map(|own| own.addr().is_ipv6());
     let has_no_default = |ipv6: &bool| {
         case.recording.host_network(node).is_some_and(|network| {
@@ -50,20 +56,13 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         families.filter(has_no_default).filter_map(|ipv6| routing::expected_default(case, node, ipv6));
     // The kernel brings back the routes to the device's own subnets.
     let lost = (routing::missing_routes(case, node).into_iter().chain(defaults)).filter(|route| {
-        route.device.as_ref() == Some(name) && !link.addresses.iter().any(|own| own.trunc() == route.prefix)
+        route.device.as_ref() == Some(&link.name)
+            && !link.addresses.iter().any(|own| own.trunc() == route.prefix)
     });
-    let commands: Vec<String> =
-        [up].into_iter().chain(lost.flat_map(|route| routing::restore(case, node, &route))).collect();
-    let also = if commands.len() > 1 { ", and put back the routes that went with it" } else { "" };
-    hypothesis("is down")
-        .advice(format!(
-            "Set it up{also}. Then find what took it down, such as NetworkManager managing the CNI's devices."
-        ))
-        .run(commands)
-        .found()
+    lost.collect()
 }
 
-/// The devices between where the packet ended and its next sign of life.
+/// The devices between where the packet ended and where it would next have been seen.
 fn needed_next<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Vec<Device<'a>>> {
     let end = journey.end();
     let (node, host) = (end.node, case.recording.host(end.node)?);
@@ -116,4 +115,33 @@ fn needed_next<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Vec<Device<
         devices.extend(devices::answering(case, next));
     }
     Some(devices)
+}
+
+impl LinkDown<'_> {
+    fn describe(&self, case: &Case, journey: &Journey) -> Hypothesis {
+        let (node, netns, link) = self.device;
+        let (name, pod) = (&link.name, case.pod_at(node, link.peer.unwrap_or(netns.id)));
+        let place = pod.as_ref().map_or(String::new(), |pod| format!(" ({pod})"));
+        let state = if link.up { "has no carrier" } else { "is down" };
+        let hypothesis = Hypothesis::on(node, Cause::LinkDown, format!("the device {name}{place} {state}."))
+            .key((name, pod, link.up))
+            .evidence([case.describe_end(journey)])
+            .inferred();
+        match &self.state {
+            State::NoCarrier => {
+                hypothesis.advice("Check its cable, its switch port, or the hypervisor's side of it.")
+            }
+            State::DownInPod => hypothesis.advice(
+                "Recreate the pod. Setting the device up does not bring back the routes that it had.",
+            ),
+            State::Down { lost_routes } => {
+                let also =
+                    if lost_routes.is_empty() { "" } else { ", and put back the routes that went with it" };
+                hypothesis
+                .advice(format!("Set it up{also}. Then find what took it down, such as NetworkManager managing the CNI's devices."))
+                .run([format!("ip link set dev {} up", quote(name))])
+                .run(lost_routes.iter().flat_map(|route| routing::restore(case, node, route)))
+            }
+        }
+    }
 }

@@ -1,13 +1,24 @@
 //! The server has stopped calling `accept()`. Older kernels report no drop for it, so the queue is
 //! what tells.
 
-use super::{Case, Cause, Explanation, Hypothesis};
+use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
-    journey::Journey,
-    model::{Leg, Protocol},
+    journey::{Journey, needs::Need},
+    model::{Leg, Listener, Protocol},
 };
 
-pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+pub const RULE: CauseRule =
+    CauseRule::new(Of(Cause::ListenQueueFull), Endings::ON_A_HOST, |case, journey| {
+        Some(detect(case, journey)?.describe(case, journey).into())
+    })
+    .needs(&[Need::Listeners]);
+
+struct FullQueue<'a> {
+    listener: &'a Listener,
+    was_seen: bool,
+}
+
+fn detect<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<FullQueue<'a>> {
     let (hop, to) = (journey.last_of_request(), journey.destination());
     if journey.probe.protocol != Protocol::Tcp
         || !journey.arrived()
@@ -25,18 +36,26 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     let listener = listeners
         .max_by_key(|each| each.queued)
         .filter(|each| was_seen || (is_full(each.queued, each.queue_limit) && !has_other_reason))?;
-    let server = listener
-        .process
-        .as_ref()
-        .map_or("the server".to_owned(), |process| format!("{} (pid {})", process.name, process.pid));
-    let what = format!(
-        "the server on {} does not accept connections, and its queue is full, so the kernel ignores new ones.",
-        case.named(to)
-    );
-    Hypothesis::on(hop.node, Cause::ListenQueueFull, what)
-        .key(to.port().to_string())
-        .evidence([format!("{} connections wait for {server}, and the limit is {}", listener.queued, listener.queue_limit), case.ending(journey)])
+    Some(FullQueue { listener, was_seen })
+}
+
+impl FullQueue<'_> {
+    fn describe(&self, case: &Case, journey: &Journey) -> Hypothesis {
+        let &Self { listener, was_seen } = self;
+        let (hop, to) = (journey.last_of_request(), journey.destination());
+        let server = listener
+            .process
+            .as_ref()
+            .map_or("the server".to_owned(), |process| format!("{} (pid {})", process.name, process.pid));
+        let what = format!(
+            "the server on {} does not accept connections, and its queue is full, so the kernel ignores new ones.",
+            case.named(to)
+        );
+        Hypothesis::on(hop.node, Cause::ListenQueueFull, what)
+        .key(to.port())
+        .of_server(to)
+        .evidence([format!("{} connections wait for {server}, and the limit is {}", listener.queued, listener.queue_limit), case.describe_end(journey)])
         .observed_if(was_seen)
         .advice("The server hangs or is overloaded; the network is not at fault. Restart it, or add replicas. If it is only slow in bursts, raise its listen backlog and net.core.somaxconn.")
-        .found()
+    }
 }

@@ -1,27 +1,42 @@
-//! A node sent a packet for a pod the wrong way. It dies out of sight, or on a node that is not at fault.
+//! A node sent a packet for a pod the wrong way. It dies unseen, or on a node that is not at fault.
 
-use super::{Case, Cause, Explanation, Hypothesis};
+use std::net::IpAddr;
+
+use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
-    diagnose::routing::{self, route_command},
-    journey::{Hop, Journey},
-    model::{LinkRole, RouteKind},
+    case::routing::{self, route_command},
+    journey::{Hop, Journey, needs::Need},
+    model::{LinkRole, Route, RouteKind},
 };
 
-pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
-    let stays = routing::routed_at(journey);
-    stays
-        .iter()
-        .enumerate()
-        .find_map(|(index, hop)| {
-            let owner = routing::pod_network_node(case, hop.packet.flow.destination.ip())?;
-            // Some networks route pods through the default gateway, and then the packet gets there.
-            let got_there = hop.node != owner && stays[index + 1..].iter().any(|later| later.node == owner);
-            at(case, journey, hop, owner).filter(|_| !got_there)
-        })?
-        .found()
+pub const RULE: CauseRule = CauseRule::new(Of(Cause::Misrouted), Endings::ANY, |case, journey| {
+    Some(detect(case, journey)?.describe(case, journey).into())
+})
+.needs(&[Need::Networks]);
+
+struct WrongRoute<'a> {
+    node: &'a str,
+    to: IpAddr,
+    /// The node that has that address.
+    owner: &'a str,
+    taken: &'a Route,
+    expected: Route,
+    /// The node has the expected route too, and the other overrides it.
+    is_present: bool,
+    was_seen: bool,
 }
 
-fn at(case: &Case, journey: &Journey, hop: &Hop, owner: &str) -> Option<Hypothesis> {
+fn detect<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<WrongRoute<'a>> {
+    let stays = routing::routed_at(journey);
+    stays.iter().enumerate().find_map(|(index, hop)| {
+        let owner = routing::pod_network_node(case, hop.packet.flow.destination.ip())?;
+        // Some networks route pods through the default gateway, and then the packet gets there.
+        let got_there = hop.node != owner && stays[index + 1..].iter().any(|later| later.node == owner);
+        at(case, journey, hop, owner).filter(|_| !got_there)
+    })
+}
+
+fn at<'a>(case: &Case<'a>, journey: &Journey, hop: &Hop<'a>, owner: &'a str) -> Option<WrongRoute<'a>> {
     let (node, flow) = (hop.node, hop.packet.flow);
     let to = flow.destination.ip();
     let network = case.network(hop)?;
@@ -47,35 +62,44 @@ fn at(case: &Case, journey: &Journey, hop: &Hop, owner: &str) -> Option<Hypothes
     if !is_wrong || (device.role == LinkRole::Uplink && hop.packet.tunnel.is_some()) {
         return None;
     }
-
-    let target = format!("{to}{}", case.whose(to));
-    let evidence =
-        [format!("{node} takes the route `{taken}` for {to}, which is on {owner}"), case.ending(journey)];
     let is_present = network.routes.iter().any(|route| {
         (route.prefix, route.gateway, &route.device) == (expected.prefix, expected.gateway, &expected.device)
     });
-    let hypothesis = if is_present || taken.prefix == expected.prefix {
-        let commands = if is_present {
-            vec![route_command("del", taken)]
-        } else {
-            routing::restore(case, node, &expected)
-        };
-        Hypothesis::on(node, Cause::Misrouted, format!("the route `{taken}` takes packets for {target} the wrong way. They should go by `{expected}`."))
-            .key(taken.to_string())
+    Some(WrongRoute { node, to, owner, taken, expected, is_present, was_seen: left_by.is_some() })
+}
+
+impl WrongRoute<'_> {
+    fn describe(&self, case: &Case, journey: &Journey) -> Hypothesis {
+        let &Self { node, to, owner, taken, ref expected, is_present, was_seen } = self;
+        let target = format!("{to}{}", case.whose(to));
+        let evidence = [
+            format!("{node} takes the route `{taken}` for {to}, which is on {owner}"),
+            case.describe_end(journey),
+        ];
+        let hypothesis = if is_present || taken.prefix == expected.prefix {
+            let commands = if is_present {
+                vec![route_command("del", taken)]
+            } else {
+                routing::restore(case, node, expected)
+            };
+            Hypothesis::on(node, Cause::Misrouted, format!("the route `{taken}` takes packets for {target} the wrong way. They should go by `{expected}`."))
+            .key(taken.identity())
             .advice("Correct the route, and find what added it.")
             .run(commands)
-    } else {
-        let missing =
-            routing::missing_routes(case, node).into_iter().filter(|route| route.device == expected.device);
-        let commands = [expected.clone()]
-            .into_iter()
-            .chain(missing)
-            .flat_map(|route| routing::restore(case, node, &route));
-        Hypothesis::on(node, Cause::Misrouted, format!("the route to {target} is missing, so its packets follow `{taken}` and never arrive."))
+        } else {
+            let missing = routing::missing_routes(case, node)
+                .into_iter()
+                .filter(|route| route.device == expected.device);
+            let commands = [expected.clone()]
+                .into_iter()
+                .chain(missing)
+                .flat_map(|route| routing::restore(case, node, &route));
+            Hypothesis::on(node, Cause::Misrouted, format!("the route to {target} is missing, so its packets follow `{taken}` and never arrive."))
             .key("missing")
             .evidence([format!("{node} should have the route `{expected}`")])
             .advice("Restart the CNI's agent on that node, which writes these routes. They vanish when their device flaps. Or put them back by hand:")
             .run(commands.collect::<Vec<_>>())
-    };
-    Some(hypothesis.evidence(evidence).observed_if(left_by.is_some()))
+        };
+        hypothesis.evidence(evidence).observed_if(was_seen)
+    }
 }

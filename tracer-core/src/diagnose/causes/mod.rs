@@ -1,17 +1,22 @@
-//! One file for each cause. A rule returns `None` unless it sees its own mechanism at work.
+//! One file for each rule. It declares a [`CauseRule`], detects its mechanism as a typed value, and words that.
+//! Detection returns `None` unless it sees its own mechanism at work.
 
 mod bad_checksum;
+mod bpf_connect;
 mod bpf_drop;
+mod bpf_redirect;
 mod bridge_netfilter_off;
-pub mod cidr_mismatch;
+mod cidr_mismatch;
 mod cidr_overlap;
 mod connection_reset;
 mod conntrack_clash;
 mod conntrack_full;
 mod firewall;
-mod firewall_fix;
+mod firewall_unnamed;
+mod former_endpoint;
 mod forwarding_off;
 mod hairpin_off;
+mod invalid_packets;
 mod kernel_drop;
 mod link_down;
 mod listen_queue_full;
@@ -27,81 +32,105 @@ mod no_local_endpoints;
 mod no_route;
 mod no_such_port;
 mod not_listening;
-mod open_vswitch;
 mod overlay_misconfigured;
 mod rp_filter;
 mod source_ranges;
 mod stale_conntrack;
 mod stale_service_rules;
+mod switch_drop;
 mod wireguard;
 pub mod wrong_node_address;
 
+use std::sync::LazyLock;
+
+use itertools::Itertools as _;
+
 use super::{
-    Case, Cause,
+    Case, Cause, Note,
     hypothesis::{Explanation, Hypothesis},
+    roots::{self, Mechanism, Mechanism::Of},
+    rule::{CauseRule, Check, Endings, FAILURES_AND_STRAYS, SEEN_FAILURES},
 };
-use crate::{journey::Journey, model::Symptom};
+use crate::journey::Journey;
 
-type Rule = for<'a> fn(&Case<'a>, &Journey<'a>) -> Option<Explanation>;
-
-/// Roots come before their symptoms. A packet sent to a stale endpoint dies of ARP, and one on a
-/// device that is down is misrouted: the earlier rule gets the blame.
-const RULES: &[Rule] = &[
-    // Sent to the wrong place, or to none.
-    wrong_node_address::explain,
-    no_endpoints::explain,
-    no_local_endpoints::explain,
-    no_such_port::explain,
-    source_ranges::explain,
-    stale_conntrack::explain,
-    stale_service_rules::explain,
-    missing_service_rules::explain,
-    stale_conntrack::to_a_former_endpoint,
-    cidr_mismatch::explain,
-    // No room for it.
-    conntrack_full::explain,
-    conntrack_clash::explain,
-    neighbour_table_full::explain,
-    // Stopped on purpose.
-    network_policy::explain,
-    firewall::explain,
-    bpf_drop::explain,
-    // Got there, and was not taken.
-    not_listening::explain,
-    listen_queue_full::explain,
-    // The way is broken.
-    bad_checksum::explain,
-    cidr_overlap::explain,
-    link_down::explain,
-    open_vswitch::explain,
-    bpf_drop::redirected,
-    forwarding_off::explain,
-    bridge_netfilter_off::explain,
-    hairpin_off::explain,
-    misrouted::explain,
-    no_route::explain,
-    rp_filter::explain,
-    overlay_misconfigured::explain,
-    wireguard::explain,
-    neighbour_unreachable::explain,
-    lost_between_nodes::explain,
-    kernel_drop::explain,
+/// By name. Which of two wins is for [`roots`] to say.
+const RULES: &[CauseRule] = &[
+    bad_checksum::RULE,
+    bpf_connect::RULE,
+    bpf_drop::RULE,
+    bpf_drop::OF_NEIGHBOUR_DISCOVERY,
+    bpf_redirect::RULE,
+    bridge_netfilter_off::RULE,
+    cidr_mismatch::RULE,
+    cidr_overlap::RULE,
+    connection_reset::RULE,
+    conntrack_clash::RULE,
+    conntrack_full::RULE,
+    firewall::RULE,
+    firewall_unnamed::RULE,
+    former_endpoint::RULE,
+    forwarding_off::RULE,
+    hairpin_off::RULE,
+    invalid_packets::RULE,
+    kernel_drop::RULE,
+    link_down::RULE,
+    listen_queue_full::RULE,
+    lost_between_nodes::RULE,
+    misrouted::RULE,
+    missing_service_rules::RULE,
+    mtu::RULE,
+    neighbour_table_full::RULE,
+    neighbour_unreachable::RULE,
+    network_policy::RULE,
+    no_endpoints::RULE,
+    no_endpoints::IN_THE_API,
+    no_local_endpoints::RULE,
+    no_route::RULE,
+    no_such_port::RULE,
+    not_listening::RULE,
+    overlay_misconfigured::RULE,
+    rp_filter::RULE,
+    source_ranges::RULE,
+    stale_conntrack::RULE,
+    stale_service_rules::RULE,
+    switch_drop::RULE,
+    wireguard::RULE,
+    wrong_node_address::RULE,
+    wrong_node_address::IN_THE_API,
 ];
 
-pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
-    let rules: &[Rule] = match journey.probe.symptom() {
-        None | Some(Symptom::Dropped | Symptom::Lost | Symptom::Unanswered) => RULES,
-        // These packets were not seen to die, so only what sent them astray can be blamed.
-        Some(Symptom::Strayed) => {
-            &[stale_conntrack::explain, stale_service_rules::explain, missing_service_rules::explain]
-        }
-        Some(Symptom::Reset) => &[connection_reset::explain],
-        Some(Symptom::LostIfLarge) => &[],
-    };
-    rules.iter().find_map(|rule| rule(case, journey))
+/// A rule that the table does not mention has no root, and comes first.
+static ROOTS_FIRST: LazyLock<Vec<&CauseRule>> = LazyLock::new(|| {
+    let layers = roots::layers();
+    RULES
+        .iter()
+        .sorted_by_key(|rule| layers.iter().position(|layer| layer.contains(&rule.mechanism)))
+        .collect()
+});
+
+pub fn applying_to(journey: &Journey) -> impl Iterator<Item = &'static CauseRule> + use<> {
+    let (origin, ending) = (journey.origin(), journey.ending());
+    ROOTS_FIRST.iter().copied().filter(move |rule| rule.applies_to(origin, ending))
 }
 
-/// Faults that no single probe shows: those in the API alone, and those that take many probes.
+pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+    let (mechanism, mut explanation) = applying_to(journey).find_map(|rule| match rule.check {
+        Check::Journey(explain) => Some((rule.mechanism, explain(case, journey)?)),
+        Check::Unproven(_) | Check::Whole(_) => None,
+    })?;
+    if let Explanation::Fault(hypothesis) = &mut explanation {
+        for rule in applying_to(journey) {
+            if let Check::Unproven(suggest) = rule.check
+                && roots::is_root_of(rule.mechanism, mechanism)
+            {
+                hypothesis.unproven_roots.extend(suggest(case, journey));
+            }
+        }
+    }
+    Some(explanation)
+}
+
 pub fn of_the_whole(case: &Case) -> Vec<Hypothesis> {
-    [wrong_node_address::in_the_api(case), no_endpoints::in_the_api(case), mtu::on_any_path(case)].concat()
+    let find = |rule: &&CauseRule| if let Check::Whole(find) = rule.check { find(case) } else { Vec::new() };
+    ROOTS_FIRST.iter().flat_map(find).collect()
 }

@@ -1,50 +1,74 @@
 //! Small packets pass and large ones vanish, with no ICMP error to tell the sender.
 
-use super::{Case, Cause, Hypothesis};
+use super::{Case, Cause, CauseRule, Hypothesis, Of};
 use crate::{
     journey::{
         HopKind, Journey,
-        sizes::{self, Limit, SizedPath},
+        sizes::{self, Limit},
     },
     model::{Leg, LinkRole},
     words::quote,
 };
 
-pub fn on_any_path(case: &Case) -> Vec<Hypothesis> {
+pub const RULE: CauseRule = CauseRule::of_the_whole(Of(Cause::Mtu), |case| {
+    detect(case).map_or(Vec::new(), |found| found.describe(case))
+});
+
+struct BlackHole<'j, 'a> {
+    /// The largest size that the narrowest path carries.
+    passes: u32,
+    /// The full-size probe of that path.
+    narrowest: &'j Journey<'a>,
+    /// Those of all paths that lose them.
+    lost: Vec<&'j Journey<'a>>,
+}
+
+fn detect<'j, 'a>(case: &'j Case<'a>) -> Option<BlackHole<'j, 'a>> {
     let paths = sizes::paths(&case.journeys);
     let measured = paths.iter().filter_map(|path| match path.limit() {
         Limit::Between { passes, .. } => Some((path, passes)),
         _ => None,
     });
-    let Some((path, passes)) = measured.min_by_key(|(_, passes)| *passes) else { return Vec::new() };
-    let hypothesis = hypothesis(case, path, passes);
+    let (path, passes) = measured.min_by_key(|(_, passes)| *passes)?;
     let alike = paths.iter().filter(|other| matches!(other.limit(), Limit::Below(_) | Limit::Between { .. }));
-    [path].into_iter().chain(alike).map(|each| hypothesis.clone().explaining(each.full)).collect()
+    Some(BlackHole { passes, narrowest: path.full, lost: alike.map(|each| each.full).collect() })
 }
 
-fn hypothesis(case: &Case, path: &SizedPath, passes: u32) -> Hypothesis {
-    let (journey, size) = (path.full, path.full.size());
-    let (from, to) = (journey.probe.source.short_label(), case.named(journey.probe.to));
-    let what = format!(
-        "Connections open, but full-size packets vanish, and no ICMP error tells the sender. From {from} to {to}, packets of up to {passes} bytes pass, and a connection would send {size}."
-    );
-    let ends = [Some(journey.probe.source.host.as_str()), case.node_of(journey.probe.to.ip())];
-    let mut hypothesis = Hypothesis::elsewhere(Cause::Mtu, what)
-        .involving(ends.into_iter().flatten())
-        .evidence([format!("at {size} bytes, {}", case.ending(journey))]);
-
-    let Some((device, is_tunnel)) = device_to_shrink(journey) else {
-        return hypothesis.advice(format!("Set the MTU of the pods' devices to {passes}."));
-    };
-    let carriers = case.recording.known_hosts().filter(|(name, _)| case.is_node(name));
-    for (node, _) in
-        carriers.filter(|(_, host)| host.host_netns().link(device).is_some_and(|link| link.mtu > passes))
-    {
-        hypothesis =
-            hypothesis.run_on(Some(node), [format!("ip link set dev {} mtu {passes}", quote(device))]);
+impl BlackHole<'_, '_> {
+    fn describe(&self, case: &Case) -> Vec<Hypothesis> {
+        let hypothesis = self.hypothesis(case);
+        [&self.narrowest]
+            .into_iter()
+            .chain(&self.lost)
+            .map(|each| hypothesis.clone().explaining(each))
+            .collect()
     }
-    let setting = if is_tunnel { "the overlay's MTU" } else { "the nodes' and pods' MTU" };
-    hypothesis.advice(format!("Raise the MTU of the network between the nodes, or set {setting} to {passes} in the CNI's configuration and recreate the pods. Until then:"))
+
+    fn hypothesis(&self, case: &Case) -> Hypothesis {
+        let (journey, size, passes) = (self.narrowest, self.narrowest.size(), self.passes);
+        let (from, to) = (journey.probe.source.short_label(), case.named(journey.probe.to));
+        let what = format!(
+            "Connections open, but full-size packets vanish, and no ICMP error tells the sender. From {from} to {to}, packets of up to {passes} bytes pass, and a connection would send {size}."
+        );
+        let ends = [Some(journey.probe.source.host.as_str()), case.node_of(journey.probe.to.ip())];
+        let mut hypothesis = Hypothesis::elsewhere(Cause::Mtu, what)
+            .key((&journey.probe.source, journey.probe.to, passes, size))
+            .involving(ends.into_iter().flatten())
+            .evidence([format!("at {size} bytes, {}", case.describe_end(journey))]);
+
+        let Some((device, is_tunnel)) = device_to_shrink(journey) else {
+            return hypothesis.advice(format!("Set the MTU of the pods' devices to {passes}."));
+        };
+        let carriers = case.recording.known_hosts().filter(|(name, _)| case.is_node(name));
+        for (node, _) in
+            carriers.filter(|(_, host)| host.host_netns().link(device).is_some_and(|link| link.mtu > passes))
+        {
+            hypothesis =
+                hypothesis.run_on(Some(node), [format!("ip link set dev {} mtu {passes}", quote(device))]);
+        }
+        let setting = if is_tunnel { "the overlay's MTU" } else { "the nodes' and pods' MTU" };
+        hypothesis.advice(format!("Raise the MTU of the network between the nodes, or set {setting} to {passes} in the CNI's configuration and recreate the pods. Until then:"))
+    }
 }
 
 /// The tunnel that the packet went into, or else the uplink that it left by.

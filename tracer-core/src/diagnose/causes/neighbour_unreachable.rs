@@ -2,122 +2,92 @@
 
 use std::net::IpAddr;
 
-use super::{Case, Cause, Explanation, Hypothesis, bpf_drop};
+use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
-    diagnose::{devices, routing},
-    journey::{HopKind, Journey},
-    model::LinkRole,
+    case::{devices::Device, neighbours, routing},
+    dataplane::{NodeView, Problem},
+    journey::{Journey, needs::Need},
+    model::Pod,
     words::quote,
 };
 
-/// The next hop and device, if the packet was given up waiting for it, or is waiting still.
-pub fn failed_to_resolve<'a>(case: &Case<'a>, journey: &Journey) -> Option<(IpAddr, &'a str)> {
-    let end = journey.end();
-    let (next, device) = routing::next_hop(case, end)?;
-    let has_failed = match journey.drop() {
-        Some((_, drop_info)) => {
-            drop_info.for_want_of_a_neighbour()
-                || journey.hops.iter().any(|hop| hop.kind == HopKind::NeighbourFailed)
-        }
-        None => {
-            !journey.leaves_host(end)
-                && case.network(end)?.neighbour(next, device).is_some_and(|entry| entry.mac.is_none())
-        }
-    };
-    has_failed.then_some((next, device))
+/// While a neighbour's old MAC is cached, its packets leave, and end anywhere.
+pub const RULE: CauseRule = CauseRule::new(Of(Cause::NeighbourUnreachable), Endings::ANY, |case, journey| {
+    Some(detect(case, journey)?.describe(case, journey).into())
+})
+.needs(&[Need::Networks]);
+
+enum Unreachable<'a> {
+    NoAnswer {
+        next: IpAddr,
+        device: &'a str,
+        holder: Holder<'a>,
+    },
+    /// While its old MAC is cached, or where pods are routed, no ARP fails for a pod that is gone.
+    VanishedPod {
+        pod: &'a Pod,
+        node: &'a str,
+    },
+    WrongStaticEntry {
+        node: &'a str,
+        next: IpAddr,
+        device: &'a str,
+        owner: &'a str,
+        believed: &'a str,
+        actual: &'a str,
+    },
 }
 
-pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
-    let node = journey.end().node;
+/// What is known of the address that does not answer.
+#[derive(Clone, Copy)]
+enum Holder<'a> {
+    TracedHost(&'a str),
+    /// A node's rules use it as a backend, and there is no API to say whether they should.
+    UnconfirmedBackend,
+    ListedPod,
+    Unknown,
+}
+
+fn detect<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Unreachable<'a>> {
     // A pod that is not ready may well be gone. The fault is with the unseen rule that sends packets there.
     let is_unready =
         case.cluster().pod_with(journey.destination().ip()).is_some_and(|pod| pod.unready.is_some());
     if is_unready && journey.probe.aim.is_frontend() && journey.dnat().is_none() {
         return None;
     }
-    let Some((next, device)) = failed_to_resolve(case, journey) else {
-        return vanished_pod(case, journey).or_else(|| wrong_static_entry(case, journey))?.found();
+    let Some((next, device)) = neighbours::failed_to_resolve(case, journey) else {
+        let vanished =
+            neighbours::vanished_pod(case, journey).map(|(pod, node)| Unreachable::VanishedPod { pod, node });
+        return vanished.or_else(|| wrong_static_entry(case, journey));
     };
-    let protocol = if next.is_ipv6() { "neighbour discovery" } else { "ARP" };
-    let what = format!(
-        "{next}{} does not answer {protocol} on {device}{}.",
-        case.whose(next),
-        case.inside(journey.end())
-    );
-    // With no API to compare with, a rule that points at a vanished host is the thing to doubt.
-    let is_doubtful = journey.dnat().is_some()
-        && journey.destination().ip() == next
-        && case.service().is_none_or(|service| service.from_rules);
-    let hypothesis = if let Some(owner) = case.recording.owner(next) {
-        let programs = programs_between(case, journey, next, device);
-        // Their own drops would have gone unseen too.
-        if !programs.is_empty() && !case.recording.saw_everything(node) {
-            return None;
+    let is_backend = journey.dnat().is_some() && journey.destination().ip() == next;
+    let holder = match case.recording.owner(next) {
+        Some(_) if may_hide_a_drop(case, journey, next, device) => return None,
+        Some(owner) => Holder::TracedHost(owner.name),
+        None if is_backend && case.service().is_none_or(|service| service.from_rules) => {
+            Holder::UnconfirmedBackend
         }
-        Hypothesis::on(node, Cause::NeighbourUnreachable, what)
-            .advice(format!("That address is in use on {}, so something between the two stops {protocol}. Look for a filter or a program on their devices, and check that they are on one network.", owner.name))
-            .yielding_to(programs)
-    } else if is_doubtful {
-        let what = format!(
-            "{what} A DNAT rule sends {} there, so stale Service rules are the likely reason: the endpoint has moved, and kube-proxy has not heard.",
-            journey.probe.to
-        );
-        Hypothesis::on(node, Cause::NeighbourUnreachable, what).advice(format!(
-            "If {next} is gone for good, check that kube-proxy's kubeconfig names a running API server, and restart kube-proxy. Otherwise bring that host back."
-        ))
-    } else if case.pod_name(next).is_some() {
-        Hypothesis::on(node, Cause::NeighbourUnreachable, what).advice(DELETE_POD)
-    } else {
-        Hypothesis::on(node, Cause::NeighbourUnreachable, what).advice(format!("Check that {next} is running and on the same network as {device}. If it is gone for good, remove the endpoint or route that points at it."))
+        None if case.pod_name(next).is_some() => Holder::ListedPod,
+        None => Holder::Unknown,
     };
-    hypothesis
-        .key(next.to_string())
-        .evidence(case.translation(journey))
-        .evidence([case.ending(journey)])
-        .observed_if(journey.drop().is_some())
-        .found()
+    Some(Unreachable::NoAnswer { next, device, holder })
 }
 
-/// A program that drops every packet drops ARP too.
-fn programs_between(case: &Case, journey: &Journey, next: IpAddr, device: &str) -> Vec<Hypothesis> {
-    let end = journey.end();
-    let asking = case.recording.host(end.node).and_then(|host| {
-        let netns = host.netns(end.netns)?;
-        let own = (end.node, netns, netns.link(device)?);
-        Some(if journey.is_in_host_netns(end) { vec![own] } else { devices::of_pod(end.node, host, netns) })
-    });
-    let crossed = asking.into_iter().flatten().chain(devices::answering(case, next));
-    crossed.flat_map(|device| bpf_drop::suspects(case, journey, device)).collect()
+/// Whether programs lie in between, whose drops of other packets would have gone unseen too.
+fn may_hide_a_drop<'a>(case: &Case<'a>, journey: &Journey<'a>, next: IpAddr, device: &str) -> bool {
+    let has_programs = |(node, netns, link): Device| {
+        case.recording.device_hooks(node, netns.id, &link.name).is_some_and(|hooks| {
+            [(true, false), (false, false), (false, true)]
+                .into_iter()
+                .any(|(is_xdp, egress)| !hooks.sole_filters(is_xdp, egress).is_empty())
+        })
+    };
+    !case.recording.saw_everything(journey.end().node)
+        && neighbours::devices_between(case, journey, next, device).into_iter().any(has_programs)
 }
 
-const DELETE_POD: &str = "The API lists a pod whose network is gone. Check the kubelet and the container runtime there, and delete the pod so that it is made again.";
-
-/// While its old MAC is cached, or where pods are routed, no ARP fails for a pod that is gone.
-pub fn vanished_pod(case: &Case, journey: &Journey) -> Option<Hypothesis> {
-    let to = journey.destination().ip();
-    let pod = case.cluster().pod_with(to).filter(|_| case.recording.owners(to).next().is_none())?;
-    let node = pod.node.as_deref().filter(|node| {
-        journey.end().is_plain_request() && journey.hops.iter().any(|hop| hop.node == *node)
-    })?;
-    let host_netns = &case.recording.host(node)?.host_netns();
-    // A sandbox that is a virtual machine, or a pod whose namespace we cannot see, proves nothing.
-    let sees_all_pods = host_netns.links_as(LinkRole::PodPort).all(|port| port.peer.is_some())
-        && host_netns.links_as(LinkRole::PodPort).next().is_some();
-    sees_all_pods.then(|| {
-        Hypothesis::on(
-            node,
-            Cause::NeighbourUnreachable,
-            format!("nothing has the address {to} of pod {}, so nothing answers for it.", pod.name),
-        )
-        .key(to.to_string())
-        .evidence([case.ending(journey)])
-        .inferred()
-        .advice(DELETE_POD)
-    })
-}
-
-/// Only a permanent entry is doubted: in a cloud, a router answers ARP for every address.
-fn wrong_static_entry(case: &Case, journey: &Journey) -> Option<Hypothesis> {
+/// Only a permanent entry is checked: in a cloud, a router answers ARP for every address.
+fn wrong_static_entry<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Unreachable<'a>> {
     let departure = journey.failing_leg().rfind(|hop| journey.is_departure(hop))?;
     let (next, device) = routing::next_hop(case, departure)?;
     let believed =
@@ -127,12 +97,64 @@ fn wrong_static_entry(case: &Case, journey: &Journey) -> Option<Hypothesis> {
         && !journey.drop().is_some_and(|(_, drop_info)| drop_info.as_meant_for_another_host());
     let actual =
         owner.netns.link_with(next)?.mac.as_ref().filter(|actual| *actual != believed && !was_taken)?;
+    Some(Unreachable::WrongStaticEntry {
+        node: departure.node,
+        next,
+        device,
+        owner: owner.name,
+        believed,
+        actual,
+    })
+}
+
+const DELETE_POD: &str = "The API lists a pod whose network is gone. Check the kubelet and the container runtime there, and delete the pod so that it is made again.";
+
+impl Unreachable<'_> {
+    fn describe(&self, case: &Case, journey: &Journey) -> Hypothesis {
+        let hypothesis = match *self {
+            Self::NoAnswer { next, device, holder } => no_answer(case, journey, next, device, holder)
+                .key(next)
+                .evidence(case.translation(journey))
+                .observed_if(journey.drop().is_some()),
+            Self::VanishedPod { pod, node } => {
+                let to = journey.destination().ip();
+                let what =
+                    format!("nothing has the address {to} of pod {}, so nothing answers for it.", pod.name);
+                Hypothesis::on(node, Cause::NeighbourUnreachable, what).key(to).inferred().advice(DELETE_POD)
+            }
+            Self::WrongStaticEntry { node, next, device, owner, believed, actual } => {
+                let what = format!(
+                    "a permanent neighbour entry gives {next} ({owner}) the MAC {believed} on {device}, but its MAC is {actual}."
+                );
+                Hypothesis::on(node, Cause::NeighbourUnreachable, what)
+                    .key((next, device, believed, actual))
+                    .inferred()
+                    .advice("Remove the entry:")
+                    .run([format!("ip neigh del {next} dev {}", quote(device))])
+            }
+        };
+        hypothesis.evidence([case.describe_end(journey)])
+    }
+}
+
+fn no_answer(case: &Case, journey: &Journey, next: IpAddr, device: &str, holder: Holder) -> Hypothesis {
+    let node = NodeView::at_end_of(journey);
+    let protocol = if next.is_ipv6() { "neighbour discovery" } else { "ARP" };
     let what = format!(
-        "a permanent neighbour entry gives {next} ({}) the MAC {believed} on {device}, but its MAC is {actual}.",
-        owner.name
+        "{next}{} does not answer {protocol} on {device}{}.",
+        case.whose(next),
+        case.inside(journey.end())
     );
-    let hypothesis = Hypothesis::on(departure.node, Cause::NeighbourUnreachable, what)
-        .evidence([case.ending(journey)])
-        .inferred();
-    Some(hypothesis.advice("Remove the entry:").run([format!("ip neigh del {next} dev {}", quote(device))]))
+    let fault = |what: String| Hypothesis::on(node.name, Cause::NeighbourUnreachable, what);
+    match holder {
+        Holder::TracedHost(owner) => fault(what).advice(format!("That address is in use on {owner}, so something between the two stops {protocol}. Look for a filter or a program on their devices, and check that they are on one network.")),
+        Holder::UnconfirmedBackend => fault(format!(
+            "{what} A DNAT rule sends {} there, so stale Service rules are the likely reason: the endpoint has moved, and {} has not heard.",
+            journey.probe.to,
+            node.service_proxy()
+        ))
+        .remedy(node.remedy(case, &Problem::SilentBackend(next))),
+        Holder::ListedPod => fault(what).advice(DELETE_POD),
+        Holder::Unknown => fault(what).advice(format!("Check that {next} is running and on the same network as {device}. If it is gone for good, remove the endpoint or route that points at it.")),
+    }
 }

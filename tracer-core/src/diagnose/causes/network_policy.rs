@@ -1,37 +1,56 @@
 //! A NetworkPolicy's enforcement dropped the packet. Shutting a client out is what policies are
 //! for, so it is a fault only where the user asked about that client, or the policy is a mistake.
 
-use super::{Case, Cause, Explanation, Hypothesis};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use itertools::Itertools as _;
+
+use super::{Case, Cause, CauseRule, Endings, Explanation, Hypothesis, Note, Of};
 use crate::{
-    diagnose::Note,
-    journey::{
-        Hop, Journey,
-        rules::{self, NamedRule},
-    },
-    model::{Pod, SourceKind},
+    dataplane::{Meaning, NodeView, Problem},
+    journey::{Ending, Hop, Journey, needs::Need, rules::NamedRule},
+    model::{Labels, Pod, Policy, Service, SourceKind},
     policy::{Connection, Direction, Isolation},
     words::list,
 };
 
-/// How Calico, kube-router, Weave, Azure and kube-network-policies begin their chains' or tables' names.
-const ENGINES: [&str; 7] = [
-    "cali",
-    "KUBE-POD-FW",
-    "KUBE-NWPLCY",
-    "WEAVE-NPC",
-    "AZURE-NPM",
-    "kube-network-policies",
-    "kindnet-network-policies",
-];
+pub const RULE: CauseRule = CauseRule::new(
+    Of(Cause::NetworkPolicy),
+    Endings::Only(&[Ending::Netfilter, Ending::Program, Ending::Switch]),
+    |case, journey| Some(detect(case, journey)?.describe(case, journey)),
+)
+.needs(&[Need::DroppingRule]);
 
-pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+enum PolicyDrop<'a> {
+    /// The engine has not set the pod up, and lets nothing through for it.
+    PodNotProgrammed,
+    /// A policy that could not be read, or one of the CNI's own kind.
+    Unread,
+    WrongPort(WrongPort<'a>),
+    NotAdmitted(Isolation<'a>, Connection),
+}
+
+/// The policy lists the Service's port, where it needs the pod's.
+struct WrongPort<'a> {
+    policy: &'a Policy,
+    direction: Direction,
+    clause: usize,
+    entry: usize,
+    service: &'a Service,
+    listed: u16,
+    target: u16,
+}
+
+fn detect<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<PolicyDrop<'a>> {
     let hop = Some(journey.end()).filter(|hop| hop.is_plain_request())?;
-    // Cilium enforces in TC, and OVN and Antrea in Open vSwitch.
-    let is_in_data_path = journey.ended_in_switch().is_some()
-        || journey.drop().is_some_and(|(_, drop_info)| drop_info.at_tc_ingress() || drop_info.at_tc_egress());
-    if !is_in_data_path && journey.drop().is_none() {
-        return None;
+    let node = NodeView::at_end_of(journey);
+    let meanings = node.meanings(journey);
+    if meanings.contains(&Meaning::PodNotProgrammed) {
+        return Some(PolicyDrop::PodNotProgrammed);
     }
+    let (is_engines, is_in_data_path) =
+        (meanings.contains(&Meaning::Policy), meanings.contains(&Meaning::PossiblyPolicy));
     let flow = hop.packet.flow;
     let connection = Connection {
         from: flow.source.ip(),
@@ -39,32 +58,12 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         protocol: flow.protocol,
         port: flow.destination.port(),
     };
-    let rule = rules::rule_behind(case.recording, hop);
-    // Calico drops all traffic of a pod that it has not set up yet.
-    if rule.as_ref().and_then(NamedRule::terms).is_some_and(|terms| terms.comment == "Unknown interface") {
-        return Hypothesis::on(
-            hop.node,
-            Cause::Firewall,
-            "Calico has not set up a pod's device, and drops its packets. No policy does this.",
-        )
-        .evidence(rule.map(|rule| rule.to_string()))
-        .evidence([case.ending(journey)])
-        .advice("Read the log of calico-node there, and restart it.")
-        .found();
-    }
-    let is_engines = rule.as_ref().is_some_and(|rule| {
-        ENGINES.iter().any(|name| rule.hit.chain.starts_with(name) || rule.hit.table.name.starts_with(name))
-    });
-    let seen =
-        rule.as_ref().map_or(case.ending(journey), |rule| format!("{} dropped {flow}: {rule}", hop.node));
-
     let isolations = [Direction::Ingress, Direction::Egress]
         .into_iter()
-        .filter_map(|direction| Isolation::of(case.cluster(), connection, direction));
-    let isolations: Vec<Isolation> =
-        isolations.filter(|each| each.pod.node.as_deref() == Some(hop.node)).collect();
-    let Some(isolation) = isolations.iter().find(|each| !each.admits()) else {
-        // A policy that we could not read, or one of the CNI's own kind.
+        .filter_map(|direction| Isolation::of(case.cluster(), connection, direction))
+        .filter(|each| each.pod.node.as_deref() == Some(hop.node))
+        .collect_vec();
+    if isolations.is_empty() {
         let is_for_pod = [connection.from, connection.to].iter().any(|&end| {
             case.recording.owner(end).is_some_and(|owner| owner.is_pod() && owner.name == hop.node)
         });
@@ -74,62 +73,19 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
             && case.service().is_some_and(|service| service.from_rules)
             && source.kind == SourceKind::Pod
             && !source.requested;
-        return ((is_engines || may_be_policy) && is_for_pod && isolations.is_empty())
-            .then(|| unseen_policy(journey, hop, seen));
-    };
-    // A policy that nothing enforces must not be blamed for some other rule's drop.
+        return ((is_engines || may_be_policy) && is_for_pod).then_some(PolicyDrop::Unread);
+    }
+    let isolation = isolations.into_iter().find(|each| !each.admits())?;
+    // A policy that nothing enforces does not explain some other rule's drop.
     let is_enforcement = is_engines
         || is_in_data_path
-        || rule.as_ref().map_or(journey.dropped_by_netfilter(), |rule| {
+        || node.rule.as_ref().map_or(journey.ending() == Ending::Netfilter, |rule| {
             is_reached_per_pod(case, hop, rule, isolation.pod)
         });
-    if !is_enforcement {
-        return None;
-    }
-    if let Some(hypothesis) = wrong_port(case, journey, isolation, connection) {
-        return hypothesis.evidence([seen]).found();
-    }
-
-    let names = list(isolation.policies.iter().map(|policy| format!("{}/{}", policy.namespace, policy.name)));
-    let (port, source) = (connection.port, &journey.probe.source);
-    if !source.requested {
-        let what = match isolation.direction {
-            Direction::Ingress => {
-                format!("NetworkPolicy {names} keeps some of the probing nodes and pods from port {port}.")
-            }
-            Direction::Egress => {
-                format!("NetworkPolicy {names} keeps pod {} from port {port}.", isolation.pod.name)
-            }
-        };
-        return Some(Explanation::ByDesign(Note::new(
-            "network-policy",
-            format!("{what} That is by design; --from pod/NAME tests one client."),
-        )));
-    }
-    let (field, side, peer) = match isolation.direction {
-        Direction::Ingress => ("ingress", "from", connection.from),
-        Direction::Egress => ("egress", "to", connection.to),
-    };
-    let what = format!(
-        "NetworkPolicy {names} isolates pod {} for {field}, and admits nothing from {} to port {port}.",
-        isolation.pod.name,
-        source.label()
-    );
-    let clause = serde_json::json!({ side: [peer_selector(case, peer)], "ports": [{"protocol": flow.protocol.to_string(), "port": port}] });
-    let policy = isolation.policies[0];
-    let has_list = isolation.clauses().iter().any(|clause| clause.policy.name == policy.name);
-    let patch = if has_list {
-        (format!("/spec/{field}/-"), clause)
-    } else {
-        (format!("/spec/{field}"), serde_json::json!([clause]))
-    };
-    Hypothesis::elsewhere(Cause::NetworkPolicy, what)
-        .key(names)
-        .involving([hop.node])
-        .evidence([seen])
-        .advice("If that client should get in, admit it. This opens the port to it:")
-        .run([case.patch_with("add", (&policy.namespace, "networkpolicy", &policy.name), &patch.0, patch.1)])
-        .found()
+    is_enforcement.then(|| match wrong_port(case, journey, &isolation, connection) {
+        Some(wrong) => PolicyDrop::WrongPort(wrong),
+        None => PolicyDrop::NotAdmitted(isolation, connection),
+    })
 }
 
 /// Whether a rule that names the pod's address or port led to the chain that dropped it.
@@ -147,13 +103,12 @@ fn is_reached_per_pod(case: &Case, hop: &Hop, rule: &NamedRule, pod: &Pod) -> bo
     })
 }
 
-/// The policy lists the Service's port, where it needs the pod's.
-fn wrong_port(
-    case: &Case,
+fn wrong_port<'a>(
+    case: &Case<'a>,
     journey: &Journey,
-    isolation: &Isolation,
+    isolation: &Isolation<'a>,
     connection: Connection,
-) -> Option<Hypothesis> {
+) -> Option<WrongPort<'a>> {
     let (service, port) = case.port(journey).filter(|(_, port)| port.port != connection.port)?;
     let clauses = isolation.clauses();
     let is_open_to_someone = clauses.iter().any(|clause| isolation.admits_port(clause));
@@ -169,41 +124,106 @@ fn wrong_port(
             (is_meant && (isolation.direction == Direction::Ingress || journey.probe.source.requested))
                 .then_some((clause, entry))
         })?;
-    let (policy, target) = (clause.policy, connection.port);
-    let what = format!(
-        "NetworkPolicy {}/{} allows port {}, which is the port of Service {}. Policies apply after DNAT, where the packet is for port {target}.",
-        policy.namespace, policy.name, port.port, service.name
-    );
-    let path = format!("/spec/{}/{}/ports/{entry}/port", isolation.direction.field(), clause.index);
-    let hypothesis = Hypothesis::elsewhere(Cause::NetworkPolicy, what)
-        .involving([journey.end().node])
-        .advice("Make the policy name the pod's port:");
-    Some(hypothesis.run([case.patch(&policy.namespace, "networkpolicy", &policy.name, &path, target)]))
+    Some(WrongPort {
+        policy: clause.policy,
+        direction: isolation.direction,
+        clause: clause.index,
+        entry,
+        service,
+        listed: port.port,
+        target: connection.port,
+    })
 }
 
-fn unseen_policy(journey: &Journey, hop: &Hop, seen: String) -> Explanation {
-    let what = "The CNI's policy rules drop some probes. No NetworkPolicy that could be read explains it: it may be one of the CNI's own kind.";
-    if !journey.probe.source.requested {
-        return Explanation::ByDesign(Note::new(
-            "network-policy",
-            format!("{what} If it is not by design, --from pod/NAME tests one client."),
-        ));
+impl PolicyDrop<'_> {
+    fn describe(&self, case: &Case, journey: &Journey) -> Explanation {
+        let (node, is_requested) = (NodeView::at_end_of(journey), journey.probe.source.requested);
+        let hypothesis = match self {
+        Self::PodNotProgrammed => return not_programmed(case, journey, &node).into(),
+        Self::Unread if !is_requested => {
+            return by_design((), format!("{UNREAD} If it is not by design, --from pod/NAME tests one client."));
+        }
+        Self::NotAdmitted(isolation, connection) if !is_requested => return isolated(isolation, connection.port),
+        Self::Unread => Hypothesis::elsewhere(Cause::NetworkPolicy, UNREAD).advice(
+            "List the CNI's policies, such as with `kubectl get globalnetworkpolicies,networkpolicies -A`, and admit this client in the one that selects the pod.",
+        ),
+        Self::WrongPort(wrong) => wrong.describe(case),
+        Self::NotAdmitted(isolation, connection) => not_admitted(case, journey, isolation, *connection),
+    };
+        let seen = match &node.rule {
+            Some(rule) => format!("{} dropped {}: {rule}", node.name, journey.end().packet.flow),
+            None => case.describe_end(journey),
+        };
+        hypothesis.involving([node.name]).evidence([seen]).into()
     }
-    let advice = "List the CNI's policies, such as with `kubectl get globalnetworkpolicies,networkpolicies -A`, and admit this client in the one that selects the pod.";
-    Explanation::Fault(Box::new(
-        Hypothesis::elsewhere(Cause::NetworkPolicy, what)
-            .involving([hop.node])
-            .evidence([seen])
-            .advice(advice),
-    ))
+}
+
+const UNREAD: &str = "The CNI's policy rules drop some probes. No NetworkPolicy that could be read explains it: it may be one of the CNI's own kind.";
+
+fn by_design(key: impl std::hash::Hash, summary: String) -> Explanation {
+    Explanation::by_design(Cause::NetworkPolicy, key, Note::new("network-policy", summary))
+}
+
+fn not_programmed(case: &Case, journey: &Journey, node: &NodeView) -> Hypothesis {
+    let remedy = node.remedy(case, &Problem::PodNotProgrammed);
+    let what = format!("{}, and drops its packets. No policy does this.", remedy.detail);
+    Hypothesis::on(node.name, Cause::Firewall, what)
+        .key("pod not programmed")
+        .evidence(node.rule.as_ref().map(ToString::to_string))
+        .evidence([case.describe_end(journey)])
+        .remedy(remedy)
+}
+
+fn policy_names(isolation: &Isolation) -> Vec<String> {
+    isolation.policies.iter().map(|policy| format!("{}/{}", policy.namespace, policy.name)).collect()
+}
+
+fn isolated(isolation: &Isolation, port: u16) -> Explanation {
+    let policies = policy_names(isolation);
+    let (names, client) =
+        (list(&policies), (isolation.direction == Direction::Egress).then_some(&isolation.pod.name));
+    let what = match client {
+        None => format!("NetworkPolicy {names} keeps some of the probing nodes and pods from port {port}."),
+        Some(pod) => format!("NetworkPolicy {names} keeps pod {pod} from port {port}."),
+    };
+    by_design(
+        (policies, client, port),
+        format!("{what} That is by design; --from pod/NAME tests one client."),
+    )
+}
+
+fn not_admitted(case: &Case, journey: &Journey, isolation: &Isolation, connection: Connection) -> Hypothesis {
+    let (policies, port, source) = (policy_names(isolation), connection.port, &journey.probe.source);
+    let names = list(&policies);
+    let (field, side, peer) = match isolation.direction {
+        Direction::Ingress => ("ingress", "from", connection.from),
+        Direction::Egress => ("egress", "to", connection.to),
+    };
+    let what = format!(
+        "NetworkPolicy {names} isolates pod {} for {field}, and admits nothing from {} to port {port}.",
+        isolation.pod.name,
+        source.label()
+    );
+    let clause = serde_json::json!({ side: [peer_selector(case, peer)], "ports": [{"protocol": connection.protocol.to_string(), "port": port}] });
+    let policy = isolation.policies[0];
+    let has_list = isolation.clauses().iter().any(|clause| clause.policy.name == policy.name);
+    let patch = if has_list {
+        (format!("/spec/{field}/-"), clause)
+    } else {
+        (format!("/spec/{field}"), serde_json::json!([clause]))
+    };
+    Hypothesis::elsewhere(Cause::NetworkPolicy, what)
+        .key(policies)
+        .advice("If that client should get in, admit it. This opens the port to it:")
+        .run([case.patch_with("add", (&policy.namespace, "networkpolicy", &policy.name), &patch.0, patch.1)])
 }
 
 /// A pod by its namespace and the labels that outlive a rollout, anything else by its address.
-fn peer_selector(case: &Case, address: std::net::IpAddr) -> serde_json::Value {
+fn peer_selector(case: &Case, address: IpAddr) -> serde_json::Value {
     let Some(pod) = case.cluster().pod_with(address) else {
-        return serde_json::json!({"ipBlock": {"cidr": ipnet::IpNet::from(address)}});
+        return serde_json::json!({"ipBlock": {"cidr": IpNet::from(address)}});
     };
-    let lasting: crate::model::Labels = pod
+    let lasting: Labels = pod
         .labels
         .clone()
         .into_iter()
@@ -213,4 +233,19 @@ fn peer_selector(case: &Case, address: std::net::IpAddr) -> serde_json::Value {
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": pod.namespace}},
         "podSelector": {"matchLabels": lasting},
     })
+}
+
+impl WrongPort<'_> {
+    fn describe(&self, case: &Case) -> Hypothesis {
+        let &Self { policy, direction, clause, entry, service, listed, target } = self;
+        let what = format!(
+            "NetworkPolicy {}/{} allows port {listed}, which is the port of Service {}. Policies apply after DNAT, where the packet is for port {target}.",
+            policy.namespace, policy.name, service.name
+        );
+        let path = format!("/spec/{}/{clause}/ports/{entry}/port", direction.field());
+        Hypothesis::elsewhere(Cause::NetworkPolicy, what)
+            .key((&policy.namespace, &policy.name, &service.name, listed, target))
+            .advice("Make the policy name the pod's port:")
+            .run([case.patch(&policy.namespace, "networkpolicy", &policy.name, &path, target)])
+    }
 }

@@ -4,14 +4,29 @@ use std::net::SocketAddr;
 
 use itertools::Itertools as _;
 
-use super::{Case, Cause, Explanation, Hypothesis};
+use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
-    journey::{Journey, Outcome},
+    journey::{Ending, Journey, Outcome, needs::Need},
     model::{Aim, Listener},
     words::list,
 };
 
-pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+pub const RULE: CauseRule = CauseRule::new(
+    Of(Cause::NotListening),
+    Endings::Only(&[Ending::NoSocket, Ending::Switch]),
+    |case, journey| Some(detect(case, journey)?.describe(case, journey).into()),
+)
+.needs(&[Need::Listeners]);
+
+struct NotListening<'a> {
+    /// All of that protocol in the namespace.
+    listeners: Vec<&'a Listener>,
+    /// One that has the port, on another address.
+    same_port: Option<&'a Listener>,
+    is_unmapped_host_port: bool,
+}
+
+fn detect<'a>(case: &Case<'a>, journey: &Journey) -> Option<NotListening<'a>> {
     let (hop, to, protocol) = (journey.last_of_request(), journey.destination(), journey.probe.protocol);
     if journey.outcome != Outcome::Refused || !journey.arrived() {
         return None;
@@ -26,46 +41,58 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
         return None;
     }
     let same_port = listeners.iter().copied().find(|each| each.address.port() == to.port());
-    let reachable = listeners.iter().copied().filter(|each| each.covers(to)).collect_vec();
-    let shown = listeners.iter().sorted_by_key(|each| {
-        let is_kin = same_port.is_some_and(|near| near.process.is_some() && near.process == each.process);
-        (each.address.port() != to.port(), !is_kin, !each.covers(to))
-    });
-    let sockets = match shown.map(|each| described(each)).collect_vec() {
-        sockets if sockets.is_empty() => format!("no {protocol} socket listens there at all"),
-        sockets => format!("{protocol} sockets that do listen there: {}", list(sockets)),
-    };
+    let is_unmapped_host_port = journey.probe.aim == Aim::HostPort && journey.dnat().is_none();
+    Some(NotListening { listeners, same_port, is_unmapped_host_port })
+}
 
-    let nothing = format!("nothing{} listens on {protocol} {to}", case.inside(hop));
-    let hypothesis = match same_port {
-        _ if journey.probe.aim == Aim::HostPort && journey.dnat().is_none() => Hypothesis::on(
-            hop.node,
-            Cause::NotListening,
-            format!("{nothing}, and no rule maps that hostPort to the pod."),
-        )
-        .advice("Add the portmap plugin to the CNI's configuration in /etc/cni/net.d, and recreate the pod."),
-        Some(near) => {
-            let bound = if near.address.ip().is_loopback() {
-                "to loopback"
-            } else if near.address.is_ipv6() == to.is_ipv6() {
-                "to another address"
-            } else {
-                "to the other IP version"
-            };
-            let what = format!("{nothing}. That port is bound only {bound}: {}.", described(near));
-            Hypothesis::on(hop.node, Cause::NotListening, what).advice(rebind(near, &reachable, to))
-        }
-        None => wrong_port(
-            case,
-            journey,
-            &reachable,
-            Hypothesis::on(hop.node, Cause::NotListening, format!("{nothing}.")),
-        ),
-    };
-    hypothesis
-        .key(format!("{protocol} {} {}", to.port(), same_port.is_some()))
-        .evidence([case.ending(journey), sockets])
-        .found()
+impl NotListening<'_> {
+    fn describe(&self, case: &Case, journey: &Journey) -> Hypothesis {
+        let (hop, to, protocol) = (journey.last_of_request(), journey.destination(), journey.probe.protocol);
+        let (listeners, same_port) = (&self.listeners, self.same_port);
+        let reachable = listeners.iter().copied().filter(|each| each.covers(to)).collect_vec();
+        let shown = listeners.iter().sorted_by_key(|each| {
+            let is_same_process =
+                same_port.is_some_and(|near| near.process.is_some() && near.process == each.process);
+            (each.address.port() != to.port(), !is_same_process, !each.covers(to))
+        });
+        let sockets = match shown.map(|each| described(each)).collect_vec() {
+            sockets if sockets.is_empty() => format!("no {protocol} socket listens there at all"),
+            sockets => format!("{protocol} sockets that do listen there: {}", list(sockets)),
+        };
+
+        let nothing = format!("nothing{} listens on {protocol} {to}", case.inside(hop));
+        let hypothesis = match same_port {
+            _ if self.is_unmapped_host_port => Hypothesis::on(
+                hop.node,
+                Cause::NotListening,
+                format!("{nothing}, and no rule maps that hostPort to the pod."),
+            )
+            .advice(
+                "Add the portmap plugin to the CNI's configuration in /etc/cni/net.d, and recreate the pod.",
+            ),
+            Some(near) => {
+                let bound = if near.address.ip().is_loopback() {
+                    "to loopback"
+                } else if near.address.is_ipv6() == to.is_ipv6() {
+                    "to another address"
+                } else {
+                    "to the other IP version"
+                };
+                let what = format!("{nothing}. That port is bound only {bound}: {}.", described(near));
+                Hypothesis::on(hop.node, Cause::NotListening, what).advice(rebind(near, &reachable, to))
+            }
+            None => wrong_port(
+                case,
+                journey,
+                &reachable,
+                Hypothesis::on(hop.node, Cause::NotListening, format!("{nothing}.")),
+            ),
+        };
+        hypothesis
+            .key((protocol, to.port(), same_port.is_some()))
+            .of_server((protocol, to))
+            .evidence([case.describe_end(journey), sockets])
+    }
 }
 
 fn described(listener: &Listener) -> String {
@@ -77,17 +104,17 @@ fn described(listener: &Listener) -> String {
 /// A port kept on loopback is often kept there for a reason, so another of the same server comes first.
 fn rebind(near: &Listener, reachable: &[&Listener], to: SocketAddr) -> String {
     let port = to.port();
-    let kin = reachable
+    let others = reachable
         .iter()
         .filter(|each| near.process.is_some() && each.process == near.process)
         .map(|each| each.address.port());
-    let kin = kin.map(|port| SocketAddr::new(to.ip(), port)).unique().collect_vec();
+    let others = others.map(|port| SocketAddr::new(to.ip(), port)).unique().collect_vec();
     let wildcard = if to.is_ipv6() { "[::]" } else { "0.0.0.0" };
-    match (near.address.ip().is_loopback(), &kin[..]) {
+    match (near.address.ip().is_loopback(), &others[..]) {
         (true, [_, ..]) => format!(
             "Point the client at {}, where the same process listens. Do not bind port {port} wider unless it checks who \
              connects: a port kept on loopback often has no authentication, and this would expose it.",
-            kin.iter().join(" or ")
+            others.iter().join(" or ")
         ),
         (true, []) => format!(
             "Make the server listen on {wildcard}:{port}. This exposes that port to the network, so see that it checks who connects."

@@ -2,15 +2,22 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use itertools::Itertools as _;
 
-use super::{Case, Cause, Explanation, Hypothesis};
+use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
-    diagnose::routing::{self, neighbour_command},
-    journey::{HopKind, Journey},
+    case::routing::{self, neighbour_command},
+    dataplane::{NodeView, Problem},
+    journey::{HopKind, Journey, needs::Need},
     model::{Host, Link, LinkRole, Network},
     words::{list, quote},
 };
+
+pub const RULE: CauseRule = CauseRule::new(Of(Cause::OverlayMisconfigured), Endings::ANY, |case, journey| {
+    Some(detect(case, journey)?.describe(case, journey).into())
+})
+.needs(&[Need::Networks]);
 
 const ANY_MAC: &str = "00:00:00:00:00:00";
 
@@ -25,7 +32,38 @@ struct Tunnel<'a> {
     gateway: IpAddr,
 }
 
-pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+struct Misconfigured<'a> {
+    tunnel: Tunnel<'a>,
+    mismatch: Mismatch<'a>,
+}
+
+enum Mismatch<'a> {
+    /// One end has another VNI and port than most nodes.
+    Parameters {
+        node: &'a str,
+        device: &'a str,
+        found: (u32, u16),
+        expected: (u32, u16),
+    },
+    /// No node knows the far device's present MAC, so it is the device that has changed.
+    MacChanged {
+        old: &'a str,
+        actual: &'a str,
+        known_on: Vec<&'a str>,
+    },
+    NeighbourEntry {
+        believed: Option<&'a str>,
+        actual: &'a str,
+    },
+    ForwardingEntry {
+        mac: &'a str,
+        found: Option<IpAddr>,
+        expected: IpAddr,
+        is_shared: bool,
+    },
+}
+
+fn detect<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Misconfigured<'a>> {
     let tunnel = routing::routed_at(journey).into_iter().find_map(|hop| {
         let (flow, network) = (hop.packet.flow, case.network(hop)?);
         let route = network.lookup(Some(flow.source.ip()), flow.destination.ip()).usable()?;
@@ -59,17 +97,16 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
     if inside.peek().is_some() && !is_foreign {
         return None;
     }
-    let hypothesis = parameters(case, &tunnel)
+    let mismatch = parameters(case, &tunnel)
         .or_else(|| neighbour(case, &tunnel))
         .or_else(|| destination(case, journey, &tunnel))?;
-    hypothesis.evidence([case.ending(journey)]).observed_if(journey.drop().is_some()).found()
+    Some(Misconfigured { tunnel, mismatch })
 }
 
-fn parameters(case: &Case, tunnel: &Tunnel) -> Option<Hypothesis> {
-    let of =
-        |link: &Link| link.vxlan.as_ref().map(|own| format!("VNI {} and UDP port {}", own.vni, own.port));
+fn parameters<'a>(case: &Case, tunnel: &Tunnel<'a>) -> Option<Mismatch<'a>> {
+    let of = |link: &Link| link.vxlan.as_ref().map(|own| (own.vni, own.port));
     let (near, far) = (of(tunnel.near)?, of(tunnel.far)?);
-    let votes = |wanted: &String| {
+    let votes = |wanted: &(u32, u16)| {
         case.recording
             .known_hosts()
             .filter(|(_, host)| host.host_netns().links.iter().any(|link| of(link).as_ref() == Some(wanted)))
@@ -80,14 +117,11 @@ fn parameters(case: &Case, tunnel: &Tunnel) -> Option<Hypothesis> {
     } else {
         (tunnel.receiver, tunnel.far, far, near)
     };
-    (found != expected).then(|| {
-        Hypothesis::on(node, Cause::OverlayMisconfigured, format!("the tunnel device {} has {found}, where other nodes have {expected}.", link.name))
-            .advice("Give the CNI's agent there the same configuration as the others, delete the device and restart the agent.")
-    })
+    (found != expected).then_some(Mismatch::Parameters { node, device: &link.name, found, expected })
 }
 
-fn neighbour(case: &Case, tunnel: &Tunnel) -> Option<Hypothesis> {
-    let Tunnel { sender, receiver, gateway, .. } = *tunnel;
+fn neighbour<'a>(case: &Case<'a>, tunnel: &Tunnel<'a>) -> Option<Mismatch<'a>> {
+    let Tunnel { receiver, gateway, .. } = *tunnel;
     let (device, actual) = (&tunnel.near.name, tunnel.far.mac.as_ref()?);
     let believed = tunnel.network.neighbour(gateway, device).and_then(|entry| entry.mac.as_ref());
     let can_flood =
@@ -95,7 +129,6 @@ fn neighbour(case: &Case, tunnel: &Tunnel) -> Option<Hypothesis> {
     if believed == Some(actual) || (believed.is_none() && can_flood) {
         return None;
     }
-    // If no node knows the present MAC, it is the device that has changed.
     let networks = case
         .recording
         .known_hosts()
@@ -105,38 +138,19 @@ fn neighbour(case: &Case, tunnel: &Tunnel) -> Option<Hypothesis> {
         .filter_map(|(name, network)| Some((name, network.neighbour(gateway, device)?.mac.as_ref()?)))
         .collect_vec();
     if let Some(old) = believed.filter(|old| beliefs.iter().all(|(_, mac)| mac == old)) {
-        // A change of address flushes the device's own neighbours.
-        let own_entries = case
-            .recording
-            .host_network(receiver)?
-            .neighbours
-            .iter()
-            .filter(|entry| entry.permanent && entry.device == tunnel.far.name);
-        let what = format!(
-            "the tunnel device {} has the MAC {actual}, but other nodes send to {old}, so it ignores their packets.",
-            tunnel.far.name
-        );
-        let hypothesis = Hypothesis::on(receiver, Cause::OverlayMisconfigured, what)
-            .evidence([format!("the neighbour entry for {gateway} is {old} on {}", list(beliefs.iter().map(|(name, _)| name)))])
-            .advice("Restart the CNI's agent there, so that it announces the new MAC, and keep udev from changing it (MACAddressPolicy=none). Or set the old one again:")
-            .run([format!("ip link set dev {} address {}", quote(&tunnel.far.name), quote(old))])
-            .run(own_entries.filter_map(|entry| Some(neighbour_command(entry.address, entry.mac.as_ref()?, &entry.device))));
-        return Some(hypothesis);
+        // The fix needs the far end's own entries.
+        case.recording.host_network(receiver)?;
+        return Some(Mismatch::MacChanged {
+            old,
+            actual,
+            known_on: beliefs.iter().map(|&(name, _)| name).collect(),
+        });
     }
-    let found = believed.map_or("is missing".to_owned(), |mac| format!("has the MAC {mac}"));
-    let what =
-        format!("the tunnel's neighbour entry for {gateway} ({receiver}) {found}, and should have {actual}.");
-    Some(
-        Hypothesis::on(sender, Cause::OverlayMisconfigured, what)
-            .advice(RESTART)
-            .run([neighbour_command(gateway, actual, device)]),
-    )
+    Some(Mismatch::NeighbourEntry { believed: believed.map(String::as_str), actual })
 }
 
-const RESTART: &str = "Restart the CNI's agent there, which writes these entries. Or correct it by hand:";
-
-fn destination(case: &Case, journey: &Journey, tunnel: &Tunnel) -> Option<Hypothesis> {
-    let Tunnel { sender, receiver, .. } = *tunnel;
+fn destination<'a>(case: &Case, journey: &Journey, tunnel: &Tunnel<'a>) -> Option<Mismatch<'a>> {
+    let receiver = tunnel.receiver;
     let (device, mac) = (&tunnel.near.name, tunnel.far.mac.as_ref()?);
     let entry =
         |mac: &str| tunnel.network.tunnel_peers.iter().find(|peer| peer.device == *device && peer.mac == mac);
@@ -160,7 +174,7 @@ fn destination(case: &Case, journey: &Journey, tunnel: &Tunnel) -> Option<Hypoth
         .host_netns()
         .links_as(LinkRole::Uplink)
         .flat_map(|link| &link.addresses)
-        .map(ipnet::IpNet::addr);
+        .map(IpNet::addr);
     let preferred = tunnel
         .far
         .vxlan
@@ -173,35 +187,100 @@ fn destination(case: &Case, journey: &Journey, tunnel: &Tunnel) -> Option<Hypoth
     })?;
 
     let is_shared = found.is_some_and(|found| case.recording.owners(found).count() > 1);
-    let what = match found {
-        None => {
-            format!("{device} has no forwarding entry for {receiver} ({mac}). It should point at {expected}.")
-        }
-        Some(found) if is_shared => format!(
-            "{device} sends the traffic for {receiver} to {found}, an address that several nodes have, as behind Vagrant's NAT. It should go to {expected}."
-        ),
-        Some(found) => format!(
-            "{device} sends the traffic for {receiver} to {found}, which is not that node's address. It should go to {expected}."
-        ),
-    };
-    let advice = if is_shared {
-        "Tell the CNI which device to use (flannel: --iface; Calico: IP_AUTODETECTION_METHOD) and restart its agents. Until then:"
-    } else {
-        RESTART
-    };
-    let hypothesis = Hypothesis::on(sender, Cause::OverlayMisconfigured, what)
-        .key(format!(
-            "destination {}",
-            found.filter(|_| is_shared).map_or(receiver.to_owned(), |found| found.to_string())
-        ))
-        .evidence(
-            found.map(|found| format!("{sender} has the entry `{mac} dev {} dst {found}`", quote(device))),
-        )
-        .advice(advice)
-        .run([format!(
-            "bridge fdb replace {} dev {} dst {expected} self permanent",
-            quote(mac),
-            quote(device)
-        )]);
-    Some(hypothesis)
+    Some(Mismatch::ForwardingEntry { mac, found, expected, is_shared })
+}
+
+const RESTART: &str = "Restart the CNI's agent there, which writes these entries. Or correct it by hand:";
+
+impl Misconfigured<'_> {
+    fn describe(&self, case: &Case, journey: &Journey) -> Hypothesis {
+        let Tunnel { sender, receiver, gateway, near, .. } = self.tunnel;
+        let hypothesis = match self.mismatch {
+            Mismatch::Parameters { node, device, found, expected } => {
+                let [has, should] =
+                    [found, expected].map(|(vni, port)| format!("VNI {vni} and UDP port {port}"));
+                let what = format!("the tunnel device {device} has {has}, where other nodes have {should}.");
+                Hypothesis::on(node, Cause::OverlayMisconfigured, what)
+                .key(("parameters", device, found, expected))
+                .advice("Give the CNI's agent there the same configuration as the others, delete the device and restart the agent.")
+            }
+            Mismatch::MacChanged { old, actual, ref known_on } => {
+                self.mac_changed(case, old, actual, known_on)
+            }
+            Mismatch::NeighbourEntry { believed, actual } => {
+                let found = believed.map_or("is missing".to_owned(), |mac| format!("has the MAC {mac}"));
+                let what = format!(
+                    "the tunnel's neighbour entry for {gateway} ({receiver}) {found}, and should have {actual}."
+                );
+                Hypothesis::on(sender, Cause::OverlayMisconfigured, what)
+                    .key(("neighbour", gateway, receiver, believed))
+                    .advice(RESTART)
+                    .run([neighbour_command(gateway, actual, &near.name)])
+            }
+            Mismatch::ForwardingEntry { mac, found, expected, is_shared } => {
+                self.forwarding_entry(case, mac, found, expected, is_shared)
+            }
+        };
+        hypothesis.evidence([case.describe_end(journey)]).observed_if(journey.drop().is_some())
+    }
+
+    fn mac_changed(&self, case: &Case, old: &str, actual: &str, known_on: &[&str]) -> Hypothesis {
+        let Tunnel { receiver, gateway, far, .. } = self.tunnel;
+        let device = &far.name;
+        // A change of address flushes the device's own neighbours.
+        let entries =
+            case.recording.host_network(receiver).into_iter().flat_map(|network| &network.neighbours);
+        let own_entries = entries.filter(|entry| entry.permanent && entry.device == *device);
+        let what = format!(
+            "the tunnel device {device} has the MAC {actual}, but other nodes send to {old}, so it ignores their packets."
+        );
+        Hypothesis::on(receiver, Cause::OverlayMisconfigured, what)
+        .key(("mac", device, old, actual))
+        .evidence([format!("the neighbour entry for {gateway} is {old} on {}", list(known_on))])
+        .advice("Restart the CNI's agent there, so that it announces the new MAC, and keep udev from changing it (MACAddressPolicy=none). Or set the old one again:")
+        .run([format!("ip link set dev {} address {}", quote(device), quote(old))])
+        .run(own_entries.filter_map(|entry| Some(neighbour_command(entry.address, entry.mac.as_ref()?, device))))
+    }
+
+    fn forwarding_entry(
+        &self,
+        case: &Case,
+        mac: &str,
+        found: Option<IpAddr>,
+        expected: IpAddr,
+        is_shared: bool,
+    ) -> Hypothesis {
+        let Tunnel { sender, receiver, near, .. } = self.tunnel;
+        let device = &near.name;
+        let what = match found {
+            None => {
+                format!(
+                    "{device} has no forwarding entry for {receiver} ({mac}). It should point at {expected}."
+                )
+            }
+            Some(found) if is_shared => format!(
+                "{device} sends the traffic for {receiver} to {found}, an address that several nodes have, as behind Vagrant's NAT. It should go to {expected}."
+            ),
+            Some(found) => format!(
+                "{device} sends the traffic for {receiver} to {found}, which is not that node's address. It should go to {expected}."
+            ),
+        };
+        let advice = if is_shared {
+            NodeView::of(case.recording, sender).remedy(case, &Problem::SharedTunnelAddress).advice
+        } else {
+            RESTART.to_owned()
+        };
+        Hypothesis::on(sender, Cause::OverlayMisconfigured, what)
+            .key(("destination", found.filter(|_| is_shared).ok_or(receiver)))
+            .evidence(
+                found
+                    .map(|found| format!("{sender} has the entry `{mac} dev {} dst {found}`", quote(device))),
+            )
+            .advice(advice)
+            .run([format!(
+                "bridge fdb replace {} dev {} dst {expected} self permanent",
+                quote(mac),
+                quote(device)
+            )])
+    }
 }

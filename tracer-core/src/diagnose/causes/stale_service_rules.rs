@@ -1,96 +1,90 @@
-//! A node's kube-proxy has stopped following the Service. The packet dies elsewhere, but the fault
+//! A node's Service proxy has stopped following the Service. The packet dies elsewhere, but the fault
 //! is on the node that translated it.
 
 use std::net::SocketAddr;
 
-use super::{Case, Cause, Explanation, Hypothesis};
+use super::{Case, Cause, CauseRule, Endings, FAILURES_AND_STRAYS, Hypothesis, Of};
 use crate::{
-    diagnose::routing::sysctl,
-    journey::Journey,
+    dataplane::{NodeView, Problem, backend_choice},
+    journey::{Ending, Journey, Origin},
     model::{Aim, RealServer, Service, ServicePort, TrafficPolicy},
-    words::{count, list, quote},
+    words::{count, list},
 };
 
-pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+pub const RULE: CauseRule = CauseRule::new(Of(Cause::StaleServiceRules), Endings::ANY, |case, journey| {
+    Some(detect(case, journey)?.describe(case, journey).into())
+})
+.origins(FAILURES_AND_STRAYS);
+
+struct Stale<'a> {
+    service: &'a Service,
+    port: &'a ServicePort,
+    node: &'a str,
+    state: State<'a>,
+}
+
+enum State<'a> {
+    OldBackend {
+        backend: SocketAddr,
+        sender: Sender<'a>,
+        /// With no API to ask: a node that has dropped that backend, and the one that answers it.
+        better_informed: Option<(&'a str, SocketAddr)>,
+        was_seen: bool,
+    },
+    NoBackends,
+    LocalPodOverlooked,
+}
+
+/// What still sends to an old backend.
+enum Sender<'a> {
+    Rules,
+    /// IPVS keeps it for clients that use a port again.
+    KeptServer(&'a RealServer),
+    /// A load balancer whose tables cannot be read.
+    Opaque,
+}
+
+fn detect<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Stale<'a>> {
     let (service, port) = case.port(journey)?;
-    let in_connect = journey.rewritten_in_connect();
-    let translation = in_connect.map(|(hop, _)| hop).or(journey.dnat());
+    let (translation, to) = (backend_choice(journey), journey.probe.to);
     let (node, backend) = match (&journey.probe.aim, translation) {
         (aim, Some(hop)) if aim.is_frontend() => (hop.node, hop.packet.flow.destination),
-        (Aim::Unlisted, _) => (journey.probe.source.host.as_str(), journey.probe.to),
+        (Aim::Unlisted, _) => (journey.probe.source.host.as_str(), to),
         // Without the API, every node's backends are probed from every node.
         // And a real packet may first be seen after its translation.
-        (Aim::Endpoint, _) if service.from_rules || journey.probe.symptom().is_some() => (
-            case.recording
-                .known_hosts()
-                .map(|(name, _)| name)
-                .find(|name| uses(case, name, journey.probe.to) == Some(true))?,
-            journey.probe.to,
-        ),
+        (Aim::Endpoint, _) if service.from_rules || journey.origin() != Origin::Sent => {
+            let mut nodes = case.recording.known_hosts().map(|(name, _)| name);
+            (nodes.find(|name| NodeView::of(case.recording, name).sends_to(to) == Some(true))?, to)
+        }
         _ => return refused_as_empty(case, journey, service, port),
     };
-    // Someone else's DNAT rule is not kube-proxy's fault.
-    if uses(case, node, backend) == Some(false) && in_connect.is_none() {
-        return None;
-    }
-    let current = if service.from_rules {
-        better_informed(case, port, backend)?
-    } else {
-        // Only a Local policy sends to a terminating pod while others are ready.
-        let is_local = [service.internal_policy, service.external_policy].contains(&TrafficPolicy::Local);
-        let is_current =
-            port.serving().any(|each| each.address == backend) || (is_local && port.may_use(backend));
-        (!is_current).then(|| listed(case, port))?
+    let view = NodeView::of(case.recording, node);
+    let sender = match view.sends_to(backend) {
+        _ if journey.rewritten_in_connect().is_some() => Sender::Opaque,
+        // Someone else's DNAT rule is not the Service proxy's fault.
+        Some(false) => return None,
+        None if !view.opaque_balancers().is_empty() => Sender::Opaque,
+        _ => kept_for_reused_ports(&view, backend).map_or(Sender::Rules, Sender::KeptServer),
     };
-    let stale = |what: &str| {
-        let name = service.full_name();
-        Hypothesis::on(
-            node,
-            Cause::StaleServiceRules,
-            format!("{what} {name} to {backend}, which is no longer its endpoint."),
-        )
-    };
-    let is_anothers = in_connect.is_some()
-        || (uses(case, node, backend).is_none() && !case.recording.host(node)?.other_data_paths().is_empty());
-    let hypothesis = if is_anothers {
-        let handler = list(case.recording.host(node)?.other_data_paths());
-        stale(&format!("{handler} still sends"))
-            .key("another data path")
-            .advice("The CNI's agent there has stopped following the Service. Read its log, and restart it.")
-    } else if let Some(real) = kept_for_reused_ports(case, node, backend) {
-        stale("a client that uses a source port again makes IPVS send")
-            .key("reused ports")
-            .evidence([format!("IPVS keeps the real server {backend} with weight {} for {}, and net.ipv4.vs.conn_reuse_mode is 0", real.weight, count(real.connections as usize, "connection"))])
-            .advice("Make IPVS choose again for each new connection. Before Linux 5.9 that delays such a connection by a second, and kube-proxy sets the old value when it starts, so upgrade those kernels.")
-            .run(["conn_reuse_mode", "expire_nodest_conn"].map(|name| sysctl(&format!("net/ipv4/vs/{name}"), 1)))
-    } else {
-        restart(case, node, stale("kube-proxy's rules are out of date: they still send"))
-    };
-    hypothesis
-        .evidence(case.translation(journey))
-        .evidence([current, case.ending(journey)])
-        .observed_if(translation.is_some() && !service.from_rules)
-        .found()
+    let better_informed = if service.from_rules { Some(better_informed(case, port, backend)?) } else { None };
+    // Only a Local policy sends to a terminating pod while others are ready.
+    let is_local = [service.internal_policy, service.external_policy].contains(&TrafficPolicy::Local);
+    let is_listed = port.serving().any(|each| each.address == backend) || (is_local && port.may_use(backend));
+    let was_seen = translation.is_some() && !service.from_rules;
+    let state = State::OldBackend { backend, sender, better_informed, was_seen };
+    (service.from_rules || !is_listed).then_some(Stale { service, port, node, state })
 }
 
-/// Whether a node's kube-proxy sends to this address. `None` if that cannot be read.
-fn uses(case: &Case, node: &str, backend: SocketAddr) -> Option<bool> {
-    let rules = case.recording.proxy_rules(node).filter(|rules| !rules.backends.is_empty())?;
-    Some(rules.frontends.iter().any(|frontend| frontend.backends.contains(&backend)))
-}
-
-fn kept_for_reused_ports<'a>(case: &Case<'a>, node: &str, backend: SocketAddr) -> Option<&'a RealServer> {
-    let servers =
-        case.recording.proxy_rules(node)?.frontends.iter().filter_map(|frontend| frontend.ipvs.as_ref());
+fn kept_for_reused_ports<'a>(node: &NodeView<'a>, backend: SocketAddr) -> Option<&'a RealServer> {
+    let servers = node.frontends()?.iter().filter_map(|frontend| frontend.ipvs.as_ref());
     servers.filter_map(|server| server.real_server(backend)).find(|real| real.gets_reused_ports)
 }
 
-fn listed(case: &Case, port: &ServicePort) -> String {
-    format!("the API lists {}", list(port.serving().map(|endpoint| case.named(endpoint.address))))
-}
-
-/// With no API to ask: a node that has dropped this backend, and whose own probes get through.
-fn better_informed(case: &Case, port: &ServicePort, backend: SocketAddr) -> Option<String> {
+fn better_informed<'a>(
+    case: &Case<'a>,
+    port: &ServicePort,
+    backend: SocketAddr,
+) -> Option<(&'a str, SocketAddr)> {
     // Under a Local policy and under topology hints, nodes differ on purpose.
     let is_alive = case.recording.owner(backend.ip()).is_some_and(|owner| owner.is_pod())
         || case.journeys.iter().any(|each| each.destination() == backend && each.outcome.is_success());
@@ -101,11 +95,10 @@ fn better_informed(case: &Case, port: &ServicePort, backend: SocketAddr) -> Opti
         .iter()
         .filter(|each| each.outcome.is_success() && each.probe.service_port == Some(port.index))
         .find_map(|each| {
-            let hop = each.dnat().filter(|hop| uses(case, hop.node, backend) == Some(false))?;
-            Some(format!(
-                "{} sends it to {} instead, and gets an answer",
-                hop.node, hop.packet.flow.destination
-            ))
+            let hop = each
+                .dnat()
+                .filter(|hop| NodeView::of(case.recording, hop.node).sends_to(backend) == Some(false))?;
+            Some((hop.node, hop.packet.flow.destination))
         })
 }
 
@@ -113,54 +106,68 @@ fn better_informed(case: &Case, port: &ServicePort, backend: SocketAddr) -> Opti
 fn refused_as_empty<'a>(
     case: &Case<'a>,
     journey: &Journey<'a>,
-    service: &Service,
-    port: &ServicePort,
-) -> Option<Explanation> {
-    let node =
-        case.entry_node(journey).filter(|_| journey.dnat().is_none() && journey.dropped_by_netfilter())?;
+    service: &'a Service,
+    port: &'a ServicePort,
+) -> Option<Stale<'a>> {
+    let node = case
+        .entry_node(journey)
+        .filter(|_| journey.dnat().is_none() && journey.ending() == Ending::Netfilter)?;
     let frontends = case.frontends(node, journey)?;
     let overlooks_its_pod = !service.from_rules
         && frontends.iter().any(|frontend| frontend.local_only && frontend.backends.is_empty())
         && port.serving().any(|endpoint| endpoint.node.as_deref() == Some(node));
-    if overlooks_its_pod {
-        let what = format!(
-            "kube-proxy's rules are out of date: they drop connections to {} as having no pod on this node. If a restart does not help, see that kube-proxy's --hostname-override is {node}.",
-            service.full_name()
-        );
-        return restart(case, node, Hypothesis::on(node, Cause::StaleServiceRules, what))
-            .evidence([listed(case, port), case.ending(journey)])
-            .found();
-    }
-    if frontends.is_empty() || frontends.iter().any(|frontend| !frontend.backends.is_empty()) {
-        return None;
-    }
-    let what = format!(
-        "kube-proxy's rules are out of date: they refuse connections to {} as having no endpoints.",
-        service.full_name()
-    );
-    let current =
-        if service.from_rules { "other nodes have endpoints for it".to_owned() } else { listed(case, port) };
-    restart(case, node, Hypothesis::on(node, Cause::StaleServiceRules, what))
-        .evidence([current, case.ending(journey)])
-        .found()
+    let is_empty = !frontends.is_empty() && frontends.iter().all(|frontend| frontend.backends.is_empty());
+    let state =
+        if overlooks_its_pod { State::LocalPodOverlooked } else { is_empty.then_some(State::NoBackends)? };
+    Some(Stale { service, port, node, state })
 }
 
-fn restart(case: &Case, node: &str, hypothesis: Hypothesis) -> Hypothesis {
-    hypothesis
-        .key("")
-        .advice(
-            "kube-proxy there hangs, or cannot reach the API server; its log says which. If the API server has moved, correct \
-             the server address in kube-proxy's kubeconfig first. Then restart it:",
-        )
-        .run_on(None, [restart_command(case, node)])
-}
-
-pub fn restart_command(case: &Case, node: &str) -> String {
-    case.kubectl(
-        "kube-system",
-        &format!(
-            "delete pod -l k8s-app=kube-proxy --field-selector {}",
-            quote(&format!("spec.nodeName={node}"))
-        ),
-    )
+impl Stale<'_> {
+    fn describe(&self, case: &Case, journey: &Journey) -> Hypothesis {
+        let (node, name) = (NodeView::of(case.recording, self.node), self.service.full_name());
+        let outdated = format!("{}'s rules are out of date: they", node.service_proxy());
+        let fault = |what: String| Hypothesis::on(self.node, Cause::StaleServiceRules, what);
+        let listed =
+            format!("the API lists {}", list(self.port.serving().map(|each| case.named(each.address))));
+        let hypothesis = match self.state {
+            State::OldBackend { backend, ref sender, better_informed, was_seen } => {
+                let stale = |what: &str| {
+                    fault(format!("{what} {name} to {backend}, which is no longer its endpoint."))
+                };
+                let hypothesis = match sender {
+                Sender::Rules => stale(&format!("{outdated} still send")).remedy(node.remedy(case, &Problem::StaleServiceRules)),
+                Sender::KeptServer(real) => stale("a client that uses a source port again makes IPVS send")
+                    .key("reused ports")
+                    .evidence([format!("IPVS keeps the real server {backend} with weight {} for {}, and net.ipv4.vs.conn_reuse_mode is 0", real.weight, count(real.connections as usize, "connection"))])
+                    .remedy(node.remedy(case, &Problem::ReusedPorts)),
+                Sender::Opaque => stale(&format!("{} still sends", list(node.opaque_balancers())))
+                    .key("another data path")
+                    .advice("The CNI's agent there has stopped following the Service. Read its log, and restart it."),
+            };
+                let current = better_informed.map_or(listed, |(other, to)| {
+                    format!("{other} sends it to {to} instead, and gets an answer")
+                });
+                hypothesis.evidence(case.translation(journey)).evidence([current]).observed_if(was_seen)
+            }
+            State::NoBackends => {
+                let current = if self.service.from_rules {
+                    "other nodes have endpoints for it".to_owned()
+                } else {
+                    listed
+                };
+                fault(format!("{outdated} refuse connections to {name} as having no endpoints."))
+                    .remedy(node.remedy(case, &Problem::StaleServiceRules))
+                    .evidence([current])
+            }
+            State::LocalPodOverlooked => {
+                let remedy = node.remedy(case, &Problem::LocalPodOverlooked);
+                let what = format!(
+                    "{outdated} drop connections to {name} as having no pod on this node. {}",
+                    remedy.detail
+                );
+                fault(what).remedy(remedy).evidence([listed])
+            }
+        };
+        hypothesis.evidence([case.describe_end(journey)])
+    }
 }

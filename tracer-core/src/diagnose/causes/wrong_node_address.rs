@@ -3,43 +3,52 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use itertools::Itertools as _;
 
-use super::{Case, Cause, Explanation, Hypothesis};
+use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
-    journey::Journey,
-    model::{Aim, Goal, LinkRole, Node},
+    journey::{Ending, Journey},
+    model::{Aim, Goal, Host, LinkRole, Node},
     words::{list, quote},
 };
 
-pub fn in_the_api(case: &Case) -> Vec<Hypothesis> {
+pub const RULE: CauseRule = CauseRule::new(Of(Cause::WrongNodeAddress), Endings::ANY, |case, journey| {
+    Some(detect(case, journey)?.describe(case, journey).into())
+});
+
+pub const IN_THE_API: CauseRule = CauseRule::of_the_whole(Of(Cause::WrongNodeAddress), |case| {
     let node = match &case.setup.subject.goal {
         Goal::Node(name) => Some(name),
         Goal::Pod { pod, .. } => pod.node.as_ref(),
         Goal::Service | Goal::Address { .. } | Goal::Everything => None,
     };
-    node.and_then(|name| shared(case, case.cluster().node(name)?)).into_iter().collect()
+    let found = node.and_then(|name| shared(case, case.cluster().node(name)?));
+    found.map(|found| found.describe(case)).into_iter().collect()
+});
+
+enum WrongAddress<'a> {
+    Shared(SharedAddress<'a>),
+    OnNoDevice(&'a Node, &'a Host),
 }
 
-pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
+struct SharedAddress<'a> {
+    address: IpAddr,
+    /// The one in question first.
+    nodes: Vec<&'a Node>,
+}
+
+fn detect<'a>(case: &Case<'a>, journey: &Journey) -> Option<WrongAddress<'a>> {
     let Aim::Kubelet(name) = &journey.probe.aim else { return None };
     let (node, address) = (case.cluster().node(name)?, journey.probe.to.ip());
-    if let Some(hypothesis) = shared(case, node) {
-        return hypothesis.found();
+    if let Some(shared) = shared(case, node) {
+        return Some(WrongAddress::Shared(shared));
     }
     // An address that a cloud translates is on no device either, but then the packet would arrive.
     let host = case.recording.host(name).filter(|host| !host.host_netns().has(address))?;
-    let own = list(host.host_netns().links_as(LinkRole::Uplink).flat_map(|link| &link.addresses));
-    let what = format!(
-        "the kubelet registered {address}, which is on none of the node's devices, so the API server cannot reach it."
-    );
-    let hypothesis = Hypothesis::on(name, Cause::WrongNodeAddress, what)
-        .evidence([format!("{name} has {own}"), case.ending(journey)]);
     let has_arrived =
         journey.hops.iter().any(|hop| hop.node == name && hop.node != journey.probe.source.host);
-    with_fix(case, hypothesis.inferred(), &[node])
-        .found()
-        .filter(|_| !has_arrived && !journey.dropped_by_netfilter())
+    (!has_arrived && journey.ending() != Ending::Netfilter).then_some(WrongAddress::OnNoDevice(node, host))
 }
 
 /// Each address that more than one node has registered, with those nodes.
@@ -57,36 +66,62 @@ pub fn duplicates<'a>(case: &Case<'a>) -> Vec<(IpAddr, Vec<&'a Node>)> {
         .collect()
 }
 
-fn shared(case: &Case, node: &Node) -> Option<Hypothesis> {
+fn shared<'a>(case: &Case<'a>, node: &Node) -> Option<SharedAddress<'a>> {
     let (address, mut nodes) =
         duplicates(case).into_iter().find(|(_, nodes)| nodes.iter().any(|each| each.name == node.name))?;
     nodes.sort_by_key(|each| each.name != node.name);
-    let names = || nodes.iter().map(|each| each.name.as_str());
-    let what = format!(
-        "the kubelet registered {address}, and so did {}. The API server's connections for logs, exec and port-forward \
+    Some(SharedAddress { address, nodes })
+}
+
+impl WrongAddress<'_> {
+    fn describe(&self, case: &Case, journey: &Journey) -> Hypothesis {
+        let (node, host) = match *self {
+            Self::Shared(ref shared) => return shared.describe(case),
+            Self::OnNoDevice(node, host) => (node, host),
+        };
+        let (name, address) = (&node.name, journey.probe.to.ip());
+        let own = list(host.host_netns().links_as(LinkRole::Uplink).flat_map(|link| &link.addresses));
+        let what = format!(
+            "the kubelet registered {address}, which is on none of the node's devices, so the API server cannot reach it."
+        );
+        let hypothesis = Hypothesis::on(name, Cause::WrongNodeAddress, what)
+            .key(address)
+            .evidence([format!("{name} has {own}"), case.describe_end(journey)]);
+        with_fix(case, hypothesis.inferred(), &[node])
+    }
+}
+
+impl SharedAddress<'_> {
+    fn describe(&self, case: &Case) -> Hypothesis {
+        let (address, nodes, node) = (self.address, &self.nodes, self.nodes[0]);
+        let names = || nodes.iter().map(|each| each.name.as_str());
+        let what = format!(
+            "the kubelet registered {address}, and so did {}. The API server's connections for logs, exec and port-forward \
          go to whichever machine has that address on its side, not to this node.",
-        list(names().skip(1))
-    );
-    let strayed = case.journeys.iter().find(|journey| {
-        journey.probe.aim == Aim::Kubelet(node.name.clone())
-            && journey.arrived()
-            && journey.last_of_request().node != node.name
-    });
-    let seen = strayed.map(|journey| {
-        format!(
-            "a connection from {} to {} arrived at {}",
-            journey.probe.source.short_label(),
-            journey.probe.to,
-            journey.last_of_request().node
-        )
-    });
-    let hypothesis = Hypothesis::on(&node.name, Cause::WrongNodeAddress, what)
-        .involving(names())
-        .evidence([format!("the Node objects of {} all have the address {address}", list(names()))])
-        .evidence(seen)
-        .observed_if(strayed.is_some());
-    let hypothesis = with_fix(case, hypothesis, &nodes);
-    Some(strayed.into_iter().fold(hypothesis, Hypothesis::explaining))
+            list(names().skip(1))
+        );
+        let strayed = case.journeys.iter().find(|journey| {
+            journey.probe.aim == Aim::Kubelet(node.name.clone())
+                && journey.arrived()
+                && journey.last_of_request().node != node.name
+        });
+        let seen = strayed.map(|journey| {
+            format!(
+                "a connection from {} to {} arrived at {}",
+                journey.probe.source.short_label(),
+                journey.probe.to,
+                journey.last_of_request().node
+            )
+        });
+        let hypothesis = Hypothesis::on(&node.name, Cause::WrongNodeAddress, what)
+            .key((address, &node.name))
+            .involving(names())
+            .evidence([format!("the Node objects of {} all have the address {address}", list(names()))])
+            .evidence(seen)
+            .observed_if(strayed.is_some());
+        let hypothesis = with_fix(case, hypothesis, nodes);
+        strayed.into_iter().fold(hypothesis, Hypothesis::explaining)
+    }
 }
 
 /// Commands only for nodes whose agents found the file that the kubelet's flags are kept in.
@@ -145,5 +180,5 @@ fn better_address(case: &Case, node: &Node) -> Option<IpAddr> {
     };
     let links = host.host_netns().links.iter().filter(|link| link.role == LinkRole::Uplink && link.up);
     let own = links.flat_map(|link| &link.addresses).filter(|own| is_free(&own.addr()));
-    own.min_by_key(|own| !others().any(|other| own.contains(&other.addr()))).map(ipnet::IpNet::addr)
+    own.min_by_key(|own| !others().any(|other| own.contains(&other.addr()))).map(IpNet::addr)
 }

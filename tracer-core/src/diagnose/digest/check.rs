@@ -1,4 +1,4 @@
-//! The doubts and notes of a check.
+//! What a check leaves unclear, and its notes.
 
 use crate::diagnose::{Diagnosis, Note, Verdict, inconclusive};
 use crate::{

@@ -1,7 +1,8 @@
-//! The doubts and notes of a watch.
+//! What a watch leaves unclear, and its notes.
 
-use crate::diagnose::{Diagnosis, Note, inconclusive};
+use crate::diagnose::{Diagnosis, Note, hypothesis::Key, inconclusive};
 use crate::{
+    journey::Origin,
     model::{Goal, Symptom},
     words::{list, packets},
 };
@@ -10,35 +11,33 @@ use itertools::Itertools as _;
 use super::{Digest, MAX_UNCLEAR};
 
 impl Digest<'_> {
+    /// The notes of the parts that have no finding: each key's once, with the packets that it stands for.
+    fn counted(&self, notes_of: for<'d> fn(&'d Diagnosis) -> Vec<(Key, &'d Note)>) -> Vec<Note> {
+        let parts = self.parts.iter().filter(|(_, part)| part.findings.is_empty());
+        let all = parts
+            .flat_map(|(&index, part)| notes_of(part).into_iter().map(move |(key, note)| (key, note, index)))
+            .collect_vec();
+        let with_count = |&(key, note, _): &(Key, &Note, u32)| {
+            let alike = all.iter().filter(|(each, ..)| *each == key).map(|&(.., part)| part).collect_vec();
+            let count = self.count(&alike);
+            Note {
+                summary: format!("{} ({})", note.summary, packets(count.packets, count.is_estimate)),
+                ..note.clone()
+            }
+        };
+        all.iter().unique_by(|(key, ..)| key).take(MAX_UNCLEAR).map(with_count).collect()
+    }
+
     pub(super) fn conclude_watch(&mut self) {
         let counts = &self.whole.recording.counts;
-        let counted = |notes: fn(&Diagnosis) -> Vec<Note>| {
-            let unexplained = self.parts.iter().filter(|(_, part)| part.findings.is_empty());
-            let all = unexplained
-                .flat_map(|(&index, part)| notes(part).into_iter().map(move |note| (note, index)))
-                .collect_vec();
-            let distinct = all.iter().unique_by(|(note, _)| &note.summary).take(MAX_UNCLEAR);
-            let with_count = |(note, _): &(Note, u32)| {
-                let count = self.count(
-                    &all.iter()
-                        .filter(|(each, _)| each.summary == note.summary)
-                        .map(|(_, part)| *part)
-                        .collect_vec(),
-                );
-                Note {
-                    summary: format!("{} ({})", note.summary, packets(count.packets, count.is_estimate)),
-                    ..note.clone()
-                }
-            };
-            distinct.map(with_count).collect_vec()
-        };
-        // A packet that strays for no reason of the Service's was sent there on purpose.
-        let mut doubts = counted(|part| {
+        let mut doubts = self.counted(|part| {
+            // A packet that strays for no reason of the Service's was sent there on purpose.
             let has_failed =
-                part.case.journeys.iter().any(|each| each.probe.symptom() != Some(Symptom::Strayed));
-            if has_failed && part.by_design.is_empty() { part.doubts.clone() } else { Vec::new() }
+                part.case.journeys.iter().any(|each| each.origin() != Origin::Seen(Symptom::Strayed));
+            part.unexplained.iter().filter(|_| has_failed).map(|each| (each.key, &each.note)).collect()
         });
-        let mut notes = counted(|part| part.notes.clone());
+        let mut notes =
+            self.counted(|part| part.intended.iter().map(|each| (each.key, &each.note)).collect());
 
         if counts.arrived == 0 && self.findings.is_empty() && doubts.is_empty() {
             let why = match counts.followed {
@@ -51,11 +50,14 @@ impl Digest<'_> {
             doubts.push(Note::new(inconclusive::CODE, why));
         }
         let hosts = self.whole.recording.hosts.iter();
-        let dim =
+        let without_reasons =
             hosts.filter(|(_, host)| host.cannot_tell_drops_apart()).map(|(name, _)| name).collect_vec();
-        if !dim.is_empty() {
+        if !without_reasons.is_empty() {
             let why = "the kernel gives no reasons, and kernel.kptr_restrict hides its functions";
-            doubts.push(Note::new(inconclusive::CODE, format!("Drops on {} go unseen: {why}.", list(dim))));
+            doubts.push(Note::new(
+                inconclusive::CODE,
+                format!("Drops on {} go unseen: {why}.", list(without_reasons)),
+            ));
         }
         let note = |code, number: u64, what: &str| {
             (number > 0).then(|| Note::new(code, format!("{}{what}", packets(number, false))))

@@ -4,7 +4,7 @@ use crate::words::list;
 use itertools::Itertools as _;
 use std::{cmp::Reverse, collections::HashMap};
 
-use super::Hypothesis;
+use super::{Hypothesis, Key};
 use crate::diagnose::{
     Cause,
     finding::{Basis, Finding},
@@ -22,26 +22,17 @@ pub fn by_fault(hypotheses: Vec<Hypothesis>) -> Vec<Finding> {
 /// For many Services: one cause on the same nodes is one finding, whichever addresses it hits.
 /// What is wrong with one Service's own pods or objects stays apart.
 pub fn by_node(mut hypotheses: Vec<Hypothesis>) -> Vec<Finding> {
-    const OF_ONE_SERVICE: [Cause; 5] = [
-        Cause::ListenQueueFull,
-        Cause::NetworkPolicy,
-        Cause::NoEndpoints,
-        Cause::NoLocalEndpoints,
-        Cause::NotListening,
-    ];
     let nodes = hypotheses
         .iter()
         .filter_map(|hypothesis| Some((hypothesis.fault(), hypothesis.node.clone()?)))
         .into_group_map();
-    let nodes: HashMap<(Cause, String), String> =
-        nodes.into_iter().map(|(fault, nodes)| (fault, nodes.iter().sorted().dedup().join(" "))).collect();
+    let nodes: HashMap<(Cause, Key), Key> = nodes
+        .into_iter()
+        .map(|(fault, nodes)| (fault, Key::of(nodes.iter().sorted().dedup().collect_vec())))
+        .collect();
     for hypothesis in &mut hypotheses {
-        hypothesis.group = if OF_ONE_SERVICE.contains(&hypothesis.cause) && hypothesis.node.is_some() {
-            // Services in front of the same pod share its fault.
-            Some(hypothesis.what.clone())
-        } else {
-            nodes.get(&hypothesis.fault()).cloned()
-        };
+        // Services in front of the same pod share its fault.
+        hypothesis.group = hypothesis.server.or_else(|| nodes.get(&hypothesis.fault()).copied());
     }
     by_fault(hypotheses)
 }
@@ -54,21 +45,21 @@ fn finding(mut hypotheses: Vec<Hypothesis>) -> Finding {
             Reverse(count),
             hypothesis.node.clone(),
             hypothesis.basis,
-            Reverse(hypothesis.probe.map(|(_, weight)| weight)),
+            Reverse(hypothesis.probe.map(|_| hypothesis.weight)),
         )
     });
     let first = &hypotheses[0];
-    let blamed = hypotheses.iter().filter_map(|hypothesis| hypothesis.node.clone()).unique().collect_vec();
+    let at_fault = hypotheses.iter().filter_map(|hypothesis| hypothesis.node.clone()).unique().collect_vec();
     let involved = hypotheses.iter().flat_map(|hypothesis| hypothesis.involved.iter().cloned()).sorted();
     Finding {
         cause: first.cause,
         node: first.node.clone(),
         summary: if first.node.is_some() {
-            format!("On {}, {}", list(blamed.iter().sorted()), first.what)
+            format!("On {}, {}", list(at_fault.iter().sorted()), first.what)
         } else {
             first.what.clone()
         },
-        nodes: blamed.into_iter().chain(involved).unique().collect(),
+        nodes: at_fault.into_iter().chain(involved).unique().collect(),
         // Each node's best account, before any node's second.
         evidence: (hypotheses
             .iter()
@@ -85,7 +76,7 @@ fn finding(mut hypotheses: Vec<Hypothesis>) -> Finding {
             .unique()
             .collect(),
         basis: hypotheses.iter().map(|hypothesis| hypothesis.basis).min().unwrap_or(Basis::Inferred),
-        probes: hypotheses.iter().filter_map(|hypothesis| hypothesis.probe).map(|(id, _)| id).collect(),
+        probes: hypotheses.iter().filter_map(|hypothesis| hypothesis.probe).collect(),
         parts: hypotheses.iter().filter_map(|hypothesis| hypothesis.part).unique().collect(),
     }
 }

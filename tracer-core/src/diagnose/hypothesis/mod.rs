@@ -2,28 +2,65 @@
 
 pub mod merge;
 
-use crate::{journey::Journey, model::ProbeId};
+use std::hash::{DefaultHasher, Hash, Hasher as _};
+
 use itertools::Itertools as _;
 
 use super::{
     Cause,
     finding::{Basis, FixCommand, Note},
 };
+use crate::{dataplane::Remedy, journey::Journey, model::ProbeId};
 
 pub enum Explanation {
     Fault(Box<Hypothesis>),
-    ByDesign(Note),
+    ByDesign(ByDesign),
+}
+
+impl From<Hypothesis> for Explanation {
+    fn from(hypothesis: Hypothesis) -> Self {
+        Self::Fault(Box::new(hypothesis))
+    }
+}
+
+impl Explanation {
+    /// Those with the same code and key are told once.
+    pub fn by_design(cause: Cause, key: impl Hash, note: Note) -> Self {
+        Self::ByDesign(ByDesign { cause, key: Key::of((note.code, key)), note })
+    }
+}
+
+/// A failure that is meant to happen.
+pub struct ByDesign {
+    /// What it would be otherwise.
+    pub cause: Cause,
+    pub key: Key,
+    pub note: Note,
+}
+
+/// The data that tells one fault from another of its kind, hashed so that any rule's fits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key(u64);
+
+impl Key {
+    pub fn of(data: impl Hash) -> Self {
+        let mut hasher = DefaultHasher::new();
+        data.hash(&mut hasher);
+        Self(hasher.finish())
+    }
 }
 
 /// One rule's account of one probe.
 #[derive(Clone)]
 pub struct Hypothesis {
-    cause: Cause,
-    key: String,
+    pub cause: Cause,
+    key: Key,
     /// Stands in for the key where several faults are to be told as one.
-    group: Option<String>,
+    group: Option<Key>,
+    /// The server or Service whose own fault this is, as opposed to a node's.
+    server: Option<Key>,
     part: Option<u32>,
-    node: Option<String>,
+    pub node: Option<String>,
     involved: Vec<String>,
     what: String,
     evidence: Vec<String>,
@@ -32,9 +69,12 @@ pub struct Hypothesis {
     exposed: Vec<(String, String)>,
     commands: Vec<FixCommand>,
     basis: Basis,
-    probe: Option<(ProbeId, usize)>,
+    /// The one that it explains.
+    pub probe: Option<ProbeId>,
+    /// How much of the fault that probe's path shows.
+    weight: usize,
     /// Faults of which this would be a symptom, if other probes prove them.
-    roots: Vec<Self>,
+    pub(super) unproven_roots: Vec<Self>,
 }
 
 impl Hypothesis {
@@ -49,8 +89,9 @@ impl Hypothesis {
         let (involved, evidence, commands) = (Vec::new(), Vec::new(), Vec::new());
         Self {
             cause,
-            key: what.clone(),
+            key: Key::of(()),
             group: None,
+            server: None,
             part: None,
             node: None,
             involved,
@@ -61,13 +102,19 @@ impl Hypothesis {
             commands,
             basis: Basis::Observed,
             probe: None,
-            roots: Vec::new(),
+            weight: 0,
+            unproven_roots: Vec::new(),
         }
     }
 
-    /// Hypotheses with the same cause and key are one fault. The default key is the wording.
-    pub fn key(self, key: impl Into<String>) -> Self {
-        Self { key: key.into(), ..self }
+    /// Hypotheses with the same cause and key are one fault. Without a key, all of one cause are.
+    pub fn key(self, data: impl Hash) -> Self {
+        Self { key: Key::of(data), ..self }
+    }
+
+    /// In a check, it is merged only with the faults of the same server, and not with all on its node.
+    pub fn of_server(self, data: impl Hash) -> Self {
+        Self { server: Some(Key::of(data)), ..self }
     }
 
     pub fn involving(mut self, nodes: impl IntoIterator<Item = impl Into<String>>) -> Self {
@@ -84,12 +131,13 @@ impl Hypothesis {
         Self { advice: advice.into(), ..self }
     }
 
-    pub fn opening(mut self, what: String, to_whom: String) -> Self {
-        self.exposed.push((to_whom, what));
-        self
+    /// Takes a data plane's evidence, advice and commands.
+    pub fn remedy(mut self, remedy: Remedy) -> Self {
+        self.exposed.extend(remedy.exposed);
+        self.evidence(remedy.evidence).advice(remedy.advice).run(remedy.commands).run_on(None, remedy.kubectl)
     }
 
-    /// Commands for the node that is blamed.
+    /// Commands for the node that is at fault.
     pub fn run(self, commands: impl IntoIterator<Item = String>) -> Self {
         let node = self.node.clone();
         self.run_on(node.as_deref(), commands)
@@ -109,27 +157,20 @@ impl Hypothesis {
         self.observed_if(false)
     }
 
-    pub fn yielding_to(self, roots: Vec<Self>) -> Self {
-        Self { roots, ..self }
-    }
-
     /// The first of its roots that is among `proven`, in its place.
     pub fn or_its_root(&self, proven: &[Self]) -> Self {
-        let root = self.roots.iter().find(|root| proven.iter().any(|each| each.is_like(root)));
+        let root = self.unproven_roots.iter().find(|root| proven.iter().any(|each| each.is_like(root)));
         // It shows less of that fault than the probes that met it.
-        root.map_or_else(
-            || self.clone(),
-            |root| Self { probe: self.probe.map(|(id, _)| (id, 0)), ..root.clone() },
-        )
+        root.map_or_else(|| self.clone(), |root| Self { probe: self.probe, weight: 0, ..root.clone() })
     }
 
-    /// A translated probe shows more of the story, and a longer path more again.
+    /// A translated probe shows more of the fault, and a longer path more again.
     pub fn explaining(self, journey: &Journey) -> Self {
         let nodes = journey.hops.iter().map(|hop| hop.node).unique().count();
         let weight = 4 * usize::from(journey.dnat().is_some())
             + 4 * usize::from(journey.probe.aim.is_frontend())
             + nodes.min(3);
-        Self { probe: Some((journey.probe.id, weight)), ..self }
+        Self { probe: Some(journey.probe.id), weight, ..self }
     }
 
     pub fn in_part(self, part: Option<u32>) -> Self {
@@ -140,12 +181,7 @@ impl Hypothesis {
         (self.cause, &self.key, &self.node) == (other.cause, &other.key, &other.node)
     }
 
-    fn fault(&self) -> (Cause, String) {
-        (self.cause, self.group.as_ref().unwrap_or(&self.key).clone())
-    }
-
-    #[expect(clippy::unnecessary_wraps, reason = "it ends every rule, and rules return options")]
-    pub fn found(self) -> Option<Explanation> {
-        Some(Explanation::Fault(Box::new(self)))
+    fn fault(&self) -> (Cause, Key) {
+        (self.cause, self.group.unwrap_or(self.key))
     }
 }

@@ -1,9 +1,10 @@
 //! What is worth knowing about a Service, its endpoints and its rules.
 
-use crate::diagnose::{Case, Note, causes::cidr_mismatch};
+use crate::diagnose::{Case, Note};
 use crate::{
-    model::{Aim, DNS_PORT, EndpointState, Protocol, Service, ServicePort, SourceKind},
-    plan::probes::{self, MAX_ENDPOINTS},
+    case::pod_ranges,
+    dataplane::backends_of,
+    model::{Aim, DNS_PORT, EndpointState, MAX_ENDPOINTS, Protocol, Service, ServicePort, SourceKind},
     words::list,
 };
 use itertools::Itertools as _;
@@ -14,10 +15,9 @@ pub fn pod_range(case: &Case, service: &Service) -> Option<Note> {
         .known_hosts()
         .map(|(name, _)| name)
         .cartesian_product(service.endpoints().map(|each| each.address.ip()).take(64).collect_vec());
-    let (pod, range) = pairs
-        .into_iter()
-        .find_map(|(node, pod)| Some((pod, cidr_mismatch::range_missing(case, node, pod)?)))?;
-    let pods = cidr_mismatch::actual_range(case, pod);
+    let (pod, range) =
+        pairs.into_iter().find_map(|(node, pod)| Some((pod, pod_ranges::range_missing(case, node, pod)?)))?;
+    let pods = pod_ranges::actual_range(case, pod);
     Some(Note::new(
         "cidr-mismatch",
         format!(
@@ -32,7 +32,7 @@ pub fn outdated_rules(case: &Case, service: &Service) -> Option<Note> {
         case.setup.sources.iter().filter(|source| source.kind == SourceKind::Node && !service.from_rules);
     let outdated = nodes.filter(|_| case.recording.changes.is_empty()).filter(|source| {
         itertools::iproduct!(&service.ports, &service.cluster_ips).any(|(port, &ip)| {
-            probes::backends_of(case.recording, source, port, (ip, port.port).into())
+            backends_of(case.recording, source, port, (ip, port.port).into())
                 .iter()
                 .any(|&backend| !port.may_use(backend))
         })

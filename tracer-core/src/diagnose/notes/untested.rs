@@ -3,8 +3,7 @@
 use crate::diagnose::{Case, Note};
 use crate::{
     journey::sizes::{self, Limit},
-    model::{Aim, Goal, SourceKind},
-    plan::probes::{self},
+    model::{Aim, Goal, Source, SourceKind},
     words::list,
 };
 use itertools::Itertools as _;
@@ -21,7 +20,7 @@ pub fn untested_udp_ports(case: &Case) -> Vec<u16> {
     };
     ports
         .into_iter()
-        .filter(|&(protocol, port)| probes::style(case.setup, protocol, port).is_none())
+        .filter(|&(protocol, port)| case.setup.probe_style(protocol, port).is_none())
         .map(|(_, port)| port)
         .collect()
 }
@@ -67,7 +66,7 @@ pub fn note(case: &Case, has_mtu_fault: bool) -> Option<Note> {
     if let Some(service) = case.service().filter(|_| setup.subject.goal == Goal::Service) {
         let is_exposed =
             service.outer_ips().next().is_some() || service.ports.iter().any(|port| port.node_port.is_some());
-        if is_exposed && !setup.sources.iter().any(probes::is_outside) {
+        if is_exposed && !setup.sources.iter().any(Source::is_outside) {
             gaps.push("the path from outside the cluster (--from here)".to_owned());
         }
         let has_node_port_probe = case.journeys.iter().any(|each| matches!(each.probe.aim, Aim::NodePort(_)));
@@ -95,7 +94,7 @@ pub fn note(case: &Case, has_mtu_fault: bool) -> Option<Note> {
             gaps.push("traffic from pods (--from pod/NAME)".to_owned());
         }
     }
-    if crate::plan::is_large(case.recording) && case.service().is_some() {
+    if case.recording.is_large() && case.service().is_some() {
         gaps.push(format!(
             "every pair of the {} nodes, since each tried its ClusterIP and one NodePort, and only a sample and those that failed tried everything",
             case.recording.hosts.len()

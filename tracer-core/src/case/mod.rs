@@ -1,5 +1,10 @@
 //! What every rule may look at, and the questions that several of them ask.
 
+pub mod devices;
+pub mod neighbours;
+pub mod pod_ranges;
+pub mod routing;
+
 use std::net::{IpAddr, SocketAddr};
 
 use crate::{
@@ -56,14 +61,10 @@ impl<'a> Case<'a> {
 
     /// As opposed to an outside client.
     pub fn is_node(&self, host: &str) -> bool {
-        !self
-            .setup
-            .sources
-            .iter()
-            .any(|source| source.host == host && crate::plan::probes::is_outside(source))
+        !self.setup.sources.iter().any(|source| source.host == host && source.is_outside())
     }
 
-    /// What a node's kube-proxy rules say about the probed address. `None` if they could not be read.
+    /// What a node's Service rules say about the probed address. `None` if they could not be read.
     pub fn frontends(&self, node: &str, journey: &Journey) -> Option<Vec<&'a ProxiedFrontend>> {
         let frontends = &self.recording.proxy_rules(node)?.frontends;
         Some(frontends.iter().filter(|each| each.serves(journey.probe.protocol, journey.probe.to)).collect())
@@ -129,6 +130,15 @@ impl<'a> Case<'a> {
         self.pod_at(hop.node, hop.netns).map_or(String::new(), |pod| format!(" in {pod}"))
     }
 
+    /// "packets to 10.0.0.1:80 (pod a)", or the like for replies and for a tunnel.
+    pub(crate) fn traffic_at(&self, hop: &Hop) -> String {
+        match (hop.packet.tunnel, hop.packet.leg) {
+            (Some(tunnel), _) => format!("the overlay's outer packets ({tunnel})"),
+            (None, Leg::Reply) => format!("replies from {}", self.named(hop.packet.flow.source)),
+            (None, _) => format!("packets to {}", self.named(hop.packet.flow.destination)),
+        }
+    }
+
     /// A command for a node, made to act in one of its namespaces.
     pub fn command_in(&self, node: &str, netns: NetnsId, command: &str) -> String {
         let path = self
@@ -177,8 +187,14 @@ impl<'a> Case<'a> {
             .collect()
     }
 
-    /// One line of evidence on where a journey ended.
+    #[deprecated(note = "use `describe_end`")]
     pub fn ending(&self, journey: &Journey) -> String {
+        self.describe_end(journey)
+    }
+
+    /// One line of evidence on where a journey ended.
+    #[doc(hidden)]
+    pub fn describe_end(&self, journey: &Journey) -> String {
         let end = journey.end();
         let packet = match (end.packet.leg, end.packet.tunnel) {
             (_, Some(tunnel)) => format!("the {} packet {}", tunnel.kind.name(), tunnel.flow),

@@ -3,10 +3,10 @@
 use ipnet::IpNet;
 use itertools::Itertools as _;
 
-use super::{Case, Hypothesis, cidr_mismatch::actual_range};
 use crate::{
-    diagnose::routing::pod_network_node,
-    journey::{Hop, HopKind, Journey, rules::NamedRule},
+    case::{Case, routing::pod_network_node},
+    dataplane::Remedy,
+    journey::{Hop, Journey, rules::NamedRule},
     model::{Backend, Leg, Position, Protocol},
     words::quote,
 };
@@ -20,19 +20,8 @@ struct Opening {
     replies: bool,
 }
 
-/// Adds the advice, which follows `preface`, and the commands.
-pub fn add_to(
-    hypothesis: Hypothesis,
-    preface: &str,
-    case: &Case,
-    journey: &Journey,
-    rule: &NamedRule,
-) -> Hypothesis {
+pub fn remedy(case: &Case, journey: &Journey, rule: &NamedRule) -> Remedy {
     let hop = journey.end();
-    if rule.hit.table.name == "firewalld" {
-        let (advice, command) = through_firewalld(case, hop, is_forwarded(case, journey, hop));
-        return hypothesis.advice(format!("{preface}{advice}")).run([command]);
-    }
     let openings = openings(case, journey, hop, rule);
     let commands = openings
         .iter()
@@ -43,18 +32,19 @@ pub fn add_to(
     } else {
         "Remove that rule, or accept this traffic ahead of it"
     };
-    let advice = format!("{preface}{how}, and make the same change in whatever writes the rules.");
-    openings.iter().filter(|each| !each.replies).fold(
-        hypothesis.advice(advice).run(commands),
-        |hypothesis, each| {
-            let what = match each.port {
-                Some((protocol, port)) => protocol.with_port(port),
-                None => each.server.iter().join(""),
-            };
-            let anyone = || "any client that can reach the node".to_owned();
-            hypothesis.opening(what, each.clients.map_or_else(anyone, |clients| clients.to_string()))
-        },
-    )
+    let exposed = openings.iter().filter(|each| !each.replies).map(|each| {
+        let what = match each.port {
+            Some((protocol, port)) => protocol.with_port(port),
+            None => each.server.iter().join(""),
+        };
+        let anyone = || "any client that can reach the node".to_owned();
+        (each.clients.map_or_else(anyone, |clients| clients.to_string()), what)
+    });
+    Remedy {
+        commands: commands.collect(),
+        exposed: exposed.collect(),
+        ..Remedy::advice(format!("{how}, and make the same change in whatever writes the rules."))
+    }
 }
 
 fn openings(case: &Case, journey: &Journey, hop: &Hop, rule: &NamedRule) -> Vec<Opening> {
@@ -74,7 +64,7 @@ fn openings(case: &Case, journey: &Journey, hop: &Hop, rule: &NamedRule) -> Vec<
     }
     let (flow, is_reply) = (hop.packet.flow, hop.packet.leg == Leg::Reply);
     let server = if is_reply { flow.source } else { flow.destination };
-    let is_forwarded = is_forwarded(case, journey, hop);
+    let is_forwarded = journey.ended_in_transit();
 
     // The Service's other endpoints would meet the same rule, though this probe went to one.
     let endpoints =
@@ -154,34 +144,4 @@ fn command(rule: &NamedRule, opening: &Opening) -> Option<String> {
         ]
     };
     Some(words.iter().flatten().join(" "))
-}
-
-/// firewalld rewrites its table and may own it, so the fix goes through it. Its zones open ports for
-/// input, and forward only for sources that they trust.
-fn through_firewalld(case: &Case, hop: &Hop, is_forwarded: bool) -> (String, String) {
-    let flow = hop.packet.outer();
-    let (opened, command) = if is_forwarded {
-        let pods = actual_range(case, flow.destination.ip());
-        (format!("trusts all traffic from {pods}"), format!("--zone=trusted --add-source={pods}"))
-    } else if flow.protocol == Protocol::Ipip {
-        (
-            "opens IPIP to the whole default zone".to_owned(),
-            format!("--add-protocol={}", flow.protocol.keyword()),
-        )
-    } else {
-        let port = format!("{}/{}", flow.destination.port(), flow.protocol.keyword());
-        (format!("opens {port} to the whole default zone"), format!("--add-port={port}"))
-    };
-    (
-        format!("Let it through firewalld, and repeat with --permanent to keep it. This {opened}."),
-        format!("firewall-cmd {command}"),
-    )
-}
-
-fn is_forwarded(case: &Case, journey: &Journey, hop: &Hop) -> bool {
-    let netns = case.recording.host(hop.node).and_then(|host| host.netns(hop.netns));
-    let was_received = journey.failing_leg().any(|each| each.kind == HopKind::Receive && each.is_beside(hop));
-    was_received
-        && hop.packet.tunnel.is_none()
-        && !netns.is_some_and(|netns| netns.has(hop.packet.flow.destination.ip()))
 }

@@ -1,0 +1,52 @@
+//! kube-proxy, in its iptables, nftables and IPVS modes. [`crate::ruleset::proxy`] parses its rules.
+
+mod remedies;
+
+use super::{DataPlane, Meaning, NodeView, Problem, Remedy};
+use crate::{
+    case::Case,
+    journey::{Journey, needs::Need},
+    model::ProxiedFrontend,
+};
+
+/// The chains that drop packets on purpose.
+const CHAINS: [(&str, Meaning); 3] = [
+    ("cluster-ips-check", Meaning::NoSuchPort),
+    ("KUBE-IPVS-FILTER", Meaning::NoSuchPort),
+    // In IPVS mode a node's own packets are turned away after their translation.
+    ("KUBE-IPVS-OUT-FILTER", Meaning::NodeOutsideSourceRanges),
+];
+
+pub struct KubeProxy;
+
+impl DataPlane for KubeProxy {
+    fn name(&self) -> &'static str {
+        "kube-proxy"
+    }
+
+    fn is_on(&self, node: &NodeView) -> bool {
+        self.frontends(node).is_some() || meaning_of_chain(node).is_some()
+    }
+
+    fn needs(&self) -> &'static [Need] {
+        &[Need::DroppingRule]
+    }
+
+    fn frontends<'a>(&self, node: &NodeView<'a>) -> Option<&'a [ProxiedFrontend]> {
+        let rules = node.recording.proxy_rules(node.name)?;
+        (!rules.backends.is_empty()).then_some(&rules.frontends)
+    }
+
+    fn meaning(&self, node: &NodeView, _: &Journey) -> Option<Meaning> {
+        meaning_of_chain(node)
+    }
+
+    fn remedy(&self, case: &Case, node: &NodeView, problem: &Problem) -> Option<Remedy> {
+        remedies::of(case, node.name, problem)
+    }
+}
+
+fn meaning_of_chain(node: &NodeView) -> Option<Meaning> {
+    let chain = &node.rule.as_ref()?.hit.chain;
+    CHAINS.iter().find(|(name, _)| name == chain).map(|&(_, meaning)| meaning)
+}

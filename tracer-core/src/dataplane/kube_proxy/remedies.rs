@@ -1,0 +1,91 @@
+//! What to do about kube-proxy: its settings, and how to restart it.
+
+use crate::{
+    case::{Case, routing::sysctl},
+    dataplane::{Problem, Remedy, ServiceRules},
+    words::quote,
+};
+
+const NAMESPACE: &str = "kube-system";
+
+pub fn of(case: &Case, node: &str, problem: &Problem) -> Option<Remedy> {
+    Some(match *problem {
+        Problem::StaleServiceRules => stale(case, node),
+        Problem::LocalPodOverlooked => Remedy {
+            detail: format!(
+                "If a restart does not help, see that kube-proxy's --hostname-override is {node}."
+            ),
+            ..stale(case, node)
+        },
+        Problem::ReusedPorts => Remedy {
+            commands: ["conn_reuse_mode", "expire_nodest_conn"]
+                .map(|name| sysctl(&format!("net/ipv4/vs/{name}"), 1))
+                .into(),
+            ..Remedy::advice(
+                "Make IPVS choose again for each new connection. Before Linux 5.9 that delays such a connection by a second, and kube-proxy sets the old value when it starts, so upgrade those kernels.",
+            )
+        },
+        Problem::MissingServiceRules { found, is_proxy_running } => Remedy {
+            evidence: found.map(|found| describe(node, found)).into_iter().collect(),
+            ..if is_proxy_running { not_written(case, node) } else { not_running(case) }
+        },
+        Problem::LeftToProxy(proxy) => Remedy {
+            evidence: vec![format!(
+                "the label service.kubernetes.io/service-proxy-name={proxy} tells kube-proxy to leave it alone"
+            )],
+            ..Remedy::advice(format!("Get the proxy {proxy} running there, or remove that label."))
+        },
+        Problem::UnregisteredNodePort => Remedy::advice(
+            "Call the registered address, or add this one's range to kube-proxy's nodePortAddresses. In nftables mode the default is the registered address alone.",
+        ),
+        Problem::WrongPodRange { configured, actual } => Remedy {
+            detail: format!("kube-proxy's clusterCIDR is {configured}"),
+            ..Remedy::advice(format!(
+                "Set clusterCIDR to the range that the CNI hands out, which holds at least {actual}, with `{}`. Then restart kube-proxy on every node.",
+                case.kubectl(NAMESPACE, "edit configmap kube-proxy")
+            ))
+        },
+        Problem::SilentBackend(address) => Remedy::advice(format!(
+            "If {address} is gone for good, check that kube-proxy's kubeconfig names a running API server, and restart kube-proxy. Otherwise bring that host back."
+        )),
+        Problem::ConntrackFull => Remedy::advice(
+            "Raise the limit, and kube-proxy's conntrack.maxPerCore too, or its next start sets the old one.",
+        ),
+        _ => return None,
+    })
+}
+
+fn describe(node: &str, found: ServiceRules) -> String {
+    match found {
+        ServiceRules::Unreached => format!(
+            "{node} has a rule for it, which the packet never reached: a jump to kube-proxy's chains is gone, or nodePortAddresses leaves this address out"
+        ),
+        ServiceRules::OnlyForOthers => format!("{node} has kube-proxy rules, but none for it"),
+        ServiceRules::NoneAtAll => format!("{node} has no kube-proxy rules at all"),
+    }
+}
+
+fn stale(case: &Case, node: &str) -> Remedy {
+    let advice = "kube-proxy there hangs, or cannot reach the API server; its log says which. If the API server has moved, correct \
+                  the server address in kube-proxy's kubeconfig first. Then restart it:";
+    restart(case, node, advice)
+}
+
+fn not_written(case: &Case, node: &str) -> Remedy {
+    let advice = "kube-proxy there has not written its rules, or something has flushed them. Read its log, and restart it:";
+    restart(case, node, advice)
+}
+
+fn not_running(case: &Case) -> Remedy {
+    let pods = case.kubectl(NAMESPACE, "get pods -o wide");
+    Remedy::advice(format!(
+        "Get kube-proxy running there, or whatever replaces it in this cluster. `{pods}` shows its state."
+    ))
+}
+
+fn restart(case: &Case, node: &str, advice: &str) -> Remedy {
+    let on_node = quote(&format!("spec.nodeName={node}"));
+    let command =
+        case.kubectl(NAMESPACE, &format!("delete pod -l k8s-app=kube-proxy --field-selector {on_node}"));
+    Remedy { kubectl: vec![command], ..Remedy::advice(advice) }
+}

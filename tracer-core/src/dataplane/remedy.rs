@@ -1,0 +1,70 @@
+//! What a rule asks a data plane to mend, and the answer.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use crate::journey::{Hop, Journey, rules::NamedRule};
+
+pub enum Problem<'p> {
+    /// The Service rules no longer follow the API.
+    StaleServiceRules,
+    /// They have no local backend, though the node runs one.
+    LocalPodOverlooked,
+    /// IPVS sends a client that uses a port again to a server that has been removed.
+    ReusedPorts,
+    /// `is_proxy_running` if it has written rules, on this node or on another.
+    MissingServiceRules {
+        found: Option<ServiceRules>,
+        is_proxy_running: bool,
+    },
+    /// The Service is labelled as this proxy's.
+    LeftToProxy(&'p str),
+    /// A NodePort was called at an address that the node has not registered.
+    UnregisteredNodePort,
+    /// The proxy takes `configured` for the pods' range.
+    WrongPodRange {
+        configured: IpNet,
+        actual: IpNet,
+    },
+    /// The rules lead to this address, where nothing answers, and there is no API to say whether they should.
+    SilentBackend(IpAddr),
+    ConntrackFull,
+    PodNotProgrammed,
+    FirewallDrop(&'p Journey<'p>, &'p NamedRule<'p>),
+    RefusedInConnect,
+    ProgramDrop,
+    /// The packet entered a switch at this hop.
+    SwitchDrop(&'p Hop<'p>),
+    /// Tunnels lead to an address that several nodes have.
+    SharedTunnelAddress,
+}
+
+/// What a node has of a Service that it did not translate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ServiceRules {
+    /// A rule that the packet did not get to.
+    Unreached,
+    OnlyForOthers,
+    NoneAtAll,
+}
+
+#[derive(Debug, Default)]
+pub struct Remedy {
+    /// What is wrong in the data plane's own terms, for the problems whose summary quotes that.
+    pub detail: String,
+    pub evidence: Vec<String>,
+    pub advice: String,
+    /// To be run on the node.
+    pub commands: Vec<String>,
+    /// To be run wherever kubectl works.
+    pub kubectl: Vec<String>,
+    /// Who gains access to what through the commands.
+    pub exposed: Vec<(String, String)>,
+}
+
+impl Remedy {
+    pub(super) fn advice(advice: impl Into<String>) -> Self {
+        Self { advice: advice.into(), ..Self::default() }
+    }
+}

@@ -1,0 +1,95 @@
+//! What to say when we cannot tell: where the packet was last seen, what we could not see, and what
+//! to run next.
+
+mod commands;
+mod reason;
+mod wording;
+
+use itertools::Itertools as _;
+
+use self::{commands::again, reason::Reason};
+use super::{Case, Note, hypothesis::Key};
+use crate::{
+    journey::{Journey, Origin},
+    words::{count, list},
+};
+
+const MAX_UNCLEAR: usize = 3;
+pub const CODE: &str = "inconclusive";
+
+/// The failures that have no cause for one and the same reason.
+pub struct Unexplained {
+    pub key: Key,
+    pub note: Note,
+    pub suggests_launch: bool,
+}
+
+pub fn about(case: &Case, unexplained: &[&Journey]) -> Vec<Unexplained> {
+    let reasons = unexplained.iter().map(|&journey| (Reason::of(case, journey), journey)).collect_vec();
+    let group = |reason: &Reason| {
+        let alike =
+            reasons.iter().filter(|(each, _)| each == reason).map(|&(_, journey)| journey).collect_vec();
+        let example = *alike.iter().find(|journey| journey.dnat().is_some()).unwrap_or(&alike[0]);
+        let why = wording::why(case, example, reason);
+        let summary = match example.origin() {
+            Origin::Sent => {
+                format!("{} failed, and the cause is out of sight. {why}", count(alike.len(), "probe"))
+            }
+            Origin::Seen(_) => why,
+        };
+        let next = commands::next(case, example, reason);
+        Unexplained {
+            key: Key::of(reason),
+            note: Note { next, probe: Some(example.probe.id), ..Note::new(CODE, summary) },
+            suggests_launch: commands::suggests_launch(case, reason),
+        }
+    };
+    reasons.iter().map(|(reason, _)| reason).unique().take(MAX_UNCLEAR).map(group).collect()
+}
+
+/// Each journey comes with the change that it met.
+pub fn changed(case: &Case, disturbed: &[(String, &Journey)]) -> Option<Note> {
+    let (change, example) = disturbed.first()?;
+    let summary = format!(
+        "{} failed while {change}. Trace again, or watch the real traffic.",
+        count(disturbed.len(), "probe")
+    );
+    Some(Note { probe: Some(example.probe.id), ..Note::new(CODE, summary).next(again(case, "").trim_end()) })
+}
+
+pub fn resent(case: &Case) -> Option<Note> {
+    let resent =
+        case.journeys.iter().filter_map(|journey| Some((journey, journey.second_draw()?))).collect_vec();
+    let (example, node) = resent.first()?;
+    let summary = format!(
+        "{} got through only when TCP sent again, so one backend may be out of reach. The first packet from {} ended on {node}, where a reduced trace shows no drops but the firewall's.",
+        count(resent.len(), "probe"),
+        example.probe.source.label()
+    );
+    Some(Note { probe: Some(example.probe.id), ..Note::new(CODE, summary) })
+}
+
+/// No probe failed for a reason unknown, and none shows that the target works.
+pub fn nothing_proven(case: &Case, is_policy_isolated: bool) -> Note {
+    let command = &case.setup.command;
+    let udp_ports = super::notes::untested_udp_ports(case);
+    if !case.recording.finished {
+        Note::new(CODE, "The recording was cut short before the trace ended.")
+    } else if is_policy_isolated {
+        Note::new(CODE, "Only the pod's own node got through, which NetworkPolicies always allow. Probe from a client that they admit.")
+            .next(format!("{command} --from pod/NAMESPACE/NAME"))
+    } else if !case.journeys.is_empty() {
+        Note::new(
+            CODE,
+            "No probe got through, though each failed by design. Trace from a node that runs one of the pods.",
+        )
+    } else if !udp_ports.is_empty() {
+        Note::new(
+            CODE,
+            format!("Nothing was sent: UDP port {} gets a datagram only if you allow it.", list(udp_ports)),
+        )
+        .next(again(case, "--udp"))
+    } else {
+        Note::new(CODE, "Nothing was sent: the target has no address that these sources are meant to reach.")
+    }
+}

@@ -1,0 +1,162 @@
+//! Which cause is the root of which.
+//!
+//! One fault can satisfy several rules: a packet that is sent to a stale endpoint dies of ARP. Within
+//! one journey, the rule with the fewest roots above it in [`TABLE`] wins. Between journeys, only a pair
+//! that one row names counts: see [`is_root_of`].
+
+use super::Cause::{
+    self, BadChecksum, BpfDrop, BridgeNetfilterOff, CidrMismatch, CidrOverlap, ConntrackClash, ConntrackFull,
+    Firewall, ForwardingOff, HairpinOff, KernelDrop, LinkDown, ListenQueueFull, LostBetweenNodes, Misrouted,
+    MissingServiceRules, Mtu, NeighbourTableFull, NeighbourUnreachable, NetworkPolicy, NoEndpoints,
+    NoLocalEndpoints, NoRoute, NotListening, OverlayMisconfigured, RpFilter, StaleConntrack,
+    StaleServiceRules, WrongNodeAddress,
+};
+use Mechanism::{FormerEndpoint, InvalidPackets, NoSuchPort, Of, Redirect, SourceRanges, Switch};
+
+/// What a rule recognises. That is a cause, except where one code covers faults with different roots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Mechanism {
+    Of(Cause),
+    /// By design: real packets for a pod that is starting or stopping.
+    FormerEndpoint,
+    /// By design: real packets that conntrack cannot fit into a connection.
+    InvalidPackets,
+    /// `not-listening`, at a Service's address.
+    NoSuchPort,
+    /// `bpf-drop`, where the program only sends the packet astray.
+    Redirect,
+    /// `firewall`, because the Service asks for it.
+    SourceRanges,
+    /// `kernel-drop`, inside a switch.
+    Switch,
+}
+
+const MISDIRECTED: &[Mechanism] = &[
+    Of(CidrMismatch),
+    FormerEndpoint,
+    Of(MissingServiceRules),
+    Of(NoEndpoints),
+    Of(NoLocalEndpoints),
+    NoSuchPort,
+    SourceRanges,
+    Of(StaleConntrack),
+    Of(StaleServiceRules),
+    Of(WrongNodeAddress),
+];
+const TABLE_FULL: &[Mechanism] = &[Of(ConntrackClash), Of(ConntrackFull), Of(NeighbourTableFull)];
+const FILTERED: &[Mechanism] = &[Of(BpfDrop), Of(Firewall), InvalidPackets, Of(NetworkPolicy)];
+const NOT_ACCEPTED: &[Mechanism] = &[Of(ListenQueueFull), Of(NotListening)];
+const BROKEN_PATH: &[Mechanism] = &[
+    Of(BadChecksum),
+    Of(BridgeNetfilterOff),
+    Of(CidrOverlap),
+    Of(ForwardingOff),
+    Of(HairpinOff),
+    Of(LinkDown),
+    Of(Misrouted),
+    Of(NoRoute),
+    Of(OverlayMisconfigured),
+    Redirect,
+    Of(RpFilter),
+    Switch,
+];
+const LOST: &[Mechanism] = &[Of(KernelDrop), Of(LostBetweenNodes), Of(Mtu), Of(NeighbourUnreachable)];
+
+/// Roots on the left, and their symptoms on the right.
+const TABLE: &[(&[Mechanism], &[Mechanism])] = &[
+    // A packet that is sent to the wrong address, or to none, dies of whatever it meets next.
+    (MISDIRECTED, TABLE_FULL),
+    // What the API says of a Service explains a node's rules for it.
+    (&[Of(NoEndpoints)], &[Of(NoLocalEndpoints)]),
+    (&[Of(NoLocalEndpoints)], &[SourceRanges]),
+    (&[SourceRanges], &[Of(StaleConntrack)]),
+    // An old conntrack entry looks like an old rule, and that like a missing one.
+    (&[Of(StaleConntrack)], &[Of(StaleServiceRules)]),
+    (&[Of(StaleServiceRules)], &[Of(MissingServiceRules)]),
+    // Packets for a former endpoint are harmless only if nothing keeps sending them.
+    (&[Of(MissingServiceRules)], &[FormerEndpoint]),
+    (&[FormerEndpoint], &[Of(CidrMismatch)]),
+    // A full table drops packets as a filter would.
+    (TABLE_FULL, FILTERED),
+    (&[Of(ConntrackFull)], &[Of(ConntrackClash)]),
+    // Policies are enforced with firewall rules and programs.
+    (&[Of(NetworkPolicy)], &[Of(BpfDrop), Of(Firewall), InvalidPackets]),
+    (&[InvalidPackets], &[Of(Firewall)]),
+    // A program that drops every packet drops ARP too.
+    (&[Of(BpfDrop)], &[Of(NeighbourUnreachable)]),
+    // A server cannot accept what is filtered, and a packet that got to it has had a working path.
+    (FILTERED, NOT_ACCEPTED),
+    (NOT_ACCEPTED, BROKEN_PATH),
+    // A drop's own reason outweighs what the routes suggest.
+    (&[Of(BadChecksum)], &[Of(CidrOverlap)]),
+    // The other network's route may lead to any device, and a device that is down takes its routes along.
+    (&[Of(CidrOverlap)], &[Of(LinkDown)]),
+    (&[Of(LinkDown)], &[Switch]),
+    // In the order in which a node handles a packet: each step keeps it from the next.
+    (&[Switch], &[Redirect]),
+    (&[Redirect], &[Of(ForwardingOff)]),
+    (&[Of(ForwardingOff)], &[Of(BridgeNetfilterOff), Of(HairpinOff)]),
+    (&[Of(BridgeNetfilterOff), Of(HairpinOff)], &[Of(Misrouted)]),
+    // A misrouted packet dies on a node that is not at fault.
+    (&[Of(Misrouted)], &[Of(NoRoute)]),
+    (&[Of(NoRoute)], &[Of(RpFilter)]),
+    (&[Of(RpFilter)], &[Of(OverlayMisconfigured)]),
+    // These say little more than where the packet ended.
+    (BROKEN_PATH, LOST),
+    (&[Of(NeighbourUnreachable)], &[Of(KernelDrop), Of(LostBetweenNodes)]),
+];
+
+/// Whether one row of the table says so.
+pub fn is_root_of(root: Mechanism, symptom: Mechanism) -> bool {
+    TABLE.iter().any(|(roots, symptoms)| roots.contains(&root) && symptoms.contains(&symptom))
+}
+
+/// Every mechanism of the table, in layers that each come after their roots. Any on a cycle are left out.
+pub fn layers() -> Vec<Vec<Mechanism>> {
+    let mut left = mechanisms();
+    let mut layers = Vec::new();
+    loop {
+        let (symptoms, layer): (Vec<Mechanism>, Vec<Mechanism>) =
+            left.iter().partition(|&&each| left.iter().any(|&root| is_root_of(root, each)));
+        if layer.is_empty() {
+            return layers;
+        }
+        layers.push(layer);
+        left = symptoms;
+    }
+}
+
+fn mechanisms() -> Vec<Mechanism> {
+    let all = TABLE.iter().flat_map(|(roots, symptoms)| roots.iter().chain(*symptoms));
+    itertools::Itertools::unique(all.copied()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_table_has_no_cycle() {
+        let layered = layers().concat();
+        let on_a_cycle: Vec<Mechanism> =
+            mechanisms().into_iter().filter(|each| !layered.contains(each)).collect();
+        assert_eq!(on_a_cycle, []);
+    }
+
+    #[test]
+    fn a_root_comes_before_its_symptoms_and_theirs() {
+        let layer = |cause| layers().iter().position(|layer| layer.contains(&Of(cause))).unwrap();
+        assert!(
+            [StaleServiceRules, Firewall, LinkDown, NeighbourUnreachable, KernelDrop]
+                .map(layer)
+                .is_sorted_by(|a, b| a < b)
+        );
+    }
+
+    #[test]
+    fn between_journeys_only_a_rows_own_pair_counts() {
+        assert!(is_root_of(Of(BpfDrop), Of(NeighbourUnreachable)));
+        assert!(!is_root_of(Of(NeighbourUnreachable), Of(BpfDrop)));
+        assert!(!is_root_of(Of(BpfDrop), Of(KernelDrop)));
+    }
+}

@@ -1,0 +1,96 @@
+//! The facts that a rule or a data plane can ask for about a failed journey. Only what it touched is read.
+
+use super::{Ending, HopKind, Journey, rules};
+use crate::model::{Engine, Query, Table};
+
+/// Besides the nodes on a failing path, so that there is something to compare with.
+const NODES_TO_COMPARE: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    /// The firewall table that holds the rule that dropped it.
+    DroppingRule,
+    /// Routes, neighbours and settings: where it ended, of the nodes on its way, and of a few others.
+    Networks,
+    /// The sockets of the namespace that it got to.
+    Listeners,
+    /// On a reduced node, the legacy table that it was last seen in. Only its text shows a drop.
+    LastLegacyTable,
+    /// The other engine's table of the same name as the one that dropped it.
+    TwinTable,
+    /// The programs on the device by which it last entered a node.
+    EntryDevice,
+    /// The programs and queue of the device where it ended, or that should have received it next.
+    LastDevice,
+}
+
+impl Need {
+    /// Whether a symptom would pass for the cause without it. Without the others, a rule only finds nothing.
+    pub const fn is_required(self) -> bool {
+        matches!(self, Self::Networks)
+    }
+
+    /// With the host to ask.
+    pub fn queries<'a>(self, journey: &Journey<'a>) -> Vec<(&'a str, Query)> {
+        let end = journey.end();
+        let whole_table = |netns, table: Table| (end.node, Query::Rules { netns, table, chain: None });
+        let query = match self {
+            Self::Networks => return networks(journey),
+            Self::DroppingRule => {
+                let queries = journey.drop().map(|(hop, _)| rules::queries(journey.recording, hop));
+                return queries.into_iter().flatten().map(|query| (end.node, query)).collect();
+            }
+            Self::Listeners => {
+                let last = journey.last_of_request();
+                journey.arrived().then_some((last.node, Query::Listeners(last.netns)))
+            }
+            Self::LastLegacyTable => {
+                journey.last_legacy_hit().map(|hit| whole_table(hit.netns, hit.table.clone()))
+            }
+            Self::TwinTable => twin_table(journey).map(|table| whole_table(end.netns, table)),
+            // No device has a say in what netfilter drops.
+            Self::EntryDevice | Self::LastDevice if journey.ending() == Ending::Netfilter => None,
+            Self::EntryDevice => entry_device(journey),
+            Self::LastDevice => last_device(journey),
+        };
+        query.into_iter().collect()
+    }
+}
+
+fn networks<'a>(journey: &Journey<'a>) -> Vec<(&'a str, Query)> {
+    let (recording, end) = (journey.recording, journey.end());
+    let heading = [end.packet.flow.destination.ip(), end.packet.outer().destination.ip()];
+    let ahead = heading.into_iter().filter_map(|to| Some(recording.owner(to)?.name));
+    let others = recording.known_hosts().map(|(name, _)| name).take(NODES_TO_COMPARE);
+    let nodes = journey.hops.iter().map(|hop| hop.node).chain(ahead).chain(others);
+    nodes
+        .filter_map(|name| Some((name, Query::Network(recording.host(name)?.host_netns().id))))
+        .chain([(end.node, Query::Network(end.netns))])
+        .collect()
+}
+
+fn entry_device<'a>(journey: &Journey<'a>) -> Option<(&'a str, Query)> {
+    let hop =
+        journey.failing_leg().rfind(|hop| hop.kind == HopKind::Receive && journey.is_in_host_netns(hop))?;
+    Some((hop.node, Query::Device { netns: hop.netns, name: hop.device?.to_owned() }))
+}
+
+fn last_device<'a>(journey: &Journey<'a>) -> Option<(&'a str, Query)> {
+    let end = journey.end();
+    if matches!(end.kind, HopKind::Drop(_) | HopKind::Receive) {
+        return Some((end.node, Query::Device { netns: end.netns, name: end.device?.to_owned() }));
+    }
+    let (host, netns, link) = journey.next_device().filter(|(.., link)| link.xdp_program.is_some())?;
+    Some((host, Query::Device { netns: netns.id, name: link.name.clone() }))
+}
+
+/// The other engine's table of the same name as the one that dropped the packet, if both are loaded.
+pub fn twin_table(journey: &Journey) -> Option<Table> {
+    let end = journey.end();
+    let table = &rules::rule_behind(journey.recording, end)?.hit.table;
+    let twin = Table {
+        engine: if table.engine == Engine::Nft { Engine::Legacy } else { Engine::Nft },
+        ..table.clone()
+    };
+    journey.recording.network(end.node, end.netns)?.firewall_tables.contains(&twin).then_some(twin)
+}
