@@ -1,4 +1,4 @@
-//! Failures that met a change: a pod on its way out, a reload, a kube-proxy a moment behind. What the
+//! Failures that met a change: a pod on its way out, a reload, a Service proxy a moment behind. What the
 //! nodes and the API said of such a probe's path was not so when it passed, and must not be taken for the cause.
 
 use std::collections::HashMap;
@@ -7,6 +7,7 @@ use itertools::Itertools as _;
 
 use super::Case;
 use crate::{
+    dataplane::NodeView,
     journey::{Journey, rules},
     model::{LinkRole, NetnsId, Position, ProbeId, TrafficPolicy},
     recording::Mode,
@@ -60,11 +61,12 @@ fn in_the_api(case: &Case, journey: &Journey) -> Option<String> {
 
 fn in_proxy_rules(case: &Case, journey: &Journey) -> Option<String> {
     let node = case.entry_node(journey).unwrap_or(&journey.probe.source.host);
-    case.recording
-        .hosts
-        .get(node)?
-        .has_rewritten_proxy_rules()
-        .then(|| format!("kube-proxy on {node} rewrote the Service's rules"))
+    case.recording.hosts.get(node)?.has_rewritten_proxy_rules().then(|| {
+        format!(
+            "{} on {node} rewrote the Service's rules",
+            NodeView::of(case.recording, node).service_proxy()
+        )
+    })
 }
 
 fn in_devices(case: &Case, journey: &Journey) -> Option<String> {

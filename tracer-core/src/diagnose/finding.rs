@@ -33,7 +33,7 @@ pub struct Finding {
     pub advice: String,
     pub commands: Vec<FixCommand>,
     pub basis: Basis,
-    /// Those that it explains, the most telling first.
+    /// Those that it explains, the one that shows most first.
     pub probes: Vec<ProbeId>,
     /// The parts of a check or a watch that it explains.
     pub parts: Vec<u32>,

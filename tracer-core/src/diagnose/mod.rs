@@ -36,7 +36,7 @@ use self::{
 };
 pub use crate::case::{Case, translator};
 use crate::{
-    journey::{self, Journey, Outcome},
+    journey::{self, Journey, Origin, Outcome},
     model::{Aim, ProbeId, SourceKind},
     recording::{Mode, Recording},
 };
@@ -81,7 +81,7 @@ pub struct Diagnosis<'a> {
     pub(crate) hypotheses: Vec<Hypothesis>,
     /// What the first of the notes were worded from.
     intended: Vec<ByDesign>,
-    /// What the first of the doubts were worded from.
+    /// What the first of `doubts` were worded from.
     unexplained: Vec<Unexplained>,
 }
 
@@ -133,19 +133,29 @@ impl<'a> Diagnosis<'a> {
         let findings = merge::by_fault(hypotheses.clone());
 
         let unexplained = inconclusive::about(&case, &unexplained);
-        let mut doubts = unexplained.iter().map(|each| each.note.clone()).collect_vec();
-        doubts.extend(inconclusive::resent(&case));
-        doubts.extend(inconclusive::changed(&case, &disturbed));
+        let mut unclear = unexplained.iter().map(|each| each.note.clone()).collect_vec();
+        unclear.extend(inconclusive::resent(&case));
+        unclear.extend(inconclusive::changed(&case, &disturbed));
         let is_policy_isolated = intended.iter().any(|reason| reason.cause == Cause::NetworkPolicy);
         let is_proven = case.journeys.iter().any(|journey| proves_health(journey, is_policy_isolated));
-        if findings.is_empty() && doubts.is_empty() && !(is_proven && recording.finished) {
-            doubts.push(inconclusive::nothing_proven(&case, is_policy_isolated));
+        if findings.is_empty() && unclear.is_empty() && !(is_proven && recording.finished) {
+            unclear.push(inconclusive::nothing_proven(&case, is_policy_isolated));
         }
-        let verdict = Verdict::of(&findings, &doubts);
+        let verdict = Verdict::of(&findings, &unclear);
         let intended = intended.into_iter().unique_by(|reason| reason.key).collect_vec();
         let notes = intended.iter().map(|reason| reason.note.clone());
         let notes = notes.chain(notes::about(&case, verdict, &findings)).collect();
-        Ok(Self { case, verdict, findings, doubts, notes, by_design, hypotheses, intended, unexplained })
+        Ok(Self {
+            case,
+            verdict,
+            findings,
+            doubts: unclear,
+            notes,
+            by_design,
+            hypotheses,
+            intended,
+            unexplained,
+        })
     }
 
     /// Whether a packet was lost track of at a node where `--launch` would start an agent.
@@ -158,8 +168,8 @@ impl<'a> Diagnosis<'a> {
 /// Whether enough is known of a failure to look for its cause.
 fn is_settled(journey: &Journey) -> bool {
     // Otherwise it may not have got anywhere yet, or have gone on unreported.
-    let has_ended =
-        journey.drop().is_some() || (journey.socket_end().is_some() && journey.recording.lost_events() == 0);
+    let is_over = journey.socket_end().is_some() || journey.origin() != Origin::Sent;
+    let has_ended = journey.drop().is_some() || (is_over && journey.recording.lost_events() == 0);
     has_ended
         && journey.outcome != Outcome::NotSent
         && !journey.is_answered_too_late()

@@ -15,13 +15,13 @@ use crate::{
 };
 
 /// A busy scheduler alone causes less.
-const WORTH_TELLING: Duration = Duration::from_millis(10);
+const NOTICEABLE: Duration = Duration::from_millis(10);
 
 pub fn note(case: &Case) -> Option<Note> {
     let answered =
         case.journeys.iter().filter(|journey| journey.outcome.is_success() && !journey.is_padded());
     let is_slow = |journey: &Journey, step: &Step| {
-        step.lapse.duration() >= WORTH_TELLING.max(journey.round_trip().unwrap_or_default() / 2)
+        step.lapse.duration() >= NOTICEABLE.max(journey.round_trip().unwrap_or_default() / 2)
     };
     let steps = answered.flat_map(|journey| journey.steps().map(move |step| (journey, step))).collect_vec();
     if !steps.iter().any(|(journey, step)| is_slow(journey, step)) {

@@ -66,13 +66,17 @@ impl Hop<'_> {
     }
 }
 
-pub fn derive<'a>(record: &'a ProbeRecord, [request, reply, error]: &[Vec<Visit<'a>>; 3]) -> Vec<Hop<'a>> {
-    if record.probe.symptom().is_some() {
-        // Nothing saw a real packet being sent, and it has only one leg.
-        let mut hops = Vec::new();
-        request.iter().chain(reply).for_each(|visit| extend(&mut hops, visit, false));
-        return if hops.is_empty() { vec![send(record, request)] } else { hops };
-    }
+/// Nothing saw it being sent, and it has only one leg.
+pub fn of_real_packet<'a>(
+    record: &'a ProbeRecord,
+    [request, reply, _]: &[Vec<Visit<'a>>; 3],
+) -> Vec<Hop<'a>> {
+    let mut hops = Vec::new();
+    request.iter().chain(reply).for_each(|visit| extend(&mut hops, visit, false));
+    if hops.is_empty() { vec![send(record, request)] } else { hops }
+}
+
+pub fn of_probe<'a>(record: &'a ProbeRecord, [request, reply, error]: &[Vec<Visit<'a>>; 3]) -> Vec<Hop<'a>> {
     let mut hops = vec![send(record, request)];
     for visit in request {
         let follows_send = hops.len() == 1 && !visit.arrived && visit.host == record.probe.source.host;
@@ -136,7 +140,7 @@ fn send<'a>(record: &'a ProbeRecord, request: &[Visit<'a>]) -> Hop<'a> {
     }
 }
 
-/// What changed on the wire, or on a node that was not watching, is not laid at this host's door.
+/// What changed on the wire, or on a node that was not watching, is not counted as a hop on this host.
 fn extend<'a>(hops: &mut Vec<Hop<'a>>, visit: &Visit<'a>, mut continues: bool) {
     let mut translator = Vec::new();
     for &sighting in &visit.sightings {

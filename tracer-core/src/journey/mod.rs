@@ -29,7 +29,7 @@ use crate::{
         Aim, DropInfo, IcmpError, Leg, Link, LinkRole, Netns, NetnsId, Probe, ProbeId, SocketEnd, Style,
         Symptom,
     },
-    recording::{ProbeRecord, Recording},
+    recording::{Observation, ProbeRecord, Recording},
 };
 
 /// TCP sends a SYN again after a second.
@@ -38,6 +38,7 @@ pub const BEFORE_RESENDING_NS: u64 = 900_000_000;
 pub struct Journey<'a> {
     pub recording: &'a Recording,
     pub record: &'a ProbeRecord,
+    /// For a real packet, only its ends and its aim mean anything: see [`Self::origin`].
     pub probe: &'a Probe,
     /// The request's, then the reply's, then any ICMP error's. Never empty.
     pub hops: Vec<Hop<'a>>,
@@ -52,6 +53,12 @@ pub enum Origin {
     Sent,
     /// A real packet, with the reason that it was kept.
     Seen(Symptom),
+}
+
+impl Origin {
+    const fn of(record: &ProbeRecord) -> Self {
+        if let Style::Observed(symptom) = record.probe.style { Self::Seen(symptom) } else { Self::Sent }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -88,7 +95,7 @@ impl Outcome {
     }
 }
 
-/// The journey of every probe that no later one replaces.
+/// The journey of every probe that no later one replaces, and of every real packet, by id.
 pub fn all(recording: &Recording) -> Vec<Journey<'_>> {
     let replaced: HashSet<ProbeId> =
         recording.probes.values().filter_map(|record| record.probe.replaces).collect();
@@ -100,7 +107,9 @@ pub fn all(recording: &Recording) -> Vec<Journey<'_>> {
             || journey.drop().is_some()
             || source.is_none_or(|host| host.blind.is_none())
     };
-    current.map(|record| Journey::of(recording, record)).filter(is_tested).collect()
+    let sent = current.map(|record| Journey::of(recording, record)).filter(is_tested);
+    let seen = recording.observations().map(|observation| Journey::seen(recording, observation));
+    itertools::Itertools::merge_by(sent, seen, |one, other| one.probe.id <= other.probe.id).collect()
 }
 
 impl<'a> Journey<'a> {
@@ -108,11 +117,19 @@ impl<'a> Journey<'a> {
         let mut legs =
             [Leg::Request, Leg::Reply, Leg::Error].map(|leg| order::visits(recording, record, leg));
         copies::discard_harmless_frees(record, &mut legs);
-        let hops = hops::derive(record, &legs);
+        let hops = match Origin::of(record) {
+            Origin::Sent => hops::of_probe(record, &legs),
+            Origin::Seen(_) => hops::of_real_packet(record, &legs),
+        };
         let mut journey = Self { recording, record, probe: &record.probe, hops, outcome: Outcome::Lost };
         journey.add_unseen();
         journey.outcome = journey.find_outcome();
         journey
+    }
+
+    #[doc(hidden)]
+    pub fn seen(recording: &'a Recording, observation: &'a Observation) -> Self {
+        Self::of(recording, observation.record())
     }
 
     fn find_outcome(&self) -> Outcome {
@@ -149,7 +166,7 @@ impl<'a> Journey<'a> {
 
     #[doc(hidden)]
     pub const fn origin(&self) -> Origin {
-        if let Style::Observed(symptom) = self.probe.style { Origin::Seen(symptom) } else { Origin::Sent }
+        Origin::of(self.record)
     }
 
     pub fn socket_end(&self) -> Option<&'a SocketEnd> {
@@ -172,7 +189,7 @@ impl<'a> Journey<'a> {
 
     /// The right reply came back to a probe's socket that had given up, for a reason that lies elsewhere.
     pub fn is_answered_too_late(&self) -> bool {
-        let (first, is_ours) = (&self.hops[0], self.probe.symptom().is_none());
+        let (first, is_ours) = (&self.hops[0], self.origin() == Origin::Sent);
         self.drop().is_some_and(|(hop, drop_info)| {
             let (sent, got) = (first.packet.flow, hop.packet.flow);
             let is_the_reply = (got.source, got.destination) == (sent.destination, sent.source);
@@ -205,7 +222,7 @@ impl<'a> Journey<'a> {
         let (last, to) = (self.last_of_request(), self.destination().ip());
         // A TC program can put a packet straight into a pod, past the tracepoint.
         let came_in = !last.is_beside(&self.hops[0])
-            || (self.probe.symptom().is_some() && last.packet.leg == Leg::Request)
+            || (self.origin() != Origin::Sent && last.packet.leg == Leg::Request)
             || self.leg(Leg::Request).any(|hop| hop.kind == HopKind::Receive && hop.is_beside(last));
         let netns = self.recording.host(last.node).and_then(|host| host.netns(last.netns));
         came_in
@@ -273,7 +290,7 @@ impl<'a> Journey<'a> {
     }
 
     pub fn round_trip(&self) -> Option<Duration> {
-        let source = &self.probe.source;
+        let source = (self.origin() == Origin::Sent).then_some(&self.probe.source)?;
         let reply = self
             .leg(Leg::Reply)
             .find(|hop| hop.node == source.host && hop.netns == source.netns && hop.kind == HopKind::Receive);

@@ -1,9 +1,9 @@
-//! The hops that a reduced trace cannot see, where what it does see leaves no doubt.
+//! The hops that a reduced trace cannot see, where what it does see implies them.
 //!
 //! Such a node has TC programs on its devices and the firewall's trace, and nothing in between or in
 //! its pods.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use itertools::Itertools as _;
 
@@ -12,7 +12,7 @@ use crate::{
     model::{
         DropInfo, Engine, Flow, Hook, Leg, LinkRole, Packet, Point, RuleHit, RuleVerdict, Sighting, SocketEnd,
     },
-    recording::Recording,
+    recording::{Observation, Recording},
     ruleset::Action,
 };
 
@@ -125,7 +125,8 @@ impl<'a> Journey<'a> {
             return None;
         }
         let is_another_probes = |flow: &Flow| {
-            self.recording.probes.values().any(|other| {
+            let probes = self.recording.probes.values().map(Arc::as_ref);
+            probes.chain(self.recording.observations().map(Observation::record)).any(|other| {
                 other.probe.id != self.probe.id
                     && (other.from == Some(flow.source)
                         || other.sightings.iter().any(|(_, each)| each.packet.flow == *flow))

@@ -36,6 +36,7 @@ pub struct Probe {
 }
 
 impl Probe {
+    #[deprecated(note = "use `Journey::origin`")]
     pub const fn symptom(&self) -> Option<Symptom> {
         if let Style::Observed(symptom) = self.style { Some(symptom) } else { None }
     }
@@ -101,7 +102,7 @@ pub enum Style {
     Datagram,
     /// A raw SYN padded to this many bytes.
     Padded(u32),
-    /// No probe of ours, but a real packet.
+    /// Never sent: it marks a real packet where a journey's released fields need a probe's shape.
     Observed(Symptom),
 }
 

@@ -2,6 +2,7 @@
 
 pub mod format;
 mod lookups;
+mod observation;
 mod parts;
 
 use std::{
@@ -12,6 +13,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+#[doc(hidden)]
+pub use self::observation::{Call, Observation};
 pub use self::parts::{Count, Counts, Part};
 use crate::{
     model::{
@@ -40,7 +43,8 @@ pub enum Entry {
     },
     /// A check or a watch turns to these parts.
     Open(Vec<Part>),
-    /// The real packet that an open part is about.
+    /// How format version 2 holds an [`Observation`].
+    #[deprecated(note = "use `Observation`")]
     Observed(Box<ProbeRecord>),
     /// The open parts are done. They keep the nodes' state as it is now, and later ones read it afresh.
     Seal,
@@ -49,6 +53,9 @@ pub enum Entry {
     Changed(Vec<Change>),
     /// The last entry of a trace that was not cut short.
     Finished,
+    /// The real packet that an open part is about.
+    #[doc(hidden)]
+    Observation(Box<Observation>),
 }
 
 /// What was asked for, once the target is resolved and the agents have answered.
@@ -130,6 +137,8 @@ pub struct Recording {
     pub hosts: Arc<BTreeMap<String, HostRecord>>,
     /// Without those of sealed parts.
     pub probes: BTreeMap<ProbeId, Arc<ProbeRecord>>,
+    /// The real packets, likewise.
+    observations: BTreeMap<ProbeId, Arc<Observation>>,
     pub finished: bool,
     pub changes: Arc<Vec<Change>>,
     /// Each node's rules for many Services at once. A part has only its own.
@@ -192,12 +201,28 @@ impl Recording {
                 self.host_mut(host).blind.get_or_insert(reason);
             }
             Entry::Open(parts) => self.open.extend(parts.into_iter().map(Arc::new)),
-            Entry::Observed(record) => drop(self.probes.insert(record.probe.id, record.into())),
+            #[expect(deprecated, reason = "old recordings have it")]
+            Entry::Observed(record) => {
+                if let Some(observation) = Observation::migrated(*record) {
+                    self.add_observation(observation);
+                }
+            }
+            Entry::Observation(observation) => self.add_observation(*observation),
             Entry::Seal => self.seal(),
             Entry::Counts(counts) => self.counts = *counts,
             Entry::Changed(changes) => self.changes = Arc::new(changes),
             Entry::Finished => self.finished = true,
         }
+    }
+
+    fn add_observation(&mut self, observation: Observation) {
+        self.observations.insert(observation.record().probe.id, Arc::new(observation));
+    }
+
+    /// Without those of sealed parts.
+    #[doc(hidden)]
+    pub fn observations(&self) -> impl Iterator<Item = &Observation> {
+        self.observations.values().map(Arc::as_ref)
     }
 
     fn host_mut(&mut self, host: String) -> &mut HostRecord {

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use itertools::Itertools as _;
 use serde::{Deserialize, Serialize};
 
-use super::{HostRecord, Mode, Recording, Setup};
+use super::{HostRecord, Mode, Observation, Recording, Setup};
 use crate::model::{DropInfo, Point, ProxyRules, RuleHit, Source, Stream, Subject};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,8 +72,11 @@ impl Recording {
     /// As they stand now.
     pub fn open_parts(&self) -> Vec<Self> {
         let mut probes = self.probes.iter().into_group_map_by(|(_, record)| record.probe.part);
+        let mut observations =
+            self.observations.iter().into_group_map_by(|(_, each)| each.record().probe.part);
         let cut_out = |part: &Arc<Part>| {
             let own = probes.remove(&Some(part.index)).unwrap_or_default();
+            let seen = observations.remove(&Some(part.index)).unwrap_or_default();
             Self {
                 setup: self.setup.as_ref().map(|whole| Setup {
                     subject: part.subject.clone(),
@@ -85,6 +88,7 @@ impl Recording {
                 }),
                 hosts: self.hosts.clone(),
                 probes: own.into_iter().map(|(&id, record)| (id, record.clone())).collect(),
+                observations: seen.into_iter().map(|(&id, each)| (id, each.clone())).collect(),
                 finished: true,
                 changes: self.changes.clone(),
                 rules_of_many: self.rules_for(part),
@@ -113,6 +117,7 @@ impl Recording {
         self.sealed.extend(self.open_parts());
         self.open.clear();
         self.probes.clear();
+        self.observations.clear();
         self.changes = Arc::default();
         let afresh = |record: &HostRecord| HostRecord {
             host: record.host.clone(),
@@ -128,7 +133,7 @@ impl Recording {
 
     /// The rules are traced only after a packet was dropped, so its successors speak for it.
     pub(super) fn credit_to_observed(&mut self, host: String, hit: &RuleHit) {
-        let drops = self.probes.values().flat_map(|record| &record.sightings).filter(|(by, each)| {
+        let drops = self.observations().flat_map(Observation::sightings).filter(|(by, each)| {
             *by == host && each.netns == hit.netns && matches!(each.point, Point::Drop(_))
         });
         let flows = drops.filter(|(_, each)| Stream::of(&each.packet).covers(hit.flow));

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::hop;
 use crate::{
     diagnose::{Case, Diagnosis, Digest, Finding, Note, Verdict},
-    journey::{Hop, HopKind, Journey, rules, timing::Lapse},
+    journey::{Hop, HopKind, Journey, Origin, rules, timing::Lapse},
     model::{Aim, Probe, Service, SocketEnd, Style, Symptom},
     recording::{Counts, Mode, Recording},
     words::is_unprintable,
@@ -99,20 +99,15 @@ fn outline<'a>(
 fn journey(diagnosis: &Diagnosis, journey: &Journey, with_hops: bool) -> Value {
     let finding = diagnosis.findings.iter().find(|finding| finding.probes.contains(&journey.probe.id));
     let mut fields = probe(journey.probe);
-    fields["outcome"] = json!(match journey.probe.symptom() {
-        Some(Symptom::Reset) => "reset",
-        Some(Symptom::Strayed) => "strayed",
+    fields["outcome"] = json!(match journey.origin() {
+        Origin::Seen(Symptom::Reset) => "reset",
+        Origin::Seen(Symptom::Strayed) => "strayed",
         _ if journey.is_padded() && journey.was_told_too_big() => "too-big",
         _ => journey.outcome.word(),
     });
     fields["cause"] = json!(finding.map(|finding| finding.cause));
     fields["by_design"] = json!(diagnosis.by_design.contains(&journey.probe.id));
-    fields["round_trip_ms"] = json!(
-        journey
-            .round_trip()
-            .filter(|_| journey.probe.symptom().is_none())
-            .map(|time| time.as_secs_f64() * 1000.0)
-    );
+    fields["round_trip_ms"] = json!(journey.round_trip().map(|time| time.as_secs_f64() * 1000.0));
     if let Some(SocketEnd::Failed(error) | SocketEnd::NotSent(error)) = journey.socket_end() {
         fields["error"] = json!(error);
     }

@@ -7,10 +7,10 @@ use std::{
 
 use itertools::Itertools as _;
 
-use super::housekeeping;
+use super::{example, housekeeping};
 use crate::{
     model::{DropInfo, Leg, NetnsId, Poll, Protocol, Symptom},
-    recording::{Count, Counts, ProbeRecord},
+    recording::{Count, Counts, Observation, ProbeRecord},
 };
 
 const MAX_FAILURES: usize = 512;
@@ -45,7 +45,7 @@ pub struct Failure {
 struct Account {
     packets: u64,
     samples: u64,
-    example: Option<ProbeRecord>,
+    example: Option<Observation>,
     /// Once it is in the recording.
     part: Option<u32>,
 }
@@ -65,8 +65,8 @@ pub struct Way {
 }
 
 /// A failure that is ready to be diagnosed.
-pub struct Case {
-    pub example: ProbeRecord,
+pub struct ReadyFailure<Example = Observation> {
+    pub example: Example,
     pub packets: u64,
     pub clashes: u64,
     failure: Failure,
@@ -117,9 +117,9 @@ impl FailureCounts {
     }
 
     /// The one with the most sightings tells the most.
-    pub fn offer(&mut self, failure: &Failure, example: ProbeRecord) {
+    pub fn offer(&mut self, failure: &Failure, example: Observation) {
         if let Some(account) = self.accounts.get_mut(failure).filter(|account| account.part.is_none())
-            && account.example.as_ref().is_none_or(|kept| kept.sightings.len() < example.sightings.len())
+            && account.example.as_ref().is_none_or(|kept| kept.sightings().len() < example.sightings().len())
         {
             account.example = Some(example);
         }
@@ -170,38 +170,44 @@ impl FailureCounts {
     }
 
     /// The largest first.
-    pub fn ready(&self) -> Vec<Case> {
+    pub fn ready(&self) -> Vec<ReadyFailure> {
         let is_ready = |(failure, account): &(&Failure, &Account)| {
             let is_unseen = failure.server.0 == Protocol::Udp
                 && failure.place.toward.as_ref().is_some_and(|host| self.merging.contains(host));
-            let is_telling = |way: &Way| {
+            let is_significant = |way: &Way| {
                 account.samples >= FEWEST_LOST
                     && account.packets * SMALLEST_LOST_SHARE >= way.packets
                     && !is_unseen
             };
             account.part.is_none()
                 && account.packets > 0
-                && self.way_of(&failure.place).is_none_or(is_telling)
+                && self.way_of(&failure.place).is_none_or(is_significant)
         };
-        let case = |(failure, account): (&Failure, &Account)| {
-            Some(Case {
+        let with_example = |(failure, account): (&Failure, &Account)| {
+            Some(ReadyFailure {
                 example: account.example.clone()?,
                 packets: account.packets,
                 clashes: self.clashes.get(&failure.place.host).map_or(0, |polls| polls.iter().sum()),
                 failure: failure.clone(),
             })
         };
-        let ready = self.accounts.iter().filter(is_ready).filter_map(case);
-        ready.k_largest_by_key(MAX_OPENED_AT_ONCE, |case| case.packets).collect()
+        let ready = self.accounts.iter().filter(is_ready).filter_map(with_example);
+        ready.k_largest_by_key(MAX_OPENED_AT_ONCE, |each| each.packets).collect()
     }
 
     #[deprecated(note = "use `ready`")]
-    pub fn ripe(&self) -> Vec<Case> {
-        self.ready()
+    pub fn ripe(&self) -> Vec<ReadyFailure<ProbeRecord>> {
+        let as_probe = |ReadyFailure { example, packets, clashes, failure }| ReadyFailure {
+            example: example::as_probe(&example),
+            packets,
+            clashes,
+            failure,
+        };
+        self.ready().into_iter().map(as_probe).collect()
     }
 
-    pub fn mark_recorded(&mut self, case: &Case, part: u32) {
-        if let Some(account) = self.accounts.get_mut(&case.failure) {
+    pub fn mark_recorded<Example>(&mut self, ready: &ReadyFailure<Example>, part: u32) {
+        if let Some(account) = self.accounts.get_mut(&ready.failure) {
             (account.part, account.example) = (Some(part), None);
         }
     }

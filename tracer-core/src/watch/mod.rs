@@ -1,13 +1,15 @@
 //! Turns a stream of real traffic into counts, and a few packets worth diagnosing.
 //!
-//! The [`SampleJoiner`] joins each sampled packet's sightings and judges it. The [`FailureCounts`] counts alike
-//! failures and keeps one example of each, which then goes into the recording as if it were a probe.
+//! The [`SampleJoiner`] joins each sampled packet's sightings and classifies it. The [`FailureCounts`] counts alike
+//! failures and keeps one example of each, which then goes into the recording as an observation.
 //! Time is counted in polls, so nothing here reads a clock, and every table has a limit.
 
+mod classifier;
 pub mod example;
 mod failure_counts;
 mod housekeeping;
-mod judge;
+#[doc(hidden)]
+pub mod observations;
 mod sample_joiner;
 mod sampling_rate;
 pub mod targets;

@@ -1,11 +1,11 @@
-//! Gathers each sampled packet's sightings from all nodes, and has it judged once no more come.
+//! Gathers each sampled packet's sightings from all nodes, and has it classified once no more come.
 
 use std::collections::HashMap;
 
 use super::{
     FailureCounts,
+    classifier::{self, Classifier, Sightings},
     failure_counts::Meaning,
-    judge::{self, Judge, Sightings},
     sampling_rate::SamplingRate,
 };
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
 const QUIET_POLLS: u64 = 4;
 /// After a drop, only for the other nodes' reports.
 const QUIET_POLLS_AFTER_DROP: u64 = 1;
-/// A SYN that is sent again is judged after its first answer.
+/// A SYN that is sent again is classified after its first answer.
 const ANSWER_POLLS: u64 = 16;
 /// Identical datagrams share a fingerprint, and may never stop.
 const MAX_SIGHTINGS: usize = 200;
@@ -33,12 +33,13 @@ struct SampledPacket {
 
 #[derive(Default)]
 pub struct SampleJoiner {
+    #[deprecated(note = "use `failure_counts()`")]
     pub ledger: FailureCounts,
     sampling_rate: SamplingRate,
     /// The rates that the agents have now.
     in_force: Option<Rates>,
     open: HashMap<(ProbeId, Leg), SampledPacket>,
-    /// Recent SYN-ACKs, with the poll at which each was judged.
+    /// Recent SYN-ACKs, with the poll at which each was classified.
     answers: HashMap<ProbeId, (u64, Sightings)>,
     polls: u64,
     /// The last poll around which some node may have missed a packet that another reported.
@@ -46,6 +47,12 @@ pub struct SampleJoiner {
 }
 
 impl SampleJoiner {
+    #[doc(hidden)]
+    #[expect(deprecated, reason = "the field keeps its released name")]
+    pub const fn failure_counts(&mut self) -> &mut FailureCounts {
+        &mut self.ledger
+    }
+
     /// For the next poll.
     pub const fn rates(&self) -> Rates {
         self.sampling_rate.rates
@@ -78,10 +85,10 @@ impl SampleJoiner {
         for (host, mut poll) in polls {
             for sighting in std::mem::take(&mut poll.sightings) {
                 let Some(sample) = sighting.sample else { continue };
-                let meaning = judge::meaning(recording, &host, &sighting);
+                let meaning = classifier::meaning(recording, &host, &sighting);
                 let is_dropped = matches!(meaning, Meaning::Failure(_));
                 if let Some(tally) = sample.tally {
-                    self.ledger.explain_tally(&host, tally, meaning);
+                    self.failure_counts().explain_tally(&host, tally, meaning);
                 }
                 let packet =
                     self.open.entry((sighting.probe, sighting.packet.leg)).or_insert(SampledPacket {
@@ -95,11 +102,12 @@ impl SampleJoiner {
                 packet.is_dropped |= is_dropped;
                 packet.sightings.push((host.clone(), sighting));
             }
-            self.ledger.take_counts(&host, &poll);
+            self.failure_counts().take_counts(&host, &poll);
         }
     }
 
     /// `service` is `None` while the nodes may still be catching up with its endpoints.
+    #[expect(deprecated, reason = "it borrows the counts beside other fields")]
     pub fn settle(&mut self, recording: &Recording, service: Option<&Service>, is_last: bool) {
         let polls = self.polls;
         let is_quiet = |packet: &SampledPacket| polls >= packet.last_poll + QUIET_POLLS;
@@ -113,7 +121,7 @@ impl SampleJoiner {
         let is_opening = |packet: &SampledPacket| {
             packet.sightings[0].1.sample.is_some_and(|sample| sample.kind == PacketKind::Opening)
         };
-        self.answers.retain(|_, (judged, _)| polls < *judged + ANSWER_POLLS);
+        self.answers.retain(|_, (classified, _)| polls < *classified + ANSWER_POLLS);
         for ((id, _), packet) in
             done.iter().filter(|((_, leg), packet)| *leg == Leg::Reply && is_opening(packet))
         {
@@ -122,10 +130,11 @@ impl SampleJoiner {
         for ((id, _), packet) in done {
             let under_way = self.open.get(&(id, Leg::Reply)).map(|reply| &reply.sightings);
             let answer = self.answers.get(&id).map(|(_, sightings)| sightings).or(under_way);
-            let is_witnessed = is_quiet(&packet) && packet.first_poll > self.disturbed + 1;
+            let is_settled = is_quiet(&packet) && packet.first_poll > self.disturbed + 1;
             let is_whole = packet.first_poll > self.disturbed + 1 && polls > packet.last_poll;
-            let judge = Judge { recording, service, weight: packet.weight, is_witnessed, is_whole, answer };
-            judge.packet(&mut self.ledger, packet.sightings);
+            let classifier =
+                Classifier { recording, service, weight: packet.weight, is_settled, is_whole, answer };
+            classifier.classify(&mut self.ledger, packet.sightings);
         }
     }
 }

@@ -75,6 +75,7 @@ fn blocked<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<TunnelFault<'a>
     let endpoints = journey.wireguard_endpoints();
     let took_its_way = |each: &Journey| {
         let probe = each.probe;
+        // Only those of a single trace, and not their repeats.
         probe.aim == Aim::Tunnel
             && probe.part.is_none()
             && probe.replaces.is_none()

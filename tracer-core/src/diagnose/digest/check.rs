@@ -20,20 +20,20 @@ impl Digest<'_> {
         let (untested, tested): (Vec<_>, Vec<_>) =
             self.parts.values().partition(|part| Self::is_untested(part));
         let unclear = tested.iter().filter(|part| part.verdict == Verdict::Inconclusive).collect_vec();
-        let mut doubts = (unclear.iter().take(MAX_UNCLEAR))
+        let mut reasons = (unclear.iter().take(MAX_UNCLEAR))
             .map(|part| Note {
                 summary: format!("{}: {}", name(part), part.doubts[0].summary),
                 ..part.doubts[0].clone()
             })
             .collect_vec();
         if let Some(rest) = unclear.get(MAX_UNCLEAR..).filter(|rest| !rest.is_empty()) {
-            doubts.push(Note::new(
+            reasons.push(Note::new(
                 inconclusive::CODE,
                 format!("As unclear: {}.", list(rest.iter().map(|part| name(part)))),
             ));
         }
         if tested.is_empty() {
-            doubts.push(Note::new(inconclusive::CODE, "No Service could be probed."));
+            reasons.push(Note::new(inconclusive::CODE, "No Service could be probed."));
         }
         let by_code = tested
             .iter()
@@ -68,6 +68,6 @@ impl Digest<'_> {
             ));
         }
         self.notes.extend(notes);
-        self.doubts = doubts;
+        self.doubts = reasons;
     }
 }

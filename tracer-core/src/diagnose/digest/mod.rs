@@ -12,7 +12,7 @@ use super::{Case, Diagnosis, Finding, Note, Verdict, hypothesis::merge, inconclu
 use crate::{
     journey::Journey,
     model::{ProbeId, Service, Symptom},
-    recording::{Count, Mode, Recording},
+    recording::{Count, Mode, Observation, Recording},
 };
 
 const MAX_UNCLEAR: usize = 5;
@@ -36,7 +36,7 @@ impl<'a> Digest<'a> {
         let hypotheses = parts.values().flat_map(|part| part.hypotheses.iter().cloned()).collect();
         let whole = Case { recording, setup, journeys: Vec::new() };
         let mut digest = Self {
-            notes: notes::sight(&whole),
+            notes: notes::visibility(&whole),
             findings: if setup.mode == Mode::Check {
                 merge::by_node(hypotheses)
             } else {
@@ -96,6 +96,6 @@ impl<'a> Digest<'a> {
     }
 
     fn symptom(&self, part: u32) -> Option<Symptom> {
-        self.parts[&part].case.journeys.first()?.probe.symptom()
+        self.parts[&part].case.recording.observations().next().map(Observation::symptom)
     }
 }

@@ -30,7 +30,7 @@ impl Digest<'_> {
 
     pub(super) fn conclude_watch(&mut self) {
         let counts = &self.whole.recording.counts;
-        let mut doubts = self.counted(|part| {
+        let mut reasons = self.counted(|part| {
             // A packet that strays for no reason of the Service's was sent there on purpose.
             let has_failed =
                 part.case.journeys.iter().any(|each| each.origin() != Origin::Seen(Symptom::Strayed));
@@ -39,7 +39,7 @@ impl Digest<'_> {
         let mut notes =
             self.counted(|part| part.intended.iter().map(|each| (each.key, &each.note)).collect());
 
-        if counts.arrived == 0 && self.findings.is_empty() && doubts.is_empty() {
+        if counts.arrived == 0 && self.findings.is_empty() && reasons.is_empty() {
             let why = match counts.followed {
                 _ if self.whole.setup.subject.goal == Goal::Everything => {
                     "No fault showed in the drops. That does not prove that any one Service answers."
@@ -47,14 +47,14 @@ impl Digest<'_> {
                 0 => "No traffic of this target came by.",
                 _ => "Packets came by, and no datagram or data was seen to arrive or to be answered.",
             };
-            doubts.push(Note::new(inconclusive::CODE, why));
+            reasons.push(Note::new(inconclusive::CODE, why));
         }
         let hosts = self.whole.recording.hosts.iter();
         let without_reasons =
             hosts.filter(|(_, host)| host.cannot_tell_drops_apart()).map(|(name, _)| name).collect_vec();
         if !without_reasons.is_empty() {
             let why = "the kernel gives no reasons, and kernel.kptr_restrict hides its functions";
-            doubts.push(Note::new(
+            reasons.push(Note::new(
                 inconclusive::CODE,
                 format!("Drops on {} go unseen: {why}.", list(without_reasons)),
             ));
@@ -92,6 +92,6 @@ impl Digest<'_> {
             )
         }));
         self.notes.extend(notes);
-        self.doubts = doubts;
+        self.doubts = reasons;
     }
 }

@@ -1,10 +1,10 @@
 //! What is worth knowing but is no fault: what is so by design, and what was not tested.
 
 mod service;
-mod sight;
 mod untested;
+mod visibility;
 
-pub use self::{sight::sight, untested::untested_udp_ports};
+pub use self::{untested::untested_udp_ports, visibility::visibility};
 use super::{Case, Cause, Finding, Note, Verdict, causes::wrong_node_address};
 use crate::{
     model::Goal,
@@ -15,7 +15,7 @@ pub fn about(case: &Case, verdict: Verdict, findings: &[Finding]) -> Vec<Note> {
     let is_found = |cause| findings.iter().any(|finding| finding.cause == cause);
     // What holds for a whole check or watch is said once, by its digest.
     let is_part = case.recording.part.is_some();
-    let mut notes = if is_part { Vec::new() } else { sight(case) };
+    let mut notes = if is_part { Vec::new() } else { visibility(case) };
     notes.extend(super::slowness::note(case));
     if is_part {
         return notes;

@@ -3,7 +3,7 @@
 use crate::diagnose::{Case, Note};
 use crate::{
     case::pod_ranges,
-    dataplane::backends_of,
+    dataplane::{DEFAULT_PROXY, backends_of},
     model::{Aim, DNS_PORT, EndpointState, MAX_ENDPOINTS, Protocol, Service, ServicePort, SourceKind},
     words::list,
 };
@@ -21,7 +21,8 @@ pub fn pod_range(case: &Case, service: &Service) -> Option<Note> {
     Some(Note::new(
         "cidr-mismatch",
         format!(
-            "kube-proxy's pod range is {range}, but the pods are in {pods}. It masquerades their Service traffic as if it came from outside."
+            "{}'s pod range is {range}, but the pods are in {pods}. It masquerades their Service traffic as if it came from outside.",
+            DEFAULT_PROXY.name()
         ),
     ))
 }
@@ -39,8 +40,9 @@ pub fn outdated_rules(case: &Case, service: &Service) -> Option<Note> {
     });
     let names = outdated.map(|source| &source.name).collect_vec();
     let summary = format!(
-        "The rules on {} use an endpoint that the API no longer lists. If that lasts, kube-proxy there is stuck.",
-        list(&names)
+        "The rules on {} use an endpoint that the API no longer lists. If that lasts, {} there is stuck.",
+        list(&names),
+        DEFAULT_PROXY.name()
     );
     (!names.is_empty()).then(|| Note::new("stale-service-rules", summary))
 }

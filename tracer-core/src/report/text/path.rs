@@ -4,7 +4,7 @@ use itertools::Itertools as _;
 
 use crate::{
     diagnose::Case,
-    journey::{Hop, HopKind, Journey, Outcome, rules, timing::Lapse},
+    journey::{Hop, HopKind, Journey, Origin, Outcome, rules, timing::Lapse},
     model::{Aim, Leg, LinkRole, SocketEnd, Symptom},
     report::{
         BAD, FAINT, GOOD, PLAIN, STRONG, UNSURE, hop,
@@ -28,8 +28,8 @@ pub fn write(page: &mut Page, case: &Case, journey: &Journey, every_hop: bool) {
     page.line(&[(STRONG, title)]);
 
     let shown = journey.hops.iter().positions(|hop| every_hop || is_telling(journey, hop)).collect_vec();
-    let failing = match probe.symptom() {
-        Some(Symptom::Reset) => Some(&journey.hops[0]),
+    let failing = match journey.origin() {
+        Origin::Seen(Symptom::Reset) => Some(&journey.hops[0]),
         _ => Some(journey.end()).filter(|_| !journey.outcome.is_success()),
     };
     let remark = |cells| PathRow { cells, role: RowRole::Remark };
@@ -93,7 +93,7 @@ fn row(case: &Case, journey: &Journey, hop: &Hop, lapse: Option<Lapse>, every_ho
     if std::ptr::eq(hop, journey.end()) && journey.leaves_host(hop) && !journey.outcome.is_success() {
         detail = format!("toward {}, and was not seen again", case.named(hop.packet.outer().destination));
     }
-    if journey.probe.symptom().is_some() && std::ptr::eq(hop, &raw const journey.hops[0]) {
+    if journey.origin() != Origin::Sent && std::ptr::eq(hop, &raw const journey.hops[0]) {
         detail = format!("{} {detail}", hop.packet.flow);
     }
     let mut remarks = match lapse {
@@ -121,7 +121,7 @@ fn row(case: &Case, journey: &Journey, hop: &Hop, lapse: Option<Lapse>, every_ho
 /// What the client made of it, where that adds to the hops.
 fn conclusion(journey: &Journey) -> Option<(anstyle::Style, &'static str, String)> {
     let icmp = journey.icmp().map(|icmp| format!("ICMP {} from {}", icmp.meaning(), icmp.from));
-    match journey.socket_end().filter(|_| journey.probe.symptom().is_none())? {
+    match journey.socket_end()? {
         SocketEnd::Answered { .. } => Some((
             GOOD,
             "answered",

@@ -1,18 +1,18 @@
 //! Has new failures diagnosed: names their pods and Services, reads the nodes, and traces the rules for a while.
 
-use std::{net::SocketAddr, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::join_all;
 use itertools::Itertools as _;
 use nettrace_core::{
-    journey::{self, rules},
+    journey::{self, Journey, rules},
     model::{Cluster, Goal, Leg, NetnsId, Protocol, Query, Service, ServiceSelector, Stream, Subject},
     names::Name,
     protocol::Request,
-    recording::{Entry, Mode, Part, ProbeRecord, Recording},
+    recording::{Call, Entry, Mode, Observation, Part, Recording},
     target::Target,
-    watch::{POLL_INTERVAL, SampleJoiner, example},
+    watch::{POLL_INTERVAL, SampleJoiner, observations},
 };
 use tokio::time::Instant;
 
@@ -55,16 +55,20 @@ impl<'a> Investigator<'a> {
         sample_joiner: &mut SampleJoiner,
         subject: &Subject,
     ) -> Result<()> {
-        let cases = if self.open.is_none() { sample_joiner.ledger.ready() } else { Vec::new() };
-        if cases.is_empty() {
+        let failures = if self.open.is_none() { sample_joiner.failure_counts().ready() } else { Vec::new() };
+        if failures.is_empty() {
             return Ok(());
         }
-        let servers =
-            cases.iter().map(|case| example::servers(&fleet.recording, &case.example)).collect_vec();
+        let servers = failures
+            .iter()
+            .map(|failure| observations::servers(&Journey::seen(&fleet.recording, &failure.example)))
+            .collect_vec();
         let mut known = subject.cluster.clone();
         if let Some(api) = &self.api {
-            let ends =
-                cases.iter().flat_map(|case| &case.example.sightings).map(|(_, each)| each.packet.flow);
+            let ends = failures
+                .iter()
+                .flat_map(|failure| failure.example.sightings())
+                .map(|(_, each)| each.packet.flow);
             let addresses = ends.flat_map(|flow| [flow.source.ip(), flow.destination.ip()]).unique();
             let (pods, ()) = tokio::join!(
                 join_all(addresses.map(|address| api.pods_at(address))),
@@ -77,9 +81,9 @@ impl<'a> Investigator<'a> {
                 self.services = Some((Instant::now(), api.services(None).await.unwrap_or_default()));
             }
         }
-        let datagrams = cases.iter().zip(&servers).filter(|(case, _)| {
-            case.example.probe.protocol == Protocol::Udp
-                && case.example.sightings[0].1.packet.leg == Leg::Request
+        let datagrams = failures.iter().zip(&servers).filter(|(failure, _)| {
+            failure.example.call().protocol == Protocol::Udp
+                && failure.example.sightings()[0].1.packet.leg == Leg::Request
         });
         let of = datagrams.filter_map(|(_, servers)| servers.last().copied()).unique().collect_vec();
         let services =
@@ -97,16 +101,15 @@ impl<'a> Investigator<'a> {
         }
 
         let (mut parts, mut examples) = (Vec::new(), Vec::new());
-        for (case, mut servers) in cases.iter().zip(servers) {
-            let (recording, mut example) = (&fleet.recording, case.example.clone());
+        for (failure, mut servers) in failures.iter().zip(servers) {
+            let (recording, protocol) = (&fleet.recording, failure.example.call().protocol);
             let called = recording
                 .tracked_flows()
                 .filter(|(_, flow)| servers.contains(&flow.backend))
                 .map(|(_, flow)| flow.frontend);
             servers.extend(called.collect_vec());
-            let serves = |service: &&&Service| {
-                example::port_of(service, &known, example.probe.protocol, &servers).is_some()
-            };
+            let serves =
+                |service: &&&Service| observations::port_of(service, &known, protocol, &servers).is_some();
             let service = subject.service.as_ref().or(services.iter().find(serves).copied());
             let mut cluster = known.clone();
             if let (Some(api), Some(service)) =
@@ -117,18 +120,18 @@ impl<'a> Investigator<'a> {
                 api.add_surroundings(&mut cluster, Some(service), &[]).await;
             }
             self.parts += 1;
-            example::name(&mut example, self.parts, recording, &known, service);
+            let example = observations::identified(&failure.example, self.parts, recording, &known, service);
             parts.push(Part {
                 index: self.parts,
                 command: command_line::nettrace(Mode::Trace, &target(&example, service), self.flags),
                 subject: narrowed(&cluster, service, &example),
                 sources: Vec::new(),
                 is_thorough: false,
-                packets: case.packets,
-                clashes: case.clashes,
+                packets: failure.packets,
+                clashes: failure.clashes,
             });
-            sample_joiner.ledger.mark_recorded(case, self.parts);
-            examples.push(Entry::Observed(Box::new(example)));
+            sample_joiner.failure_counts().mark_recorded(failure, self.parts);
+            examples.push(Entry::Observation(Box::new(example)));
         }
         let identities = parts
             .iter()
@@ -176,23 +179,24 @@ impl<'a> Investigator<'a> {
 /// By node.
 fn unnamed_drops(recording: &Recording) -> Vec<(String, (NetnsId, Stream))> {
     let journeys = journey::all(recording);
-    let drops = journeys.iter().filter(|journey| journey.dropped_by_netfilter()).map(journey::Journey::end);
+    let drops = journeys.iter().filter(|journey| journey.dropped_by_netfilter()).map(Journey::end);
     let unnamed = drops.filter(|hop| rules::rule_behind(recording, hop).is_none());
     unnamed.map(|hop| (hop.node.to_owned(), (hop.netns, Stream::of(&hop.packet)))).unique().collect()
 }
 
-fn target(example: &ProbeRecord, service: Option<&Service>) -> Target {
-    let (to, protocol): (SocketAddr, Protocol) = (example.probe.to, example.probe.protocol);
+fn target(example: &Observation, service: Option<&Service>) -> Target {
+    let Call { to, protocol, .. } = example.call();
     match service {
         Some(service) => Target::Service(Name::of(service), None),
         None => Target::Address { host: to.ip().to_string(), port: to.port(), protocol },
     }
 }
 
-fn narrowed(cluster: &Cluster, service: Option<&Service>, example: &ProbeRecord) -> Subject {
+fn narrowed(cluster: &Cluster, service: Option<&Service>, example: &Observation) -> Subject {
     const NAMED_ENDPOINTS: usize = 16;
+    let Call { to, protocol, .. } = example.call();
     let ends = example
-        .sightings
+        .sightings()
         .iter()
         .flat_map(|(_, each)| [each.packet.flow.source.ip(), each.packet.flow.destination.ip()]);
     let endpoints =
@@ -204,12 +208,8 @@ fn narrowed(cluster: &Cluster, service: Option<&Service>, example: &ProbeRecord)
         cluster.pods.iter().filter(|pod| lacking.is_some_and(|service| service.namespace == pod.namespace));
     let pods = named.chain(nearby).unique_by(|pod| pod.full_name()).cloned().collect();
     Subject {
-        goal: if service.is_some() {
-            Goal::Service
-        } else {
-            Goal::Address { to: example.probe.to, protocol: example.probe.protocol }
-        },
+        goal: if service.is_some() { Goal::Service } else { Goal::Address { to, protocol } },
         service: service.cloned(),
-        cluster: cluster.narrowed(pods, example.sightings.iter().map(|(host, _)| host.as_str())),
+        cluster: cluster.narrowed(pods, example.sightings().iter().map(|(host, _)| host.as_str())),
     }
 }

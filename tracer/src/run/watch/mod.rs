@@ -182,7 +182,7 @@ impl<'a> Watcher<'a> {
 
     fn follow(&mut self) -> Result<()> {
         let current = targets::of(&self.fleet.recording, &self.subject);
-        self.sample_joiner.ledger.counts.unfollowed = current.len().saturating_sub(MAX_TARGETS);
+        self.sample_joiner.failure_counts().counts.unfollowed = current.len().saturating_sub(MAX_TARGETS);
         let room = (current.len() + FORMER_TARGETS).min(MAX_TARGETS);
         self.followed =
             current.into_iter().chain(self.followed.iter().copied()).unique().take(room).collect();
@@ -202,7 +202,8 @@ impl<'a> Watcher<'a> {
     }
 
     fn record_counts(&mut self, seconds: f64) -> Result<()> {
-        self.fleet.record(Entry::Counts(Box::new(self.sample_joiner.ledger.counts(seconds))))
+        let counts = self.sample_joiner.failure_counts().counts(seconds);
+        self.fleet.record(Entry::Counts(Box::new(counts)))
     }
 
     async fn run(&mut self, end: Option<Instant>) -> Result<()> {

@@ -2,12 +2,13 @@
 
 use crate::diagnose::{Case, Note};
 use crate::{
+    dataplane::DEFAULT_PROXY,
     model::{Attachment, Hook},
     words::{count, list},
 };
 use itertools::Itertools as _;
 
-pub fn sight(case: &Case) -> Vec<Note> {
+pub fn visibility(case: &Case) -> Vec<Note> {
     let (recording, cluster) = (case.recording, case.cluster());
     let mut notes = Vec::new();
     if case.service().is_some_and(|service| service.from_rules) {
@@ -20,7 +21,8 @@ pub fn sight(case: &Case) -> Vec<Note> {
         notes.push(Note::new(
             "no-api",
             format!(
-                "The Service was read from kube-proxy's rules on {nodes}, not from the API: {}.",
+                "The Service was read from {}'s rules on {nodes}, not from the API: {}.",
+                DEFAULT_PROXY.name(),
                 cluster.describe_gaps()
             ),
         ));

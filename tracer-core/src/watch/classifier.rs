@@ -6,9 +6,9 @@ use itertools::Itertools as _;
 
 use super::{
     FailureCounts,
-    example::{self, ends},
     failure_counts::{Failure, FailureSite, Meaning},
     housekeeping,
+    observations::{self, ends},
 };
 use crate::{
     journey::{Hop, HopKind, Journey},
@@ -21,14 +21,14 @@ const ALWAYS_FITS: u32 = 1000;
 
 pub type Sightings = Vec<(String, Sighting)>;
 
-pub struct Judge<'a> {
+pub struct Classifier<'a> {
     pub recording: &'a Recording,
     pub service: Option<&'a Service>,
     pub weight: u64,
     /// Every node has reported all that it saw of the packet so far.
     pub is_whole: bool,
     /// And has had time enough to see the rest.
-    pub is_witnessed: bool,
+    pub is_settled: bool,
     /// For a SYN, the sightings of its SYN-ACK.
     pub answer: Option<&'a Sightings>,
 }
@@ -71,8 +71,8 @@ fn is_one_packet(sightings: &[(String, Sighting)]) -> bool {
     by_hook.values().all(|alike| alike.iter().map(|(_, each)| each.packet.flow).all_equal())
 }
 
-impl Judge<'_> {
-    pub fn packet(&self, counts: &mut FailureCounts, mut sightings: Sightings) {
+impl Classifier<'_> {
+    pub fn classify(&self, counts: &mut FailureCounts, mut sightings: Sightings) {
         sightings.sort_by(|(one_host, one), (other_host, other)| {
             (one_host, one.at_ns).cmp(&(other_host, other.at_ns))
         });
@@ -96,17 +96,17 @@ impl Judge<'_> {
             counts.counts.resets_by_clients += self.weight;
             return;
         }
-        let Some(record) = example::unnamed(Symptom::Lost, sightings) else { return };
-        let journey = Journey::of(self.recording, &record);
+        let Some(observation) = observations::of(Symptom::Lost, sightings) else { return };
+        let journey = Journey::seen(self.recording, &observation);
         if kind == PacketKind::Reset {
             return self.reset(counts, &journey);
         }
         let is_reply = journey.hops[0].packet.leg == Leg::Reply;
         if self.has_strayed(&journey, kind) {
-            self.note(counts, Symptom::Strayed, journey.end(), record.sightings.clone());
+            self.count_at(counts, Symptom::Strayed, journey.end(), observation.sightings().to_vec());
         } else if !self.was_lost(counts, &journey, kind) {
             match kind {
-                PacketKind::Opening if !is_reply && self.is_witnessed => self.opening(counts, &journey),
+                PacketKind::Opening if !is_reply && self.is_settled => self.opening(counts, &journey),
                 // Only what follows shows that a handshake has worked.
                 PacketKind::Opening => {}
                 _ => counts.counts.arrived += u64::from(is_reply || journey.arrived()),
@@ -123,15 +123,15 @@ impl Judge<'_> {
                 && first.kind == HopKind::Transmit
         });
         let last = at_the_client.max_by_key(|(_, each)| each.at_ns);
-        let is_from_a_stranger =
+        let is_from_another_address =
             last.is_some_and(|(_, each)| each.packet.flow.source != first.packet.flow.destination);
-        if self.answer.is_none() || is_from_a_stranger {
+        if self.answer.is_none() || is_from_another_address {
             let sightings = journey.record.sightings.iter().chain(self.answer.into_iter().flatten());
-            self.note(counts, Symptom::Unanswered, journey.end(), sightings.cloned().collect());
+            self.count_at(counts, Symptom::Unanswered, journey.end(), sightings.cloned().collect());
         }
     }
 
-    fn note(&self, counts: &mut FailureCounts, symptom: Symptom, hop: &Hop, sightings: Sightings) {
+    fn count_at(&self, counts: &mut FailureCounts, symptom: Symptom, hop: &Hop, sightings: Sightings) {
         if let Some(sighting) = hop.sighting {
             let mut failure = failure(symptom, hop.node, sighting);
             (failure.device, failure.place.drop_info) = (None, None);
@@ -141,7 +141,7 @@ impl Judge<'_> {
 
     fn count(&self, counts: &mut FailureCounts, failure: &Failure, sightings: Sightings) {
         counts.add(failure, self.weight, 1);
-        if let Some(example) = example::unnamed(failure.place.symptom, sightings) {
+        if let Some(example) = observations::of(failure.place.symptom, sightings) {
             counts.offer(failure, example);
         }
     }
@@ -161,10 +161,10 @@ impl Judge<'_> {
         sightings.retain(|(host, each)| {
             if host == node { each.at_ns <= drop.at_ns } else { each.packet.ttl >= drop.packet.ttl }
         });
-        let ends_there = |example: &_| Journey::of(self.recording, example).drop().is_some();
+        let ends_there = |example: &_| Journey::seen(self.recording, example).drop().is_some();
         let whole = (self.is_whole && is_one_packet(&sightings))
-            .then(|| example::unnamed(Symptom::Dropped, sightings));
-        let alone = || example::unnamed(Symptom::Dropped, vec![(node.clone(), drop.clone())]);
+            .then(|| observations::of(Symptom::Dropped, sightings));
+        let alone = || observations::of(Symptom::Dropped, vec![(node.clone(), drop.clone())]);
         whole
             .flatten()
             .filter(ends_there)
@@ -180,9 +180,9 @@ impl Judge<'_> {
             .recording
             .owner(first.packet.flow.source.ip())
             .is_some_and(|owner| owner.netns.id == first.netns);
-        // That a reset was not sent by its server takes a witness there.
-        if is_own || (first.kind == HopKind::Receive && self.is_witnessed) {
-            self.note(counts, Symptom::Reset, first, journey.record.sightings.clone());
+        // That a reset was not sent by its server shows only if that node has reported all.
+        if is_own || (first.kind == HopKind::Receive && self.is_settled) {
+            self.count_at(counts, Symptom::Reset, first, journey.record.sightings.clone());
         }
     }
 
@@ -205,7 +205,7 @@ impl Judge<'_> {
     /// Attempts are counted, since one that was sent again and arrived has the same fingerprint.
     fn was_lost(&self, counts: &mut FailureCounts, journey: &Journey, kind: PacketKind) -> bool {
         let (recording, sightings) = (self.recording, &journey.record.sightings);
-        for hop in journey.hops.iter().filter(|hop| self.is_witnessed && journey.is_departure(hop)) {
+        for hop in journey.hops.iter().filter(|hop| self.is_settled && journey.is_departure(hop)) {
             let (Some(owner), Some(left)) =
                 (recording.owner(hop.packet.outer().destination.ip()), hop.sighting)
             else {
