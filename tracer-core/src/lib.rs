@@ -13,6 +13,8 @@
 mod case;
 mod dataplane;
 pub mod diagnose;
+#[cfg(test)]
+mod fixture;
 pub mod journey;
 pub mod model;
 pub mod names;

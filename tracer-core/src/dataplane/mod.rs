@@ -12,6 +12,8 @@ mod linux;
 mod open_vswitch;
 mod policy_engines;
 mod remedy;
+#[cfg(test)]
+mod tests;
 mod view;
 
 pub use self::{

@@ -12,6 +12,8 @@ pub(crate) mod needs;
 mod order;
 pub mod rules;
 pub mod sizes;
+#[cfg(test)]
+mod tests;
 pub mod timing;
 mod unseen;
 mod wait_timeout;

@@ -10,6 +10,8 @@ mod full_size;
 pub mod probes;
 pub mod services;
 pub mod sources;
+#[cfg(test)]
+mod tests;
 pub mod tunnels;
 
 use std::collections::{BTreeMap, HashMap};

@@ -38,6 +38,8 @@ mod source_ranges;
 mod stale_conntrack;
 mod stale_service_rules;
 mod switch_drop;
+#[cfg(test)]
+mod tests;
 mod wireguard;
 pub mod wrong_node_address;
 
