@@ -7,7 +7,7 @@ use itertools::Itertools as _;
 use nettrace_lab::{
     answer::{Answer, Run, Step, contains},
     client::dig,
-    lab::{EMPTY_DOMAIN, Lab, MANY, NODE_CACHE, Pod, SHOP},
+    lab::{EMPTY_DOMAIN, FORWARD, Lab, MANY, NODE_CACHE, Pod, SHOP},
     scenarios::{DATABASE_FROM_APP, SHOP_FROM_APP},
 };
 use serde_json::json;
@@ -34,6 +34,12 @@ pub const TESTS: &[Test] = &[
     with_dns("through_a_node_local_cache", node_cache),
     with_dns("a_malformed_answer", |lab| bad_answer(lab, "--malformed-dns")),
     with_dns("an_oversized_answer", |lab| bad_answer(lab, "--oversized-dns")),
+    with_dns("a_service_is_held_against_the_name_that_its_client_types", typed_name),
+    with_dns("an_alias_leads_where_the_pods_dns_says", alias),
+    with_dns("a_record_type_and_a_reverse_name", record_types),
+    with_dns("without_the_api", without_api),
+    with_dns("a_node_that_forgets_to_masquerade_is_not_the_upstreams_fault", unmasqueraded),
+    with_dns("a_watch_of_all_drops_counts_errors_once", watched_errors),
     with_dns("a_watch_counts_failures_by_name_and_code", watched),
 ];
 
@@ -223,7 +229,7 @@ fn kube_dns(lab: &mut Lab) -> Result<()> {
 
     lab.stop("upstream");
     // So that no answer is left in a cache.
-    lab.replicas().iter().try_for_each(|pod| lab.restart_replica(pod, nettrace_lab::lab::FORWARD))?;
+    lab.replicas().iter().try_for_each(|pod| lab.restart_replica(pod, FORWARD))?;
     contains(&lab.trace("svc kube-dns")?.only("dns-upstream")?.text(), &["198.51.100.53"])?;
 
     lab.replicas().iter().try_for_each(|pod| lab.restart_replica(pod, ""))?;
@@ -295,6 +301,87 @@ fn watched(lab: &mut Lab) -> Result<()> {
         dig(&pod.netns, lab.dns_server(), name, "+notcp")?;
     }
     let failures = watch.stop()?.traffic["dns_failures"].take();
-    ensure!(failures == json!([{"name": "nowhere.example", "code": "NXDOMAIN", "count": 3}]), "{failures}");
+    ensure!(
+        failures == json!([{"name": "nowhere.example", "code": "NXDOMAIN", "count": 3, "estimated": false}]),
+        "{failures}"
+    );
     Ok(())
+}
+
+fn watched_errors(lab: &mut Lab) -> Result<()> {
+    let refusing =
+        format!("{FORWARD}\n    template ANY ANY closed.example {{\n        rcode REFUSED\n    }}");
+    lab.replicas().iter().try_for_each(|pod| lab.restart_replica(pod, &refusing))?;
+    let (pod, watch) = (&lab.app_pods()[0], lab.watch("")?);
+    // The upstream's NXDOMAIN to the replica is not a second failure.
+    for name in ["nowhere.example", "closed.example", "closed.example", SHOP] {
+        dig(&pod.netns, lab.dns_server(), name, "+notcp")?;
+    }
+    let answer = watch.stop()?.is("inconclusive")?;
+    let expected = json!([
+        {"name": "closed.example", "code": "REFUSED", "count": 2, "estimated": false},
+        {"name": "nowhere.example", "code": "NXDOMAIN", "count": 1, "estimated": false},
+    ]);
+    ensure!(answer.traffic["dns_failures"] == expected, "{}", answer.traffic);
+    contains(&answer.note("inconclusive")?.summary, &["REFUSED", "closed.example"])
+}
+
+fn typed_name(lab: &mut Lab) -> Result<()> {
+    contains(&lab.trace("svc db --from pod/app-0")?.only("dns-name-unknown")?.text(), &["call db.prod"])?;
+    let answer = lab.trace("svc db.prod --from pod/app-0")?.is("healthy")?;
+    ensure!(answer.tested == ["dns", "tcp", "full-size"], "{:?}", answer.tested);
+    let answer = lab.trace("svc prod/db --from pod/app-0")?.is("healthy")?;
+    ensure!(answer.tested == ["tcp", "full-size"], "{:?}", answer.tested);
+    Ok(())
+}
+
+fn alias(lab: &mut Lab) -> Result<()> {
+    for (name, target) in [("shop", SHOP), ("gone", "nowhere.example")] {
+        lab.add_service(
+            name,
+            &json!({"type": "ExternalName", "externalName": target, "ports": [{"port": 80}]}),
+        )?;
+    }
+    let pod = &lab.app_pods()[0];
+    let answer = lab.trace("svc shop --from pod/app-0")?.is("healthy")?;
+    ensure!(step(&answer, pod, "dns")?.addresses == [lab.world.far()], "{:#?}", answer.requests);
+    contains(
+        &lab.trace("svc gone --from pod/app-0")?.only("dns-name-unknown")?.text(),
+        &["alias for nowhere.example"],
+    )
+}
+
+fn record_types(lab: &mut Lab) -> Result<()> {
+    let pod = &lab.app_pods()[0];
+    let detail = |lab: &Lab, name: &str| {
+        let answer = lab.trace(&format!("dns {name} --from pod/app-0"))?.is("healthy")?;
+        step(&answer, pod, "dns")?.detail.clone().context("it has no detail")
+    };
+    contains(&detail(lab, "db.prod:srv")?, &["db.prod.svc.cluster.local:5432"])?;
+    // The cluster's DNS knows its own reverse names without the upstream.
+    lab.stop("upstream");
+    contains(&detail(lab, &lab.database().ip().to_string())?, &["db.prod.svc.cluster.local"])?;
+    Run::of(&mut lab.nettrace_everywhere("dns db.prod:HINFO")?)?.refused(&["no record type", "SRV"])
+}
+
+fn without_api(lab: &mut Lab) -> Result<()> {
+    let nodes = (0..3).map(|node| lab.name(node)).join(",");
+    let trace = |target: &str| {
+        let mut command = lab.nettrace_everywhere(&format!("{target} --nodes {nodes} -o json"))?;
+        Answer::of(command.env("KUBECONFIG", "/dev/null"))
+    };
+    let answer = trace("addr db.prod:5432")?.is("healthy")?;
+    ensure!(answer.tested == ["dns", "tcp", "full-size"], "{:?}", answer.tested);
+    contains(&answer.note("resolver-assumed")?.summary, &["asked as a pod"])?;
+    trace("dns db.staging")?.only("dns-name-unknown").map(drop)
+}
+
+fn unmasqueraded(lab: &mut Lab) -> Result<()> {
+    let replica = &lab.replicas()[0];
+    lab.node(replica.node)
+        .sh(&format!("nft insert rule ip cni outbound ip daddr {} accept", lab.world.upstream))?;
+    // A new process has neither a cached answer nor an open socket.
+    lab.restart_replica(replica, FORWARD)?;
+    let answer = lab.trace(&format!("dns {SHOP} --from pod/app-0"))?.is("inconclusive")?;
+    contains(&answer.note("inconclusive")?.summary, &["masqueraded", &lab.name(replica.node)])
 }

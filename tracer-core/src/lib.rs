@@ -13,6 +13,8 @@
 mod case;
 mod dataplane;
 pub mod diagnose;
+#[doc(hidden)]
+pub mod dns;
 #[cfg(test)]
 mod fixture;
 pub mod journey;

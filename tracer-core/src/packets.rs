@@ -9,14 +9,19 @@ use network_types::{
     udp::UdpHdr,
     vxlan::VxlanHdr,
 };
-use simple_dns::{CLASS, Name, PacketFlag, Question, TYPE};
 use tracer_ebpf::{
     headers::{self, Bytes as _, Layer, Located, Mark},
     identity::Tag,
     traffic::Traits,
 };
 
-use crate::model::{Capture, Encapsulation, Flow, IcmpError, Leg, Packet, PacketKind, Protocol, Tunnel};
+use crate::{
+    dns::message,
+    model::{
+        Capture, Encapsulation, Flow, IcmpError, Leg, Packet, PacketKind, Protocol, Question, RecordType,
+        Tunnel,
+    },
+};
 
 /// `reply` is the kernel's verdict, since only it knows the tuples that it has seen.
 pub fn packet(bytes: &[u8], tag: &Tag, reply: bool) -> Option<Packet> {
@@ -123,15 +128,27 @@ fn ends(bytes: &[u8], layer: &Layer) -> Option<(SocketAddr, SocketAddr)> {
     Some((end(tuple.source, tuple.source_port), end(tuple.destination, tuple.destination_port)))
 }
 
-/// Every UDP probe's payload. Cluster DNS answers for this zone by itself, so a broken upstream
+/// The same for a packet that a selector for DNS has picked. With it come the first bytes of a datagram's body.
+#[doc(hidden)]
+pub fn dns_packet(bytes: &[u8], reply: bool) -> Option<(Packet, &[u8])> {
+    let located = headers::locate_any(bytes)?;
+    let body =
+        bytes.get(located.inner.payload + UdpHdr::LEN..).filter(|_| located.inner.protocol == headers::UDP);
+    Some((read(bytes, &located, reply)?, body.unwrap_or_default()))
+}
+
+/// What a probe with no name of its own asks for.
+#[doc(hidden)]
+pub fn tagged_question(tag: &Tag) -> Question {
+    let name = format!("{}.nettrace.svc.cluster.local", String::from_utf8_lossy(&tag.label[1..]));
+    Question { name, record: RecordType::A }
+}
+
+/// The payload of a UDP probe with no name of its own. Cluster DNS answers for this zone by itself, so a broken upstream
 /// resolver does not look like a broken network.
 pub fn dns_query(tag: &Tag, probe: u32) -> simple_dns::Result<Vec<u8>> {
     let [.., high, low] = probe.to_be_bytes();
-    let name = format!("{}.nettrace.svc.cluster.local", String::from_utf8_lossy(&tag.label[1..]));
-    let mut query = simple_dns::Packet::new_query(u16::from_be_bytes([high, low]));
-    query.set_flags(PacketFlag::RECURSION_DESIRED);
-    query.questions.push(Question::new(Name::new(&name)?, TYPE::A.into(), CLASS::IN.into(), false));
-    query.build_bytes_vec()
+    message::query(u16::from_be_bytes([high, low]), &tagged_question(tag))
 }
 
 #[cfg(test)]

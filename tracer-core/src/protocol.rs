@@ -1,6 +1,6 @@
 //! What the collector and an agent say to each other: one JSON value a line, over any byte stream.
 //!
-//! The agent speaks first. Each request but `Lease`, `Probe`, `End`, `Follow` and `Leave` gets exactly one answer, in
+//! The agent speaks first. Each request but `Lease`, `Probe`, `Resolve`, `End`, `Follow` and `Leave` gets exactly one answer, in
 //! order; probes' sightings, rule hits and socket results arrive in between, as they happen. Real traffic waits
 //! in the kernel until it is polled for, so a slow collector cannot make an agent grow.
 
@@ -16,13 +16,13 @@ use tracer_ebpf::identity::Tag;
 
 use crate::{
     model::{
-        Attachment, Fact, Followed, Host, NetnsId, Poll, Probe, ProbeId, Query, Rates, RuleHit, Scope,
-        Sighting, SocketEnd, Stream,
+        Attachment, DnsAnswer, Fact, Followed, Host, NetnsId, NewFlow, Poll, Probe, ProbeId, Query, Question,
+        Rates, RuleHit, Scope, Sighting, SocketEnd, Stream,
     },
     words::printable,
 };
 
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 pub const MAX_FRAME_BYTES: usize = 32 << 20;
 
@@ -57,6 +57,12 @@ pub enum Request {
     /// Remove what killed agents have left.
     Clean,
     Probe(Vec<Probe>),
+    /// Send probes that ask for real names.
+    #[doc(hidden)]
+    Resolve(Vec<(Probe, Question)>),
+    /// Report the DNS queries and connections that start in these namespaces.
+    #[doc(hidden)]
+    FollowNewFlows(Vec<NetnsId>),
     /// Close these probes' sockets, before the kernel sends again.
     End(Vec<ProbeId>),
     /// Close all sockets, and report everything seen so far.
@@ -73,8 +79,20 @@ pub enum Request {
 }
 
 impl Request {
+    #[doc(hidden)]
+    pub fn probes(&self) -> Vec<&Probe> {
+        match self {
+            Self::Probe(probes) => probes.iter().collect(),
+            Self::Resolve(queries) => queries.iter().map(|(probe, _)| probe).collect(),
+            _ => Vec::new(),
+        }
+    }
+
     pub const fn is_answered(&self) -> bool {
-        !matches!(self, Self::Lease(_) | Self::Probe(_) | Self::End(_) | Self::Follow(_) | Self::Leave)
+        !matches!(
+            self,
+            Self::Lease(_) | Self::Probe(_) | Self::Resolve(_) | Self::End(_) | Self::Follow(_) | Self::Leave
+        )
     }
 }
 
@@ -95,6 +113,10 @@ pub struct Arming {
     pub watch: Option<Scope>,
     #[serde(default)]
     pub payload: bool,
+    /// Those that probes will ask for, without any search domain.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub names: Vec<String>,
 }
 
 impl Arming {
@@ -110,7 +132,7 @@ pub enum Report {
     Hello(Box<Host>),
     /// The agent gives up, for this reason.
     Failed(String),
-    /// Answers `Arm`, `TraceRules`, `TraceStreams` and `WatchPods`.
+    /// Answers `Arm`, `TraceRules`, `TraceStreams`, `FollowNewFlows` and `WatchPods`.
     Attached(Vec<Attachment>),
     Sent {
         probe: ProbeId,
@@ -122,6 +144,14 @@ pub enum Report {
         end: SocketEnd,
         at_ns: u64,
     },
+    /// Comes before the socket closes.
+    #[doc(hidden)]
+    Resolved {
+        probe: ProbeId,
+        answer: DnsAnswer,
+    },
+    #[doc(hidden)]
+    NewFlow(NewFlow),
     Seen(Box<Sighting>),
     Matched(Box<RuleHit>),
     /// Answers `Flush`, with the number of events lost since the start.

@@ -2,7 +2,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{event::Point, identity::Tag};
+use crate::{
+    dns::{MAX_NAMES, NamePrefix},
+    event::Point,
+    identity::Tag,
+};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -12,17 +16,31 @@ pub struct Config {
     pub home_netns: u32,
     /// Non-zero if some replies are known only by tuple, which costs other packets a map look-up.
     pub follow_tuples: u32,
-    /// One of [`PROBES`], [`TARGETS`] and [`ALL_DROPS`].
+    /// The selectors in force, in any combination: [`PROBES`], [`TARGETS`] and the rest.
     pub subject: u32,
     /// Non-zero to send [`crate::event::PAYLOAD_BYTES`] of each packet.
     pub payload: u32,
     /// With this many bytes of events waiting, real traffic is skipped to leave room for drops.
     pub room_for_samples: u32,
+    pub padding: u32,
+    /// For [`QUESTIONS`] and [`NEW_FLOWS`].
+    pub names: [NamePrefix; MAX_NAMES],
 }
 
-pub const PROBES: u32 = 0;
+/// A sample of the real traffic of some addresses, by fingerprint.
 pub const TARGETS: u32 = 1;
 pub const ALL_DROPS: u32 = 2;
+/// Packets that carry the tag.
+pub const PROBES: u32 = 4;
+/// The trace's DNS queries for real names, and their answers.
+#[doc(hidden)]
+pub const QUESTIONS: u32 = 8;
+/// DNS connections, and queries for the names, as they leave a socket in one of some namespaces.
+#[doc(hidden)]
+pub const NEW_FLOWS: u32 = 16;
+/// A sample of the DNS answers that carry an error code.
+#[doc(hidden)]
+pub const DNS_ERRORS: u32 = 32;
 
 /// Byte offsets into the running kernel's structs, from its BTF.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -36,6 +54,8 @@ pub struct Layout {
     pub skb_tail: u32,
     pub skb_network_header: u32,
     pub skb_protocol: u32,
+    pub skb_mark: u32,
+    pub skb_iif: u32,
     pub dev_name: u32,
     pub dev_ifindex: u32,
     pub dev_net: u32,

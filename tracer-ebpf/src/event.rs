@@ -62,11 +62,16 @@ pub struct Event {
     /// The kernel's reason for a drop, or the number of a netfilter hook.
     pub detail: u32,
     pub header_len: u32,
+    pub mark: u32,
+    /// The device that the packet last came in by. Zero if it was made here.
+    pub ingress_ifindex: u32,
+    /// The selectors that picked it: see [`crate::config::Config::subject`].
+    pub selectors: u32,
     pub point: Point,
     pub hook: Hook,
     /// Non-zero for a reply, and for an ICMP error that quotes one.
     pub reply: u8,
-    pub padding: [u8; 5],
+    pub padding: [u8; 1],
     /// Empty from TC programs, which read no kernel memory.
     pub device: [u8; 16],
 }

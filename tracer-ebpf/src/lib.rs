@@ -7,6 +7,8 @@
 #![no_std]
 
 pub mod config;
+#[doc(hidden)]
+pub mod dns;
 pub mod event;
 pub mod headers;
 pub mod identity;

@@ -48,7 +48,7 @@ pub struct Flags {
     /// Trace every node, however many
     #[arg(long, global = true, conflicts_with = "nodes", help_heading = WHERE)]
     pub all_nodes: bool,
-    /// Where probes start: node/NAME, pod/[NS/]NAME, netns/NAME or here. Repeatable
+    /// Where probes start: node/NAME, netns/NAME, here, or pod/, deploy/, sts/, ds/, job/ or svc/ and [NS/]NAME. Repeatable
     #[arg(long, global = true, value_name = "SOURCE", value_delimiter = ',', help_heading = WHERE)]
     pub from: Vec<Origin>,
 

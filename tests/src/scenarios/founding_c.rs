@@ -17,7 +17,9 @@ fn break_it(lab: &mut Lab) -> Result<Fault> {
     Ok(fault.traced_with("node sheep01").says(format!("--node-ip={address} on sheep01")).says("arrived at shepherd").then(Client::new(&lab.node(0), (address, 10250))).mended_by(|lab| {
         NODES.iter().try_for_each(|&node| {
             let status = json!({"status": {"addresses": [{"type": "InternalIP", "address": lab.world.node_address(node)}]}});
-            lab.master.patch(&format!("/api/v1/nodes/{}/status", lab.name(node)), &status).map(drop)
+            lab.master.patch(&format!("/api/v1/nodes/{}/status", lab.name(node)), &status)?;
+            // In nftables mode it serves NodePorts only on the address that it started with.
+            if lab.world.mode == Mode::Nftables { lab.start_proxy(node) } else { Ok(()) }
         })
     }))
 }

@@ -7,8 +7,10 @@ pub mod routing;
 
 use std::net::{IpAddr, SocketAddr};
 
+use anyhow::{Context as _, Result};
+
 use crate::{
-    journey::{Hop, HopKind, Journey, rules},
+    journey::{self, Hop, HopKind, Journey, rules},
     model::{
         Aim, AttachedProgram, Cluster, Leg, NetnsId, Network, ProbeId, ProgramAttachment, ProxiedFrontend,
         Service, ServicePort,
@@ -25,6 +27,11 @@ pub struct Case<'a> {
 }
 
 impl<'a> Case<'a> {
+    pub(crate) fn of(recording: &'a Recording) -> Result<Self> {
+        let setup = recording.setup.as_ref().context("the recording ends before its trace began")?;
+        Ok(Self { recording, setup, journeys: journey::all(recording) })
+    }
+
     pub const fn cluster(&self) -> &'a Cluster {
         &self.setup.subject.cluster
     }
@@ -38,6 +45,10 @@ impl<'a> Case<'a> {
             .binary_search_by_key(&id, |journey| journey.probe.id)
             .ok()
             .map(|index| &self.journeys[index])
+    }
+
+    pub(crate) fn journey_or_successor(&self, id: ProbeId) -> Option<&Journey<'a>> {
+        self.journey(id).or_else(|| self.journeys.iter().find(|each| each.probe.replaces == Some(id)))
     }
 
     /// The Service and the port of it that a probe was for.

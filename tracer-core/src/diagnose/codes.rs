@@ -37,6 +37,10 @@ pub enum Cause {
     StaleConntrack,
     StaleServiceRules,
     WrongNodeAddress,
+    DnsMisconfigured,
+    DnsNameUnknown,
+    DnsServer,
+    DnsUpstream,
 }
 
 impl Cause {

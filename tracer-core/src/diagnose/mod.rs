@@ -8,23 +8,28 @@ mod causes;
 mod changes;
 mod codes;
 mod digest;
+mod dns_step;
 mod finding;
 pub(crate) mod hypothesis;
 mod inconclusive;
 pub(crate) mod needs;
 mod notes;
+mod requests;
 pub(crate) mod roots;
 mod rule;
 mod slowness;
+mod steps;
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashSet;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use itertools::Itertools as _;
 use serde::Serialize;
 
+#[doc(hidden)]
+pub use self::requests::{ClientRequest, RequestStep, StepKind, StepOutcome, Tested};
 pub use self::{
     codes::Cause,
     digest::Digest,
@@ -36,8 +41,9 @@ use self::{
 };
 pub use crate::case::{Case, translator};
 use crate::{
-    journey::{self, Journey, Origin, Outcome},
-    model::{Aim, ProbeId, SourceKind},
+    dns::survey::Survey,
+    journey::{Journey, Origin, Outcome},
+    model::{Aim, Goal, ProbeId, SourceKind},
     recording::{Mode, Recording},
 };
 
@@ -83,21 +89,34 @@ pub struct Diagnosis<'a> {
     intended: Vec<ByDesign>,
     /// What the first of `doubts` were worded from.
     unexplained: Vec<Unexplained>,
+    /// Those of a request's steps. Their findings, doubts and notes are among this one's.
+    pub(crate) steps: Vec<Diagnosis<'a>>,
+    pub(crate) survey: Option<Box<Survey<'a>>>,
 }
 
 impl<'a> Diagnosis<'a> {
     pub fn of(recording: &'a Recording) -> Result<Self> {
-        let setup = recording.setup.as_ref().context("the recording ends before its trace began")?;
-        let case = Case { recording, setup, journeys: journey::all(recording) };
+        let case = Case::of(recording)?;
+        match Survey::of(recording).filter(|_| recording.part.is_none()) {
+            Some(survey) => steps::diagnose(case, survey),
+            None => Ok(Self::of_case(case, &HashSet::new())),
+        }
+    }
 
-        let has_no_whole = setup.mode == Mode::Watch || changes::is_replaced(&case);
+    /// `settled` are the probes that the rules about names have dealt with.
+    fn of_case(case: Case<'a>, settled: &HashSet<ProbeId>) -> Self {
+        let (recording, setup) = (case.recording, case.setup);
+        // Whether a name works is for all its steps together to show.
+        let is_about_name = matches!(setup.subject.goal, Goal::Name { .. }) && recording.dns.setup.is_some();
+        let is_unused = is_about_name && case.journeys.iter().all(|each| settled.contains(&each.probe.id));
+        let has_no_whole = setup.mode == Mode::Watch || is_unused || changes::is_replaced(&case);
         let mut hypotheses = if has_no_whole { Vec::new() } else { causes::of_the_whole(&case) };
         let (mut intended, mut by_design, mut unexplained) = (Vec::new(), HashSet::new(), Vec::new());
         let (mut changes, mut met_a_change) = (changes::of(&case), Vec::new());
         // A tunnel's probes only serve to explain the ones that were lost in it.
-        for journey in
-            case.journeys.iter().filter(|journey| journey.has_failed() && journey.probe.aim != Aim::Tunnel)
-        {
+        let failed =
+            case.journeys.iter().filter(|journey| journey.has_failed() && journey.probe.aim != Aim::Tunnel);
+        for journey in failed.filter(|journey| !settled.contains(&journey.probe.id)) {
             match (
                 is_settled(journey).then(|| causes::explain(&case, journey)).flatten(),
                 changes.remove(&journey.probe.id),
@@ -136,16 +155,18 @@ impl<'a> Diagnosis<'a> {
         let mut unclear = unexplained.iter().map(|each| each.note.clone()).collect_vec();
         unclear.extend(inconclusive::resent(&case));
         unclear.extend(inconclusive::changed(&case, &disturbed));
+        unclear.extend(notes::names::error_for_probe(&case).filter(|_| findings.is_empty()));
         let is_policy_isolated = intended.iter().any(|reason| reason.cause == Cause::NetworkPolicy);
         let is_proven = case.journeys.iter().any(|journey| proves_health(journey, is_policy_isolated));
-        if findings.is_empty() && unclear.is_empty() && !(is_proven && recording.finished) {
+        if findings.is_empty() && unclear.is_empty() && !(is_about_name || is_proven && recording.finished) {
             unclear.push(inconclusive::nothing_proven(&case, is_policy_isolated));
         }
         let verdict = Verdict::of(&findings, &unclear);
         let intended = intended.into_iter().unique_by(|reason| reason.key).collect_vec();
         let notes = intended.iter().map(|reason| reason.note.clone());
         let notes = notes.chain(notes::about(&case, verdict, &findings)).collect();
-        Ok(Self {
+        let (steps, survey) = (Vec::new(), None);
+        Self {
             case,
             verdict,
             findings,
@@ -155,13 +176,27 @@ impl<'a> Diagnosis<'a> {
             hypotheses,
             intended,
             unexplained,
-        })
+            steps,
+            survey,
+        }
+    }
+
+    /// This one and those of its steps. Each has journeys of its own.
+    #[doc(hidden)]
+    pub fn parts(&self) -> impl Iterator<Item = &Self> + Clone {
+        std::iter::once(self).chain(&self.steps)
+    }
+
+    /// That of the probe that replaces it, if one does.
+    #[doc(hidden)]
+    pub fn journey(&self, id: ProbeId) -> Option<(&Case<'a>, &Journey<'a>)> {
+        self.parts().find_map(|part| Some((&part.case, part.case.journey_or_successor(id)?)))
     }
 
     /// Whether a packet was lost track of at a node where `--launch` would start an agent.
     #[doc(hidden)]
     pub fn suggests_launch(&self) -> bool {
-        self.unexplained.iter().any(|each| each.suggests_launch)
+        self.parts().flat_map(|part| &part.unexplained).any(|each| each.suggests_launch)
     }
 }
 

@@ -6,17 +6,21 @@
 
 use super::Cause::{
     self, BadChecksum, BpfDrop, BridgeNetfilterOff, CidrMismatch, CidrOverlap, ConntrackClash, ConntrackFull,
-    Firewall, ForwardingOff, HairpinOff, KernelDrop, LinkDown, ListenQueueFull, LostBetweenNodes, Misrouted,
-    MissingServiceRules, Mtu, NeighbourTableFull, NeighbourUnreachable, NetworkPolicy, NoEndpoints,
-    NoLocalEndpoints, NoRoute, NotListening, OverlayMisconfigured, RpFilter, StaleConntrack,
-    StaleServiceRules, WrongNodeAddress,
+    DnsMisconfigured, DnsNameUnknown, DnsServer, DnsUpstream, Firewall, ForwardingOff, HairpinOff,
+    KernelDrop, LinkDown, ListenQueueFull, LostBetweenNodes, Misrouted, MissingServiceRules, Mtu,
+    NeighbourTableFull, NeighbourUnreachable, NetworkPolicy, NoEndpoints, NoLocalEndpoints, NoRoute,
+    NotListening, OverlayMisconfigured, RpFilter, StaleConntrack, StaleServiceRules, WrongNodeAddress,
 };
-use Mechanism::{FormerEndpoint, InvalidPackets, NoSuchPort, Of, Redirect, SourceRanges, Switch};
+use Mechanism::{
+    DnsCacheDown, FormerEndpoint, InvalidPackets, NoSuchPort, Of, Redirect, SourceRanges, Switch,
+};
 
 /// What a rule recognises. That is a cause, except where one code covers faults with different roots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Mechanism {
     Of(Cause),
+    /// `not-listening`, at the address of a node-local DNS cache.
+    DnsCacheDown,
     /// By design: real packets for a pod that is starting or stopping.
     FormerEndpoint,
     /// By design: real packets that conntrack cannot fit into a connection.
@@ -64,6 +68,19 @@ const LOST: &[Mechanism] = &[Of(KernelDrop), Of(LostBetweenNodes), Of(Mtu), Of(N
 
 /// Roots on the left, and their symptoms on the right.
 const TABLE: &[(&[Mechanism], &[Mechanism])] = &[
+    // A query that is put to the wrong nameserver may fail in any way.
+    (&[Of(DnsMisconfigured)], &[DnsCacheDown, Of(DnsNameUnknown), Of(DnsServer), Of(DnsUpstream)]),
+    (&[Of(DnsMisconfigured)], MISDIRECTED),
+    (&[Of(DnsMisconfigured)], FILTERED),
+    (&[Of(DnsMisconfigured)], NOT_ACCEPTED),
+    (&[Of(DnsMisconfigured)], BROKEN_PATH),
+    (&[Of(DnsMisconfigured)], LOST),
+    // A broken server denies names, and fails those that it should send on.
+    (&[Of(DnsServer)], &[Of(DnsNameUnknown), Of(DnsUpstream)]),
+    // An upstream that is gone answers no ARP, or refuses the query.
+    (&[Of(DnsUpstream)], &[Of(NeighbourUnreachable), Of(NotListening)]),
+    // The cache's rules keep a query from being translated.
+    (&[DnsCacheDown], MISDIRECTED),
     // A packet that is sent to the wrong address, or to none, dies of whatever it meets next.
     (MISDIRECTED, TABLE_FULL),
     // What the API says of a Service explains a node's rules for it.

@@ -2,6 +2,7 @@
 
 use super::{
     Case,
+    dns_step::{Conclusion, DnsStep},
     hypothesis::{Explanation, Hypothesis},
     roots::Mechanism,
 };
@@ -26,6 +27,8 @@ pub enum Check {
     Unproven(for<'a> fn(&Case<'a>, &Journey<'a>) -> Vec<Hypothesis>),
     /// Faults that no single journey shows: those in the API alone, and those that take many probes.
     Whole(fn(&Case) -> Vec<Hypothesis>),
+    /// Faults that show in the answers to queries, or in a client's resolver.
+    Names(fn(&DnsStep) -> Vec<Conclusion>),
 }
 
 #[derive(Clone, Copy)]
@@ -76,6 +79,10 @@ impl CauseRule {
 
     pub const fn of_the_whole(mechanism: Mechanism, find: fn(&Case) -> Vec<Hypothesis>) -> Self {
         Self { mechanism, origins: &[], endings: Endings::ANY, needs: &[], check: Check::Whole(find) }
+    }
+
+    pub const fn of_names(mechanism: Mechanism, conclude: fn(&DnsStep) -> Vec<Conclusion>) -> Self {
+        Self { mechanism, origins: &[], endings: Endings::ANY, needs: &[], check: Check::Names(conclude) }
     }
 
     pub const fn needs(self, needs: &'static [Need]) -> Self {

@@ -1,6 +1,9 @@
 //! From ordered sightings to hops: what was seen, and what must have happened in between.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::{
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    num::NonZeroU32,
+};
 
 use super::order::Visit;
 use crate::{
@@ -59,6 +62,12 @@ pub fn netfilter_hook(number: u32) -> &'static str {
 impl Hop<'_> {
     pub fn is_beside(&self, other: &Hop) -> bool {
         self.node == other.node && self.netns == other.netns
+    }
+
+    /// The packet's firewall mark, unless it is zero.
+    #[doc(hidden)]
+    pub fn mark(&self) -> Option<NonZeroU32> {
+        self.sighting?.mark
     }
 
     pub fn is_plain_request(&self) -> bool {

@@ -27,9 +27,10 @@ pub use self::{
     hops::{Hop, HopKind, Translation, netfilter_hook},
 };
 use crate::{
+    dns::exchange::Reply,
     model::{
-        Aim, DropInfo, IcmpError, Leg, Link, LinkRole, Netns, NetnsId, Probe, ProbeId, SocketEnd, Style,
-        Symptom,
+        Aim, DropInfo, IcmpError, Leg, Link, LinkRole, Netns, NetnsId, Probe, ProbeId, Question, SocketEnd,
+        Style, Symptom,
     },
     recording::{Observation, ProbeRecord, Recording},
 };
@@ -171,6 +172,15 @@ impl<'a> Journey<'a> {
         Origin::of(self.record)
     }
 
+    /// `None` for a probe that asks no real name.
+    pub(crate) fn question(&self) -> Option<&'a Question> {
+        self.recording.dns.questions.get(&self.probe.id)
+    }
+
+    pub(crate) fn dns_reply(&self) -> Option<Reply<'a>> {
+        self.recording.dns.answers.get(&self.probe.id).map(Reply::Answer)
+    }
+
     pub fn socket_end(&self) -> Option<&'a SocketEnd> {
         self.record.closed.as_ref().map(|(end, _)| end)
     }
@@ -260,6 +270,15 @@ impl<'a> Journey<'a> {
 
     pub fn link(&self, hop: &Hop) -> Option<&'a Link> {
         self.recording.link(hop.node, hop.netns, hop.device?)
+    }
+
+    /// The device by which the packet came into the hop's namespace.
+    #[doc(hidden)]
+    pub fn in_device(&self, hop: &Hop) -> Option<&'a str> {
+        // The kernel updates the index only after the hooks that show an arrival.
+        let index = hop.sighting?.ingress.filter(|_| hop.kind != HopKind::Receive)?.get();
+        let links = &self.recording.host(hop.node)?.netns(hop.netns)?.links;
+        links.iter().find(|link| link.index == index).map(|link| link.name.as_str())
     }
 
     /// Whether this hop is the packet leaving its host.

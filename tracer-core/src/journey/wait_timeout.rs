@@ -10,6 +10,8 @@ const MOMENT: Duration = Duration::from_millis(150);
 const PADDED: Duration = Duration::from_millis(300);
 /// TCP sends again after one second.
 const ON_THE_WIRE: Duration = Duration::from_millis(1200);
+/// A server may be waiting for its upstream. CoreDNS gives each two seconds.
+const FOR_AN_ANSWER: Duration = Duration::from_millis(2200);
 /// Inside a node it may be waiting for ARP, which the kernel gives three seconds.
 const IN_A_NODE: Duration = Duration::from_millis(3500);
 
@@ -28,6 +30,9 @@ impl Journey<'_> {
             None if self.outcome == Outcome::Reached => MOMENT,
             None if self.is_padded() && self.was_told_too_big() => Duration::ZERO,
             None if self.is_padded() => PADDED,
+            None if self.question().is_some() && (self.leaves_host(self.end()) || self.arrived()) => {
+                FOR_AN_ANSWER
+            }
             None if self.leaves_host(self.end()) || self.enters_switch(self.end()) => ON_THE_WIRE,
             None => IN_A_NODE,
         }

@@ -10,7 +10,7 @@ use itertools::Itertools as _;
 use k8s_openapi::api::networking::v1::NetworkPolicySpec;
 use serde::{Deserialize, Serialize};
 
-use super::{Protocol, Service};
+use super::{DNS_PORT, HostName, PodDns, Protocol, Service};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -47,6 +47,12 @@ pub enum Goal {
     Address {
         to: SocketAddr,
         protocol: Protocol,
+    },
+    /// Each source resolves it, and then calls its port, if it has one.
+    #[doc(hidden)]
+    Name {
+        name: HostName,
+        port: Option<(Protocol, u16)>,
     },
     /// Every Service of a check, or every drop of a watch.
     Everything,
@@ -112,6 +118,13 @@ impl Cluster {
         }
     }
 
+    /// Those that it has already stay as they are.
+    #[doc(hidden)]
+    pub fn add_pods(&mut self, more: impl IntoIterator<Item = Pod>) {
+        self.pods =
+            std::mem::take(&mut self.pods).into_iter().chain(more).unique_by(Pod::full_name).collect();
+    }
+
     pub fn node(&self, name: &str) -> Option<&Node> {
         self.nodes.iter().find(|node| node.name == name)
     }
@@ -119,6 +132,13 @@ impl Cluster {
     /// Never a host-network pod: its address is its node's.
     pub fn pod_with(&self, address: IpAddr) -> Option<&Pod> {
         self.pods.iter().find(|pod| !pod.host_network && pod.addresses.contains(&address))
+    }
+
+    /// The pod that serves DNS in a node's own namespace.
+    #[doc(hidden)]
+    pub fn dns_pod_on(&self, node: &str) -> Option<&Pod> {
+        let serves = |pod: &&Pod| pod.ports.iter().any(|port| port.port == DNS_PORT);
+        self.pods.iter().filter(|pod| pod.host_network && pod.node.as_deref() == Some(node)).find(serves)
     }
 
     pub fn nodes_with(&self, address: IpAddr) -> impl Iterator<Item = &Node> {
@@ -173,6 +193,10 @@ pub struct Pod {
     pub meshed: bool,
     /// `None` if it is ready.
     pub unready: Option<String>,
+    /// `None` without the API. A recording has it only for the pods that resolve a name.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub dns: Option<Box<PodDns>>,
 }
 
 impl Pod {

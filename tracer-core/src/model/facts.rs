@@ -4,7 +4,10 @@ use std::{fmt, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Listing, NetnsId, Network, Pod, Protocol, ProxyRules, ServiceSelector, Table, TrackedFlow};
+use super::{
+    FilesOf, KubeletDns, Listing, NetnsId, Network, Pod, Protocol, ProxyRules, Resolver, ServiceSelector,
+    Table, TrackedFlow, Zone,
+};
 use crate::words::quote;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -32,6 +35,21 @@ pub enum Query {
     },
     /// To see whether kube-proxy was only a moment behind.
     ProxyRulesAgain(ServiceSelector),
+    /// resolv.conf, and the hosts file's entries for these names.
+    #[doc(hidden)]
+    Resolver {
+        netns: NetnsId,
+        of: FilesOf,
+        names: Vec<String>,
+    },
+    /// The configuration of the DNS server that listens there.
+    #[doc(hidden)]
+    DnsServer {
+        netns: NetnsId,
+        address: SocketAddr,
+    },
+    #[doc(hidden)]
+    KubeletDns,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +62,12 @@ pub enum Fact {
     Listeners(Vec<Listener>),
     Device(DeviceHooks),
     Conntrack(Vec<TrackedFlow>),
+    #[doc(hidden)]
+    Resolver(Resolver),
+    #[doc(hidden)]
+    DnsServer(Vec<Zone>),
+    #[doc(hidden)]
+    KubeletDns(KubeletDns),
     /// Why the question could not be answered.
     Unknown(String),
 }

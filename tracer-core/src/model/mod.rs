@@ -3,12 +3,14 @@
 
 mod change;
 mod cluster;
+mod dns;
 mod facts;
 mod firewall;
 mod host;
 mod network;
 mod packet;
 mod probe;
+mod resolver;
 mod service;
 mod sighting;
 mod traffic;
@@ -17,3 +19,5 @@ pub use self::{
     change::*, cluster::*, facts::*, firewall::*, host::*, network::*, packet::*, probe::*, service::*,
     sighting::*, traffic::*,
 };
+#[doc(hidden)]
+pub use self::{dns::*, resolver::*};

@@ -1,6 +1,6 @@
 //! A Service, with its ports and their endpoints.
 
-use super::{Labels, Protocol, ServiceIdentity};
+use super::{DNS_PORT, Labels, Protocol, ServiceIdentity};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use std::{
@@ -43,6 +43,17 @@ impl Service {
         } else {
             format!("{}/{}", self.namespace, self.name)
         }
+    }
+
+    #[doc(hidden)]
+    pub fn dns_name(&self, domain: &str) -> String {
+        format!("{}.{}.svc.{domain}", self.name, self.namespace)
+    }
+
+    #[doc(hidden)]
+    pub fn serves_dns(&self) -> bool {
+        !self.cluster_ips.is_empty()
+            && self.ports.iter().any(|port| (port.protocol, port.port) == (Protocol::Udp, DNS_PORT))
     }
 
     pub fn has_address(&self, address: IpAddr) -> bool {

@@ -1,10 +1,10 @@
 //! One hook's view of one packet.
 
-use std::fmt;
+use std::{fmt, num::NonZeroU32};
 
 use serde::{Deserialize, Serialize};
 
-use super::{NetnsId, Packet, ProbeId, Sample};
+use super::{DnsFailure, NetnsId, Packet, ProbeId, Sample};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sighting {
@@ -21,6 +21,15 @@ pub struct Sighting {
     pub capture: Capture,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sample: Option<Sample>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mark: Option<NonZeroU32>,
+    /// The index of the device that it last came in by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ingress: Option<NonZeroU32>,
+    /// For real traffic.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dns_failure: Option<Box<DnsFailure>>,
 }
 
 /// The packet as it was, from its outermost IP header on.

@@ -7,6 +7,8 @@ mod breadth;
 mod confirmations;
 pub mod facts;
 mod full_size;
+#[doc(hidden)]
+pub mod names;
 pub mod probes;
 pub mod services;
 pub mod sources;
@@ -29,7 +31,7 @@ use crate::{
 
 /// Keeps an agent well below the usual limit of 1,024 open files.
 const MAX_PROBES_PER_ROUND: usize = 256;
-const MAX_PROBES: usize = 65_000;
+const MAX_PROBES: usize = 64_000;
 /// Each detach waits for a grace period.
 const MAX_WATCHED_PODS: usize = 32;
 
@@ -42,7 +44,8 @@ pub type Round = Vec<(String, Request)>;
 pub fn next(recording: &Recording, may_probe: bool) -> Round {
     let Some(setup) = &recording.setup else { return Vec::new() };
     let parts = recording.open_parts();
-    let cases = if setup.mode == Mode::Trace { vec![recording] } else { parts.iter().collect() };
+    let cases =
+        if setup.mode == Mode::Trace && parts.is_empty() { vec![recording] } else { parts.iter().collect() };
     let cases = cases.into_iter().map(|case| (case, journey::all(case))).collect_vec();
     let is_new = |(host, query): &(&str, _)| {
         recording.is_live(host) && !recording.hosts[*host].facts.contains_key(query)
@@ -74,7 +77,8 @@ pub fn next(recording: &Recording, may_probe: bool) -> Round {
         replaces: Some(journey.probe.id),
         ..journey.probe.clone()
     });
-    send(recording, setup, cases.iter().flat_map(|(case, journeys)| planned(case, journeys)).chain(repeats))
+    let probes = cases.iter().flat_map(|(case, journeys)| planned(case, journeys)).chain(repeats);
+    [names::next(recording), send(recording, setup, probes)].concat()
 }
 
 fn planned(case: &Recording, journeys: &[Journey]) -> Vec<Probe> {
@@ -93,9 +97,10 @@ fn planned(case: &Recording, journeys: &[Journey]) -> Vec<Probe> {
 pub fn first_probes(recording: &Recording) -> Vec<Probe> {
     let first = |case: &Recording| planned(case, &[]);
     let mut probes = match recording.mode() {
-        Mode::Trace => first(recording),
-        Mode::Check | Mode::Watch => recording.open_parts().iter().flat_map(first).collect(),
+        Mode::Trace if !recording.has_open_parts() => first(recording),
+        _ => recording.open_parts().iter().flat_map(first).collect(),
     };
+    probes.extend(names::unsent(recording).into_iter().map(|(probe, _)| probe));
     probes.retain(|probe| recording.is_live(&probe.source.host));
     probes.sort_by(|one, other| one.source.host.cmp(&other.source.host));
     probes

@@ -43,6 +43,8 @@ pub fn wanted(recording: &Recording, setup: &Setup, journeys: &[Journey]) -> Vec
     match (&setup.subject.goal, &setup.subject.service) {
         (Goal::Pod { pod, ports }, _) => planner.pod(pod, ports),
         (Goal::Node(node), _) => planner.kubelet(node),
+        // A name's queries are planned apart.
+        (Goal::Name { .. }, _) | (Goal::Service | Goal::Everything, None) => {}
         (_, Some(service)) => service.ports.iter().for_each(|port| planner.service_port(service, port)),
         (Goal::Address { to, protocol }, None) => {
             setup
@@ -50,7 +52,6 @@ pub fn wanted(recording: &Recording, setup: &Setup, journeys: &[Journey]) -> Vec
                 .iter()
                 .for_each(|source| planner.planned_probe(source, *to, *protocol, Aim::Address, None));
         }
-        (Goal::Service | Goal::Everything, None) => {}
     }
     planner.planned
 }

@@ -5,13 +5,14 @@ use std::{collections::HashSet, net::IpAddr};
 use itertools::Itertools as _;
 
 use crate::{
-    model::{Cluster, Goal, Host, Netns, Pod, Protocol, Source, SourceKind, Subject},
+    model::{Cluster, DnsSetup, Goal, Host, Netns, Pod, Protocol, Service, Source, SourceKind, Subject},
     policy::{Connection, Direction, Isolation},
     recording::Recording,
 };
 
 /// How many endpoints also try to reach themselves through their Service.
 const MAX_HAIRPINS: usize = 3;
+const MAX_RESOLVING_NODES: usize = 10;
 
 pub fn node(name: &str, host: &Host, requested: bool) -> Source {
     Source {
@@ -55,6 +56,42 @@ pub fn defaults(recording: &Recording, subject: &Subject) -> Vec<Source> {
         sources.extend(endpoints.filter_map(|(name, netns)| pod(name, netns)).take(MAX_HAIRPINS));
     }
     sources
+}
+
+/// Who resolves a name: on each of some nodes an ordinary pod, and with `with_nodes` those nodes too.
+/// A pod in one of `namespaces` is likeliest to be a client that the name is meant for.
+#[doc(hidden)]
+pub fn resolving(
+    recording: &Recording,
+    cluster: &Cluster,
+    dns: &DnsSetup,
+    namespaces: &[&str],
+    with_nodes: bool,
+) -> Vec<Source> {
+    let replicas = dns.services.iter().flat_map(Service::endpoints).map(|each| each.address).collect_vec();
+    let server = replicas.first().map(|first| (first.ip(), Protocol::Udp, first.port()));
+    let hosts = recording
+        .known_hosts()
+        .filter(|(name, _)| recording.is_live(name))
+        .take(MAX_RESOLVING_NODES)
+        .collect_vec();
+    let pods = hosts.iter().filter_map(|(name, host)| {
+        let pods = host.pods.iter().filter(|netns| !replicas.iter().any(|replica| netns.has(replica.ip())));
+        let pods = pods.filter_map(|netns| {
+            Some((netns, netns.addresses().find_map(|own| cluster.pod_with(own.addr()))?))
+        });
+        let (netns, pod) =
+            pods.filter(|(netns, _)| usable_pod(cluster, netns).is_some()).min_by_key(|(netns, pod)| {
+                (
+                    pod.dns.as_ref().is_some_and(|spec| !spec.uses_cluster_dns()),
+                    !namespaces.contains(&pod.namespace.as_str()),
+                    !is_admitted(cluster, netns, server.as_ref()),
+                )
+            })?;
+        Some(pod_source(name, netns, pod.full_name()))
+    });
+    let nodes = hosts.iter().filter(|_| with_nodes).map(|(name, host)| node(name, host, false));
+    pods.chain(nodes).collect()
 }
 
 fn pod_source(host: &str, netns: &Netns, name: String) -> Source {

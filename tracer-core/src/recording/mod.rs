@@ -1,5 +1,6 @@
 //! Everything that one trace learnt. A live trace and `explain` build it from the same entries.
 
+mod dns;
 pub mod format;
 mod lookups;
 mod observation;
@@ -14,12 +15,14 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 #[doc(hidden)]
+pub use self::dns::DnsRecord;
+#[doc(hidden)]
 pub use self::observation::{Call, Observation};
 pub use self::parts::{Count, Counts, Part};
 use crate::{
     model::{
-        Attachment, Change, DNS_PORT, Fact, Flow, Host, Leg, NetnsId, Probe, ProbeId, Protocol, ProxyRules,
-        Query, RuleHit, ServiceSelector, Sighting, SocketEnd, Source, Style, Subject,
+        Attachment, Change, DNS_PORT, DnsSetup, Fact, Flow, Host, Leg, NetnsId, Probe, ProbeId, Protocol,
+        ProxyRules, Query, RuleHit, ServiceSelector, Sighting, SocketEnd, Source, Style, Subject,
     },
     protocol::{Report, Request},
 };
@@ -51,11 +54,27 @@ pub enum Entry {
     Counts(Box<Counts>),
     /// The API was read again after a failure, and differs so.
     Changed(Vec<Change>),
+    /// The open parts, or those that open next, resolve these names.
+    #[doc(hidden)]
+    Dns(Box<DnsSetup>),
+    /// The last entry but for [`Self::Finished`], where the run was not cut short.
+    #[doc(hidden)]
+    Ran(Run),
     /// The last entry of a trace that was not cut short.
     Finished,
     /// The real packet that an open part is about.
     #[doc(hidden)]
     Observation(Box<Observation>),
+}
+
+/// Which release ran, when, and for how long.
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub version: String,
+    /// In RFC 3339.
+    pub started: String,
+    pub seconds: f64,
 }
 
 /// What was asked for, once the target is resolved and the agents have answered.
@@ -149,6 +168,10 @@ pub struct Recording {
     /// What this is a part of a check or a watch for.
     pub part: Option<Arc<Part>>,
     pub counts: Counts,
+    #[doc(hidden)]
+    pub dns: Arc<DnsRecord>,
+    #[doc(hidden)]
+    pub run: Option<Run>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -210,7 +233,9 @@ impl Recording {
             Entry::Observation(observation) => self.add_observation(*observation),
             Entry::Seal => self.seal(),
             Entry::Counts(counts) => self.counts = *counts,
-            Entry::Changed(changes) => self.changes = Arc::new(changes),
+            Entry::Changed(changes) => Arc::make_mut(&mut self.changes).extend(changes),
+            Entry::Dns(setup) => Arc::make_mut(&mut self.dns).setup = Some(*setup),
+            Entry::Ran(run) => self.run = Some(run),
             Entry::Finished => self.finished = true,
         }
     }
@@ -234,6 +259,10 @@ impl Recording {
     }
 
     fn apply_request(&mut self, host: String, request: Request) {
+        if let Request::Resolve(queries) = &request {
+            let questions = queries.iter().map(|(probe, question)| (probe.id, question.clone()));
+            Arc::make_mut(&mut self.dns).questions.extend(questions);
+        }
         let record = self.host_mut(host);
         match request {
             Request::Ask(queries) => {
@@ -244,14 +273,14 @@ impl Recording {
             Request::TraceRules(netns) => {
                 record.rules_traced_in.insert(netns);
             }
-            Request::Probe(probes) => {
+            Request::Probe(_) | Request::Resolve(_) => {
                 // Once is enough for a round, which can have thousands of these requests. Only a host that has flushed gets one.
                 if !record.unflushed {
                     for record in Arc::make_mut(&mut self.hosts).values_mut() {
                         record.unflushed = true;
                     }
                 }
-                for probe in probes {
+                for probe in request.probes().into_iter().cloned() {
                     let record =
                         ProbeRecord { probe, from: None, sent_ns: 0, closed: None, sightings: Vec::new() };
                     self.probes.insert(record.probe.id, Arc::new(record));
@@ -260,6 +289,7 @@ impl Recording {
             Request::Lease(_)
             | Request::Arm(_)
             | Request::WatchPods(_)
+            | Request::FollowNewFlows(_)
             | Request::Clean
             | Request::End(_)
             | Request::Flush
@@ -311,13 +341,25 @@ impl Recording {
                     probe.closed = Some((end, at_ns));
                 }
             }
+            Report::Resolved { probe, answer } => {
+                if self.probes.get(&probe).is_some_and(|record| record.probe.source.host == host) {
+                    Arc::make_mut(&mut self.dns).answers.insert(probe, answer);
+                }
+            }
+            Report::NewFlow(flow) => Arc::make_mut(&mut self.dns).add_new_flow(host, flow),
             // Other traffic matches the tag now and then, but hardly ever a whole identity.
             Report::Seen(sighting) => {
-                if let Some(probe) = self.probe_mut(sighting.probe)
+                let id = sighting.probe;
+                let is_query =
+                    sighting.packet.flow.protocol == Protocol::Udp && self.dns.questions.contains_key(&id);
+                if let Some(probe) = self.probe_mut(id)
                     && probe.sightings.len() < MAX_SIGHTINGS
                 {
-                    probe.sightings.push((host, *sighting));
+                    probe.sightings.push((host.clone(), *sighting));
                     probe.recognise_replies(probe.sightings.len() - 1);
+                }
+                if is_query {
+                    self.forget_other_queries(id, &host);
                 }
             }
             Report::Polled(_) | Report::Log(_) => {}

@@ -1,4 +1,4 @@
-//! A check or a watch is many small cases. Each is cut out as a recording of its own, so that one
+//! A check or a watch is many small cases, and so are the steps of a request. Each is cut out as a recording of its own, so that one
 //! planner and one set of rules serve them and a single trace.
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -7,7 +7,7 @@ use itertools::Itertools as _;
 use serde::{Deserialize, Serialize};
 
 use super::{HostRecord, Mode, Observation, Recording, Setup};
-use crate::model::{DropInfo, Point, ProxyRules, RuleHit, Source, Stream, Subject};
+use crate::model::{DnsFailure, DropInfo, Point, ProxyRules, RuleHit, Source, Stream, Subject};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Part {
@@ -48,6 +48,10 @@ pub struct Counts {
     pub lost_events: u64,
     /// Addresses that did not fit into the agents' tables.
     pub unfollowed: usize,
+    /// Answers that reached clients with another code than NOERROR: errors first, then the most frequent.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dns_failures: Vec<(DnsFailure, Count)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -66,7 +70,23 @@ impl Recording {
 
     /// With those of sealed parts.
     pub fn probes_sent(&self) -> impl Iterator<Item = &crate::model::Probe> + Clone {
-        self.sealed.iter().chain([self]).flat_map(|each| each.probes.values()).map(|record| &record.probe)
+        self.probe_records().map(|record| &record.probe)
+    }
+
+    /// With those of sealed parts.
+    #[doc(hidden)]
+    pub fn probe_records(&self) -> impl Iterator<Item = &super::ProbeRecord> + Clone {
+        self.sealed.iter().chain([self]).flat_map(|each| each.probes.values()).map(Arc::as_ref)
+    }
+
+    #[doc(hidden)]
+    pub const fn has_open_parts(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    #[doc(hidden)]
+    pub fn is_open(&self, part: u32) -> bool {
+        self.open.iter().any(|each| each.index == part)
     }
 
     /// As they stand now.
@@ -93,6 +113,7 @@ impl Recording {
                 changes: self.changes.clone(),
                 rules_of_many: self.rules_for(part),
                 part: Some(part.clone()),
+                dns: self.dns.clone(),
                 ..Self::default()
             }
         };
@@ -116,6 +137,10 @@ impl Recording {
     pub(super) fn seal(&mut self) {
         self.sealed.extend(self.open_parts());
         self.open.clear();
+        // The steps of one request follow each other within moments, and share what was read.
+        if self.mode() == Mode::Trace {
+            return self.probes.retain(|_, record| record.probe.part.is_none());
+        }
         self.probes.clear();
         self.observations.clear();
         self.changes = Arc::default();

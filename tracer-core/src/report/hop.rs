@@ -41,7 +41,10 @@ pub fn detail(case: &Case, journey: &Journey, hop: &Hop) -> String {
         return format!("ICMP {}, {} -> {}", icmp.meaning(), icmp.from, icmp.to);
     }
     match hop.kind {
-        HopKind::Send => format!("{flow} {}", if flow.protocol == Protocol::Tcp { "SYN" } else { "UDP" }),
+        HopKind::Send => match journey.question() {
+            Some(question) => format!("{flow} {} {} {}", flow.protocol, question.record, question.name),
+            None => format!("{flow} {}", if flow.protocol == Protocol::Tcp { "SYN" } else { "UDP" }),
+        },
         HopKind::Translate(Translation::Dnat | Translation::UndoSnat, _) => {
             format!("-> {}{by}", case.named(flow.destination))
         }

@@ -57,7 +57,7 @@ impl<'a> Answer<'a> {
 
     fn cases(&self) -> Vec<&Case<'a>> {
         match self {
-            Self::Single(diagnosis) => vec![&diagnosis.case],
+            Self::Single(diagnosis) => diagnosis.parts().map(|part| &part.case).collect(),
             Self::Digest(digest) => digest.parts.values().map(|part| &part.case).collect(),
         }
     }

@@ -1,5 +1,6 @@
 //! Targets and sources, as people type them.
 
+mod host_name;
 #[cfg(test)]
 mod tests;
 mod typed;
@@ -12,8 +13,13 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 
+#[doc(hidden)]
+pub use self::host_name::Call;
 use self::typed::{Typed, proxied_service, without_kind};
-use crate::{model::Protocol, names::Name};
+use crate::{
+    model::{HostName, Protocol},
+    names::Name,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Target {
@@ -27,6 +33,8 @@ pub enum Target {
         port: u16,
         protocol: Protocol,
     },
+    #[doc(hidden)]
+    Dns(HostName),
     /// Every Service for a check, and all drops for a watch.
     Everything,
 }
@@ -101,6 +109,10 @@ impl Target {
         {
             return Self::service(text, None);
         }
+        Self::at_port(typed)
+    }
+
+    fn at_port(typed: Typed) -> Result<Self> {
         let number = typed.port.as_ref().map(|port| port.name_or_number.parse::<u16>().map_err(|_| port));
         let port = match (number, typed.scheme.as_deref(), typed.address()) {
             (Some(Ok(number)), ..) => number,
@@ -114,9 +126,8 @@ impl Target {
                 bail!("{0} needs a port, as in {0}:443. For a Service, use `nettrace svc`", typed.name)
             }
         };
-        let host = typed.address().map_or(typed.name.clone(), |address| address.to_string());
-        let is_name = (1..=253).contains(&host.len())
-            && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+        let host = typed.address().map_or(typed.host_name(), |address| address.to_string());
+        let is_name = host_name::is_host_name(&host);
         ensure!(
             is_name || typed.address().is_some(),
             "{host:?} is no host name, and no address such as 10.0.0.1 or [fd00::1]"
@@ -138,6 +149,7 @@ impl fmt::Display for Target {
             Self::ServiceAt(address, port) => ("svc", address.to_string(), port),
             Self::Pod(name, port) => ("pod", name.to_string(), port),
             Self::Everything => return Ok(()),
+            Self::Dns(name) => return write!(out, "dns {name}"),
             Self::Node(name) => return write!(out, "node {name}"),
             Self::Address { host, port, protocol } => {
                 let address = host
@@ -161,6 +173,38 @@ pub enum Origin {
     Pod(Name),
     Netns(String),
     Here,
+    #[doc(hidden)]
+    Workload(Workload, Name),
+}
+
+/// What has pods.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Workload {
+    Deployment,
+    StatefulSet,
+    DaemonSet,
+    Job,
+    Service,
+}
+
+impl Workload {
+    const ALL: [Self; 5] = [Self::Deployment, Self::StatefulSet, Self::DaemonSet, Self::Job, Self::Service];
+
+    /// What kubectl takes for it, our own word first.
+    const fn words(self) -> &'static [&'static str] {
+        match self {
+            Self::Deployment => {
+                &["deploy", "deployment", "deployments", "deployment.apps", "deployments.apps"]
+            }
+            Self::StatefulSet => {
+                &["sts", "statefulset", "statefulsets", "statefulset.apps", "statefulsets.apps"]
+            }
+            Self::DaemonSet => &["ds", "daemonset", "daemonsets", "daemonset.apps", "daemonsets.apps"],
+            Self::Job => &["job", "jobs", "job.batch", "jobs.batch"],
+            Self::Service => &SERVICE,
+        }
+    }
 }
 
 impl FromStr for Origin {
@@ -173,7 +217,14 @@ impl FromStr for Origin {
             kind if NODE.contains(&kind) => Ok(Self::Node(checked(&name.to_lowercase())?)),
             kind if POD.contains(&kind) => Ok(Self::Pod(parse_name(&name.to_lowercase(), None)?)),
             "netns" if !name.is_empty() && !name.contains('/') => Ok(Self::Netns(name.to_owned())),
-            _ => bail!("it must be node/NAME, pod/[NS/]NAME, netns/NAME or here"),
+            kind if let Some(workload) =
+                Workload::ALL.into_iter().find(|each| each.words().contains(&kind)) =>
+            {
+                Ok(Self::Workload(workload, parse_name(&name.to_lowercase(), None)?))
+            }
+            _ => bail!(
+                "it must be node/NAME, pod/[NS/]NAME, netns/NAME or here, or a workload: deploy/, sts/, ds/, job/ or svc/, then [NS/]NAME"
+            ),
         }
     }
 }
@@ -185,6 +236,7 @@ impl fmt::Display for Origin {
             Self::Pod(name) => write!(out, "pod/{name}"),
             Self::Netns(name) => write!(out, "netns/{name}"),
             Self::Here => out.write_str("here"),
+            Self::Workload(workload, name) => write!(out, "{}/{name}", workload.words()[0]),
         }
     }
 }

@@ -66,3 +66,45 @@ fn mistakes_are_named() {
         assert!(message.contains(expected), "{message}");
     }
 }
+
+#[test]
+fn a_name_to_resolve_is_the_same_however_it_is_pasted() {
+    for text in ["db.prod", " DB.Prod\n", "db.prod:5432", "postgres://user:secret@db.prod:5432/shop"] {
+        assert_eq!(Target::dns(text).unwrap().to_string(), "dns db.prod", "{text}");
+    }
+    assert_eq!(Target::dns("_pg._tcp.db.:srv").unwrap().to_string(), "dns _pg._tcp.db.:SRV");
+    assert_eq!(Target::dns("10.96.0.1").unwrap().to_string(), "dns 1.0.96.10.in-addr.arpa.:PTR");
+    for (text, expected) in
+        [("db:axfr", "no record type"), ("prod/db", "is db.prod"), ("a..b", "no host name")]
+    {
+        let message = Target::dns(text).unwrap_err().to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
+fn with_a_pod_to_call_from_a_name_means_what_it_means_to_that_pod() {
+    let pod: [Origin; 1] = ["Deployment.apps/shop/app".parse().unwrap()];
+    assert_eq!(pod[0].to_string(), "deploy/shop/app");
+    let cases = [
+        (Call::service("db", None, &pod), "svc db", Some("db")),
+        (Call::service("db", None, &[]), "svc db", None),
+        (Call::service("db", Some("prod"), &pod), "svc prod/db", None),
+        (Call::service("prod/db", None, &pod), "svc prod/db", None),
+        (Call::service("svc/db", None, &pod), "svc db", None),
+        (Call::address("db.prod.svc:80", &[]), "svc prod/db:80", Some("db.prod.svc")),
+        (Call::address("db.prod.svc:80", &pod), "addr db.prod.svc:80", None),
+        (
+            Call::address("https://db.prod.svc.cluster.local./", &pod),
+            "addr db.prod.svc.cluster.local.:443",
+            None,
+        ),
+    ];
+    for (call, target, name) in cases {
+        let call = call.unwrap();
+        assert_eq!(
+            (call.target.to_string().as_str(), call.name.as_ref().map(|each| each.name.as_str())),
+            (target, name)
+        );
+    }
+}

@@ -15,6 +15,10 @@ pub struct Typed {
     pub scheme: Option<String>,
     pub name: String,
     pub port: Option<Port>,
+    /// It had a last dot, which keeps a resolver from searching.
+    is_absolute: bool,
+    /// It names a Service as kubectl or the API server's proxy does, and not as a client would.
+    pub is_object: bool,
 }
 
 impl Typed {
@@ -25,6 +29,7 @@ impl Typed {
             .split_once("://")
             .map_or((None, text.as_str()), |(scheme, rest)| (Some(scheme.to_owned()), rest));
         let proxied = proxied_service(rest).filter(|_| kind == SERVICE);
+        let is_object = proxied.is_some() || (scheme.is_none() && without_kind(rest, kind).is_some());
         let rest = match (&proxied, &scheme) {
             (Some(service), _) => service,
             (None, Some(_)) => rest
@@ -35,7 +40,17 @@ impl Typed {
             (None, None) => without_kind(rest, kind).unwrap_or(rest).trim_end_matches('/'),
         };
         let (name, port) = split_port(rest)?;
-        Ok(Self { scheme, name: name.trim_end_matches('.').to_owned(), port })
+        Ok(Self {
+            scheme,
+            name: name.trim_end_matches('.').to_owned(),
+            port,
+            is_absolute: name.ends_with('.'),
+            is_object,
+        })
+    }
+
+    pub fn host_name(&self) -> String {
+        format!("{}{}", self.name, if self.is_absolute { "." } else { "" })
     }
 
     pub fn address(&self) -> Option<IpAddr> {

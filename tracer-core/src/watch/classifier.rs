@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     journey::{Hop, HopKind, Journey},
-    model::{Hook, Leg, PacketKind, Point, Protocol, Service, Sighting, Symptom},
+    model::{Goal, Hook, Leg, PacketKind, Point, Protocol, Service, Sighting, Symptom},
     recording::Recording,
 };
 
@@ -82,6 +82,13 @@ impl Classifier<'_> {
             Meaning::Housekeeping => None,
         });
         let is_sampled = sightings.iter().any(|(_, each)| !matches!(each.point, Point::Drop(_)));
+        if is_sampled && drop.is_none() {
+            counts.dns.add(&sightings, self.weight);
+        }
+        // With no target, only DNS errors are sampled, and they show nothing that works.
+        let has_target =
+            self.recording.setup.as_ref().is_none_or(|setup| setup.subject.goal != Goal::Everything);
+        let is_sampled = is_sampled && has_target;
         if is_sampled {
             counts.counts.followed += 1;
             counts.counts.packets += self.weight;

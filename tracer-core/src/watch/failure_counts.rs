@@ -7,7 +7,7 @@ use std::{
 
 use itertools::Itertools as _;
 
-use super::{example, housekeeping};
+use super::{dns_failures::DnsFailures, example, housekeeping};
 use crate::{
     model::{DropInfo, Leg, NetnsId, Poll, Protocol, Symptom},
     recording::{Count, Counts, Observation, ProbeRecord},
@@ -84,6 +84,7 @@ pub struct FailureCounts {
     pub merging: HashSet<String>,
     unparsed: HashMap<(String, DropInfo), u64>,
     clashes: HashMap<String, VecDeque<u64>>,
+    pub(super) dns: DnsFailures,
 }
 
 impl FailureCounts {
@@ -213,7 +214,7 @@ impl FailureCounts {
     }
 
     pub fn counts(&self, seconds: f64) -> Counts {
-        let mut counts = Counts { seconds, ..self.counts.clone() };
+        let mut counts = Counts { seconds, dns_failures: self.dns.sorted(), ..self.counts.clone() };
         for (failure, account) in &self.accounts {
             let is_estimate = failure.place.symptom != Symptom::Dropped && account.packets != account.samples;
             let count = Count {

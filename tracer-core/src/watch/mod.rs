@@ -5,6 +5,7 @@
 //! Time is counted in polls, so nothing here reads a clock, and every table has a limit.
 
 mod classifier;
+pub(crate) mod dns_failures;
 pub mod example;
 mod failure_counts;
 mod housekeeping;

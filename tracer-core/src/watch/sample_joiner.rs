@@ -85,6 +85,7 @@ impl SampleJoiner {
         for (host, mut poll) in polls {
             for sighting in std::mem::take(&mut poll.sightings) {
                 let Some(sample) = sighting.sample else { continue };
+                self.failure_counts().dns.learn_server(&sighting);
                 let meaning = classifier::meaning(recording, &host, &sighting);
                 let is_dropped = matches!(meaning, Meaning::Failure(_));
                 if let Some(tally) = sample.tally {

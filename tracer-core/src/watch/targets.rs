@@ -30,7 +30,7 @@ pub fn of(recording: &Recording, subject: &Subject) -> Vec<Followed> {
             .map(|(&ip, port)| Followed::Port(port.protocol, SocketAddr::new(ip, port.port)))
             .collect(),
         Goal::Address { to, protocol } => vec![Followed::Port(*protocol, *to)],
-        Goal::Service | Goal::Node(_) | Goal::Everything => Vec::new(),
+        Goal::Service | Goal::Name { .. } | Goal::Node(_) | Goal::Everything => Vec::new(),
     };
     let Some(service) = &subject.service else { return targets };
     for port in &service.ports {

@@ -44,6 +44,10 @@ pub trait PacketBuffer: Bytes {
     fn length(&self) -> Option<usize>;
     /// `None` outside this node's namespaces.
     fn place(&self) -> Option<Location>;
+    /// Its mark, and the index of the device that it came in by.
+    fn mark_and_ingress(&self) -> (u32, u32);
+    /// Whether it still belongs to a socket in that namespace, and the namespace's new flows are wanted.
+    fn starts_followed_flow(&self, netns: u32) -> bool;
     fn copy_to(&self, headers: &mut [u8]) -> Option<()>;
 }
 
@@ -59,6 +63,7 @@ pub struct Sighting<'a> {
     pub place: &'a Location,
     pub identity: Identity,
     pub tally: u32,
+    pub selectors: u32,
     pub length: usize,
 }
 
@@ -76,7 +81,7 @@ pub fn emit(packet: &impl PacketBuffer, sighting: &Sighting) {
 
 #[inline(always)]
 fn submit<const BYTES: usize>(packet: &impl PacketBuffer, sighting: &Sighting) -> Option<()> {
-    let &Sighting { hook_context, place, identity, tally, length } = sighting;
+    let &Sighting { hook_context, place, identity, tally, selectors, length } = sighting;
     let mut entry = EVENTS.reserve::<Record<BYTES>>(0)?;
     // SAFETY: ring memory holds no uninitialised bytes, and the enums are written before any read.
     let Record { event, bytes } = unsafe { &mut *entry.as_mut_ptr() };
@@ -85,6 +90,8 @@ fn submit<const BYTES: usize>(packet: &impl PacketBuffer, sighting: &Sighting) -
     event.caller = hook_context.caller;
     event.probe = identity.probe;
     event.tally = tally;
+    event.selectors = selectors;
+    (event.mark, event.ingress_ifindex) = packet.mark_and_ingress();
     event.netns = place.netns;
     event.ifindex = place.ifindex;
     event.detail = hook_context.detail;

@@ -27,7 +27,12 @@ macro_rules! setting {
 }
 pub(crate) use setting;
 
-/// The inode numbers of this node's network namespaces. The agent sets the size.
+#[inline(always)]
+pub fn selects(any_of: u32) -> bool {
+    setting!(CONFIG.subject) & any_of != 0
+}
+
+/// The inode numbers of this node's network namespaces, and non-zero where new flows are wanted. The agent sets the size.
 #[map]
 pub static NAMESPACES: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);
 

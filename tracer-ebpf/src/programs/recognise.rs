@@ -1,53 +1,69 @@
-//! Decides whether a packet belongs to one of our probes, and reports it if so.
+//! Decides which selectors pick a packet, and reports it if any does.
 
 use tracer_ebpf::{
-    config::{PROBES, TARGETS},
-    event::{Hook, counter},
-    headers::{Bytes, Located, Mark, locate},
+    config::{ALL_DROPS, DNS_ERRORS, NEW_FLOWS, PROBES, QUESTIONS, TARGETS},
+    dns::{self, Message},
+    event::{Hook, Point, counter},
+    headers::{Bytes, Layer, Located, Mark, TCP, locate, locate_any},
     prefilter::{self, Window},
 };
 
 use crate::{
     emit::{HookContext, Identity, PacketBuffer, Sighting, emit},
-    maps::{TUPLES, count, setting},
+    maps::{TUPLES, count, selects, setting},
     watch,
 };
 
-/// True for most of what [`report`] would leave out, and never for the rest.
+/// True for most of what [`report`] would leave out, and never for the rest. Drops under
+/// [`ALL_DROPS`] do not come here.
 #[inline(always)]
 pub fn is_dismissed(window: &impl Window) -> bool {
-    match setting!(CONFIG.subject) {
-        PROBES => prefilter::is_no_probe(window, setting!(CONFIG.follow_tuples) != 0),
-        TARGETS => prefilter::dismisses(window, |_, transport| {
-            !watch::has_a_targets_port(
-                u16::from_be(window.pair(transport)),
-                u16::from_be(window.pair(transport + 2)),
-            )
-        }),
-        // All that counts then is the drop, which has a program of its own.
-        _ => true,
-    }
+    let any_datagram = setting!(CONFIG.follow_tuples) != 0 || selects(QUESTIONS | NEW_FLOWS);
+    let port = |offset: usize| u16::from_be(window.pair(offset));
+    (!selects(PROBES | QUESTIONS | NEW_FLOWS) || prefilter::is_no_probe(window, any_datagram))
+        && (!selects(TARGETS | DNS_ERRORS)
+            || prefilter::dismisses(window, |is_tcp, transport| {
+                let is_target =
+                    selects(TARGETS) && watch::has_a_targets_port(port(transport), port(transport + 2));
+                let is_dns_error = selects(DNS_ERRORS)
+                    && !is_tcp
+                    && dns::is_error(port(transport), window.pair(transport + 10).to_ne_bytes());
+                !(is_target || is_dns_error)
+            }))
 }
 
 /// The same for a closer look, which is worth a parse of its own only where loads are cheap.
 #[inline(always)]
 pub fn may_be_wanted(bytes: &impl Bytes) -> bool {
-    if setting!(CONFIG.subject) != PROBES {
-        return watch::candidate(bytes).is_some();
+    let is_probe = || {
+        locate(bytes, &setting!(CONFIG.tag)).is_some_and(|located| {
+            located.mark != Mark::Bare
+                || (setting!(CONFIG.follow_tuples) != 0
+                    && located.inner.tuple(bytes).is_some_and(|tuple| TUPLES.get_ptr(tuple).is_some()))
+        })
+    };
+    selects(QUESTIONS | NEW_FLOWS)
+        || (selects(PROBES) && is_probe())
+        || (selects(TARGETS | DNS_ERRORS) && watch::candidate(bytes).is_some())
+}
+
+/// The first selector that picks a packet has it.
+#[inline(always)]
+pub fn report(packet: &impl PacketBuffer, hook_context: &HookContext) -> Option<()> {
+    let is_done = (selects(PROBES) && report_probe(packet, hook_context).is_some())
+        || (selects(QUESTIONS | NEW_FLOWS) && report_dns(packet, hook_context).is_some());
+    // Real traffic is followed by these two kinds of hook alone.
+    if !is_done
+        && matches!(hook_context.hook, Hook::Tracepoint | Hook::Tc)
+        && selects(TARGETS | ALL_DROPS | DNS_ERRORS)
+    {
+        return watch::report(packet, hook_context);
     }
-    locate(bytes, &setting!(CONFIG.tag)).is_some_and(|located| {
-        located.mark != Mark::Bare
-            || (setting!(CONFIG.follow_tuples) != 0
-                && located.inner.tuple(bytes).is_some_and(|tuple| TUPLES.get_ptr(tuple).is_some()))
-    })
+    is_done.then_some(())
 }
 
 #[inline(always)]
-pub fn report(packet: &impl PacketBuffer, hook_context: &HookContext) -> Option<()> {
-    // Only these two kinds of hook are attached for real traffic.
-    if matches!(hook_context.hook, Hook::Tracepoint | Hook::Tc) && setting!(CONFIG.subject) != PROBES {
-        return watch::report(packet, hook_context);
-    }
+fn report_probe(packet: &impl PacketBuffer, hook_context: &HookContext) -> Option<()> {
     let mut located = locate(packet, &setting!(CONFIG.tag))?;
     // Before it can claim a tuple.
     if located.mark == Mark::Label {
@@ -56,9 +72,45 @@ pub fn report(packet: &impl PacketBuffer, hook_context: &HookContext) -> Option<
     let identity = identify(packet, &located)?;
     let length = packet.length().filter(|&length| length >= located.needs)?;
     let place = &packet.place()?;
-    emit(packet, &Sighting { hook_context, place, identity, tally: 0, length });
+    emit(packet, &Sighting { hook_context, place, identity, tally: 0, selectors: PROBES, length });
     log_sighting(identity.probe, hook_context.point as u8, place.netns, place.ifindex);
     Some(())
+}
+
+/// A server may keep a query's id when it passes it on, so one packet can be picked by both selectors.
+#[inline(always)]
+fn report_dns(packet: &impl PacketBuffer, hook_context: &HookContext) -> Option<()> {
+    let Located { inner, tunnel, icmp, .. } = locate_any(packet)?;
+    let (probe, is_response) = if inner.protocol == TCP {
+        opens_dns_connection(packet, &inner)?.then_some((None, false))?
+    } else {
+        let message = Message::at(packet, &inner)?;
+        let is_asked = setting!(CONFIG.names[0]).begins(&message)
+            || setting!(CONFIG.names[1]).begins(&message)
+            || setting!(CONFIG.names[2]).begins(&message)
+            || setting!(CONFIG.names[3]).begins(&message);
+        const { assert!(dns::MAX_NAMES == 4) };
+        is_asked.then_some((setting!(CONFIG.tag).probe_of_dns_id(message.id), message.is_response))?
+    };
+    let length = packet.length().filter(|&length| length >= inner.payload + Message::SHORTEST)?;
+    let place = &packet.place()?;
+    let is_new_flow = matches!(hook_context.point, Point::Transmit | Point::Drop)
+        && !is_response
+        && tunnel.is_none()
+        && icmp.is_none()
+        && packet.starts_followed_flow(place.netns);
+    let selectors = if probe.is_some() { QUESTIONS } else { 0 } | if is_new_flow { NEW_FLOWS } else { 0 };
+    let identity = Identity { probe: probe.unwrap_or(0), reply: is_response.into() };
+    selects(selectors)
+        .then(|| emit(packet, &Sighting { hook_context, place, identity, tally: 0, selectors, length }))
+}
+
+#[inline(always)]
+fn opens_dns_connection(bytes: &impl Bytes, layer: &Layer) -> Option<bool> {
+    const SYN: u8 = 0x02;
+    const ACK: u8 = 0x10;
+    let [_, _, high, low, .., flags]: [u8; 14] = bytes.read(layer.payload)?;
+    Some(flags & (SYN | ACK) == SYN && matches!(u16::from_be_bytes([high, low]), dns::PORT | dns::TLS_PORT))
 }
 
 /// A function of its own keeps the log's buffers out of the caller's 512 bytes of stack.

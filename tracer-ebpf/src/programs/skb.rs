@@ -10,7 +10,7 @@ use tracer_ebpf::{
 
 use crate::{
     emit::{HookContext, Location, PacketBuffer},
-    maps::{NAMESPACES, setting},
+    maps::{NAMESPACES, selects, setting},
     recognise::{is_dismissed, report},
 };
 
@@ -47,7 +47,7 @@ pub fn worth_a_look(skb: usize) -> Option<usize> {
 /// Reports a packet whose network header is set.
 #[inline(always)]
 pub fn observe(skb: usize, hook_context: &HookContext) -> Option<()> {
-    let is_counted = hook_context.point == Point::Drop && setting!(CONFIG.subject) == ALL_DROPS;
+    let is_counted = hook_context.point == Point::Drop && selects(ALL_DROPS);
     report_at(skb, network_header(skb).filter(|&start| is_counted || is_undismissed(start))?, hook_context)
 }
 
@@ -119,6 +119,23 @@ impl PacketBuffer for Skb {
         };
         place.netns = field(net, setting!(LAYOUT.net_inum))?;
         NAMESPACES.get_ptr(place.netns).map(|_| place)
+    }
+
+    #[inline(always)]
+    fn mark_and_ingress(&self) -> (u32, u32) {
+        let read = |offset: u32| field(self.address, offset).unwrap_or(0);
+        (read(setting!(LAYOUT.skb_mark)), read(setting!(LAYOUT.skb_iif)))
+    }
+
+    #[inline(always)]
+    fn starts_followed_flow(&self, netns: u32) -> bool {
+        let of_socket = || {
+            let net = pointer(pointer(self.address, setting!(LAYOUT.skb_sk))?, setting!(LAYOUT.sock_net))?;
+            field::<u32>(net, setting!(LAYOUT.net_inum))
+        };
+        // SAFETY: the value is compared at once.
+        unsafe { NAMESPACES.get(netns) }.is_some_and(|&is_followed| is_followed != 0)
+            && of_socket() == Some(netns)
     }
 
     #[inline(always)]

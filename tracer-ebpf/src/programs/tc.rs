@@ -118,6 +118,17 @@ impl PacketBuffer for Frame {
     }
 
     #[inline(always)]
+    fn mark_and_ingress(&self) -> (u32, u32) {
+        // SAFETY: the context is valid while the program runs.
+        unsafe { ((*self.buffer.skb).mark, (*self.buffer.skb).ingress_ifindex) }
+    }
+
+    #[inline(always)]
+    fn starts_followed_flow(&self, _: u32) -> bool {
+        false
+    }
+
+    #[inline(always)]
     #[expect(clippy::cast_possible_truncation, reason = "header sizes")]
     fn copy_to(&self, headers: &mut [u8]) -> Option<()> {
         let (skb, length) = (self.buffer.skb.cast(), headers.len() as u32);

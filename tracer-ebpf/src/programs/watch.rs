@@ -6,15 +6,16 @@ use aya_ebpf::{
     maps::{Array, HashMap, LruHashMap},
 };
 use tracer_ebpf::{
-    config::ALL_DROPS,
+    config::{self, ALL_DROPS, DNS_ERRORS},
+    dns,
     event::{Point, counter},
-    headers::{Bytes, Layer, Tuple, locate_any},
+    headers::{Bytes, Layer, Tuple, UDP, locate_any},
     traffic::{CLASSES, Kind, PortSet, Target, Traits},
 };
 
 use crate::{
     emit::{HookContext, Identity, PacketBuffer, Sighting, emit},
-    maps::{EVENTS, count, setting},
+    maps::{EVENTS, count, selects, setting},
     tallies,
 };
 
@@ -55,11 +56,20 @@ fn is_sampled(traits: &Traits) -> bool {
     SHARES.get(traits.kind.class()).is_some_and(|&share| traits.is_sampled(share))
 }
 
+#[inline(always)]
+fn is_dns_error(bytes: &impl Bytes, layer: &Layer, traits: &Traits) -> bool {
+    const FLAGS: usize = 10;
+    layer.protocol == UDP
+        && bytes.read(layer.payload + FLAGS).is_some_and(|flags| dns::is_error(traits.source_port, flags))
+}
+
 /// A packet that is worth the look-ups, unless it is being dropped: then all are.
 #[inline(always)]
 pub fn candidate(bytes: &impl Bytes) -> Option<(Layer, Traits)> {
-    let (layer, traits) =
-        read(bytes).filter(|(_, traits)| has_a_targets_port(traits.source_port, traits.destination_port))?;
+    let (layer, traits) = read(bytes).filter(|(layer, traits)| {
+        (selects(config::TARGETS) && has_a_targets_port(traits.source_port, traits.destination_port))
+            || (selects(DNS_ERRORS) && is_dns_error(bytes, layer, traits))
+    })?;
     let is_end = matches!(traits.kind, Kind::Opening | Kind::Closing | Kind::Reset);
     (is_end || (is_sampled(&traits) && has_room(&traits))).then_some((layer, traits))
 }
@@ -87,7 +97,7 @@ fn is_reply(tuple: &Tuple, protocol: u8, traits: &Traits) -> Option<bool> {
     } else if is_target(tuple.source, tuple.source_port, protocol) {
         Some(true)
     } else {
-        let is_wanted = setting!(CONFIG.subject) == ALL_DROPS
+        let is_wanted = selects(ALL_DROPS | DNS_ERRORS)
             || is_target(tuple.destination, [0; 2], 0)
             || is_target(tuple.source, [0; 2], 0);
         is_wanted.then_some(traits.is_from_server)
@@ -119,7 +129,7 @@ pub fn report(packet: &impl PacketBuffer, hook_context: &HookContext) -> Option<
         return None;
     }
     let Some((layer, traits)) = (if is_drop { read(packet) } else { candidate(packet) }) else {
-        if is_drop && setting!(CONFIG.subject) == ALL_DROPS {
+        if is_drop && selects(ALL_DROPS) {
             tallies::count_other(hook_context, &packet.place()?);
         }
         return None;
@@ -144,6 +154,6 @@ pub fn report(packet: &impl PacketBuffer, hook_context: &HookContext) -> Option<
     // A datagram's first bytes can be out of a tracepoint's reach. Its drop is still worth telling.
     let length = packet.length().filter(|&length| is_drop || length >= traits.needs)?;
     let identity = Identity { probe: traits.fingerprint(), reply: reply.into() };
-    emit(packet, &Sighting { hook_context, place, identity, tally, length });
+    emit(packet, &Sighting { hook_context, place, identity, tally, selectors: config::TARGETS, length });
     Some(())
 }

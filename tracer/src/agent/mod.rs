@@ -19,6 +19,7 @@ mod netns;
 mod node_files;
 pub mod privileges;
 mod prober;
+mod process_files;
 mod session;
 mod socket_options;
 mod watch;

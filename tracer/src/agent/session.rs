@@ -103,7 +103,16 @@ impl<'a> Session<'a> {
                 let ports = pods.iter().filter_map(|&pod| inventory.host.port_of(pod));
                 outbox.send(Report::Attached(tracer.watch(ports)));
             }
-            (Request::Probe(probes), Some(Armed { prober: Some(prober), .. })) => prober.launch(probes),
+            (Request::Probe(probes), Some(Armed { prober: Some(prober), .. })) => {
+                prober.launch(probes.into_iter().map(|probe| (probe, None)).collect());
+            }
+            (Request::Resolve(queries), Some(Armed { prober: Some(prober), .. })) => {
+                prober.launch(queries.into_iter().map(|(probe, question)| (probe, Some(question))).collect());
+            }
+            (Request::FollowNewFlows(namespaces), Some(armed)) => {
+                armed.tracer.iter_mut().try_for_each(|tracer| tracer.follow_new_flows(&namespaces))?;
+                outbox.send(Report::Attached(Vec::new()));
+            }
             (Request::End(probes), Some(Armed { prober: Some(prober), .. })) => prober.end(probes),
             (Request::Follow(targets), Some(Armed { tracer: Some(tracer), watch: Some(watch), .. })) => {
                 watch.expect_new_pods();

@@ -6,7 +6,7 @@ use std::{process::ExitCode, time::Duration};
 use anyhow::{Result, ensure};
 use nettrace_core::{
     report::{cleanup, doctor},
-    target::Target,
+    target::{Call, Target},
 };
 
 use super::{COULD_NOT_TRACE, offer, output, watch_printer::WatchPrinter};
@@ -23,15 +23,15 @@ fn open_files(flags: &Flags) -> Result<(Option<Recorder>, Exports)> {
     Ok((recorder, flags.exports(flags.record.as_deref())?))
 }
 
-pub async fn trace(target: &Target, flags: &Flags) -> Result<ExitCode> {
+pub async fn trace(call: &Call, flags: &Flags) -> Result<ExitCode> {
     let (recorder, exports) = open_files(flags)?;
-    let recording = run::trace::run(target, flags, recorder).await?;
+    let recording = run::trace::run(call, flags, recorder).await?;
     if flags.dry_run {
         return output::plan(&recording, flags);
     }
     let status = output::answer(&recording, flags, exports)?;
     if until_interrupted(offer::launch(&recording, flags)).await.unwrap_or(false) {
-        return Box::pin(trace(target, &Flags { launch: true, nodes: Vec::new(), ..flags.clone() })).await;
+        return Box::pin(trace(call, &Flags { launch: true, nodes: Vec::new(), ..flags.clone() })).await;
     }
     Ok(status)
 }

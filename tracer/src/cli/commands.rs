@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use nettrace_core::target::Target;
+use nettrace_core::target::{Call, Target};
 
 use crate::flags::{Flags, long_duration};
 
@@ -17,6 +17,8 @@ use crate::flags::{Flags, long_duration};
   sudo nettrace svc jira                          from this node
   nettrace svc jira --launch                      from every node, in temporary pods
   nettrace svc jira --via 'ssh {node} sudo'       from every node, over ssh
+  nettrace dns db.prod --from deploy/shop --launch
+  sudo nettrace http://shop.example --from pod/app
   sudo nettrace addr 10.96.0.10:53/udp
   sudo nettrace watch svc jira                    real traffic, until Ctrl-C
   nettrace check --launch                         every Service
@@ -82,7 +84,12 @@ pub enum TraceCommand {
     /// Trace the API server's path to a node's kubelet, which logs, exec and port-forward need
     #[command(aliases = ["no", "nodes"])]
     Node { name: String },
-    /// Trace to any address, with or without Kubernetes
+    /// Resolve a name as each source would, and follow its queries to each DNS replica and upstream
+    Dns {
+        #[arg(value_name = "NAME[:TYPE]")]
+        name: String,
+    },
+    /// Trace to any address, name or URL, with or without Kubernetes. Each source resolves a name by itself
     #[command(alias = "address")]
     Addr {
         #[arg(value_name = "HOST:PORT[/udp]")]
@@ -123,13 +130,14 @@ impl WatchTarget {
 }
 
 impl TraceCommand {
-    pub fn target(&self, flags: &Flags) -> Result<Target> {
+    pub fn call(&self, flags: &Flags) -> Result<Call> {
         let namespace = flags.namespace.as_deref();
         match self {
-            Self::Svc { target } => Target::service(target, namespace),
-            Self::Pod { target } => Target::pod(target, namespace),
-            Self::Node { name } => Target::node(name),
-            Self::Addr { target } => Target::address(target),
+            Self::Svc { target } => Call::service(target, namespace, &flags.from),
+            Self::Pod { target } => Target::pod(target, namespace).map(Call::from),
+            Self::Node { name } => Target::node(name).map(Call::from),
+            Self::Dns { name } => Target::dns(name).map(Call::from),
+            Self::Addr { target } => Call::address(target, &flags.from),
         }
     }
 }

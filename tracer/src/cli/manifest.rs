@@ -53,6 +53,8 @@ fn objects(namespace: &str, image: &str) -> Vec<Value> {
         |group: &str, kinds: &[&str]| json!({"apiGroups": [group], "resources": kinds, "verbs": ["list"]});
     let reading = json!([
         listing("", &["services", "pods", "nodes", "namespaces"]),
+        listing("apps", &["deployments", "statefulsets", "daemonsets"]),
+        listing("batch", &["jobs"]),
         listing("discovery.k8s.io", &["endpointslices"]),
         listing("networking.k8s.io", &["networkpolicies"]),
     ]);

@@ -67,7 +67,7 @@ async fn dispatch(cli: &Cli) -> Result<ExitCode> {
             Box::pin(answers::watch(&target, *duration, &cli.flags)).await
         }
         Command::Check => Box::pin(answers::check(&cli.flags)).await,
-        Command::Trace(command) => Box::pin(answers::trace(&command.target(&cli.flags)?, &cli.flags)).await,
+        Command::Trace(command) => Box::pin(answers::trace(&command.call(&cli.flags)?, &cli.flags)).await,
         Command::Explain { file } => {
             let recording = files::read_recording(file)?;
             ensure!(recording.setup.is_some(), "{} ends before its trace began", file.display());

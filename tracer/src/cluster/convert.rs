@@ -8,7 +8,7 @@ use k8s_openapi::{
     apimachinery::pkg::util::intstr::IntOrString,
 };
 use nettrace_core::model::{
-    Endpoint, EndpointState, Node, Pod, PodPort, Protocol, Readiness, SIDECARS, Service, ServicePort,
+    Endpoint, EndpointState, Node, Pod, PodDns, PodPort, Protocol, Readiness, SIDECARS, Service, ServicePort,
     TrafficPolicy,
 };
 
@@ -99,6 +99,10 @@ pub fn pod(pod: core::Pod) -> Pod {
                 host_port: port.host_port.and_then(port_number),
             })
         });
+    // The API has only a mirror of a static pod, with another UID than the kubelet's.
+    let mirrored =
+        metadata.annotations.as_ref().and_then(|all| all.get("kubernetes.io/config.mirror")).cloned();
+    let uid = mirrored.or(metadata.uid).unwrap_or_default();
     // A finished pod keeps an address that has been given to another.
     let is_over = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
     Pod {
@@ -115,6 +119,29 @@ pub fn pod(pod: core::Pod) -> Pod {
             why_unready(&status)
         },
         node: spec.node_name.clone(),
+        dns: Some(Box::new(pod_dns(&spec, uid))),
+    }
+}
+
+fn pod_dns(spec: &core::PodSpec, uid: String) -> PodDns {
+    let config = spec.dns_config.clone().unwrap_or_default();
+    let options =
+        config.options.into_iter().flatten().map(|each| each.name.into_iter().chain(each.value).join(":"));
+    let aliases = spec.host_aliases.iter().flatten().flat_map(|alias| {
+        alias
+            .hostnames
+            .iter()
+            .flatten()
+            .filter_map(|name| Some((name.to_lowercase(), alias.ip.parse().ok()?)))
+    });
+    PodDns {
+        policy: serde_json::from_value(spec.dns_policy.clone().into()).unwrap_or_default(),
+        host_network: spec.host_network.unwrap_or_default(),
+        nameservers: parsed(config.nameservers.into_iter().flatten()),
+        search: config.searches.unwrap_or_default(),
+        options: options.collect(),
+        aliases: aliases.collect(),
+        uid,
     }
 }
 

@@ -15,7 +15,9 @@ use nettrace_core::{
 };
 
 fn frontends(recording: &Recording) -> impl Iterator<Item = &ProxiedFrontend> {
-    recording.hosts.keys().filter_map(|host| recording.proxy_rules(host)).flat_map(|rules| &rules.frontends)
+    let facts = recording.hosts.values().flat_map(|host| host.facts.values().flatten());
+    let rules = facts.filter_map(|fact| if let Fact::ProxyRules(rules) = fact { Some(rules) } else { None });
+    rules.flat_map(|rules| &rules.frontends)
 }
 
 /// The one Service that was found in IPVS, if some node did not find it.

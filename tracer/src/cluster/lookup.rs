@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use itertools::Itertools as _;
 use k8s_openapi::{
     NamespaceResourceScope,
@@ -18,6 +19,8 @@ use super::{Api, Unavailable, api::Object, convert};
 
 /// Looking for a near name is a courtesy, and not worth reading a huge cluster for.
 const MAX_CANDIDATES: u32 = 2000;
+/// Each takes a request for its endpoints.
+const MAX_COMPLETED: usize = 8;
 const OWNER_LABEL: &str = "kubernetes.io/service-name";
 
 impl Api {
@@ -76,13 +79,58 @@ impl Api {
         Ok(found)
     }
 
+    /// Those that have one of these addresses, or one of these ports as a NodePort.
+    pub async fn services_at(
+        &self,
+        addresses: &[IpAddr],
+        node_port: Option<u16>,
+    ) -> Result<Vec<Service>, Unavailable> {
+        let has_one = |service: &core::Service| {
+            let service = convert::service(service.clone(), &[]);
+            addresses.iter().any(|&address| service.has_address(address))
+                || (node_port.is_some() && service.ports.iter().any(|port| port.node_port == node_port))
+        };
+        self.completed(self.list(ListParams::default()).await?.into_iter().filter(has_one)).await
+    }
+
+    /// In any namespace.
+    pub async fn services_named(&self, name: &str) -> Result<Vec<Service>, Unavailable> {
+        self.completed(self.list(ListParams::default().fields(&format!("metadata.name={name}"))).await?).await
+    }
+
+    /// The cluster's own first. Most distributions keep kube-dns's label, and the rest a usual name.
+    pub async fn dns_services(&self) -> Result<Vec<Service>, Unavailable> {
+        const NAMES: [&str; 3] = ["kube-dns", "coredns", "dns-default"];
+        let labelled = self.list(ListParams::default().labels("k8s-app=kube-dns")).await?;
+        let mut services = self.completed(labelled).await?;
+        if services.is_empty() {
+            services = try_join_all(NAMES.map(|name| self.services_named(name))).await?.concat();
+        }
+        services.retain(Service::serves_dns);
+        services.sort_by_key(|service| {
+            (!NAMES.contains(&service.name.as_str()), service.namespace != "kube-system")
+        });
+        Ok(services)
+    }
+
+    async fn completed(
+        &self,
+        services: impl IntoIterator<Item = core::Service>,
+    ) -> Result<Vec<Service>, Unavailable> {
+        try_join_all(services.into_iter().take(MAX_COMPLETED).map(|service| self.with_endpoints(service)))
+            .await
+    }
+
     async fn with_endpoints(&self, service: core::Service) -> Result<Service, Unavailable> {
         let owned = ListParams::default().labels(&format!("{OWNER_LABEL}={}", service.name_any()));
         let slices: Vec<EndpointSlice> = self.list_in(service.namespace().as_deref(), owned).await?;
         Ok(convert::service(service, &slices))
     }
 
-    async fn named<K: Object + Resource<Scope = NamespaceResourceScope>>(&self, name: &Name) -> Result<K> {
+    pub(super) async fn named<K: Object + Resource<Scope = NamespaceResourceScope>>(
+        &self,
+        name: &Name,
+    ) -> Result<K> {
         let by_name = ListParams::default().fields(&format!("metadata.name={}", name.name));
         let full_name =
             |object: &K| format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any());

@@ -8,6 +8,7 @@ mod kubeconfig;
 pub mod local_node;
 mod lookup;
 mod surroundings;
+mod workloads;
 
 pub use self::{
     api::{Api, Unavailable},

@@ -30,12 +30,8 @@ impl Api {
         );
         for pods in [behind].into_iter().chain(on_nodes) {
             let pods = note_gap(cluster, pods);
-            cluster.pods.extend(pods.into_iter().map(convert::pod));
+            cluster.add_pods(pods.into_iter().map(convert::pod));
         }
-        cluster.pods = std::mem::take(&mut cluster.pods)
-            .into_iter()
-            .unique_by(nettrace_core::model::Pod::full_name)
-            .collect();
 
         let policy = |each: NetworkPolicy| {
             Some(Policy { namespace: each.namespace()?, name: each.name_any(), spec: each.spec? })
@@ -46,6 +42,12 @@ impl Api {
             cluster.namespace_labels =
                 namespaces.iter().map(|each| (each.name_any(), each.labels().clone())).collect();
         }
+    }
+
+    /// Those of more Services than the target.
+    pub async fn pods_behind_all(&self, services: &[Service]) -> Vec<nettrace_core::model::Pod> {
+        let pods = join_all(services.iter().map(|service| self.pods_behind(Some(service)))).await;
+        pods.into_iter().flatten().flatten().map(convert::pod).collect()
     }
 
     /// The pods that the selector matches. If there are none, those among which it should have.

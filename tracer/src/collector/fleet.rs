@@ -3,15 +3,16 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use anyhow::Result;
 use itertools::Itertools as _;
 use nettrace_core::{
-    model::{Poll, ProbeId, Rates},
-    protocol::{Report, Request},
-    recording::{Entry, Recording},
+    model::{Poll, ProbeId, Query, Rates},
+    plan::Round,
+    protocol::{RELEASE, Report, Request},
+    recording::{Entry, Recording, Run},
 };
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::{
@@ -39,6 +40,7 @@ pub struct Fleet {
     pub is_interrupted: bool,
     /// When `--timeout` runs out, once probing has begun.
     pub deadline: Option<Instant>,
+    started: (SystemTime, Instant),
     lease: Duration,
     polls: Vec<(String, Poll)>,
     file: Option<Recorder>,
@@ -68,6 +70,7 @@ impl Fleet {
             launch: None,
             is_interrupted: false,
             deadline: None,
+            started: (SystemTime::now(), Instant::now()),
             lease,
             polls: Vec::new(),
             file,
@@ -81,6 +84,16 @@ impl Fleet {
         self.file.as_mut().map_or(Ok(()), |file| file.add(&entry))?;
         self.recording.apply(entry);
         Ok(())
+    }
+
+    /// Ends a recording that was not cut short.
+    pub fn finish(&mut self) -> Result<()> {
+        let (started, seconds) = (
+            humantime::format_rfc3339_seconds(self.started.0).to_string(),
+            self.started.1.elapsed().as_secs_f64(),
+        );
+        self.record(Entry::Ran(Run { version: RELEASE.to_owned(), started, seconds }))?;
+        self.record(Entry::Finished)
     }
 
     /// Its hello is the first answer that is due.
@@ -111,6 +124,21 @@ impl Fleet {
 
     pub fn send_to_all(&mut self, request: &Request) -> Result<()> {
         self.agents.keys().cloned().collect_vec().iter().try_for_each(|host| self.send(host, request.clone()))
+    }
+
+    /// Sends each host those of its queries that it has not been asked yet.
+    pub fn ask(&mut self, queries: impl IntoIterator<Item = (String, Query)>) -> Result<()> {
+        let is_new = |(host, query): &(String, Query)| {
+            self.recording.hosts.get(host).is_some_and(|record| !record.facts.contains_key(query))
+        };
+        let by_host = queries.into_iter().filter(is_new).unique().into_group_map();
+        by_host.into_iter().try_for_each(|(host, queries)| self.send(&host, Request::Ask(queries)))
+    }
+
+    /// Sends a round, and returns the probes in it.
+    pub fn send_round(&mut self, round: Round) -> Result<Vec<ProbeId>> {
+        let probes = round.iter().flat_map(|(_, request)| request.probes()).map(|probe| probe.id).collect();
+        round.into_iter().try_for_each(|(host, request)| self.send(&host, request)).map(|()| probes)
     }
 
     /// Real traffic stays out of the recording, which would grow without end.

@@ -58,13 +58,7 @@ pub async fn trace(
         if requests.is_empty() {
             break;
         }
-        let mut probes = Vec::new();
-        for (host, request) in requests {
-            if let Request::Probe(sent) = &request {
-                probes.extend(sent.iter().map(|probe| probe.id));
-            }
-            fleet.send(&host, request)?;
-        }
+        let probes = fleet.send_round(requests)?;
         if probes.is_empty() {
             progress("reading the nodes' state".to_owned());
             fleet.await_stragglers((deadline - Instant::now()) * 2 / 3, deadline, SILENT).await?;

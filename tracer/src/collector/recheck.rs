@@ -30,7 +30,11 @@ fn has_failure(case: &Recording) -> bool {
 /// An answer that does not come in time costs only this check.
 pub async fn proxy_rules(fleet: &mut Fleet, start: Instant, deadline: Instant) -> Result<()> {
     let recording = &fleet.recording;
-    if recording.mode() != Mode::Trace || start + CATCHING_UP >= deadline || !has_failure(recording) {
+    if recording.mode() != Mode::Trace
+        || recording.has_open_parts()
+        || start + CATCHING_UP >= deadline
+        || !has_failure(recording)
+    {
         return Ok(());
     }
     let question = |node: &String| match recording.hosts.get(node)?.proxy_rules()?.0 {

@@ -10,6 +10,7 @@ use itertools::Itertools as _;
 use nettrace_core::{
     journey::Journey,
     model::ProbeId,
+    plan,
     protocol::Request,
     recording::{HostRecord, Recording},
     words::count,
@@ -73,6 +74,11 @@ pub async fn await_outcomes(
             .into_group_map_by(|id| source(recording, *id).clone());
         for (host, ids) in to_close {
             fleet.send(&host, Request::End(ids))?;
+        }
+        // A resolver asks its next name as soon as it has an answer, whatever other queries are still out.
+        if now + wait_timeout < deadline {
+            let next = fleet.send_round(plan::names::next(&fleet.recording))?;
+            open.extend(next.into_iter().map(|id| (id, Pending { hops: 0, give_up_at: deadline })));
         }
     }
     Ok(())

@@ -1,7 +1,8 @@
 //! Turns what was typed into the subject of a trace, its sources, and the nodes that get an agent.
 
+mod names;
 pub mod nodes;
-mod ports;
+pub mod ports;
 pub mod sources;
 pub mod target;
 pub mod this_machine;

@@ -17,11 +17,14 @@ use crate::{LINE_BREAK, cluster::local_node::Machine, flags::Flags, program};
 
 const MAX_DEFAULT_NODES: usize = 10;
 const MAX_ENDPOINT_NODES: usize = 5;
+/// For the DNS Service, and for one that a name leads to.
+const MAX_RELATED_NODES: usize = 3;
 
 /// The nodes to trace. `Ok(Err(_))` says why there can be none, which matters only if the API alone
 /// shows no fault.
 pub fn choose_nodes(
     subject: &Subject,
+    related: &[Service],
     starts: &[Start],
     reach: &Reach,
     flags: &Flags,
@@ -37,7 +40,7 @@ pub fn choose_nodes(
     let needed = named.iter().chain(starts.iter().filter_map(Start::node)).cloned().unique().collect_vec();
     // `addr` may well be about a machine that is no node.
     if !cluster.nodes.is_empty()
-        && !matches!(subject.goal, Goal::Address { .. })
+        && !matches!(subject.goal, Goal::Address { .. } | Goal::Name { .. })
         && let Some(name) = needed.iter().find(|name| cluster.node(name).is_none())
     {
         bail!(
@@ -63,13 +66,17 @@ pub fn choose_nodes(
         Goal::Pod { pod, .. } => vec![pod.node.clone(), control_plane],
         Goal::Node(name) => vec![Some(name.clone()), control_plane],
         Goal::Address { to, .. } => vec![cluster.nodes_with(to.ip()).next().map(|node| node.name.clone())],
-        Goal::Service => Vec::new(),
+        Goal::Service | Goal::Name { .. } => Vec::new(),
         Goal::Everything => {
             all.clone().step_by(cluster.nodes.len().div_ceil(MAX_DEFAULT_NODES - 2)).map(Some).collect()
         }
     };
     let chosen = needed.into_iter().chain(local_node(cluster)).chain(of_goal.into_iter().flatten());
-    let mut chosen = chosen.chain(behind.unique().take(MAX_ENDPOINT_NODES)).unique().collect_vec();
+    let of_related = related.iter().take(2).flat_map(|service| {
+        service.endpoints().filter_map(|endpoint| endpoint.node.clone()).unique().take(MAX_RELATED_NODES)
+    });
+    let mut chosen =
+        chosen.chain(behind.unique().take(MAX_ENDPOINT_NODES)).chain(of_related).unique().collect_vec();
     chosen.extend(all.filter(|name| !chosen.contains(name)).take(1).collect_vec());
     Ok(Ok(chosen))
 }
@@ -82,7 +89,8 @@ fn this_node(
 ) -> Result<Result<Vec<String>>> {
     const VIA: &str = "--via 'ssh {node} sudo'";
     let cluster = &subject.cluster;
-    let is_plain_address = matches!(subject.goal, Goal::Address { .. }) && subject.service.is_none();
+    let is_plain_address =
+        matches!(subject.goal, Goal::Address { .. } | Goal::Name { .. }) && subject.service.is_none();
     let local = local_node(cluster).or_else(|| is_plain_address.then(|| Machine::this().hostname));
     if let Some(name) = local
         .as_ref()

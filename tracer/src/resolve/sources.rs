@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use itertools::Itertools as _;
 use nettrace_core::{
     model::{Cluster, Pod, Source, SourceKind},
-    names,
+    names::Name,
     plan::sources,
     protocol::Station,
     recording::Recording,
@@ -14,14 +14,19 @@ use nettrace_core::{
     words::list,
 };
 
-use super::this_machine::require_root;
+use super::{
+    this_machine::{local_node, require_root},
+    transports::Reach,
+};
 use crate::{
     agent::{self, Namespace},
-    cluster::Api,
+    cluster::{Api, Unavailable},
     collector::{Fleet, Transport},
+    flags::Flags,
 };
 
 const HERE: &str = "here";
+const MAX_WORKLOAD_NODES: usize = 10;
 
 /// A value of `--from`, once the API has said what it means.
 pub enum Start {
@@ -32,38 +37,53 @@ pub enum Start {
 }
 
 impl Start {
+    /// A workload gives one pod on each of its nodes.
     pub async fn resolve(
         origin: &Origin,
         api: Option<&Api>,
         cluster: &mut Cluster,
-        namespace: Option<&String>,
-    ) -> Result<Self> {
-        Ok(match origin {
-            Origin::Here => Self::Here,
-            Origin::Node(name) => Self::Node(name.clone()),
+        flags: &Flags,
+    ) -> Result<Vec<Self>> {
+        let (name, workload) = match origin {
+            Origin::Here => return Ok(vec![Self::Here]),
+            Origin::Node(name) => return Ok(vec![Self::Node(name.clone())]),
             Origin::Netns(name) => {
                 let path = Path::new("/run/netns").join(name);
                 ensure!(path.exists(), "--from {origin}: there is no such namespace. `ip netns` lists them");
-                Self::Netns { name: name.clone(), path }
+                return Ok(vec![Self::Netns { name: name.clone(), path }]);
             }
-            Origin::Pod(name) => {
-                let api = api
-                    .with_context(|| format!("--from {origin} needs the API, and {}", list(&cluster.gaps)))?;
-                let nearby =
-                    names::Name { namespace: name.namespace.clone().or(namespace.cloned()), ..name.clone() };
-                let pod = match api.pod(&nearby).await {
-                    Err(_) if nearby != *name => api.pod(name).await,
-                    found => found,
-                };
-                let pod = pod.with_context(|| format!("--from {origin}"))?;
-                ensure!(
-                    pod.node.is_some() && !pod.addresses.is_empty(),
-                    "--from {origin}: that pod is not running"
-                );
-                cluster.pods.push(pod.clone());
-                Self::Pod(Box::new(pod))
+            Origin::Pod(name) => (name, None),
+            Origin::Workload(workload, name) => (name, Some(*workload)),
+        };
+        let api =
+            api.with_context(|| format!("--from {origin} needs the API, and {}", list(&cluster.gaps)))?;
+        let find = async |name: &Name| match workload {
+            Some(workload) => api.pods_of(workload, name).await,
+            None => Ok(vec![api.pod(name).await?]),
+        };
+        let nearby = Name { namespace: name.namespace.clone().or(flags.namespace.clone()), ..name.clone() };
+        let pods = match find(&nearby).await {
+            Err(_) if nearby != *name => find(name).await,
+            found => found,
+        };
+        let pods = pods.map_err(|error| match error.downcast_ref() {
+            Some(Unavailable::Refused(why)) if workload.is_some() => {
+                anyhow!("{why}. Name one of its pods, as pod/NAME, or apply the role that `nettrace manifest` now prints")
             }
-        })
+            _ => error,
+        });
+        let pods = pods.with_context(|| format!("--from {origin}"))?;
+        ensure!(
+            pods.iter().all(|pod| pod.node.is_some() && !pod.addresses.is_empty()),
+            "--from {origin}: that pod is not running"
+        );
+        let by_node = pods.into_iter().sorted_by_key(|pod| (pod.node.clone(), pod.unready.is_some()));
+        let pods = by_node.unique_by(|pod| pod.node.clone()).collect_vec();
+        Ok(pods.into_iter().map(|pod| Self::Pod(Box::new(pod))).collect())
+    }
+
+    pub fn pod(&self) -> Option<&Pod> {
+        if let Self::Pod(pod) = self { Some(pod) } else { None }
     }
 
     pub fn node(&self) -> Option<&String> {
@@ -73,6 +93,20 @@ impl Start {
             Self::Netns { .. } | Self::Here => None,
         }
     }
+}
+
+/// Of one workload's pods, those on the nodes that are to be traced. If none is there, all stay, and the
+/// choice of nodes says what that takes.
+pub fn within_reach(starts: Vec<Start>, reach: &Reach, cluster: &Cluster, flags: &Flags) -> Vec<Start> {
+    let nodes: Vec<String> = if reach.goes_beyond_this_node() {
+        flags.nodes.iter().map(|name| name.trim().to_lowercase()).collect()
+    } else {
+        local_node(cluster).into_iter().collect()
+    };
+    let is_traced = |start: &Start| start.node().is_some_and(|node| nodes.contains(node));
+    let has_any = starts.iter().any(is_traced);
+    let most = if flags.all_nodes { usize::MAX } else { MAX_WORKLOAD_NODES };
+    starts.into_iter().filter(|start| !has_any || is_traced(start)).take(most).collect()
 }
 
 /// The sources that the user named. Those on this machine get an agent, unless a node's covers them.

@@ -5,20 +5,24 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use nettrace_core::{
     model::{
-        Cluster, Endpoint, EndpointState, Fact, Goal, Pod, Protocol, Query, Service, ServiceSelector, Subject,
+        Cluster, DnsSetup, Endpoint, EndpointState, Fact, Goal, HostName, Pod, Protocol, Query, Service,
+        ServiceSelector, Subject,
     },
     names::{self, Name},
-    recording::Recording,
-    target::{Port, Target},
+    recording::{Mode, Recording},
+    target::{Call, Port, Target},
 };
 use tokio::time::{Instant, timeout_at};
 
-use super::ports;
+use super::{names as dns_names, ports, sources::Start};
 use crate::{
     LINE_BREAK,
     cluster::{Api, Unavailable, from_rules},
     flags::Flags,
 };
+
+/// The Service's usual name, for when the API cannot be asked.
+const CLUSTER_DNS: &str = "kube-dns";
 
 /// A subject whose Service may still have to be read from the nodes.
 pub struct Draft {
@@ -29,6 +33,8 @@ pub struct Draft {
     pub api: Option<Api>,
     /// When the API's share of the time began.
     pub started: Instant,
+    /// The names that the sources are to resolve, if any. It has no clients yet.
+    pub dns: Option<DnsSetup>,
     /// Why the API did not say what the target is.
     unresolved: Option<String>,
     /// Has the address's port as a NodePort. Only the agents know all of a node's addresses.
@@ -36,7 +42,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub async fn resolve(target: &Target, flags: &Flags) -> Result<Self> {
+    pub async fn resolve(Call { target, name }: &Call, mode: Mode, flags: &Flags) -> Result<Self> {
         let api = split(Api::open(&flags.access()).await)?;
         let started = Instant::now();
         // The rest of the share is for the pods around the target.
@@ -47,6 +53,11 @@ impl Draft {
             other => other.clone(),
         };
         let goal = match &target {
+            Target::Dns(name) => Goal::Name { name: name.clone(), port: None },
+            Target::Address { host, port, protocol } if mode == Mode::Trace && is_name(host) => Goal::Name {
+                name: HostName { name: host.clone(), record: None },
+                port: Some((*protocol, *port)),
+            },
             Target::Address { host, port, protocol } => {
                 let hint = |error: anyhow::Error| match Target::service(&format!("{host}:{port}"), None) {
                     Ok(service @ Target::Service(..))
@@ -65,11 +76,13 @@ impl Draft {
             Target::Node(name) => Goal::Node(name.clone()),
             Target::Service(..) | Target::ServiceAt(..) | Target::Pod(..) => Goal::Service,
         };
+        let name = if let Goal::Name { name, .. } = &goal { Some(name) } else { name.as_ref() };
+        let dns = name.cloned().map(dns_names::for_name);
         let subject = Subject { goal, service: None, cluster: Cluster::default() };
         let mut draft =
-            Self { target, subject, api: api.ok(), started, unresolved: None, on_node_port: None };
+            Self { target, subject, api: api.ok(), started, dns, unresolved: None, on_node_port: None };
         let asked = match hurried {
-            Ok(api) => split(draft.ask(&api, deadline).await)?,
+            Ok(api) => split(draft.ask(&api, deadline, mode, flags).await)?,
             Err(gap) => Err(gap),
         };
         if let Err(gap) = asked {
@@ -84,8 +97,8 @@ impl Draft {
     }
 
     /// For the nodes and the target at once, so that a failure of one does not cost the other.
-    async fn ask(&mut self, api: &Api, deadline: Instant) -> Result<()> {
-        let (nodes, found) = tokio::join!(api.nodes(), self.look_up(api, deadline));
+    async fn ask(&mut self, api: &Api, deadline: Instant, mode: Mode, flags: &Flags) -> Result<()> {
+        let (nodes, found) = tokio::join!(api.nodes(), self.look_up(api, deadline, mode, flags));
         let cluster = &mut self.subject.cluster;
         let has_answered = !matches!(self.target, Target::Everything)
             && !found
@@ -121,12 +134,26 @@ impl Draft {
         found
     }
 
-    async fn look_up(&mut self, api: &Api, deadline: Instant) -> Result<()> {
+    async fn look_up(&mut self, api: &Api, deadline: Instant, mode: Mode, flags: &Flags) -> Result<()> {
         let subject = &mut self.subject;
         match (&self.target, &subject.goal) {
             (Target::Service(name, port), _) => {
-                let service = ports::of_service(api.service(name).await?, port.as_ref())?;
-                subject.service = Some(with_external_endpoints(service, deadline).await?);
+                let service = ports::of_service(
+                    service_named(api, name, self.dns.is_some(), flags).await?,
+                    port.as_ref(),
+                )?;
+                let client_name =
+                    self.dns.as_ref().and_then(|dns| dns.names.first()).filter(|_| mode == Mode::Trace);
+                // An alias leads wherever the client's DNS says, which this machine's may not know.
+                if let (Some(name), "ExternalName", [port]) =
+                    (client_name, service.kind.as_str(), &service.ports[..])
+                {
+                    subject.goal = Goal::Name { name: name.clone(), port: Some((port.protocol, port.port)) };
+                    self.target =
+                        Target::Address { host: name.name.clone(), port: port.port, protocol: port.protocol };
+                } else {
+                    subject.service = Some(with_external_endpoints(service, deadline).await?);
+                }
             }
             (Target::Pod(name, port), _) => {
                 let pod = api.pod(name).await?;
@@ -143,7 +170,31 @@ impl Draft {
             }
             _ => {}
         }
+        let service = subject
+            .service
+            .as_ref()
+            .filter(|service| mode == Mode::Trace && subject.goal == Goal::Service && service.serves_dns());
+        if self.dns.is_none() && service.is_none() {
+            return Ok(());
+        }
+        let mut dns = self.dns.take().unwrap_or_default();
+        let found = dns_names::look_up(api, &mut dns).await;
+        if service.is_some_and(|service| {
+            dns.cluster_dns().is_some_and(|own| own.cluster_ips == service.cluster_ips)
+        }) {
+            dns_names::add_own_test(&mut dns);
+        }
+        self.dns = Some(dns).filter(|dns| !dns.names.is_empty());
+        match found {
+            Err(gap) if subject.service.is_some() => subject.cluster.note_gap(gap.to_string()),
+            found => found?,
+        }
         Ok(())
+    }
+
+    /// Those that the names lead to, whose nodes are worth an agent.
+    pub fn dns_services(&self) -> Vec<Service> {
+        self.dns.iter().flat_map(|dns| dns.services.iter().chain(&dns.namesakes)).cloned().collect()
     }
 
     /// The Service that the target is, or may turn out to be.
@@ -159,11 +210,15 @@ impl Draft {
             (.., Goal::Address { to, .. }) if self.unresolved.is_some() => {
                 Some(ServiceSelector::Address(*to))
             }
+            (.., Goal::Name { .. }) if self.unresolved.is_some() => {
+                Some(ServiceSelector::Name(CLUSTER_DNS.to_owned()))
+            }
             _ => None,
         };
         selector
             .map(Query::ProxyRules)
             .into_iter()
+            .chain(self.dns.as_ref().and_then(|dns| rules_of(&dns.services)))
             .chain(self.unresolved.as_ref().map(|_| Query::Pods))
             .collect()
     }
@@ -174,7 +229,7 @@ impl Draft {
     }
 
     /// Takes from the nodes' rules what the API did not give.
-    pub fn complete(mut self, recording: &Recording) -> Result<Subject> {
+    pub fn complete(mut self, recording: &Recording) -> Result<(Subject, Option<DnsSetup>)> {
         for (node, _) in recording.known_hosts() {
             if let Some(Fact::Pods(pods)) = recording.fact(node, &Query::Pods) {
                 let placed = pods.iter().map(|pod| Pod { node: Some(node.to_owned()), ..pod.clone() });
@@ -185,7 +240,19 @@ impl Draft {
             (Some(gap), Target::Service(name, port), _) => {
                 let service = from_rules::service(recording, name)
                     .map_err(|error| anyhow!("{error}{LINE_BREAK}{gap}, so the API was no help"))?;
-                self.subject.service = Some(ports::of_service(service, port.as_ref())?);
+                let narrowed = ports::of_service(service.clone(), port.as_ref())?;
+                if narrowed.serves_dns() && service.name == CLUSTER_DNS {
+                    let dns = self.dns.get_or_insert_default();
+                    (dns.services, dns.has_cluster_dns) = (vec![service], true);
+                    dns_names::add_own_test(dns);
+                }
+                self.subject.service = Some(narrowed);
+            }
+            (Some(_), _, Goal::Name { .. }) => {
+                let name = Name { namespace: Some("kube-system".to_owned()), name: CLUSTER_DNS.to_owned() };
+                if let (Some(dns), Ok(service)) = (&mut self.dns, from_rules::service(recording, &name)) {
+                    (dns.services, dns.has_cluster_dns) = (vec![service], true);
+                }
             }
             (Some(_), _, Goal::Address { to, protocol }) => {
                 self.subject.service = from_rules::service_at(recording, *to, *protocol);
@@ -199,7 +266,34 @@ impl Draft {
             }
             _ => {}
         }
-        Ok(self.subject)
+        Ok((self.subject, self.dns))
+    }
+}
+
+/// `None` for no Services.
+pub fn rules_of(services: &[Service]) -> Option<Query> {
+    let identities = services.iter().map(Service::identity).collect();
+    (!services.is_empty()).then_some(Query::ProxyRules(ServiceSelector::Many(identities)))
+}
+
+/// The C library reads more than the usual spellings as addresses, such as `127.1`.
+fn is_name(host: &str) -> bool {
+    host.parse::<IpAddr>().is_err() && !host.chars().all(|c| c.is_ascii_digit() || c == '.')
+}
+
+/// Where several namespaces have the name, a client means that of its own.
+async fn service_named(api: &Api, name: &Name, is_clients: bool, flags: &Flags) -> Result<Service> {
+    let found = api.service(name).await;
+    let Some(origin) =
+        flags.from.iter().find(|origin| origin.is_pods()).filter(|_| found.is_err() && is_clients)
+    else {
+        return found;
+    };
+    match Start::resolve(origin, Some(api), &mut Cluster::default(), flags).await.as_deref() {
+        Ok([Start::Pod(pod), ..]) if name.namespace.is_none() => {
+            api.service(&Name { namespace: Some(pod.namespace.clone()), ..name.clone() }).await.or(found)
+        }
+        _ => found,
     }
 }
 

@@ -5,6 +5,7 @@ pub mod cleanup;
 mod command_line;
 pub mod doctor;
 mod start_agents;
+mod steps;
 mod survey;
 pub mod trace;
 pub mod watch;

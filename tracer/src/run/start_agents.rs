@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
 use futures_util::future::OptionFuture;
+use itertools::Itertools as _;
 use nettrace_core::{
-    model::{Link, Source, SourceKind, Subject},
+    model::{DnsSetup, Goal, Link, Source, SourceKind, Subject},
     plan,
     protocol::{Arming, Request},
     recording::{AgentPods, Entry, Mode, Options, Recording, Setup},
@@ -31,6 +32,8 @@ use crate::{
 
 pub struct Started {
     pub setup: Setup,
+    /// The names to resolve, if any.
+    pub dns: Option<DnsSetup>,
     pub api: Option<Api>,
     /// Why there are no agents.
     pub obstacle: Option<Error>,
@@ -47,15 +50,19 @@ pub async fn start(
 ) -> Result<Started> {
     let (target, api, started) = (&draft.target.clone(), draft.api.clone(), draft.started);
     let hurried = api.as_ref().map(|api| api.until(started + flags.lookup_time()));
-    let mut starts = Vec::new();
+    let mut by_origin = Vec::new();
     for origin in &flags.from {
-        starts.push(
-            Start::resolve(origin, hurried.as_ref(), &mut draft.subject.cluster, flags.namespace.as_ref())
-                .await?,
-        );
+        by_origin.push(Start::resolve(origin, hurried.as_ref(), &mut draft.subject.cluster, flags).await?);
     }
     let reach = Reach::find(flags, hurried.as_ref(), &mut draft.subject.cluster).await?;
-    let (nodes, mut obstacle) = nodes::choose_nodes(&draft.subject, &starts, &reach, flags)?
+    let cluster = &mut draft.subject.cluster;
+    let starts = by_origin
+        .into_iter()
+        .flat_map(|starts| sources::within_reach(starts, &reach, cluster, flags))
+        .collect_vec();
+    cluster.pods.extend(starts.iter().filter_map(Start::pod).cloned());
+    let related = draft.dns_services();
+    let (nodes, mut obstacle) = nodes::choose_nodes(&draft.subject, &related, &starts, &reach, flags)?
         .map_or_else(|why| (Vec::new(), Some(why)), |nodes| (nodes, None));
 
     progress.say(format!("starting {}", count(nodes.len(), "agent")));
@@ -70,7 +77,10 @@ pub async fn start(
         let surroundings = hurried.as_ref().filter(|_| !matches!(target, Target::Node(_)));
         let surroundings = surroundings
             .map(|api| api.add_surroundings(&mut draft.subject.cluster, service.as_ref(), &nodes));
-        let (_, agent_pods) = tokio::join!(OptionFuture::from(surroundings), reach.agent_pods());
+        let behind = OptionFuture::from(hurried.as_ref().map(|api| api.pods_behind_all(&related)));
+        let (_, behind, agent_pods) =
+            tokio::join!(OptionFuture::from(surroundings), behind, reach.agent_pods());
+        draft.subject.cluster.add_pods(behind.into_iter().flatten());
         (agent_pods, flags.timeout().saturating_sub(started.elapsed()).max(flags.timeout() / 2))
     };
     let (greeted, (agent_pods, time_left)) = tokio::join!(fleet.await_answers(deadline, SLOW_START), lookups);
@@ -84,15 +94,40 @@ pub async fn start(
     let deadline = Instant::now() + flags.setup_timeout;
     fleet.await_answers(deadline, SLOW_START).await?;
     obstacle = obstacle.or_else(|| no_agents(&fleet.recording));
-    let subject = draft.complete(&fleet.recording).map_err(|error| obstacle.take().unwrap_or(error))?;
+    let (subject, dns) =
+        draft.complete(&fleet.recording).map_err(|error| obstacle.take().unwrap_or(error))?;
     let sources = if starts.is_empty() && mode == Mode::Trace {
-        plan::sources::defaults(&fleet.recording, &subject)
+        default_sources(&fleet.recording, &subject, dns.as_ref(), flags)
     } else {
         requested
     };
     let setup = setup(subject, sources, agent_pods, (mode, target), flags);
     fleet.record(Entry::Setup(Box::new(setup.clone())))?;
-    Ok(Started { setup, api, obstacle, time_left })
+    Ok(Started { setup, dns, api, obstacle, time_left })
+}
+
+fn default_sources(
+    recording: &Recording,
+    subject: &Subject,
+    dns: Option<&DnsSetup>,
+    flags: &Flags,
+) -> Vec<Source> {
+    let (Goal::Name { name, .. }, Some(dns)) = (&subject.goal, dns) else {
+        return plan::sources::defaults(recording, subject);
+    };
+    let of_namesakes = || dns.namesakes.iter().map(|service| service.namespace.as_str()).collect();
+    let namespaces: Vec<&str> =
+        flags.namespace.as_deref().map_or_else(of_namesakes, |namespace| vec![namespace]);
+    let resolving = |with_nodes: bool| {
+        plan::sources::resolving(recording, &subject.cluster, dns, &namespaces, with_nodes)
+    };
+    let mut sources = resolving(false);
+    if sources.is_empty() || !name.is_internal(&dns.namesakes) {
+        sources = resolving(true);
+    }
+    // To a pod, that is the pod itself.
+    sources.retain(|source| source.kind == SourceKind::Node || name.name != "localhost");
+    sources
 }
 
 /// Returns why no agent is left, if none is.
@@ -159,5 +194,6 @@ pub fn arming(setup: &Setup, recording: &Recording, flags: &Flags, udp: bool) ->
         btf: flags.btf.clone(),
         watch: None,
         payload: flags.payload,
+        names: Vec::new(),
     }
 }

@@ -11,6 +11,11 @@ mod cidr_overlap;
 mod connection_reset;
 mod conntrack_clash;
 mod conntrack_full;
+mod dns_cache_down;
+mod dns_misconfigured;
+mod dns_name_unknown;
+mod dns_server;
+mod dns_upstream;
 mod firewall;
 mod firewall_unnamed;
 mod former_endpoint;
@@ -49,6 +54,7 @@ use itertools::Itertools as _;
 
 use super::{
     Case, Cause, Note,
+    dns_step::{Conclusion, DnsStep},
     hypothesis::{Explanation, Hypothesis},
     roots::{self, Mechanism, Mechanism::Of},
     rule::{CauseRule, Check, Endings, FAILURES_AND_STRAYS, SEEN_FAILURES},
@@ -68,6 +74,11 @@ const RULES: &[CauseRule] = &[
     connection_reset::RULE,
     conntrack_clash::RULE,
     conntrack_full::RULE,
+    dns_cache_down::RULE,
+    dns_misconfigured::RULE,
+    dns_name_unknown::RULE,
+    dns_server::RULE,
+    dns_upstream::RULE,
     firewall::RULE,
     firewall_unnamed::RULE,
     former_endpoint::RULE,
@@ -118,7 +129,7 @@ pub fn applying_to(journey: &Journey) -> impl Iterator<Item = &'static CauseRule
 pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
     let (mechanism, mut explanation) = applying_to(journey).find_map(|rule| match rule.check {
         Check::Journey(explain) => Some((rule.mechanism, explain(case, journey)?)),
-        Check::Unproven(_) | Check::Whole(_) => None,
+        Check::Unproven(_) | Check::Whole(_) | Check::Names(_) => None,
     })?;
     if let Explanation::Fault(hypothesis) = &mut explanation {
         for rule in applying_to(journey) {
@@ -135,4 +146,11 @@ pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation
 pub fn of_the_whole(case: &Case) -> Vec<Hypothesis> {
     let find = |rule: &&CauseRule| if let Check::Whole(find) = rule.check { find(case) } else { Vec::new() };
     ROOTS_FIRST.iter().flat_map(find).collect()
+}
+
+pub fn of_names(step: &DnsStep) -> Vec<(Mechanism, Vec<Conclusion>)> {
+    let conclude = |rule: &&CauseRule| {
+        if let Check::Names(conclude) = rule.check { Some((rule.mechanism, conclude(step))) } else { None }
+    };
+    ROOTS_FIRST.iter().filter_map(conclude).collect()
 }

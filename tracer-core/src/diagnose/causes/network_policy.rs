@@ -5,12 +5,13 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use itertools::Itertools as _;
+use serde_json::json;
 
 use super::{Case, Cause, CauseRule, Endings, Explanation, Hypothesis, Note, Of};
 use crate::{
     dataplane::{Meaning, NodeView, Problem},
     journey::{Ending, Hop, Journey, needs::Need, rules::NamedRule},
-    model::{Labels, Pod, Policy, Service, SourceKind},
+    model::{DNS_PORT, Labels, Pod, Policy, Protocol, Service, SourceKind},
     policy::{Connection, Direction, Isolation},
     words::list,
 };
@@ -195,33 +196,66 @@ fn isolated(isolation: &Isolation, port: u16) -> Explanation {
 fn not_admitted(case: &Case, journey: &Journey, isolation: &Isolation, connection: Connection) -> Hypothesis {
     let (policies, port, source) = (policy_names(isolation), connection.port, &journey.probe.source);
     let names = list(&policies);
-    let (field, side, peer) = match isolation.direction {
-        Direction::Ingress => ("ingress", "from", connection.from),
-        Direction::Egress => ("egress", "to", connection.to),
+    let (field, side, peer): (&str, &str, fn(&Connection) -> IpAddr) = match isolation.direction {
+        Direction::Ingress => ("ingress", "from", |each| each.from),
+        Direction::Egress => ("egress", "to", |each| each.to),
     };
     let what = format!(
         "NetworkPolicy {names} isolates pod {} for {field}, and admits nothing from {} to port {port}.",
         isolation.pod.name,
         source.label()
     );
-    let clause = serde_json::json!({ side: [peer_selector(case, peer)], "ports": [{"protocol": connection.protocol.to_string(), "port": port}] });
     let policy = isolation.policies[0];
     let has_list = isolation.clauses().iter().any(|clause| clause.policy.name == policy.name);
-    let patch = if has_list {
-        (format!("/spec/{field}/-"), clause)
-    } else {
-        (format!("/spec/{field}"), serde_json::json!([clause]))
+    let stopped = all_stopped(case, isolation, connection);
+    let clause = |ports: (Option<Protocol>, u16)| {
+        let peers =
+            stopped.iter().filter(|each| ports_of(each) == ports).map(|each| peer_selector(case, peer(each)));
+        let protocols = ports.0.map_or(vec![Protocol::Udp, Protocol::Tcp], |protocol| vec![protocol]);
+        let listed =
+            protocols.iter().map(|protocol| json!({"protocol": protocol.to_string(), "port": ports.1}));
+        json!({ side: peers.unique().collect_vec(), "ports": listed.collect_vec() })
     };
-    Hypothesis::elsewhere(Cause::NetworkPolicy, what)
-        .key(policies)
-        .advice("If that client should get in, admit it. This opens the port to it:")
-        .run([case.patch_with("add", (&policy.namespace, "networkpolicy", &policy.name), &patch.0, patch.1)])
+    // A second patch that makes the list would replace the first.
+    let patch = if has_list {
+        (format!("/spec/{field}/-"), clause(ports_of(&connection)))
+    } else {
+        (format!("/spec/{field}"), stopped.iter().map(ports_of).unique().map(clause).collect())
+    };
+    let advice = if port == DNS_PORT && isolation.direction == Direction::Egress {
+        "A pod that is isolated for egress resolves no name unless a policy lets it reach DNS. This opens UDP and TCP port 53:"
+    } else {
+        "If that client should get in, admit it. This opens the port to it:"
+    };
+    Hypothesis::elsewhere(Cause::NetworkPolicy, what).key(policies).advice(advice).run([case.patch_with(
+        "add",
+        (&policy.namespace, "networkpolicy", &policy.name),
+        &patch.0,
+        patch.1,
+    )])
+}
+
+/// `None` for both protocols: a long DNS answer makes the client ask again over TCP.
+fn ports_of(connection: &Connection) -> (Option<Protocol>, u16) {
+    ((connection.port != DNS_PORT).then_some(connection.protocol), connection.port)
+}
+
+/// All that the same policy has stopped for the clients that the user named.
+fn all_stopped(case: &Case, isolation: &Isolation, own: Connection) -> Vec<Connection> {
+    let asked = case.journeys.iter().filter(|each| each.has_failed() && each.probe.source.requested);
+    let stopped = asked.filter_map(|each| match detect(case, each)? {
+        PolicyDrop::NotAdmitted(other, connection) => ((other.policies[0], other.direction)
+            == (isolation.policies[0], isolation.direction))
+            .then_some(connection),
+        _ => None,
+    });
+    stopped.chain([own]).sorted_by_key(|each| (each.port, each.protocol, each.from, each.to)).collect()
 }
 
 /// A pod by its namespace and the labels that outlive a rollout, anything else by its address.
 fn peer_selector(case: &Case, address: IpAddr) -> serde_json::Value {
     let Some(pod) = case.cluster().pod_with(address) else {
-        return serde_json::json!({"ipBlock": {"cidr": IpNet::from(address)}});
+        return json!({"ipBlock": {"cidr": IpNet::from(address)}});
     };
     let lasting: Labels = pod
         .labels
@@ -229,7 +263,7 @@ fn peer_selector(case: &Case, address: IpAddr) -> serde_json::Value {
         .into_iter()
         .filter(|(key, _)| !key.ends_with("-hash") && !key.ends_with("-generation"))
         .collect();
-    serde_json::json!({
+    json!({
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": pod.namespace}},
         "podSelector": {"matchLabels": lasting},
     })

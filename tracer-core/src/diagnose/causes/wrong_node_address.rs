@@ -21,7 +21,7 @@ pub const IN_THE_API: CauseRule = CauseRule::of_the_whole(Of(Cause::WrongNodeAdd
     let node = match &case.setup.subject.goal {
         Goal::Node(name) => Some(name),
         Goal::Pod { pod, .. } => pod.node.as_ref(),
-        Goal::Service | Goal::Address { .. } | Goal::Everything => None,
+        Goal::Service | Goal::Name { .. } | Goal::Address { .. } | Goal::Everything => None,
     };
     let found = node.and_then(|name| shared(case, case.cluster().node(name)?));
     found.map(|found| found.describe(case)).into_iter().collect()
@@ -152,7 +152,8 @@ fn advice(case: &Case, nodes: &[&Node]) -> String {
     };
     format!(
         "Start each kubelet with an address of its own: {flag}. With kubeadm the flag goes in KUBELET_EXTRA_ARGS in \
-         /etc/default/kubelet (/etc/sysconfig/kubelet on RPM systems); then restart the kubelet."
+         /etc/default/kubelet (/etc/sysconfig/kubelet on RPM systems); then restart the kubelet, and kube-proxy, \
+         which keeps the address that it started with."
     )
 }
 

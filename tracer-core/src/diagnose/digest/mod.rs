@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context as _, Result};
 use itertools::Itertools as _;
 
-use super::{Case, Diagnosis, Finding, Note, Verdict, hypothesis::merge, inconclusive, notes};
+use super::{Case, Diagnosis, Finding, Note, Tested, Verdict, hypothesis::merge, inconclusive, notes};
 use crate::{
     journey::Journey,
     model::{ProbeId, Service, Symptom},
@@ -68,6 +68,11 @@ impl<'a> Digest<'a> {
 
     pub fn journey(&self, id: ProbeId) -> Option<(&Case<'a>, &Journey<'a>)> {
         self.parts.values().find_map(|part| Some((&part.case, part.case.journey(id)?)))
+    }
+
+    #[doc(hidden)]
+    pub fn tested(&self) -> Vec<Tested> {
+        self.parts.values().flat_map(Diagnosis::tested).sorted().dedup().collect()
     }
 
     pub fn services(&self, parts: &[u32]) -> Vec<String> {

@@ -4,7 +4,8 @@ use crate::diagnose::{Diagnosis, Note, hypothesis::Key, inconclusive};
 use crate::{
     journey::Origin,
     model::{Goal, Symptom},
-    words::{list, packets},
+    watch::dns_failures::OTHER_NAMES,
+    words::{count, list, packets, quote},
 };
 use itertools::Itertools as _;
 
@@ -19,13 +20,33 @@ impl Digest<'_> {
             .collect_vec();
         let with_count = |&(key, note, _): &(Key, &Note, u32)| {
             let alike = all.iter().filter(|(each, ..)| *each == key).map(|&(.., part)| part).collect_vec();
-            let count = self.count(&alike);
+            let amount = self.count(&alike);
             Note {
-                summary: format!("{} ({})", note.summary, packets(count.packets, count.is_estimate)),
+                summary: format!("{} ({})", note.summary, packets(amount.packets, amount.is_estimate)),
                 ..note.clone()
             }
         };
         all.iter().unique_by(|(key, ..)| key).take(MAX_UNCLEAR).map(with_count).collect()
+    }
+
+    /// NXDOMAIN is left out, since every search list draws it.
+    fn dns_errors(&self) -> Option<Note> {
+        let failures = &self.whole.recording.counts.dns_failures;
+        let errors = failures.iter().filter(|(failure, _)| failure.code.is_error()).collect_vec();
+        let (example, _) = errors.iter().find(|(failure, _)| failure.name != OTHER_NAMES)?;
+        let summary = format!(
+            "DNS answered {} for {}, such as {}. A watch does not show why.",
+            list(errors.iter().map(|(failure, _)| failure.code).sorted().dedup()),
+            count(errors.iter().unique_by(|(failure, _)| &failure.name).count(), "name"),
+            example.name
+        );
+        // The name is from the wire, and could pass for a flag.
+        let name = quote(&format!("{}.", example.name));
+        let reach = self.whole.setup.reach().unwrap_or_default();
+        Some(Note::new(inconclusive::CODE, summary).next(format!(
+            "nettrace dns{reach} {}{name}",
+            if example.name.starts_with('-') { "-- " } else { "" }
+        )))
     }
 
     pub(super) fn conclude_watch(&mut self) {
@@ -39,6 +60,7 @@ impl Digest<'_> {
         let mut notes =
             self.counted(|part| part.intended.iter().map(|each| (each.key, &each.note)).collect());
 
+        reasons.extend(self.dns_errors().filter(|_| self.findings.is_empty()));
         if counts.arrived == 0 && self.findings.is_empty() && reasons.is_empty() {
             let why = match counts.followed {
                 _ if self.whole.setup.subject.goal == Goal::Everything => {

@@ -62,7 +62,7 @@ pub struct Hypothesis {
     part: Option<u32>,
     pub node: Option<String>,
     involved: Vec<String>,
-    what: String,
+    pub what: String,
     evidence: Vec<String>,
     advice: String,
     /// Who gains access to what through the commands.
@@ -171,6 +171,11 @@ impl Hypothesis {
             + 4 * usize::from(journey.probe.aim.is_frontend())
             + nodes.min(3);
         Self { probe: Some(journey.probe.id), weight, ..self }
+    }
+
+    /// A query that died on its way shows more than one that was answered.
+    pub fn explaining_query(self, journey: &Journey) -> Self {
+        Self { probe: Some(journey.probe.id), weight: journey.has_failed().into(), ..self }
     }
 
     pub fn in_part(self, part: Option<u32>) -> Self {

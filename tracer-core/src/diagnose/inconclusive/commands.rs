@@ -53,7 +53,7 @@ fn traced(case: &Case<'_>) -> Vec<String> {
 }
 
 /// The command that adds the next node, and the one that the packet is finally for.
-fn follow(case: &Case, journey: &Journey, next: &str) -> String {
+pub fn follow(case: &Case, journey: &Journey, next: &str) -> String {
     let behind = case
         .port(journey)
         .into_iter()

@@ -7,7 +7,8 @@ mod wording;
 
 use itertools::Itertools as _;
 
-use self::{commands::again, reason::Reason};
+pub use self::commands::{again, follow};
+use self::reason::Reason;
 use super::{Case, Note, hypothesis::Key};
 use crate::{
     journey::{Journey, Origin},

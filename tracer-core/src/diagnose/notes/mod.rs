@@ -1,5 +1,6 @@
 //! What is worth knowing but is no fault: what is so by design, and what was not tested.
 
+pub mod names;
 mod service;
 mod untested;
 mod visibility;

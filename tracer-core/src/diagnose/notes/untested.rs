@@ -3,7 +3,7 @@
 use crate::diagnose::{Case, Note};
 use crate::{
     journey::sizes::{self, Limit},
-    model::{Aim, Goal, Source, SourceKind},
+    model::{Aim, DnsClient, Goal, Source, SourceKind},
     words::list,
 };
 use itertools::Itertools as _;
@@ -100,9 +100,16 @@ pub fn note(case: &Case, has_mtu_fault: bool) -> Option<Note> {
             case.recording.hosts.len()
         ));
     }
+    let is_about_name = matches!(setup.subject.goal, Goal::Name { .. });
+    if is_about_name
+        && !case.recording.dns.setup.iter().flat_map(|dns| &dns.clients).any(DnsClient::is_stand_in)
+        && setup.sources.iter().all(|source| source.kind == SourceKind::Node && !source.requested)
+    {
+        gaps.push("lookups from pods (--from pod/NAME)".to_owned());
+    }
     gaps.extend(untested_udp_ports(case).iter().map(|port| format!("UDP port {port} (--udp)")));
     let paths = sizes::paths(&case.journeys);
-    if !has_mtu_fault
+    if !(has_mtu_fault || is_about_name)
         && (!setup.options.full_size
             || paths.iter().any(|path| matches!(path.limit(), Limit::Below(_) | Limit::Unclear)))
     {
@@ -115,6 +122,6 @@ pub fn note(case: &Case, has_mtu_fault: bool) -> Option<Note> {
             .to_owned(),
         );
     }
-    (!gaps.is_empty() && !case.journeys.is_empty())
+    (!gaps.is_empty() && (is_about_name || !case.journeys.is_empty()))
         .then(|| Note::new("not-tested", format!("Not tested: {}.", gaps.join("; "))))
 }

@@ -6,7 +6,7 @@ use super::{heading, note, path};
 use crate::{
     diagnose::{Digest, Finding, Verdict},
     model::{ProbeId, Service},
-    recording::{Count, Mode, Recording, Setup},
+    recording::{Count, Counts, Mode, Recording, Setup},
     report::{BAD, FAINT, GOOD, PLAIN, STRONG, UNSURE, page::Page},
     words::{count, list, packets},
 };
@@ -125,7 +125,11 @@ fn checked(page: &mut Page, digest: &Digest) {
         .map(|(state, number)| format!("{number} {state}"));
     let (services, probes) =
         (count(digest.parts.len(), "Service"), count(digest.whole.recording.probes_sent().count(), "probe"));
-    verdict(page, digest, &format!("{services}, {probes}: {}.", list(states)));
+    verdict(
+        page,
+        digest,
+        &format!("{services}, {probes}: {}.{}", list(states), super::tested(&digest.tested(), None)),
+    );
 }
 
 fn verdict(page: &mut Page, digest: &Digest, text: &str) {
@@ -152,6 +156,7 @@ fn watched(page: &mut Page, digest: &Digest) {
         page.columns([head].into_iter().chain(rows).collect());
         page.gap();
     }
+    dns_failures(page, counts);
     let traffic = match (counts.packets, counts.followed) {
         (0, _) => String::new(),
         (all, followed) if all == followed => {
@@ -173,6 +178,22 @@ fn watched(page: &mut Page, digest: &Digest) {
         digest,
         &format!("{} in {:.1} s.{traffic}{ordinary}", count(digest.findings.len(), "cause"), counts.seconds),
     );
+}
+
+fn dns_failures(page: &mut Page, counts: &Counts) {
+    const MOST_ROWS: usize = 10;
+    let rows = counts.dns_failures.iter().take(MOST_ROWS).map(|(failure, count)| {
+        let style = if failure.code.is_error() { BAD } else { PLAIN };
+        let number = format!("{}{}", if count.is_estimate { "about " } else { "" }, count.packets);
+        vec![(PLAIN, failure.name.clone()), (style, failure.code.to_string()), (PLAIN, number)]
+    });
+    let rest = counts.dns_failures.len().checked_sub(MOST_ROWS).filter(|&rest| rest > 0);
+    let rest = rest.map(|rest| vec![(FAINT, format!("and {rest} more, which --json lists"))]);
+    if !counts.dns_failures.is_empty() {
+        let head = ["failed lookup", "code", "answers"].map(|name| (FAINT, name.to_owned())).to_vec();
+        page.columns([head].into_iter().chain(rows).chain(rest).collect());
+        page.gap();
+    }
 }
 
 pub fn opening(recording: &Recording, setup: &Setup, is_timed: bool) -> Page {

@@ -1,6 +1,7 @@
 //! The answer for people: what was traced, the table, a path, the cause and the fix.
 
 pub mod digest;
+mod names;
 mod path;
 mod table;
 
@@ -8,7 +9,7 @@ use itertools::Itertools as _;
 
 use super::{BAD, FAINT, GOOD, PLAIN, STRONG, UNSURE, page::Page};
 use crate::{
-    diagnose::{Diagnosis, Finding, Note, Verdict},
+    diagnose::{Diagnosis, Finding, Note, Tested, Verdict},
     model::{Aim, Goal, Probe, Protocol, Service, Style},
     recording::{Mode, Recording, Setup},
     words::{count, list},
@@ -19,15 +20,17 @@ pub fn answer(diagnosis: &Diagnosis, verbose: bool) -> Page {
     let mut page = Page::default();
     heading(&mut page, case.recording, case.setup);
     table::write(&mut page, diagnosis);
+    names::write(&mut page, diagnosis, verbose);
+    let journeys = diagnosis.parts().flat_map(|part| part.case.journeys.iter().map(move |each| (part, each)));
     if verbose {
-        case.journeys.iter().for_each(|journey| path::write(&mut page, case, journey, true));
+        journeys.clone().for_each(|(part, journey)| path::write(&mut page, &part.case, journey, true));
     }
     let path = |page: &mut Page, probe: Option<_>| {
         probe
-            .and_then(|id| case.journey(id))
+            .and_then(|id| diagnosis.journey(id))
             .filter(|_| !verbose)
             .into_iter()
-            .for_each(|journey| path::write(page, case, journey, false));
+            .for_each(|(case, journey)| path::write(page, case, journey, false));
         page.gap();
     };
 
@@ -40,25 +43,34 @@ pub fn answer(diagnosis: &Diagnosis, verbose: bool) -> Page {
         note(&mut page, if diagnosis.findings.is_empty() { "Unclear" } else { "Also" }, doubt);
     }
     if diagnosis.verdict == Verdict::Healthy {
-        let passed = case.journeys.iter().filter(|journey| journey.outcome.is_success()).collect_vec();
+        let passed = journeys.filter(|(_, journey)| journey.outcome.is_success()).collect_vec();
         let slow = diagnosis.notes.iter().find_map(|note| note.probe);
-        let telling = passed.iter().filter(|journey| !journey.is_padded()).min_by_key(|journey| {
-            (
-                Some(journey.probe.id) != slow,
-                journey.dnat().is_none(),
-                journey.probe.source.host == journey.last_of_request().node,
-            )
-        });
-        path(&mut page, telling.map(|journey| journey.probe.id));
+        let telling =
+            passed.iter().filter(|(_, journey)| !journey.is_padded()).min_by_key(|(part, journey)| {
+                (
+                    Some(journey.probe.id) != slow,
+                    part.is_dns_step(),
+                    journey.dns_reply().is_some_and(|reply| reply.records().is_empty()),
+                    journey.dnat().is_none(),
+                    journey.probe.source.host == journey.last_of_request().node,
+                )
+            });
+        path(&mut page, telling.map(|(_, journey)| journey.probe.id));
         let others = if diagnosis.by_design.is_empty() {
             String::new()
         } else {
             format!(", and {} stopped by design", diagnosis.by_design.len())
         };
+        let works = if matches!(case.setup.subject.goal, Goal::Name { port: None, .. }) {
+            "resolves"
+        } else {
+            "answers"
+        };
+        let (passed, tested) = (count(passed.len(), "probe"), tested(&diagnosis.tested(), case.service()));
         page.paragraph(
             GOOD.bold(),
             "Healthy",
-            &format!("{} answers: {} got through{others}.", title(case.setup), count(passed.len(), "probe")),
+            &format!("{} {works}: {passed} got through{others}.{tested}", title(case.setup)),
         );
     }
     if !diagnosis.notes.is_empty() {
@@ -66,6 +78,20 @@ pub fn answer(diagnosis: &Diagnosis, verbose: bool) -> Page {
     }
     diagnosis.notes.iter().for_each(|each| note(&mut page, "Note", each));
     page
+}
+
+/// A sentence after a space, or nothing.
+fn tested(kinds: &[Tested], service: Option<&Service>) -> String {
+    let limit = if kinds.contains(&Tested::Tcp) && !service.is_some_and(Service::serves_dns) {
+        ", but no request to the application"
+    } else {
+        ""
+    };
+    if kinds.is_empty() {
+        String::new()
+    } else {
+        format!(" Tested: {}{limit}.", list(kinds.iter().map(|kind| kind.words())))
+    }
 }
 
 pub fn plan(recording: &Recording, setup: &Setup, probes: &[Probe]) -> Page {
@@ -94,8 +120,13 @@ pub fn plan(recording: &Recording, setup: &Setup, probes: &[Probe]) -> Page {
         });
     page.columns(rows.collect_vec());
     page.gap();
+    let more = if matches!(setup.subject.goal, Goal::Name { .. }) {
+        "where the answers lead"
+    } else {
+        "to cover backends and try full-size packets"
+    };
     let summary = format!(
-        "Nothing was attached or sent. A trace would start with these {}, and add more to cover backends and try full-size packets.",
+        "Nothing was attached or sent. A trace would start with these {}, and add more {more}.",
         count(probes.len(), "probe")
     );
     page.paragraph(STRONG, "Dry run", &summary);
@@ -111,6 +142,10 @@ pub fn title(setup: &Setup) -> String {
         (Goal::Node(name), _) => format!("the kubelet of {name}"),
         (Goal::Address { to, protocol }, _) => {
             format!("{to}{}", if *protocol == Protocol::Udp { "/udp" } else { "" })
+        }
+        (Goal::Name { name, port: None }, _) => name.to_string(),
+        (Goal::Name { name, port: Some((protocol, port)) }, _) => {
+            format!("{name}:{port}{}", if *protocol == Protocol::Udp { "/udp" } else { "" })
         }
         (Goal::Everything, _) if setup.mode == Mode::Watch => "all drops".to_owned(),
         (Goal::Everything, _) => "every Service".to_owned(),
@@ -137,7 +172,7 @@ fn heading(page: &mut Page, recording: &Recording, setup: &Setup) {
         (Goal::Service, Some(service)) => {
             format!("{}  {}  ->  {}", service.kind, frontends(service), endpoints(service))
         }
-        (_, None) | (Goal::Everything, _) => String::new(),
+        (_, None) | (Goal::Everything | Goal::Name { .. }, _) => String::new(),
     };
     page.line(&[(STRONG, title(setup)), (PLAIN, format!("  {about}"))]);
     let agents = recording.known_hosts().map(|(name, _)| name).collect_vec();

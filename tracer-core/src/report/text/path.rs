@@ -4,6 +4,7 @@ use itertools::Itertools as _;
 
 use crate::{
     diagnose::Case,
+    dns::exchange::Reply,
     journey::{Hop, HopKind, Journey, Origin, Outcome, rules, timing::Lapse},
     model::{Aim, Leg, LinkRole, SocketEnd, Symptom},
     report::{
@@ -122,13 +123,12 @@ fn row(case: &Case, journey: &Journey, hop: &Hop, lapse: Option<Lapse>, every_ho
 fn conclusion(journey: &Journey) -> Option<(anstyle::Style, &'static str, String)> {
     let icmp = journey.icmp().map(|icmp| format!("ICMP {} from {}", icmp.meaning(), icmp.from));
     match journey.socket_end()? {
-        SocketEnd::Answered { .. } => Some((
-            GOOD,
-            "answered",
-            journey
-                .round_trip()
-                .map_or(String::new(), |time| format!("in {:.2} ms", time.as_secs_f64() * 1000.0)),
-        )),
+        SocketEnd::Answered { .. } => {
+            let reply = journey.dns_reply().filter(|reply| journey.question().is_some() || reply.is_error());
+            let time = journey.round_trip().map(|time| format!("in {:.2} ms", time.as_secs_f64() * 1000.0));
+            let style = if reply.is_some_and(Reply::is_error) { BAD } else { GOOD };
+            Some((style, "answered", reply.map(|reply| reply.to_string()).into_iter().chain(time).join(" ")))
+        }
         SocketEnd::Refused => Some((BAD, "refused", icmp.unwrap_or_default())),
         SocketEnd::Failed(error) | SocketEnd::NotSent(error) => {
             Some((BAD, "failed", [error.clone()].into_iter().chain(icmp).join(": ")))

@@ -121,6 +121,10 @@ fn cell(diagnosis: &Diagnosis, journeys: &[&Journey], with_time: bool) -> Cell {
         return padded_cell(diagnosis, journeys);
     }
     let failed = journeys.iter().filter(|journey| journey.has_failed()).collect_vec();
+    let error = journeys.iter().find_map(|journey| journey.dns_reply().filter(|reply| reply.is_error()));
+    if let Some(reply) = error.filter(|_| failed.is_empty()) {
+        return (UNSURE, reply.to_string());
+    }
     let Some(worst) = failed.iter().min_by_key(|journey| diagnosis.by_design.contains(&journey.probe.id))
     else {
         let time = journeys.iter().filter_map(|journey| journey.round_trip()).min().filter(|_| with_time);

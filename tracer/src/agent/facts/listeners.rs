@@ -10,7 +10,7 @@ use netlink_packet_sock_diag::{
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 use nettrace_core::model::{Listener, Process, Protocol};
 
-use crate::agent::netlink::Netlink;
+use crate::agent::{netlink::Netlink, process_files};
 
 pub fn read() -> Result<Vec<Listener>> {
     // The kernel calls an unconnected UDP socket closed.
@@ -47,21 +47,17 @@ pub fn read() -> Result<Vec<Listener>> {
 
 /// Looks only at processes in this namespace: the rest of a busy node holds very many descriptors.
 fn name_processes(by_inode: &mut HashMap<u32, Listener>) {
-    let here = fs::read_link("/proc/thread-self/ns/net").ok();
-    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
-        if fs::read_link(entry.path().join("ns/net")).ok() != here {
-            continue;
-        }
-        let name = fs::read_to_string(entry.path().join("comm")).unwrap_or_default();
+    for process in process_files::in_this_netns() {
+        let Some(pid) = process.file_name().and_then(|name| name.to_str()?.parse().ok()) else { continue };
+        let name = process_files::status(&process, "comm");
         let inodes =
-            fs::read_dir(entry.path().join("fd")).into_iter().flatten().flatten().filter_map(|descriptor| {
+            fs::read_dir(process.join("fd")).into_iter().flatten().flatten().filter_map(|descriptor| {
                 let target = fs::read_link(descriptor.path()).ok()?;
                 target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
             });
         for inode in inodes {
             if let Some(listener) = by_inode.get_mut(&inode) {
-                listener.process.get_or_insert_with(|| Process { pid, name: name.trim().to_owned() });
+                listener.process.get_or_insert_with(|| Process { pid, name: name.clone() });
             }
         }
     }

@@ -2,11 +2,13 @@
 
 pub mod conntrack;
 pub mod device;
+mod dns_server;
 mod ipvs;
 mod listeners;
 mod neighbours;
 mod pods;
 mod proxy;
+mod resolver;
 pub mod routes;
 pub mod settings;
 mod wireguard;
@@ -37,12 +39,16 @@ pub fn answer(inventory: &Inventory, known: &mut KnownChains, queries: Vec<Query
 
 fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Result<Fact> {
     let id = match query {
-        Query::ProxyRules(_) | Query::ProxyRulesAgain(_) | Query::Pods | Query::Conntrack { .. } => {
-            inventory.host.host_netns().id
-        }
+        Query::ProxyRules(_)
+        | Query::ProxyRulesAgain(_)
+        | Query::Pods
+        | Query::KubeletDns
+        | Query::Conntrack { .. } => inventory.host.host_netns().id,
         Query::Rules { netns, .. }
         | Query::Network(netns)
         | Query::Listeners(netns)
+        | Query::Resolver { netns, .. }
+        | Query::DnsServer { netns, .. }
         | Query::Device { netns, .. } => *netns,
     };
     let namespace = inventory.namespace(id)?;
@@ -62,6 +68,9 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         Query::Conntrack { of, current } => conntrack::udp_flows(of, current).map(Fact::Conntrack),
         Query::Network(_) => network(inventory, netns).map(Fact::Network),
         Query::Listeners(_) => listeners::read().map(Fact::Listeners),
+        Query::Resolver { of, names, .. } => resolver::read(of, names).map(Fact::Resolver),
+        Query::DnsServer { address, .. } => dns_server::read(*address).map(Fact::DnsServer),
+        Query::KubeletDns => resolver::kubelet().map(Fact::KubeletDns),
         Query::Device { name, .. } => {
             device::hooks(netns.link(name).context("no such device")?).map(Fact::Device)
         }

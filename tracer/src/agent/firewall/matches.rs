@@ -16,8 +16,9 @@ use network_types::{
 };
 use nix::libc;
 use tracer_ebpf::{
+    dns::{MAX_NAMES, NamePrefix},
     headers::{IPIP, TCP, UDP, VXLAN_OVERHEAD},
-    identity::{LABEL_OFFSET, OUTSIDE_SERIALS, Tag},
+    identity::{FIRST_QUESTION_SERIAL, LABEL_OFFSET, OUTSIDE_SERIALS, QUESTION_SERIALS, Tag},
 };
 
 /// Ahead of `raw`, at -300, and of everything else in common use.
@@ -137,8 +138,9 @@ impl Inside {
 fn matches(arming: &Arming, links: &[Link]) -> Vec<Match> {
     let (tag, tunnels) = (&arming.tag(), links.iter().flat_map(Inside::of).collect::<Vec<_>>());
     let has_ipv6 = links.iter().flat_map(|link| &link.addresses).any(|own| own.addr().is_ipv6());
-    let marks =
-        |tag, start| marks(tag, start).into_iter().filter(|&(protocol, _)| protocol == TCP || arming.udp);
+    let marks = |tag, start| {
+        marks(tag, &arming.names, start).into_iter().filter(|&(protocol, _)| protocol == TCP || arming.udp)
+    };
     let mut all: Vec<Match> =
         marks(tag, 0).map(|(protocol, mark)| [is_protocol(protocol), mark].concat()).collect();
     for &Inside { udp_port, start } in itertools::Itertools::unique(tunnels.iter()) {
@@ -157,7 +159,7 @@ fn matches(arming: &Arming, links: &[Link]) -> Vec<Match> {
 }
 
 /// The ways to be ours, for a transport header this far into the outermost one.
-fn marks(tag: &Tag, start: usize) -> Vec<(u8, Match)> {
+fn marks(tag: &Tag, names: &[String], start: usize) -> Vec<(u8, Match)> {
     const SYN: u8 = 0x02;
     const RESET: u8 = 0x04;
     let (sequence, acknowledgement, flags, options) = (start + 4, start + 8, start + 13, start + 20);
@@ -177,6 +179,17 @@ fn marks(tag: &Tag, start: usize) -> Vec<(u8, Match)> {
         (TCP, [equals(acknowledgement, tag_bytes), has_flag(SYN | RESET)].concat()),
         (UDP, equals(start + UdpHdr::LEN + LABEL_OFFSET, &tag.label)),
     ];
+    for prefix in names.iter().take(MAX_NAMES).map(|name| NamePrefix::of(name)) {
+        let first_id = tag.dns_id(tag.probe(FIRST_QUESTION_SERIAL)) & !(QUESTION_SERIALS - 1);
+        let has_id = vec![
+            load(TRANSPORT_HEADER, start + UdpHdr::LEN, 2),
+            compare(Operator::GreatherThanEqual, &first_id.to_be_bytes()),
+            compare(Operator::LessThanEqual, &(first_id | (QUESTION_SERIALS - 1)).to_be_bytes()),
+        ];
+        let has_name =
+            equals(start + UdpHdr::LEN + LABEL_OFFSET, &prefix.bytes.to_ne_bytes()[..prefix.length()]);
+        marks.push((UDP, [has_id, has_name].concat()));
+    }
     if tag.first_mss != 0 {
         let option = |mss: u32| (0x0204_0000 + mss).to_be_bytes();
         let in_range = vec![

@@ -68,6 +68,8 @@ impl KernelTypes {
             skb_tail: offset(&btf, "sk_buff.tail")?,
             skb_network_header: offset(&btf, "sk_buff.network_header")?,
             skb_protocol: offset(&btf, "sk_buff.protocol")?,
+            skb_mark: offset(&btf, "sk_buff.mark")?,
+            skb_iif: offset(&btf, "sk_buff.skb_iif")?,
             dev_name: offset(&btf, "net_device.name")?,
             dev_ifindex: offset(&btf, "net_device.ifindex")?,
             dev_net: offset(&btf, "net_device.nd_net.net")?,

@@ -1,22 +1,32 @@
 //! From the kernel programs' events to sightings.
 
-use std::{collections::HashMap, ffi::CStr};
+use std::{collections::HashMap, ffi::CStr, num::NonZeroU32};
 
 use nettrace_core::{
-    model::{DropInfo, Hook, Leg, Netns, NetnsId, Packet, Point, ProbeId, Protocol, Sample, Sighting},
+    dns::message,
+    model::{
+        DNS_PORT, DropInfo, Hook, Leg, Netns, NetnsId, NewFlow, Packet, Point, ProbeId, Protocol, Sample,
+        Sighting,
+    },
     packets,
     protocol::Arming,
 };
 use tracer_ebpf::{
+    config::{NEW_FLOWS, PROBES, QUESTIONS},
     event::{self, Event},
     identity::Tag,
 };
 
 use super::symbols::Symbols;
 
+/// One packet can be both.
+pub struct Decoded {
+    pub sighting: Option<Sighting>,
+    pub new_flow: Option<NewFlow>,
+}
+
 pub struct Decoder {
-    /// `None` for real traffic.
-    tag: Option<Tag>,
+    tag: Tag,
     payload: bool,
     host_devices: HashMap<u32, String>,
     drop_reasons: HashMap<u32, String>,
@@ -26,7 +36,7 @@ pub struct Decoder {
 impl Decoder {
     pub fn new(arming: &Arming, host_netns: &Netns, drop_reasons: HashMap<u32, String>) -> Self {
         Self {
-            tag: arming.watch.is_none().then(|| arming.tag()),
+            tag: arming.tag(),
             payload: arming.payload,
             host_devices: host_netns.links.iter().map(|link| (link.index, link.name.clone())).collect(),
             drop_reasons,
@@ -41,16 +51,36 @@ impl Decoder {
         }
     }
 
-    pub fn sighting(&mut self, bytes: &[u8]) -> Option<Sighting> {
+    /// `None` if the event cannot be read.
+    pub fn decode(&mut self, bytes: &[u8]) -> Option<Decoded> {
         let (event, bytes) = bytes.split_at_checked(size_of::<Event>())?;
         let event: Event = bytemuck::checked::try_pod_read_unaligned(event).ok()?;
-        let (bytes, reply) = (bytes.get(..event.header_len as usize)?, event.reply != 0);
-        let (packet, sample) = if let Some(tag) = &self.tag {
-            (packets::packet(bytes, tag, reply)?, None)
+        let bytes = bytes.get(..event.header_len as usize)?;
+        let new_flow = packets::dns_packet(bytes, false).filter(|_| event.selectors & NEW_FLOWS != 0).map(
+            |(packet, body)| NewFlow {
+                netns: NetnsId(event.netns),
+                flow: packet.flow,
+                name: message::asked_name(body),
+            },
+        );
+        let sighting = if event.selectors == NEW_FLOWS { None } else { Some(self.sighting(&event, bytes)?) };
+        Some(Decoded { sighting, new_flow })
+    }
+
+    fn sighting(&mut self, event: &Event, bytes: &[u8]) -> Option<Sighting> {
+        let reply = event.reply != 0;
+        let (packet, sample) = if event.selectors & PROBES != 0 {
+            (packets::packet(bytes, &self.tag, reply)?, None)
+        } else if event.selectors & QUESTIONS != 0 {
+            (packets::dns_packet(bytes, reply)?.0, None)
         } else {
             let (packet, kind) = packets::real_packet(bytes, reply)?;
             (packet, Some(Sample { kind, tally: Some(event.tally).filter(|&id| id != 0) }))
         };
+        let is_real_dns_answer = sample.is_some() && packet.flow.source.port() == DNS_PORT;
+        let dns_failure = packets::dns_packet(bytes, reply)
+            .filter(|_| is_real_dns_answer)
+            .and_then(|(_, body)| message::failure(body));
         let capture = packets::capture(bytes, self.payload).unwrap_or_default();
         let device = match event.hook {
             event::Hook::Tc => self.host_devices.get(&event.ifindex).cloned(),
@@ -69,10 +99,13 @@ impl Decoder {
                 event::Hook::Kprobe => Hook::Kprobe,
                 event::Hook::Cgroup => Hook::Cgroup,
             },
-            point: self.point(&event, &packet, capture.length),
+            point: self.point(event, &packet, capture.length),
             packet,
             capture,
             sample,
+            mark: NonZeroU32::new(event.mark),
+            ingress: NonZeroU32::new(event.ingress_ifindex),
+            dns_failure: dns_failure.map(Box::new),
         })
     }
 

@@ -20,16 +20,22 @@ use aya::{
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable as _;
 use nettrace_core::{
-    model::{Attachment, Followed, Host, Link, NetnsId, Poll, Rates, Scope, Sighting},
+    model::{Attachment, Followed, Host, Link, NetnsId, Poll, Rates, Scope},
     protocol::{Arming, Report},
 };
 use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 use tracer_ebpf::{
     config::{self, Config, Layout},
+    dns::NamePrefix,
     event::counter,
 };
 
-use self::{btf::KernelTypes, devices::Devices, events::Decoder, traffic::Traffic};
+use self::{
+    btf::KernelTypes,
+    devices::Devices,
+    events::{Decoded, Decoder},
+    traffic::Traffic,
+};
 use super::Outbox;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("NETTRACE_BPF_OBJECT"));
@@ -105,18 +111,20 @@ impl Tracer {
         std::iter::once(self.events.as_fd()).chain(self.log.as_ref().map(EbpfLogger::as_fd))
     }
 
-    fn next(&mut self) -> Option<Sighting> {
+    fn next(&mut self) -> Option<Decoded> {
         loop {
-            match self.decoder.sighting(&self.events.next()?) {
+            match self.decoder.decode(&self.events.next()?) {
                 None => self.undecodable += 1,
-                sighting => return sighting,
+                decoded => return decoded,
             }
         }
     }
 
     pub fn drain(&mut self, outbox: &Outbox) {
-        while let Some(sighting) = self.next() {
-            outbox.send(Report::Seen(Box::new(sighting)));
+        while let Some(Decoded { sighting, new_flow }) = self.next() {
+            let reports =
+                sighting.map(Box::new).map(Report::Seen).into_iter().chain(new_flow.map(Report::NewFlow));
+            reports.for_each(|report| outbox.send(report));
         }
         self.log.iter_mut().for_each(EbpfLogger::flush);
     }
@@ -133,6 +141,12 @@ impl Tracer {
         self.traffic.follow(targets)
     }
 
+    pub fn follow_new_flows(&mut self, namespaces: &[NetnsId]) -> Result<()> {
+        const ONLY_IF_THERE: u64 = 2;
+        let mut admitted = admitted(&mut self.programs)?;
+        Ok(namespaces.iter().try_for_each(|netns| admitted.insert(netns.0, 1, ONLY_IF_THERE))?)
+    }
+
     pub fn admit(&mut self, host: &Host) -> Result<()> {
         admit(&mut self.programs, host)
     }
@@ -140,7 +154,8 @@ impl Tracer {
     /// The tallies are read first, so that each one's first sample is in the same answer at the latest.
     pub fn poll(&mut self, rates: Rates) -> Result<Poll> {
         let tallies = self.traffic.tallies(&mut self.decoder)?;
-        let sightings = std::iter::from_fn(|| self.next()).take(MAX_POLLED).collect();
+        let sightings =
+            std::iter::from_fn(|| self.next()).filter_map(|each| each.sighting).take(MAX_POLLED).collect();
         self.traffic.sample_at(rates)?;
         let mut added = |slot: u32| -> Result<u64> {
             let now = if slot == counter::LOST { self.lost() } else { self.counted(slot) }?;
@@ -161,15 +176,18 @@ fn take_map<M: TryFrom<Map, Error = MapError>>(programs: &mut Ebpf, name: &str) 
     Ok(programs.take_map(name).with_context(|| format!("no map {name}"))?.try_into()?)
 }
 
+fn admitted(programs: &mut Ebpf) -> Result<HashMap<&mut MapData, u32, u8>> {
+    Ok(programs.map_mut("NAMESPACES").context("no such map")?.try_into()?)
+}
+
 /// Makes the programs keep to this host's namespaces. The numbers of those that are gone get used again.
 fn admit(programs: &mut Ebpf, host: &Host) -> Result<()> {
-    let mut admitted =
-        HashMap::<_, u32, u8>::try_from(programs.map_mut("NAMESPACES").context("no such map")?)?;
+    let mut admitted = admitted(programs)?;
     let before: Vec<u32> = admitted.keys().collect::<Result<_, _>>()?;
     for gone in before.into_iter().filter(|&id| host.netns(NetnsId(id)).is_none()) {
         admitted.remove(&gone)?;
     }
-    Ok(host.namespaces().try_for_each(|netns| admitted.insert(netns.id.0, 1, 0))?)
+    Ok(host.namespaces().try_for_each(|netns| admitted.insert(netns.id.0, 0, 0))?)
 }
 
 fn load(host: &Host, arming: &Arming, layout: Layout) -> Result<Ebpf> {
@@ -180,12 +198,17 @@ fn load(host: &Host, arming: &Arming, layout: Layout) -> Result<Ebpf> {
         home_netns: host.host_netns().id.0,
         follow_tuples: follow_tuples.into(),
         subject: match arming.watch {
-            None => config::PROBES,
+            None if arming.names.is_empty() => config::PROBES,
+            None => config::PROBES | config::QUESTIONS | config::NEW_FLOWS,
             Some(Scope::Targets) => config::TARGETS,
-            Some(Scope::AllDrops) => config::ALL_DROPS,
+            Some(Scope::AllDrops) => config::ALL_DROPS | config::DNS_ERRORS,
         },
         payload: arming.payload.into(),
         room_for_samples: (buffer_bytes / 2).min(ROOM_FOR_SAMPLES * if arming.payload { 4 } else { 1 }),
+        padding: 0,
+        names: std::array::from_fn(|index| {
+            arming.names.get(index).map(|name| NamePrefix::of(name)).unwrap_or_default()
+        }),
     };
     let spare = if arming.watch.is_some() { SPARE_NAMESPACES } else { 0 };
     let log_level = if arming.debug { u8::MAX } else { 0 };

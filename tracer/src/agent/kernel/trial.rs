@@ -28,7 +28,7 @@ pub fn passed(types: KernelTypes, host: &Host, arming: &Arming) -> Result<Kernel
         .context("--btf cannot be checked over loopback")?;
     let mut events = RingBuf::try_from(programs.take_map("EVENTS").context("no such map")?)?;
     let mut decoder = Decoder::new(&arming, host.host_netns(), types.drop_reasons.clone());
-    let device = events.next().and_then(|event| decoder.sighting(&event)?.device);
+    let device = events.next().and_then(|event| decoder.decode(&event)?.sighting?.device);
     ensure!(
         device.as_deref() == Some("lo"),
         "the file of --btf describes another kernel than {}",

@@ -3,6 +3,7 @@
 //! This has a thread to itself. The kernel holds back a handshake's last ACK for 200 ms, and the
 //! socket must be reset before then, whatever else the agent is busy with.
 
+mod dns;
 mod padded;
 mod socket;
 
@@ -16,7 +17,7 @@ use std::{
 
 use anyhow::{Context as _, Result};
 use nettrace_core::{
-    model::{NetnsId, Probe, ProbeId, SocketEnd},
+    model::{DnsAnswer, NetnsId, Probe, ProbeId, Question, SocketEnd},
     protocol::Report,
 };
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -27,7 +28,7 @@ use self::socket::ProbeSocket;
 use super::{Outbox, netns::Namespace, now_ns};
 
 enum Order {
-    Launch(Vec<Probe>),
+    Launch(Vec<(Probe, Option<Question>)>),
     End(Vec<ProbeId>),
     EndAll(oneshot::Sender<()>),
     Stop,
@@ -50,7 +51,7 @@ impl Prober {
         Ok(Self { orders, waker, thread: Some(thread) })
     }
 
-    pub fn launch(&self, probes: Vec<Probe>) {
+    pub fn launch(&self, probes: Vec<(Probe, Option<Question>)>) {
         self.order(Order::Launch(probes));
     }
 
@@ -94,16 +95,16 @@ impl Worker {
             }
             match self.wakeups.read_exact(&mut [0]).ok().and_then(|()| orders.recv().ok()) {
                 Some(Order::Launch(probes)) => {
-                    for probe in probes {
-                        self.launch(&probe);
+                    for (probe, question) in probes {
+                        self.launch(&probe, question);
                         self.close_answered(PollTimeout::ZERO);
                     }
                 }
                 Some(Order::End(probes)) => {
-                    self.close(|id, _| probes.contains(&id).then_some(SocketEnd::Abandoned));
+                    self.close(|id, socket| probes.contains(&id).then(|| (socket.abandoned(), None)));
                 }
                 Some(Order::EndAll(done)) => {
-                    self.close(|_, _| Some(SocketEnd::Abandoned));
+                    self.close(|_, socket| Some((socket.abandoned(), None)));
                     let _ = done.send(());
                 }
                 Some(Order::Stop) | None => return,
@@ -111,14 +112,15 @@ impl Worker {
         }
     }
 
-    fn launch(&mut self, probe: &Probe) {
+    fn launch(&mut self, probe: &Probe, question: Option<Question>) {
         let namespace = self.namespaces.get(&probe.source.netns).context("its network namespace is gone");
-        let socket =
-            namespace.and_then(Namespace::enter).and_then(|()| ProbeSocket::prepare(probe, &self.tag));
+        let socket = namespace
+            .and_then(Namespace::enter)
+            .and_then(|()| ProbeSocket::prepare(probe, question, &self.tag));
         let at_ns = now_ns();
         let end = match socket {
             Err(error) => SocketEnd::NotSent(format!("{error:#}")),
-            Ok(socket) => {
+            Ok(mut socket) => {
                 let sent = socket.send(probe, &self.tag);
                 self.outbox.send(Report::Sent { probe: probe.id, from: socket.local_address(), at_ns });
                 match sent {
@@ -141,13 +143,19 @@ impl Worker {
         let has_order = ready.pop().unwrap_or_default();
         let answered: Vec<ProbeId> =
             ids.into_iter().zip(ready).filter_map(|(id, ready)| ready.then_some(id)).collect();
-        self.close(|id, socket| answered.contains(&id).then(|| socket.answer()));
+        self.close(|id, socket| answered.contains(&id).then(|| socket.answer()).flatten());
         has_order
     }
 
-    fn close(&mut self, end_of: impl Fn(ProbeId, &ProbeSocket) -> Option<SocketEnd>) {
-        self.open.retain(|(probe, socket)| {
-            let Some(end) = end_of(*probe, socket) else { return true };
+    fn close(
+        &mut self,
+        end_of: impl Fn(ProbeId, &mut ProbeSocket) -> Option<(SocketEnd, Option<DnsAnswer>)>,
+    ) {
+        self.open.retain_mut(|(probe, socket)| {
+            let Some((end, answer)) = end_of(*probe, socket) else { return true };
+            if let Some(answer) = answer {
+                self.outbox.send(Report::Resolved { probe: *probe, answer });
+            }
             self.outbox.send(Report::Closed { probe: *probe, end, at_ns: now_ns() });
             false
         });

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context as _, Result};
 use nettrace_core::{
-    model::{Probe, Protocol, SocketEnd, Style},
+    model::{DnsAnswer, Probe, Protocol, Question, SocketEnd, SourceKind, Style},
     packets::dns_query,
 };
 use nix::{
@@ -20,23 +20,26 @@ use nix::{
 use socket2::{Domain, Socket, Type};
 use tracer_ebpf::identity::Tag;
 
-use super::padded;
+use super::{dns::DnsExchange, padded};
 use crate::agent::socket_options;
 
 pub struct ProbeSocket {
     socket: Socket,
     style: Style,
+    dns: Option<DnsExchange>,
 }
 
 impl ProbeSocket {
     /// Does everything that can fail for reasons of our own.
-    pub fn prepare(probe: &Probe, tag: &Tag) -> Result<Self> {
+    pub fn prepare(probe: &Probe, question: Option<Question>, tag: &Tag) -> Result<Self> {
         let kind = if probe.protocol == Protocol::Tcp { Type::STREAM } else { Type::DGRAM };
         let socket = Socket::new(Domain::for_address(probe.to), kind.nonblocking(), None)
             .context("cannot open a socket")?;
-        if matches!(probe.style, Style::Syn | Style::Connect) {
+        if probe.protocol == Protocol::Tcp && !matches!(probe.style, Style::Padded(_)) {
             match tag.mss_of(probe.id.0) {
                 Some(mss) => socket.set_tcp_mss(mss).context("cannot set the segment size")?,
+                // An outside client may not, and its query is worth sending unmarked.
+                None if probe.source.kind == SourceKind::Here => {}
                 None => choose_sequence(&socket, probe.id.0).context("cannot choose the sequence number")?,
             }
             // Left to choose, `connect()` may take over a port in TIME_WAIT, and with it that connection's
@@ -49,20 +52,26 @@ impl ProbeSocket {
             socket.set_tcp_quickack(false)?;
             socket.set_linger(Some(Duration::ZERO))?;
         }
-        Ok(Self { socket, style: probe.style })
+        let dns = (probe.style == Style::DnsQuery).then(|| DnsExchange::new(probe, question, tag));
+        Ok(Self { socket, style: probe.style, dns })
     }
 
-    pub fn send(&self, probe: &Probe, tag: &Tag) -> io::Result<()> {
+    pub fn send(&mut self, probe: &Probe, tag: &Tag) -> io::Result<()> {
         match self.style {
             Style::Observed(_) => Err(io::Error::other("a real packet is not sent again")),
             Style::Padded(size) => padded::send(&self.socket, probe, size),
-            Style::Syn | Style::Connect => match self.socket.connect(&probe.to.into()) {
+            _ if probe.protocol == Protocol::Tcp => match self.socket.connect(&probe.to.into()) {
                 Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) => Ok(()),
                 result => result,
             },
-            Style::DnsQuery | Style::Datagram => {
+            _ => {
                 self.socket.connect(&probe.to.into())?;
-                self.socket.send(&dns_query(tag, probe.id.0).map_err(io::Error::other)?).map(drop)
+                match &mut self.dns {
+                    Some(dns) => dns.send(&self.socket),
+                    None => {
+                        self.socket.send(&dns_query(tag, probe.id.0).map_err(io::Error::other)?).map(drop)
+                    }
+                }
             }
         }
     }
@@ -76,18 +85,30 @@ impl ProbeSocket {
     pub fn poll_entry(&self) -> Option<PollFd<'_>> {
         let events = match self.style {
             Style::Syn | Style::Connect => PollFlags::POLLOUT,
+            Style::DnsQuery if self.dns.as_ref().is_some_and(|dns| !dns.is_sent) => PollFlags::POLLOUT,
             Style::DnsQuery | Style::Datagram => PollFlags::POLLIN,
             Style::Padded(_) | Style::Observed(_) => return None,
         };
         Some(PollFd::new(self.socket.as_fd(), events))
     }
 
-    /// For a socket that has polled ready.
-    pub fn answer(&self) -> SocketEnd {
-        match self.socket.take_error() {
-            Ok(None) => SocketEnd::Answered { full_size: self.full_size() },
-            Ok(Some(error)) | Err(error) => end_for(&error),
+    /// For a socket that has polled ready. `None` while a DNS answer is still to come.
+    pub fn answer(&mut self) -> Option<(SocketEnd, Option<DnsAnswer>)> {
+        match (self.socket.take_error(), &mut self.dns) {
+            (Ok(Some(error)) | Err(error), _) => Some((end_for(&error), None)),
+            (Ok(None), None) => Some((SocketEnd::Answered { full_size: self.full_size() }, None)),
+            (Ok(None), Some(dns)) => match dns.advance(&self.socket) {
+                Ok(answer) => Some((SocketEnd::Answered { full_size: None }, Some(answer?))),
+                Err(error) => Some((end_for(&error), None)),
+            },
         }
+    }
+
+    /// A DNS server that took the connection was reached, though it has not answered the query.
+    pub fn abandoned(&self) -> SocketEnd {
+        let is_connected = self.socket.r#type().is_ok_and(|kind| kind == Type::STREAM)
+            && self.dns.as_ref().is_some_and(|dns| dns.is_sent);
+        if is_connected { SocketEnd::Answered { full_size: None } } else { SocketEnd::Abandoned }
     }
 
     /// From the agreed segment size, so that both ends' MTUs and any clamp on the way count.

@@ -114,7 +114,7 @@ impl<'a> Watcher<'a> {
     ) -> Result<Self> {
         let progress = Progress::new(flags);
         progress.say("looking up the target");
-        let mut draft = Draft::resolve(target, flags).await?;
+        let mut draft = Draft::resolve(&target.clone().into(), Mode::Watch, flags).await?;
         if let (Goal::Pod { pod, ports }, Target::Pod(_, None)) = (&mut draft.subject.goal, target) {
             // A host-network pod's address is its node's, so only its ports are its own.
             ports.retain(|_| pod.host_network);
@@ -257,7 +257,7 @@ impl<'a> Watcher<'a> {
             self.investigator.advance(self.fleet, true).await?;
         }
         self.record_counts(seconds)?;
-        self.fleet.record(Entry::Finished)
+        self.fleet.finish()
     }
 }
 

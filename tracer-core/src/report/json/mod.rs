@@ -1,5 +1,7 @@
 //! The answer as one JSON document. Scripts depend on these names: add to them, never change them.
 
+mod requests;
+
 use std::fmt::Write as _;
 
 use itertools::Itertools as _;
@@ -9,6 +11,7 @@ use serde_json::{Value, json};
 use super::hop;
 use crate::{
     diagnose::{Case, Diagnosis, Digest, Finding, Note, Verdict},
+    dns::exchange::Reply,
     journey::{Hop, HopKind, Journey, Origin, rules, timing::Lapse},
     model::{Aim, Probe, Service, SocketEnd, Style, Symptom},
     recording::{Counts, Mode, Recording},
@@ -20,21 +23,29 @@ pub const SCHEMA: u32 = 1;
 pub fn answer(diagnosis: &Diagnosis) -> Value {
     let notes = diagnosis.doubts.iter().chain(&diagnosis.notes);
     let findings = diagnosis.findings.iter().map(finding).collect();
-    let probes = diagnosis.case.journeys.iter().map(|each| journey(diagnosis, each, true)).collect();
-    outline(&diagnosis.case, diagnosis.verdict, findings, notes, probes)
+    let journeys =
+        diagnosis.parts().flat_map(|part| part.case.journeys.iter().map(move |each| (&part.case, each)));
+    let probes = journeys.clone().map(|(case, each)| journey(diagnosis, case, each, true)).collect();
+    let mut fields = outline(&diagnosis.case, diagnosis.verdict, findings, notes, probes);
+    fields["tested"] = json!(diagnosis.tested());
+    fields["requests"] = requests::all([diagnosis].into_iter(), journeys.map(|(_, each)| each));
+    fields
 }
 
 pub fn digest(digest: &Digest, verbose: bool) -> Value {
     let (whole, notes) = (&digest.whole, digest.doubts.iter().chain(&digest.notes));
     let probes = digest.parts.values().flat_map(|part| {
         part.case.journeys.iter().map(move |each| {
-            let mut fields = journey(part, each, verbose || !each.outcome.is_success());
+            let mut fields = journey(part, &part.case, each, verbose || !each.outcome.is_success());
             fields["service"] = json!(part.case.service().map(Service::full_name));
             fields
         })
     });
     let findings = digest.findings.iter().map(|each| digest_finding(digest, each)).collect();
     let mut fields = outline(whole, digest.verdict, findings, notes, probes.collect());
+    fields["tested"] = json!(digest.tested());
+    fields["requests"] =
+        requests::all(digest.parts.values(), digest.parts.values().flat_map(|part| &part.case.journeys));
     if whole.setup.mode == Mode::Watch {
         fields["traffic"] = traffic(&whole.recording.counts);
         fields["lost_events"] = json!(whole.recording.counts.lost_events);
@@ -72,6 +83,9 @@ pub fn traffic(counts: &Counts) -> Value {
         "undiagnosed": counts.undiagnosed,
         "other_protocols": counts.unparsed.iter().map(|(.., number)| number).sum::<u64>(),
         "resets_by_clients": counts.resets_by_clients,
+        "dns_failures": counts.dns_failures.iter().map(|(failure, count)| {
+            json!({"name": failure.name, "code": failure.code.to_string(), "count": count.packets, "estimated": count.is_estimate})
+        }).collect_vec(),
     })
 }
 
@@ -82,8 +96,12 @@ fn outline<'a>(
     notes: impl Iterator<Item = &'a Note>,
     probes: Value,
 ) -> Value {
+    let run = case.recording.run.as_ref();
     let mut fields = json!({
         "schema": SCHEMA,
+        "version": run.map(|run| &run.version),
+        "started": run.map(|run| &run.started),
+        "seconds": run.map(|run| run.seconds),
         "verdict": verdict,
         "target": super::text::title(case.setup),
         "context": case.cluster().context,
@@ -96,15 +114,19 @@ fn outline<'a>(
     fields
 }
 
-fn journey(diagnosis: &Diagnosis, journey: &Journey, with_hops: bool) -> Value {
+fn journey(diagnosis: &Diagnosis, case: &Case, journey: &Journey, with_hops: bool) -> Value {
     let finding = diagnosis.findings.iter().find(|finding| finding.probes.contains(&journey.probe.id));
     let mut fields = probe(journey.probe);
     fields["outcome"] = json!(match journey.origin() {
         Origin::Seen(Symptom::Reset) => "reset",
         Origin::Seen(Symptom::Strayed) => "strayed",
         _ if journey.is_padded() && journey.was_told_too_big() => "too-big",
+        _ if journey.dns_reply().is_some_and(Reply::is_error) => "dns-error",
         _ => journey.outcome.word(),
     });
+    if let Some(dns) = requests::of_probe(journey) {
+        fields["dns"] = dns;
+    }
     fields["cause"] = json!(finding.map(|finding| finding.cause));
     fields["by_design"] = json!(diagnosis.by_design.contains(&journey.probe.id));
     fields["round_trip_ms"] = json!(journey.round_trip().map(|time| time.as_secs_f64() * 1000.0));
@@ -112,7 +134,7 @@ fn journey(diagnosis: &Diagnosis, journey: &Journey, with_hops: bool) -> Value {
         fields["error"] = json!(error);
     }
     let timed = |(index, each): (usize, &Hop)| {
-        let mut fields = hop(&diagnosis.case, journey, each);
+        let mut fields = hop(case, journey, each);
         if let Some(lapse) = index.checked_sub(1).and_then(|previous| journey.lapse(previous, index)) {
             let name = if matches!(lapse, Lapse::OnOneNode(_)) { "elapsed_us" } else { "wire_round_trip_us" };
             fields[name] = json!(lapse.duration().as_micros());
@@ -225,6 +247,8 @@ fn hop(case: &Case, journey: &Journey, hop: &Hop) -> Value {
         ("detail", json!(Some(hop::detail(case, journey, hop)).filter(|detail| !detail.is_empty()))),
         ("tunnel", json!(hop.packet.tunnel.map(|tunnel| json!({"kind": tunnel.kind, "source": tunnel.flow.source, "destination": tunnel.flow.destination, "vni": tunnel.vni})))),
         ("ipvs", json!(journey.virtual_server(hop).map(|server| json!({"virtual_server": server.address, "scheduler": server.scheduler, "real_server": hop.packet.flow.destination})))),
+        ("mark", json!(hop.mark())),
+        ("in_device", json!(journey.in_device(hop))),
         ("reason", json!(drop_info.and_then(|drop_info| drop_info.reason.as_ref()))),
         ("function", json!(drop_info.and_then(|drop_info| drop_info.function.as_ref()))),
         ("rule", json!(rule.map(|rule| json!({"backend": rule.backend(), "table": rule.table(), "chain": rule.hit.chain, "text": rule.text()})))),

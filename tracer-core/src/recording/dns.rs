@@ -1,0 +1,84 @@
+//! What a recording holds about names.
+
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
+
+use itertools::Itertools as _;
+
+use super::Recording;
+use crate::model::{
+    DnsAnswer, DnsSetup, Fact, Flow, KubeletDns, Leg, NetnsId, NewFlow, ProbeId, Query, Question, Sighting,
+    Zone,
+};
+
+/// A busy server sends the same query again and again.
+const MAX_NEW_FLOWS: usize = 4096;
+
+#[derive(Clone, Debug, Default)]
+pub struct DnsRecord {
+    pub setup: Option<DnsSetup>,
+    pub questions: BTreeMap<ProbeId, Question>,
+    pub answers: BTreeMap<ProbeId, DnsAnswer>,
+    /// With the host that saw each.
+    pub new_flows: Vec<(String, NewFlow)>,
+    /// Where a server has sent each query on to.
+    passed_on: BTreeMap<ProbeId, Vec<SocketAddr>>,
+}
+
+impl DnsRecord {
+    pub(super) fn add_new_flow(&mut self, host: String, flow: NewFlow) {
+        if self.new_flows.len() < MAX_NEW_FLOWS {
+            self.new_flows.push((host, flow));
+        }
+    }
+}
+
+impl Recording {
+    #[doc(hidden)]
+    pub fn zones(&self, host: &str, netns: NetnsId, address: SocketAddr) -> Option<&[Zone]> {
+        match self.fact(host, &Query::DnsServer { netns, address })? {
+            Fact::DnsServer(zones) => Some(zones),
+            _ => None,
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn kubelet_dns(&self, host: &str) -> Option<&KubeletDns> {
+        match self.fact(host, &Query::KubeletDns)? {
+            Fact::KubeletDns(settings) => Some(settings),
+            _ => None,
+        }
+    }
+
+    /// The kernel knows a query by its id and name alone. A server that passes it on may keep both, and
+    /// another client may draw the same id. Leaves the probe only the sightings that are its own.
+    pub(super) fn forget_other_queries(&mut self, id: ProbeId, latest_host: &str) {
+        let (Some(record), Some(host)) = (self.probes.get(&id), self.host(latest_host)) else { return };
+        let probe = &record.probe;
+        let here =
+            record.sightings.iter().filter(|(by, each)| by == latest_host && each.packet.leg == Leg::Request);
+        let mut servers = here.map(|(_, each)| each.packet.flow.destination);
+        let arrival =
+            servers.find(|to| to.ip().is_loopback() || host.namespaces().any(|netns| netns.has(to.ip())));
+        let mut passed_on: Vec<SocketAddr> = self.dns.passed_on.get(&id).cloned().unwrap_or_default();
+        passed_on.extend(servers.filter(|&to| to != probe.to && Some(to) != arrival));
+
+        let is_another_pods = |client: SocketAddr| {
+            self.owner(client.ip()).is_some_and(|owner| {
+                owner.is_pod() && (owner.name, owner.netns.id) != (&probe.source.host, probe.source.netns)
+            })
+        };
+        let is_own = |(_, each): &(String, Sighting)| {
+            let Flow { source, destination, .. } = each.packet.flow;
+            let (client, server) =
+                if each.packet.leg == Leg::Reply { (destination, source) } else { (source, destination) };
+            !passed_on.contains(&server) && (each.packet.leg == Leg::Error || !is_another_pods(client))
+        };
+        if !record.sightings.iter().all(is_own) {
+            let own = record.sightings.iter().filter(|each| is_own(each)).cloned().collect();
+            Arc::make_mut(&mut self.dns).passed_on.insert(id, passed_on.into_iter().unique().collect());
+            if let Some(record) = self.probe_mut(id) {
+                record.sightings = own;
+            }
+        }
+    }
+}

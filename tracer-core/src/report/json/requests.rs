@@ -1,0 +1,89 @@
+//! Requests and their steps, and what the probes asked of DNS.
+
+use std::collections::HashMap;
+
+use itertools::Itertools as _;
+use serde_json::{Value, json};
+
+use crate::{
+    diagnose::{Diagnosis, RequestStep, StepKind},
+    dns::exchange::Reply,
+    journey::{Journey, Recipient},
+    model::{DnsAnswer, ProbeId},
+};
+
+/// `journeys` are in the order of the document's `probes`, into which the steps point.
+pub fn all<'j, 'a: 'j>(
+    parts: impl Iterator<Item = &'j Diagnosis<'a>>,
+    journeys: impl Iterator<Item = &'j Journey<'a>>,
+) -> Value {
+    let mut positions: HashMap<ProbeId, usize> = HashMap::new();
+    for (position, journey) in journeys.enumerate() {
+        positions
+            .extend(journey.probe.replaces.into_iter().chain([journey.probe.id]).map(|id| (id, position)));
+    }
+    let requests = parts.flat_map(Diagnosis::requests).map(|request| {
+        let steps = request.steps.iter().map(|each| step(each, &positions)).collect_vec();
+        json!({"from": request.source.label(), "to": request.to, "steps": steps})
+    });
+    requests.collect()
+}
+
+fn step(step: &RequestStep, positions: &HashMap<ProbeId, usize>) -> Value {
+    let probes = step.probes.iter().filter_map(|id| positions.get(id)).collect_vec();
+    let mut fields =
+        json!({"kind": step.kind.word(), "outcome": step.outcome, "detail": step.detail, "probes": probes});
+    match step.kind {
+        StepKind::Resolve(resolution) => {
+            let tries = resolution.lookup.exchanges().map(|each| {
+                let query = &each.query;
+                let mut fields = reply(each.reply);
+                (fields["name"], fields["type"]) = (json!(query.question.name), json!(query.question.record));
+                (fields["server"], fields["protocol"]) =
+                    (json!(query.server), json!(query.transport.protocol()));
+                fields
+            });
+            let resolver = &resolution.client.resolver;
+            fields["addresses"] = json!(resolution.lookup.addresses().collect_vec());
+            fields["tries"] = tries.collect();
+            fields["resolver"] = json!({
+                "nameservers": resolver.nameservers,
+                "search": resolver.search,
+                "ndots": resolver.ndots,
+                "libc": resolver.libc,
+                "assumed": resolution.client.assumed.is_some(),
+            });
+        }
+        StepKind::Connect(recipient) => {
+            fields["answered_by"] = json!(recipient.map(|recipient| match recipient {
+                Recipient::Application => "application",
+                Recipient::Proxy => "proxy",
+                Recipient::Unknown => "unknown",
+            }));
+        }
+    }
+    fields
+}
+
+fn reply(reply: Reply) -> Value {
+    let records = reply.records().iter().map(ToString::to_string).collect_vec();
+    let mut fields = json!({"code": reply.code().map(|code| code.to_string()), "records": records});
+    match reply {
+        Reply::Answer(DnsAnswer::Malformed(why)) => fields["error"] = json!(format!("{reply}: {why}")),
+        _ if reply.code().is_none() => fields["error"] = json!(reply.to_string()),
+        _ => {}
+    }
+    fields
+}
+
+/// `None` for a probe that asked no name and got no answer.
+pub fn of_probe(journey: &Journey) -> Option<Value> {
+    let (dns, id) = (&journey.recording.dns, &journey.probe.id);
+    let (question, answer) = (dns.questions.get(id), dns.answers.get(id));
+    let mut fields =
+        answer.map(|answer| reply(Reply::Answer(answer))).or(question.map(|_| json!({"code": null})))?;
+    if let Some(question) = question {
+        (fields["name"], fields["type"]) = (json!(question.name), json!(question.record));
+    }
+    Some(fields)
+}

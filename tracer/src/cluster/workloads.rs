@@ -1,0 +1,65 @@
+//! Finds a workload's pods.
+
+use anyhow::{Context as _, Result, ensure};
+use k8s_openapi::{
+    api::{
+        apps::v1::{DaemonSet, Deployment, StatefulSet},
+        batch::v1::Job,
+        core::v1 as core,
+    },
+    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
+};
+use kube::{api::ListParams, core::Selector};
+use nettrace_core::{model::Pod, names::Name, target::Workload};
+
+use super::{Api, convert};
+
+const MAX_PODS: u32 = 1000;
+
+impl Api {
+    async fn selector(&self, workload: Workload, name: &Name) -> Result<(ObjectMeta, Option<LabelSelector>)> {
+        Ok(match workload {
+            Workload::Deployment => self
+                .named(name)
+                .await
+                .map(|it: Deployment| (it.metadata, it.spec.map(|spec| spec.selector)))?,
+            Workload::StatefulSet => self
+                .named(name)
+                .await
+                .map(|it: StatefulSet| (it.metadata, it.spec.map(|spec| spec.selector)))?,
+            Workload::DaemonSet => self
+                .named(name)
+                .await
+                .map(|it: DaemonSet| (it.metadata, it.spec.map(|spec| spec.selector)))?,
+            Workload::Job => {
+                self.named(name).await.map(|it: Job| (it.metadata, it.spec.and_then(|spec| spec.selector)))?
+            }
+            Workload::Service => {
+                let service: core::Service = self.named(name).await?;
+                let labels = service.spec.and_then(|spec| spec.selector).filter(|labels| !labels.is_empty());
+                (
+                    service.metadata,
+                    labels.map(|labels| LabelSelector {
+                        match_labels: Some(labels),
+                        ..LabelSelector::default()
+                    }),
+                )
+            }
+        })
+    }
+
+    /// Those that have a node and an address, ready or not: a pod may be unready because its calls fail.
+    pub async fn pods_of(&self, workload: Workload, name: &Name) -> Result<Vec<Pod>> {
+        let (metadata, selector) = self.selector(workload, name).await?;
+        let selector = Selector::try_from(selector.context("it has no selector, and so no pods")?)?;
+        let filter = ListParams::default().labels_from(&selector).limit(MAX_PODS);
+        let listed = self.list_in::<core::Pod>(metadata.namespace.as_deref(), filter).await?;
+        let pods = listed
+            .into_iter()
+            .map(convert::pod)
+            .filter(|pod| pod.node.is_some() && !pod.addresses.is_empty());
+        let pods: Vec<Pod> = pods.collect();
+        ensure!(!pods.is_empty(), "none of its pods is running");
+        Ok(pods)
+    }
+}

@@ -1,0 +1,46 @@
+//! Which names a trace has its sources resolve, and what the API knows that bears on them.
+
+use itertools::Itertools as _;
+use nettrace_core::{
+    dns::{canonical, survey::CONTROL_NAME},
+    model::{DnsSetup, HostName, Service},
+};
+
+use crate::cluster::{Api, Unavailable};
+
+/// Reserved for documentation, and so safe to ask for.
+const OUTSIDE_NAME: &str = "example.com.";
+
+pub fn for_name(name: HostName) -> DnsSetup {
+    DnsSetup { names: vec![name], ..DnsSetup::default() }
+}
+
+/// What a trace of the cluster's DNS adds: one of its own names, and one that it must pass on.
+pub fn add_own_test(dns: &mut DnsSetup) {
+    let name = |name: &str| HostName { name: name.to_owned(), record: None };
+    dns.names.push(name(CONTROL_NAME));
+    dns.outside_name = Some(name(OUTSIDE_NAME));
+}
+
+/// The label that would be a Service's name. A pod's or a port's may come before it.
+fn service_label(name: &str) -> Option<String> {
+    let name = canonical(name);
+    let labels = name.split('.').collect_vec();
+    let index = labels.iter().rposition(|label| *label == "svc").and_then(|index| index.checked_sub(2));
+    labels.get(index.unwrap_or(0)).map(|&label| label.to_owned())
+}
+
+/// Adds the cluster's DNS Services, and the Services that the first name may be meant for.
+pub async fn look_up(api: &Api, dns: &mut DnsSetup) -> Result<(), Unavailable> {
+    let namesakes = async {
+        let Some(label) = dns.names.first().and_then(|first| service_label(&first.name)) else {
+            return Ok(Vec::new());
+        };
+        api.services_named(&label).await
+    };
+    let (services, mut namesakes): (Vec<Service>, Vec<Service>) =
+        tokio::try_join!(api.dns_services(), namesakes)?;
+    namesakes.retain(|service| dns.names.iter().any(|each| each.may_mean(service)));
+    (dns.has_cluster_dns, dns.services, dns.namesakes) = (!services.is_empty(), services, namesakes);
+    Ok(())
+}
