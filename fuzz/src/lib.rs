@@ -3,6 +3,7 @@
 //! Each module has a `check` that panics where it does not. The property tests feed it damaged copies of
 //! the files in `seeds`, and `cargo xtask fuzz` hands it to libFuzzer with the same files.
 
+pub mod dns;
 pub mod frames;
 pub mod packets;
 pub mod recordings;

@@ -9,6 +9,7 @@ fn read(command: &str, text: &str) -> Option<Target> {
     match command {
         "svc" => Target::service(text, None),
         "pod" => Target::pod(text, None),
+        "dns" => Target::dns(text),
         "node" => Target::node(text),
         _ => Target::address(text),
     }
@@ -18,7 +19,7 @@ fn read(command: &str, text: &str) -> Option<Target> {
 pub fn check(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     let _ = Target::command_for(&text);
-    for target in ["svc", "pod", "node", "addr"].iter().filter_map(|command| read(command, &text)) {
+    for target in ["svc", "pod", "node", "addr", "dns"].iter().filter_map(|command| read(command, &text)) {
         let printed = target.to_string();
         assert!(printed.chars().all(|c| c.is_ascii_alphanumeric() || " -_./:[]'".contains(c)), "{printed:?}");
         let [command, typed]: [String; 2] = shlex::split(&printed).unwrap().try_into().unwrap();

@@ -43,6 +43,11 @@ proptest! {
     #![proptest_config(seeded(2000))]
 
     #[test]
+    fn of_dns(input in damaged("dns")) {
+        dns::check(&input);
+    }
+
+    #[test]
     fn of_frames(input in damaged("frames")) {
         frames::check(&input);
     }

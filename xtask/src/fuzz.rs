@@ -5,7 +5,7 @@ use xshell::{Shell, cmd};
 
 use crate::{add_to_path, cache, debian, target_directory};
 
-const TARGETS: [&str; 5] = ["frames", "packets", "recordings", "rule_text", "targets"];
+const TARGETS: [&str; 6] = ["dns", "frames", "packets", "recordings", "rule_text", "targets"];
 const CARGO_FUZZ_VERSION: &str = "0.13.1";
 
 /// With no names, all of them.
