@@ -49,6 +49,11 @@ pub struct Step {
     pub addresses: Vec<IpAddr>,
     #[serde(default)]
     pub tries: Vec<Try>,
+    pub seconds: Option<f64>,
+    pub status: Option<u16>,
+    pub bytes: Option<u64>,
+    pub version: Option<String>,
+    pub answered_by: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -221,6 +226,15 @@ impl Answer {
         let found =
             self.probes.iter().find(|probe| probe.from == from && probe.aim == aim && probe.size.is_none());
         found.with_context(|| format!("no {aim} probe from {from}"))
+    }
+
+    /// The first request's step of this kind, among those to this target.
+    pub fn step(&self, to: &str, kind: &str) -> Result<&Step> {
+        let mut steps =
+            self.requests.iter().filter(|request| request.to == to).flat_map(|request| &request.steps);
+        steps
+            .find(|step| step.kind == kind)
+            .with_context(|| format!("no {kind} step to {to} in {:#?}", self.requests))
     }
 
     pub fn hops(&self) -> impl Iterator<Item = &Value> {

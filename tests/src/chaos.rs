@@ -18,7 +18,7 @@ use crate::{
     lab::{Lab, NODES},
     sandbox::with_lab,
     scenario::{Chaos, Fault, Scenario},
-    scenarios::{CATALOGUE, DATABASE_FROM_APP, DNS, SHOP_FROM_APP},
+    scenarios::{CATALOGUE, DATABASE_FROM_APP, DNS, EDGE, SHOP_FROM_APP},
     system::built,
     world::World,
 };
@@ -84,11 +84,26 @@ pub fn run(first_seed: u64, runs: u64, jobs: usize) -> Result<Tally> {
 fn one(seed: u64, tally: &Mutex<Tally>) -> Result<()> {
     let rng = &mut Rng::with_seed(seed);
     let count = [0, 1, 1, 1, 1, 1, 2, 2, 2, 2][rng.usize(..10)];
-    let has_dns = rng.usize(..5) == 0;
+    // A fifth of the labs have DNS's faults, and a fifth of the single faults lie at the cluster's edge.
+    let (has_dns, is_edge) = match rng.usize(..5) {
+        0 => (true, false),
+        kind => (false, kind == 1 && count == 1),
+    };
     let record = std::env::var("LAB_RECORDINGS").map(|directory| format!(" --record {directory}/{seed}.ntr"));
     let record = record.unwrap_or_default();
     loop {
-        let (scenarios, world) = draw(rng, count, has_dns);
+        let (scenarios, world) = draw(
+            rng,
+            count,
+            if is_edge {
+                EDGE
+            } else if has_dns {
+                DNS
+            } else {
+                CATALOGUE
+            },
+            has_dns,
+        );
         let names = scenarios.iter().map(|scenario| scenario.name).join(" + ");
         let traced = with_lab(world, |lab| {
             add_oddities(lab)?;
@@ -131,9 +146,14 @@ fn one(seed: u64, tally: &Mutex<Tally>) -> Result<()> {
     }
 }
 
-fn draw(rng: &mut Rng, count: usize, has_dns: bool) -> (Vec<&'static Scenario>, World) {
+fn draw(
+    rng: &mut Rng,
+    count: usize,
+    candidates: &[&'static Scenario],
+    has_dns: bool,
+) -> (Vec<&'static Scenario>, World) {
     let limit = if count == 1 { Chaos::Alone } else { Chaos::Any };
-    let candidates = if has_dns { DNS } else { CATALOGUE };
+
     let candidates = candidates.iter().copied().filter(|scenario| scenario.chaos <= limit).collect_vec();
     loop {
         let scenarios = (0..count)

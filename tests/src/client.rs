@@ -26,11 +26,21 @@ pub struct Client {
     pub source_port: Option<u16>,
     /// What it looks up before each try.
     pub name: Option<(Resolver, String)>,
+    /// The rest of a command line for curl, which then makes each try.
+    pub curl: Option<String>,
 }
 
 impl Client {
     pub fn new(from: &Netns, to: impl Into<SocketAddr>) -> Self {
-        Self { from: from.clone(), to: to.into(), server: None, tries: TRIES, source_port: None, name: None }
+        Self {
+            from: from.clone(),
+            to: to.into(),
+            server: None,
+            tries: TRIES,
+            source_port: None,
+            name: None,
+            curl: None,
+        }
     }
 
     pub fn once(self) -> Self {
@@ -39,6 +49,10 @@ impl Client {
 
     pub fn by_name(self, resolver: Resolver, name: &str) -> Self {
         Self { name: Some((resolver, name.to_owned())), ..self }
+    }
+
+    pub fn with_curl(self, arguments: &str) -> Self {
+        Self { curl: Some(arguments.to_owned()), tries: 4, ..self }
     }
 
     /// As a person would name it.
@@ -50,6 +64,13 @@ impl Client {
 
     /// Succeeds if every try gets a whole page, which takes full-size packets.
     pub fn check(&self) -> Result<()> {
+        if let Some(arguments) = &self.curl {
+            let script = format!(
+                "curl --silent --show-error --fail --max-time {} {arguments}",
+                patience(1.8).as_secs_f64()
+            );
+            return (0..self.tries).try_for_each(|_| self.from.sh(&script).map(drop));
+        }
         self.from.run(|| (0..self.tries).try_for_each(|_| self.fetch()))
     }
 

@@ -111,6 +111,8 @@ pub struct Fault {
     /// Where the fix changes what is called.
     client_after: Option<Client>,
     arguments_after: Option<String>,
+    /// A policy goes on keeping other clients from the world's Service.
+    is_isolated: bool,
     _held: Option<Box<dyn Any>>,
 }
 
@@ -126,6 +128,7 @@ impl Fault {
             mend: None,
             client_after: None,
             arguments_after: None,
+            is_isolated: false,
             _held: None,
         }
     }
@@ -159,6 +162,10 @@ impl Fault {
     /// Whatever must live for as long as the scenario runs.
     pub fn holding(self, held: impl Any) -> Self {
         Self { _held: Some(Box::new(held)), ..self }
+    }
+
+    pub fn staying_isolated(self) -> Self {
+        Self { is_isolated: true, ..self }
     }
 
     pub fn then(self, client: Client) -> Self {
@@ -214,7 +221,7 @@ impl Fault {
             }
         }
         lab.await_outside_names()?;
-        lab.await_service()
+        if self.is_isolated { Ok(()) } else { lab.await_service() }
     }
 }
 

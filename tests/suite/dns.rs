@@ -309,9 +309,9 @@ fn watched(lab: &mut Lab) -> Result<()> {
 }
 
 fn watched_errors(lab: &mut Lab) -> Result<()> {
-    let refusing =
-        format!("{FORWARD}\n    template ANY ANY closed.example {{\n        rcode REFUSED\n    }}");
-    lab.replicas().iter().try_for_each(|pod| lab.restart_replica(pod, &refusing))?;
+    let failing =
+        format!("{FORWARD}\n    template ANY ANY closed.example {{\n        rcode SERVFAIL\n    }}");
+    lab.replicas().iter().try_for_each(|pod| lab.restart_replica(pod, &failing))?;
     let (pod, watch) = (&lab.app_pods()[0], lab.watch("")?);
     // The upstream's NXDOMAIN to the replica is not a second failure.
     for name in ["nowhere.example", "closed.example", "closed.example", SHOP] {
@@ -319,11 +319,11 @@ fn watched_errors(lab: &mut Lab) -> Result<()> {
     }
     let answer = watch.stop()?.is("inconclusive")?;
     let expected = json!([
-        {"name": "closed.example", "code": "REFUSED", "count": 2, "estimated": false},
+        {"name": "closed.example", "code": "SERVFAIL", "count": 2, "estimated": false},
         {"name": "nowhere.example", "code": "NXDOMAIN", "count": 1, "estimated": false},
     ]);
     ensure!(answer.traffic["dns_failures"] == expected, "{}", answer.traffic);
-    contains(&answer.note("inconclusive")?.summary, &["REFUSED", "closed.example"])
+    contains(&answer.note("inconclusive")?.summary, &["SERVFAIL", "closed.example"])
 }
 
 fn typed_name(lab: &mut Lab) -> Result<()> {
@@ -367,7 +367,7 @@ fn record_types(lab: &mut Lab) -> Result<()> {
 fn without_api(lab: &mut Lab) -> Result<()> {
     let nodes = (0..3).map(|node| lab.name(node)).join(",");
     let trace = |target: &str| {
-        let mut command = lab.nettrace_everywhere(&format!("{target} --nodes {nodes} -o json"))?;
+        let mut command = lab.nettrace_everywhere(&format!("{target} --nodes {nodes}"))?;
         Answer::of(command.env("KUBECONFIG", "/dev/null"))
     };
     let answer = trace("addr db.prod:5432")?.is("healthy")?;
@@ -382,6 +382,6 @@ fn unmasqueraded(lab: &mut Lab) -> Result<()> {
         .sh(&format!("nft insert rule ip cni outbound ip daddr {} accept", lab.world.upstream))?;
     // A new process has neither a cached answer nor an open socket.
     lab.restart_replica(replica, FORWARD)?;
-    let answer = lab.trace(&format!("dns {SHOP} --from pod/app-0"))?.is("inconclusive")?;
-    contains(&answer.note("inconclusive")?.summary, &["masqueraded", &lab.name(replica.node)])
+    let answer = lab.trace(&format!("dns {SHOP} --from pod/app-0"))?;
+    contains(&answer.only("no-masquerade")?.text(), &["upstream", &lab.name(replica.node)])
 }

@@ -9,18 +9,24 @@ mod bystanders;
 mod check;
 mod churn;
 mod cluster;
+mod control_plane;
 mod data_paths;
 mod debug_pod;
 mod dns;
+mod docker;
+mod egress;
 mod endings;
 mod evidence;
 mod founding;
+mod ingress;
 mod kernel;
 mod kube_proxy;
 mod manual;
+mod meshes;
 mod output;
 mod probes;
 mod reduced;
+mod request;
 mod services;
 mod shipping;
 mod spelling;
@@ -139,22 +145,11 @@ fn on_any_kernel() -> Vec<Trial> {
     }
     trials.extend(drawn_scenarios("catalogue", scenarios::CATALOGUE));
     trials.extend(drawn_scenarios("catalogue", scenarios::DNS));
+    trials.extend(drawn_scenarios("edge", scenarios::EDGE));
     for (scenario, mode) in iproduct!(scenarios::FOUNDING, Mode::ALL) {
         let name = format!("reduced::{}::{}", scenario.name, mode.name());
         trials.push(in_lab(name, scenario.in_world(World::jira(mode)), |lab| {
             reduced::scenario(lab, scenario, true)
-        }));
-    }
-    for scenario in scenarios::CATALOGUE {
-        // These outcomes depend on the mode and the wiring, so `LAB_SEED` does not move them.
-        let mut world = scenario.in_world(world_of(scenario.name, 0));
-        // With two, the outcome would depend on which one kube-proxy draws.
-        world.backends.truncate(1);
-        trials.push(in_lab(format!("watched::{}", scenario.name), world.clone(), |lab| {
-            watch::scenario(lab, scenario)
-        }));
-        trials.push(in_lab(format!("reduced::{}", scenario.name), world, |lab| {
-            reduced::scenario(lab, scenario, false)
         }));
     }
     let groups = [
@@ -163,6 +158,12 @@ fn on_any_kernel() -> Vec<Trial> {
         ("data_paths", data_paths::TESTS),
         ("targets", targets::TESTS),
         ("dns", dns::TESTS),
+        ("egress", egress::TESTS),
+        ("ingress", ingress::TESTS),
+        ("request", request::TESTS),
+        ("meshes", meshes::TESTS),
+        ("control_plane", control_plane::TESTS),
+        ("containers", docker::TESTS),
         ("probes", probes::TESTS),
         ("agents", agents::TESTS),
         ("api_trouble", api_trouble::TESTS),
@@ -185,11 +186,31 @@ fn on_any_kernel() -> Vec<Trial> {
     trials
 }
 
+fn variants() -> impl Iterator<Item = Trial> {
+    let mut trials = Vec::new();
+    for scenario in scenarios::CATALOGUE {
+        // These outcomes depend on the mode and the wiring, so `LAB_SEED` does not move them.
+        let mut world = scenario.in_world(world_of(scenario.name, 0));
+        // With two, the outcome would depend on which one kube-proxy draws.
+        world.backends.truncate(1);
+        trials.push(in_lab(format!("variants::watched::{}", scenario.name), world.clone(), |lab| {
+            watch::scenario(lab, scenario)
+        }));
+        trials.push(in_lab(format!("variants::reduced::{}", scenario.name), world, |lab| {
+            reduced::scenario(lab, scenario, false)
+        }));
+    }
+    trials
+        .into_iter()
+        .map(|trial| trial.with_kind("takes minutes: cargo xtask variants").with_ignored_flag(true))
+}
+
 fn in_a_vm() -> impl Iterator<Item = Trial> {
     let any_kernel = trial("vm::every_program_loads_and_sees".to_owned(), vm::every_program_loads_and_sees);
     let groups = [
         vec![any_kernel],
         grouped("vm", vm::TESTS),
+        grouped("docker", docker::IN_A_VM),
         founding_cases(&[Mode::Ipvs]),
         grouped("vm::data_paths", data_paths::IN_A_VM),
         drawn_scenarios("vm", scenarios::IN_A_VM),
@@ -206,7 +227,7 @@ fn main() -> Result<ExitCode> {
         sandbox::enter()?;
     }
     let mut trials = on_any_kernel();
-    trials.extend(in_a_vm());
+    trials.extend(variants().chain(in_a_vm()));
     let long = grouped("soak", bystanders::LONG).into_iter();
     trials
         .extend(long.map(|trial| trial.with_kind("takes minutes: cargo xtask soak").with_ignored_flag(true)));

@@ -17,6 +17,8 @@ pub mod diagnose;
 pub mod dns;
 #[cfg(test)]
 mod fixture;
+#[doc(hidden)]
+pub mod ingress;
 pub mod journey;
 pub mod model;
 pub mod names;

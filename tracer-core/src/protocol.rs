@@ -1,6 +1,6 @@
 //! What the collector and an agent say to each other: one JSON value a line, over any byte stream.
 //!
-//! The agent speaks first. Each request but `Lease`, `Probe`, `Resolve`, `End`, `Follow` and `Leave` gets exactly one answer, in
+//! The agent speaks first. Each request that [`Request::is_answered`] gets exactly one answer, in
 //! order; probes' sightings, rule hits and socket results arrive in between, as they happen. Real traffic waits
 //! in the kernel until it is polled for, so a slow collector cannot make an agent grow.
 
@@ -16,8 +16,8 @@ use tracer_ebpf::identity::Tag;
 
 use crate::{
     model::{
-        Attachment, DnsAnswer, Fact, Followed, Host, NetnsId, NewFlow, Poll, Probe, ProbeId, Query, Question,
-        Rates, RuleHit, Scope, Sighting, SocketEnd, Stream,
+        Attachment, DnsAnswer, Fact, Followed, Host, HttpRequest, HttpResult, NetnsId, NewFlow, Poll, Probe,
+        ProbeId, Query, Question, Rates, RuleHit, Scope, Sighting, SocketEnd, Stream,
     },
     words::printable,
 };
@@ -60,6 +60,12 @@ pub enum Request {
     /// Send probes that ask for real names.
     #[doc(hidden)]
     Resolve(Vec<(Probe, Question)>),
+    /// Send real requests.
+    #[doc(hidden)]
+    Fetch(Vec<(Probe, HttpRequest)>),
+    /// From now on, give this namespace's probes the owner and the mark of the socket that listens there.
+    #[doc(hidden)]
+    SendAsProxy(NetnsId, SocketAddr),
     /// Report the DNS queries and connections that start in these namespaces.
     #[doc(hidden)]
     FollowNewFlows(Vec<NetnsId>),
@@ -84,14 +90,33 @@ impl Request {
         match self {
             Self::Probe(probes) => probes.iter().collect(),
             Self::Resolve(queries) => queries.iter().map(|(probe, _)| probe).collect(),
+            Self::Fetch(requests) => requests.iter().map(|(probe, _)| probe).collect(),
             _ => Vec::new(),
         }
+    }
+
+    /// As it may be recorded.
+    #[doc(hidden)]
+    pub fn redacted(mut self) -> Self {
+        if let Self::Fetch(requests) = &mut self {
+            for (_, request) in requests {
+                request.private = None;
+            }
+        }
+        self
     }
 
     pub const fn is_answered(&self) -> bool {
         !matches!(
             self,
-            Self::Lease(_) | Self::Probe(_) | Self::Resolve(_) | Self::End(_) | Self::Follow(_) | Self::Leave
+            Self::Lease(_)
+                | Self::Probe(_)
+                | Self::Resolve(_)
+                | Self::Fetch(_)
+                | Self::SendAsProxy(..)
+                | Self::End(_)
+                | Self::Follow(_)
+                | Self::Leave
         )
     }
 }
@@ -117,6 +142,10 @@ pub struct Arming {
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub names: Vec<String>,
+    /// Beside the probes, the new connections and the drops of what [`Request::Follow`] names are reported as they happen.
+    #[doc(hidden)]
+    #[serde(default)]
+    pub follows: bool,
 }
 
 impl Arming {
@@ -149,6 +178,11 @@ pub enum Report {
     Resolved {
         probe: ProbeId,
         answer: DnsAnswer,
+    },
+    #[doc(hidden)]
+    Fetched {
+        probe: ProbeId,
+        result: Box<HttpResult>,
     },
     #[doc(hidden)]
     NewFlow(NewFlow),

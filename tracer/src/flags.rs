@@ -48,7 +48,7 @@ pub struct Flags {
     /// Trace every node, however many
     #[arg(long, global = true, conflicts_with = "nodes", help_heading = WHERE)]
     pub all_nodes: bool,
-    /// Where probes start: node/NAME, netns/NAME, here, or pod/, deploy/, sts/, ds/, job/ or svc/ and [NS/]NAME. Repeatable
+    /// Where probes start: node/NAME, netns/NAME, container/NAME, pid/N, apiserver, here, or pod/, deploy/, sts/, ds/, job/ or svc/ and [NS/]NAME. Repeatable
     #[arg(long, global = true, value_name = "SOURCE", value_delimiter = ',', help_heading = WHERE)]
     pub from: Vec<Origin>,
 
@@ -83,7 +83,7 @@ pub struct Flags {
     /// Send no full-size packets. MTU faults then go unseen
     #[arg(long, global = true, help_heading = PROBES)]
     pub no_full_size: bool,
-    /// Upper bound for the lookups and the trace [default: 10s, and 5m for check]
+    /// Upper bound for the lookups and the trace [default: 10s, 20s for request, and 5m for check]
     #[arg(long, global = true, value_name = "TIME", value_parser = duration, help_heading = PROBES)]
     pub timeout: Option<Duration>,
     /// Upper bound for starting the agents

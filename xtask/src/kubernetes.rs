@@ -1,4 +1,4 @@
-//! etcd, `CoreDNS` and the Kubernetes programs that the lab runs.
+//! etcd, `CoreDNS`, Traefik and the Kubernetes programs that the lab runs.
 
 use std::path::{Path, PathBuf};
 
@@ -12,6 +12,7 @@ const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.6.5";
 /// The only release that conda-forge has.
 const COREDNS: &str = "1.8.4";
+const TRAEFIK: &str = "3.6.12";
 pub const PROGRAMS: [&str; 7] = [
     "kube-apiserver",
     "kube-controller-manager",
@@ -30,7 +31,14 @@ pub fn provide(sh: &Shell) -> Result<PathBuf> {
         install(sh, &prefix)?;
     }
     if !bin.join("coredns").is_file() {
-        install_coredns(sh, &bin)?;
+        install_one(sh, &bin, ("coredns", COREDNS), || {
+            download_coredns(sh, &bin, "https://github.com/coredns/coredns/releases/download")
+        })?;
+    }
+    if !bin.join("traefik").is_file() {
+        install_one(sh, &bin, ("traefik", TRAEFIK), || {
+            download_traefik(sh, &bin, "https://github.com/traefik/traefik/releases/download")
+        })?;
     }
     Ok(bin)
 }
@@ -61,19 +69,36 @@ fn install(sh: &Shell, prefix: &Path) -> Result<()> {
     Ok(())
 }
 
-fn install_coredns(sh: &Shell, bin: &Path) -> Result<()> {
+fn install_one(
+    sh: &Shell,
+    bin: &Path,
+    (name, version): (&str, &str),
+    download: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     if !has_program(sh, "micromamba") {
-        eprintln!("Downloading CoreDNS {COREDNS} from its makers into {}", bin.display());
-        return download_coredns(sh, bin, "https://github.com/coredns/coredns/releases/download");
+        eprintln!("Downloading {name} {version} from its makers into {}", bin.display());
+        return download();
     }
-    eprintln!("Installing CoreDNS {COREDNS} from conda-forge into {}", bin.display());
+    eprintln!("Installing {name} {version} from conda-forge into {}", bin.display());
     // A prefix of its own, since the other may not be micromamba's.
     let scratch = sh.create_temp_dir()?;
-    let prefix = scratch.path().join("coredns");
-    cmd!(sh, "micromamba create --yes --quiet --prefix {prefix} --channel conda-forge coredns={COREDNS}")
+    let prefix = scratch.path().join(name);
+    cmd!(sh, "micromamba create --yes --quiet --prefix {prefix} --channel conda-forge {name}={version}")
         .quiet()
         .run()?;
-    Ok(cmd!(sh, "install {prefix}/bin/coredns {bin}").quiet().run()?)
+    Ok(cmd!(sh, "install {prefix}/bin/{name} {bin}").quiet().run()?)
+}
+
+fn download_traefik(sh: &Shell, bin: &Path, releases: &str) -> Result<()> {
+    let stem = format!("{releases}/v{TRAEFIK}/traefik_v{TRAEFIK}");
+    let scratch = sh.create_temp_dir()?;
+    let archive = verified(
+        sh,
+        &format!("{stem}_linux_{}.tar.gz", architecture()?),
+        &format!("{stem}_checksums.txt"),
+        scratch.path(),
+    )?;
+    Ok(cmd!(sh, "tar --extract --no-same-owner --file {archive} --directory {bin} traefik").quiet().run()?)
 }
 
 fn download_coredns(sh: &Shell, bin: &Path, releases: &str) -> Result<()> {

@@ -11,7 +11,7 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::{add_to_path, debian, kubernetes, sudo, target_directory};
 
-const TOOLS: [(&str, &str); 16] = [
+const TOOLS: [(&str, &str); 18] = [
     ("ip", "iproute2"),
     ("nft", "nftables"),
     ("iptables-nft", "iptables"),
@@ -25,6 +25,8 @@ const TOOLS: [(&str, &str); 16] = [
     ("dig", "bind9-dnsutils"),
     ("musl-gcc", "musl-tools"),
     ("tcpdump", "tcpdump"),
+    ("haproxy", "haproxy"),
+    ("tinyproxy", "tinyproxy-bin"),
     ("sudo", "sudo"),
     ("ssh", "openssh-client"),
     // Unlike OpenSSH's package, this one starts no server on the machine.

@@ -38,6 +38,8 @@ enum Task {
     /// Measure speed, overhead and memory with the release binary. `bench vm` measures overhead in the 6.1 guest
     #[command(disable_help_flag = true)]
     Bench(Passed),
+    /// Run each fault of the catalogue again under a watch, and again without BTF
+    Variants,
     /// Start and stop 200 traces beside a transfer and a stream, which must lose nothing
     Soak,
     /// Fuzz the parsers: frames, packets, recordings, `rule_text` and targets
@@ -96,6 +98,9 @@ fn main() -> Result<()> {
         Task::Lab(passed) => lab::command(sh, None, &passed.arguments),
         Task::Test { filter } => test(sh, filter.as_deref()),
         Task::Soak => Ok(lab::as_root(sh, &lab::prepare(sh)?.suite)?.args(["--ignored", "soak::"]).run()?),
+        Task::Variants => Ok(lab::as_root(sh, &lab::prepare(sh)?.suite)?
+            .args(["--ignored", "--test-threads", "3", "variants::"])
+            .run()?),
         Task::Fuzz { targets, seconds } => fuzz::run(sh, &targets, seconds),
         Task::Lint => lint::run(sh),
         Task::Ebpf => ebpf::commit(sh),

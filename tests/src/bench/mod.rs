@@ -26,6 +26,7 @@ pub struct Bench {
 enum Part {
     Trace,
     Dns,
+    Request,
     Overhead,
     Memory,
     Pods,
@@ -42,6 +43,7 @@ impl Bench {
         parts.iter().try_for_each(|part| match part {
             Part::Trace => start_to_exit::three_nodes(rounds),
             Part::Dns => start_to_exit::dns(rounds),
+            Part::Request => start_to_exit::request(rounds),
             Part::Overhead => overhead::run(rounds),
             Part::Memory => memory::run(Duration::from_secs(self.flood_seconds)),
             Part::Pods => start_to_exit::many_pods(rounds),

@@ -10,6 +10,7 @@ use crate::{
     answer::Run,
     lab::{Lab, NODES, SHOP},
     sandbox::with_large_lab,
+    scenarios::ingress::URL,
     system::{built, eventually},
     world::{Mode, World},
 };
@@ -52,17 +53,29 @@ pub fn three_nodes(rounds: u16) -> Result<()> {
 
 pub fn dns(rounds: u16) -> Result<()> {
     with_large_lab(World::jira(Mode::IptablesNft).with_dns(), |lab| {
-        let (mut service, mut name) = (Vec::new(), Vec::new());
-        for _ in 0..rounds {
-            service.push(seconds(everywhere(lab, "svc jira")?, "Healthy")?);
-            name.push(seconds(everywhere(lab, &format!("dns {SHOP}"))?, "Healthy")?);
-        }
-        let ratios: Vec<f64> = name.iter().zip(&service).map(|(name, service)| name / service).collect();
-        report("Three nodes with DNS, a healthy svc trace", &service, " s", &Target::None);
-        report("Three nodes with DNS, a healthy dns trace", &name, " s", &Target::None);
-        report("The dns trace against the svc trace", &ratios, " times", &Target::AtMost(1.2));
-        Ok(())
+        against_svc(lab, &format!("dns {SHOP}"), 1.2, rounds)
     })
+}
+
+pub fn request(rounds: u16) -> Result<()> {
+    with_large_lab(World::jira(Mode::IptablesNft).with_dns(), |lab| {
+        lab.add_working_ingress()?;
+        against_svc(lab, &format!("request {URL}"), 2.0, rounds)
+    })
+}
+
+/// The two take turns, and both must be healthy.
+fn against_svc(lab: &Lab, arguments: &str, limit: f64, rounds: u16) -> Result<()> {
+    let (mut service, mut other) = (Vec::new(), Vec::new());
+    for _ in 0..rounds {
+        service.push(seconds(everywhere(lab, "svc jira")?, "Healthy")?);
+        other.push(seconds(everywhere(lab, arguments)?, "Healthy")?);
+    }
+    let ratios: Vec<f64> = other.iter().zip(&service).map(|(other, service)| other / service).collect();
+    report("Three nodes with DNS, svc jira", &service, " s", &Target::None);
+    report(&format!("Three nodes with DNS, {arguments}"), &other, " s", &Target::None);
+    report("The second against the first", &ratios, " times", &Target::AtMost(limit));
+    Ok(())
 }
 
 pub fn many_pods(rounds: u16) -> Result<()> {

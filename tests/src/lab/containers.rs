@@ -111,7 +111,23 @@ impl Lab {
 
     /// In place of the pod's process before it.
     pub fn start_container(&mut self, pod: &str, netns: &Netns, program: &[impl AsRef<OsStr>]) -> Result<()> {
+        self.start_with_variables(pod, netns, program, "")
+    }
+
+    /// As `NAME=VALUE`, with spaces between.
+    pub fn restart_with_variables(&mut self, pod: &Pod, variables: &str) -> Result<()> {
+        self.start_with_variables(&pod.name, &pod.netns, IDLE, variables)
+    }
+
+    fn start_with_variables(
+        &mut self,
+        pod: &str,
+        netns: &Netns,
+        program: &[impl AsRef<OsStr>],
+        variables: &str,
+    ) -> Result<()> {
         let mut command = netns.command("unshare");
+        command.envs(variables.split(' ').filter_map(|variable| variable.split_once('=')));
         command.args(["--mount", "sh", "-ec", MOUNT_RESOLVER, "sh"]).arg(self.files_of(pod)).args(program);
         self.start(&daemon(pod), &mut command)?;
         let pid = self.daemons[&daemon(pod)].pid();

@@ -102,7 +102,7 @@ impl Master {
                  --token-auth-file={directory}/tokens.csv --authorization-mode=RBAC --enable-priority-and-fairness=false \
                  --service-account-issuer=https://kubernetes --service-account-key-file={directory}/api.crt \
                  --service-account-signing-key-file={directory}/api.key --service-cluster-ip-range={SERVICE_RANGE},{SERVICE_RANGE_V6} \
-                 --allow-privileged --disable-admission-plugins=ServiceAccount,TaintNodesByCondition"
+                 --enable-aggregator-routing --allow-privileged --disable-admission-plugins=ServiceAccount,TaintNodesByCondition"
             ),
         )?;
         eventually("the API server is ready", || {

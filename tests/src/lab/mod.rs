@@ -1,8 +1,11 @@
 //! Three nodes, a control plane and an outside client on one LAN, with a Service in front of some pods.
 
+mod certificates;
 mod containers;
 mod dns;
+mod ingress;
 mod master;
+mod mesh;
 mod network;
 mod objects;
 mod outside;
@@ -11,6 +14,7 @@ mod pods;
 mod proxy;
 mod relay;
 mod switch;
+mod webhook;
 mod workloads;
 
 use std::{
@@ -27,10 +31,13 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     containers::IDLE,
     dns::{FORWARD, NODE_CACHE},
+    ingress::{FRONT, TRAEFIK},
     master::{API_PORT, Master},
+    mesh::Mesh,
     objects::cluster_ip_of,
     outside::{EMPTY_DOMAIN, MANY, SHOP},
     pods::Pod,
+    webhook::{WEBHOOK, WEBHOOK_PORT},
 };
 use crate::{
     answer::Answer,
@@ -53,6 +60,9 @@ pub struct Lab {
     pub pods: Vec<Pod>,
     namespaces: Vec<Netns>,
     api_namespaces: Vec<String>,
+    /// The paths of further objects that go with the lab.
+    #[serde(default)]
+    objects: Vec<String>,
     daemons: BTreeMap<String, Daemon>,
     draws: u64,
 }
@@ -67,6 +77,7 @@ impl Lab {
             pods: Vec::new(),
             namespaces: Vec::new(),
             api_namespaces: Vec::new(),
+            objects: Vec::new(),
             daemons: BTreeMap::new(),
             draws: 0,
         }

@@ -173,8 +173,19 @@ impl Lab {
         format!("/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies", self.world.namespace)
     }
 
+    /// It is deleted with the lab. Returns its path.
+    pub fn add_object(&mut self, collection: &str, object: &Value) -> Result<String> {
+        self.master.create(collection, object)?;
+        let path = format!("{collection}/{}", object["metadata"]["name"].as_str().unwrap_or_default());
+        self.objects.push(path.clone());
+        Ok(path)
+    }
+
     /// No garbage collector runs, so slices go by hand.
     pub(super) fn delete_objects(&self) -> Result<()> {
+        for path in &self.objects {
+            self.master.delete(path)?;
+        }
         let kinds = [
             ("api/v1", "services"),
             ("api/v1", "pods"),

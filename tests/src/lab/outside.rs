@@ -48,9 +48,16 @@ impl Lab {
             // The root's NS record, `ns.example`.
             .arg("--dns-rr=.,2,026e73076578616d706c6500")
             .arg(format!("--host-record={SHOP},{}", self.world.far()))
+            .arg(format!("--host-record={},{}", super::FRONT, self.balancer_address()))
             .arg(format!("--txt-record={SHOP}.{EMPTY_DOMAIN},no address"))
             .args(self.many_addresses().map(|address| format!("--host-record={MANY},{address}")));
         self.start("upstream", &mut dnsmasq)
+    }
+
+    /// On port 443, with a certificate for this name.
+    pub fn serve_tls_at_far(&mut self, name: &str, days: u32) -> Result<()> {
+        let certificate = self.issue(name, days)?;
+        self.serve("far-tls", &self.netns("far"), &format!("--tls 0.0.0.0:443 --certificate {certificate}"))
     }
 
     pub fn many_addresses(&self) -> impl Iterator<Item = Ipv4Addr> {

@@ -2,6 +2,7 @@
 #![allow(clippy::wildcard_imports, reason = "every scenario speaks the vocabulary that is imported here")]
 
 mod bad_checksum;
+mod balancer;
 mod bpf_drop;
 mod bridge_netfilter_off;
 pub mod cidr_mismatch;
@@ -13,6 +14,7 @@ mod dns_misconfigured;
 mod dns_name_unknown;
 mod dns_server;
 mod dns_upstream;
+mod egress;
 mod firewall_forward_policy;
 mod firewall_in_pod;
 pub mod firewall_overlay_port;
@@ -27,11 +29,14 @@ pub mod founding_d;
 pub mod founding_e;
 mod hairpin_off;
 mod hairpin_off_slow_path;
+mod http;
+pub mod ingress;
 mod ipvs_port_reuse;
 mod kernel_drop;
 mod link_down;
 mod listen_queue_full;
 pub mod lost_between_nodes;
+mod mesh;
 mod misrouted;
 mod missing_service_rules;
 mod mtu;
@@ -45,6 +50,7 @@ mod not_listening;
 mod overlay_misconfigured;
 mod rp_filter;
 pub mod stale_service_rules;
+pub mod webhook;
 mod wireguard;
 
 use std::net::SocketAddr;
@@ -54,7 +60,7 @@ use serde_json::json;
 
 use crate::{
     client::Client,
-    lab::{Lab, NODES, Pod},
+    lab::{Lab, NODES, Pod, SHOP},
     outcome::Outcome,
     scenario::{Chaos, Fault, Scenario},
     system::{MachineSetting, eventually},
@@ -147,6 +153,38 @@ pub const DNS: &[&Scenario] = &[
     &dns_upstream::FIREWALL_ON_ONE,
 ];
 
+/// Out of the cluster, and into it. Each has a target of its own, and so chaos pairs none.
+pub const EDGE: &[&Scenario] = &[
+    &balancer::NOT_ANNOUNCED,
+    &balancer::NOT_ANNOUNCED_TO_A_CLIENT,
+    &balancer::ANNOUNCED_TWICE,
+    &egress::NO_MASQUERADE,
+    &egress::REJECTED,
+    &egress::DROPPED,
+    &egress::FIREWALL,
+    &egress::MTU,
+    &egress::LARGE_REPLIES,
+    &http::UNAVAILABLE,
+    &http::HANGS,
+    &http::WRONG_NAME,
+    &http::EXPIRED,
+    &http::UNTRUSTED,
+    &ingress::FIREWALL,
+    &ingress::POLICY,
+    &ingress::TARGET_PORT,
+    &ingress::NO_SERVICE,
+    &ingress::NO_PORT,
+    &ingress::ROUTE_WITHOUT_PORT,
+    &mesh::SERVER_DEAD,
+    &mesh::AMBIENT_SERVER_DEAD,
+    &mesh::DESTINATION_DEAD,
+    &mesh::AMBIENT_DESTINATION_DEAD,
+    &mesh::NO_PROXY_OUTBOUND,
+    &mesh::NO_PROXY_INBOUND,
+    &webhook::POLICY,
+    &webhook::CLOUD_FIREWALL,
+];
+
 /// These change the whole machine, or need modules that not every kernel has.
 pub const IN_A_VM: &[&Scenario] = &[
     &conntrack_full::SCENARIO,
@@ -157,7 +195,7 @@ pub const IN_A_VM: &[&Scenario] = &[
 ];
 
 pub fn all() -> impl Iterator<Item = &'static Scenario> {
-    FOUNDING.into_iter().chain(CATALOGUE.iter().chain(DNS).copied())
+    FOUNDING.into_iter().chain(CATALOGUE.iter().chain(DNS).chain(EDGE).copied())
 }
 
 pub fn named(name: &str) -> Result<&'static Scenario> {
@@ -181,6 +219,10 @@ impl Lab {
         } else {
             Client::new(&self.shell_pod(node).netns, self.endpoint(&pod))
         }
+    }
+
+    fn far_client(&self) -> Client {
+        Client::new(&self.app_pods()[0].netns, (self.world.far(), 80)).once()
     }
 
     /// Something on each node's kubelet port that says which node it is.

@@ -21,7 +21,7 @@ pub fn create(lab: &mut Lab, ingress: &serde_json::Value) -> Result<()> {
     enforce(lab)
 }
 
-/// Writes the policy as per-pod chains, as kube-router does. It knows ports, and pods by their app.
+/// Writes the policy as per-pod chains, as kube-router does. It knows ports, ranges, and pods by their app.
 pub fn enforce(lab: &mut Lab) -> Result<()> {
     let policy = lab.master.request("GET", &format!("{}/guard", lab.policies_path()), None)?;
     let (iptables, prefix) =
@@ -32,15 +32,14 @@ pub fn enforce(lab: &mut Lab) -> Result<()> {
             vec!["-m conntrack --ctstate ESTABLISHED,RELATED".to_owned(), format!("-s {}", pod.address)];
         for clause in policy["spec"]["ingress"].as_array().into_iter().flatten() {
             let port = format!("-p tcp --dport {}", clause["ports"][0]["port"]);
-            match clause["from"][0]["podSelector"]["matchLabels"]["app"].as_str() {
-                Some(app) => rules.extend(
-                    lab.pods
-                        .iter()
-                        .filter(|each| each.app == app)
-                        .map(|each| format!("-s {} {port}", each.address)),
-                ),
-                None => rules.push(port),
-            }
+            let peers = clause["from"].as_array().into_iter().flatten().flat_map(|peer| {
+                let pods =
+                    lab.pods.iter().filter(|each| peer["podSelector"]["matchLabels"]["app"] == *each.app);
+                pods.map(|each| each.address.to_string())
+                    .chain(peer["ipBlock"]["cidr"].as_str().map(str::to_owned))
+            });
+            rules.extend(peers.map(|peer| format!("-s {peer} {port}")));
+            rules.extend(clause["from"].is_null().then_some(port));
         }
         let accepts = rules
             .iter()

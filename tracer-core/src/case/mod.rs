@@ -1,7 +1,9 @@
 //! What every rule may look at, and the questions that several of them ask.
 
+pub mod balancers;
 pub mod devices;
 pub mod neighbours;
+pub mod new_rules;
 pub mod pod_ranges;
 pub mod routing;
 
@@ -70,6 +72,24 @@ impl<'a> Case<'a> {
         }
     }
 
+    /// Whether an outside client called a private address that nothing shows it to have a way to.
+    pub(crate) fn may_lack_a_way(&self, journey: &Journey) -> bool {
+        let (source, to) = (&journey.probe.source, journey.probe.to.ip());
+        let is_private = |address: IpAddr| match address {
+            // The second range is for carriers' NAT.
+            IpAddr::V4(address) => address.is_private() || matches!(address.octets(), [100, 64..128, ..]),
+            IpAddr::V6(address) => address.is_unique_local(),
+        };
+        let own = self.recording.host(&source.host).and_then(|host| host.netns(source.netns));
+        let is_on_link = own.is_some_and(|own| own.addresses().any(|subnet| subnet.contains(&to)));
+        let has_got_through = self.journeys.iter().any(|each| {
+            each.probe.source == *source
+                && is_private(each.probe.to.ip())
+                && (each.outcome.is_success() || each.hops.iter().any(|hop| hop.node != source.host))
+        });
+        source.is_outside() && is_private(to) && !is_on_link && !has_got_through
+    }
+
     /// As opposed to an outside client.
     pub fn is_node(&self, host: &str) -> bool {
         !self.setup.sources.iter().any(|source| source.host == host && source.is_outside())
@@ -121,7 +141,11 @@ impl<'a> Case<'a> {
         match (self.pod_name(address), self.node_of(address)) {
             (Some(pod), _) => format!(" (pod {pod})"),
             (None, Some(node)) if is_nodes => format!(" ({node})"),
-            _ => String::new(),
+            _ => {
+                let owner = self.recording.owner(address);
+                let container = owner.and_then(|owner| self.recording.container(owner.name, owner.netns.id));
+                container.map_or(String::new(), |name| format!(" (container {name})"))
+            }
         }
     }
 
@@ -129,11 +153,29 @@ impl<'a> Case<'a> {
         format!("{address}{}", self.whose(address.ip()))
     }
 
-    /// "pod jira-0" for a pod's namespace, `None` for the node's own.
+    /// Whether nothing shows that the traced hosts belong to a cluster.
+    pub(crate) fn has_no_kubernetes(&self) -> bool {
+        has_no_kubernetes(self.recording, self.cluster())
+    }
+
+    /// "pod jira-0" or "container web" for such a namespace, `None` for the node's own.
     pub fn pod_at(&self, node: &str, netns: NetnsId) -> Option<String> {
         let pod = self.recording.host(node)?.pods.iter().find(|pod| pod.id == netns)?;
         let name = pod.addresses().find_map(|address| self.pod_name(address.addr())).map(str::to_owned);
-        Some(format!("pod {}", name.or(pod.addresses().next().map(|address| address.addr().to_string()))?))
+        let container = self.recording.container(node, netns).map(str::to_owned).filter(|_| name.is_none());
+        let kind = if container.is_some() || self.has_no_kubernetes() { "container" } else { "pod" };
+        Some(format!(
+            "{kind} {}",
+            name.or(container).or(pod.addresses().next().map(|address| address.addr().to_string()))?
+        ))
+    }
+
+    /// The addresses that share a pod's place in the rules: its node's range, or else its own alone.
+    pub(crate) fn range_around(&self, node: &str, pod: IpAddr) -> ipnet::IpNet {
+        let of_node = self.cluster().node(node).into_iter().flat_map(|node| node.pod_ranges.iter().copied());
+        let device = self.recording.host(node).and_then(|host| routing::device_to_pod(host, pod));
+        let of_bridge = device.into_iter().flat_map(|link| &link.addresses).map(ipnet::IpNet::trunc);
+        of_node.chain(of_bridge).find(|range| range.contains(&pod)).unwrap_or(pod.into())
     }
 
     /// " in pod jira-0", or nothing on the node itself.
@@ -244,4 +286,14 @@ pub fn translator(journey: &Journey, hop: &Hop) -> Option<String> {
         .map(|server| format!("IPVS virtual server {}, scheduler {}", server.address, server.scheduler));
     let in_connect = journey.rewritten_in_connect().filter(|(rewrite, _)| std::ptr::eq(*rewrite, hop));
     in_connect.map(|(_, programs)| format!("in connect(), by {}", list(programs))).or(in_ipvs)
+}
+
+pub fn has_no_kubernetes(recording: &Recording, cluster: &Cluster) -> bool {
+    let is_node = |(name, host): (&str, &crate::model::Host)| {
+        let rules = recording.hosts[name].proxy_rules();
+        host.kubelet_flags_file.is_some() || rules.is_some_and(|(_, rules)| !rules.backends.is_empty())
+    };
+    cluster.gaps == [Cluster::NO_KUBECONFIG]
+        && cluster.pods.is_empty()
+        && !recording.known_hosts().any(is_node)
 }

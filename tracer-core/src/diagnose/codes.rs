@@ -41,6 +41,14 @@ pub enum Cause {
     DnsNameUnknown,
     DnsServer,
     DnsUpstream,
+    BlockedOutside,
+    DuplicateAddress,
+    HttpError,
+    NoMasquerade,
+    NotAnnounced,
+    RouteMisconfigured,
+    Sidecar,
+    Tls,
 }
 
 impl Cause {

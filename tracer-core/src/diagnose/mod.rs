@@ -9,11 +9,14 @@ mod changes;
 mod codes;
 mod digest;
 mod dns_step;
+mod egress_proxy;
 mod finding;
 pub(crate) mod hypothesis;
 mod inconclusive;
+mod later_steps;
 pub(crate) mod needs;
 mod notes;
+mod proxies;
 mod requests;
 pub(crate) mod roots;
 mod rule;
@@ -98,7 +101,13 @@ impl<'a> Diagnosis<'a> {
     pub fn of(recording: &'a Recording) -> Result<Self> {
         let case = Case::of(recording)?;
         match Survey::of(recording).filter(|_| recording.part.is_none()) {
-            Some(survey) => steps::diagnose(case, survey),
+            survey @ Some(_) => steps::diagnose(&case, survey),
+            None if recording.part.is_none()
+                && recording.mode() == Mode::Trace
+                && (recording.steps.is_used() || !recording.sealed.is_empty()) =>
+            {
+                steps::diagnose(&case, None)
+            }
             None => Ok(Self::of_case(case, &HashSet::new())),
         }
     }
@@ -154,11 +163,23 @@ impl<'a> Diagnosis<'a> {
         let unexplained = inconclusive::about(&case, &unexplained);
         let mut unclear = unexplained.iter().map(|each| each.note.clone()).collect_vec();
         unclear.extend(inconclusive::resent(&case));
+        unclear.extend(proxies::doubts(&case));
         unclear.extend(inconclusive::changed(&case, &disturbed));
         unclear.extend(notes::names::error_for_probe(&case).filter(|_| findings.is_empty()));
         let is_policy_isolated = intended.iter().any(|reason| reason.cause == Cause::NetworkPolicy);
         let is_proven = case.journeys.iter().any(|journey| proves_health(journey, is_policy_isolated));
-        if findings.is_empty() && unclear.is_empty() && !(is_about_name || is_proven && recording.finished) {
+        let steps = &recording.steps;
+        let is_left_to_steps = recording.part.is_none()
+            && (!steps.dials.is_empty()
+                || (case.journeys.is_empty()
+                    && (steps.call.is_some()
+                        || steps.routing.is_some()
+                        || !steps.roles.is_empty()
+                        || !steps.untested.is_empty())));
+        if findings.is_empty()
+            && unclear.is_empty()
+            && !(is_about_name || (is_proven || is_left_to_steps) && recording.finished)
+        {
             unclear.push(inconclusive::nothing_proven(&case, is_policy_isolated));
         }
         let verdict = Verdict::of(&findings, &unclear);
@@ -214,10 +235,12 @@ fn is_settled(journey: &Journey) -> bool {
 /// NetworkPolicies never keep a pod from its own node or from itself, so those prove nothing.
 fn proves_health(journey: &Journey, is_policy_isolated: bool) -> bool {
     let (source, last) = (&journey.probe.source, journey.last_of_request());
-    let is_always_let_in =
-        source.host == last.node && (source.kind == SourceKind::Node || source.netns == last.netns);
+    let is_always_let_in = journey.arrived()
+        && source.host == last.node
+        && (source.kind == SourceKind::Node || source.netns == last.netns);
     journey.outcome.is_success()
         && !journey.is_padded()
-        && !matches!(journey.probe.aim, Aim::Unlisted | Aim::Tunnel)
+        && journey.probe.aim != Aim::Unlisted
+        && !journey.probe.aim.is_auxiliary()
         && !(is_policy_isolated && (is_always_let_in || matches!(journey.probe.aim, Aim::Kubelet(_))))
 }

@@ -5,11 +5,12 @@
 //! that one row names counts: see [`is_root_of`].
 
 use super::Cause::{
-    self, BadChecksum, BpfDrop, BridgeNetfilterOff, CidrMismatch, CidrOverlap, ConntrackClash, ConntrackFull,
-    DnsMisconfigured, DnsNameUnknown, DnsServer, DnsUpstream, Firewall, ForwardingOff, HairpinOff,
-    KernelDrop, LinkDown, ListenQueueFull, LostBetweenNodes, Misrouted, MissingServiceRules, Mtu,
-    NeighbourTableFull, NeighbourUnreachable, NetworkPolicy, NoEndpoints, NoLocalEndpoints, NoRoute,
-    NotListening, OverlayMisconfigured, RpFilter, StaleConntrack, StaleServiceRules, WrongNodeAddress,
+    self, BadChecksum, BlockedOutside, BpfDrop, BridgeNetfilterOff, CidrMismatch, CidrOverlap,
+    ConntrackClash, ConntrackFull, DnsMisconfigured, DnsNameUnknown, DnsServer, DnsUpstream, Firewall,
+    ForwardingOff, HairpinOff, HttpError, KernelDrop, LinkDown, ListenQueueFull, LostBetweenNodes, Misrouted,
+    MissingServiceRules, Mtu, NeighbourTableFull, NeighbourUnreachable, NetworkPolicy, NoEndpoints,
+    NoLocalEndpoints, NoMasquerade, NoRoute, NotAnnounced, NotListening, OverlayMisconfigured, RpFilter,
+    Sidecar, StaleConntrack, StaleServiceRules, Tls, WrongNodeAddress,
 };
 use Mechanism::{
     DnsCacheDown, FormerEndpoint, InvalidPackets, NoSuchPort, Of, Redirect, SourceRanges, Switch,
@@ -65,6 +66,7 @@ const BROKEN_PATH: &[Mechanism] = &[
     Switch,
 ];
 const LOST: &[Mechanism] = &[Of(KernelDrop), Of(LostBetweenNodes), Of(Mtu), Of(NeighbourUnreachable)];
+const OUTSIDE: &[Mechanism] = &[Of(BlockedOutside), Of(NoMasquerade), Of(NotAnnounced)];
 
 /// Roots on the left, and their symptoms on the right.
 const TABLE: &[(&[Mechanism], &[Mechanism])] = &[
@@ -75,10 +77,11 @@ const TABLE: &[(&[Mechanism], &[Mechanism])] = &[
     (&[Of(DnsMisconfigured)], NOT_ACCEPTED),
     (&[Of(DnsMisconfigured)], BROKEN_PATH),
     (&[Of(DnsMisconfigured)], LOST),
+    (&[Of(DnsMisconfigured)], OUTSIDE),
     // A broken server denies names, and fails those that it should send on.
     (&[Of(DnsServer)], &[Of(DnsNameUnknown), Of(DnsUpstream)]),
     // An upstream that is gone answers no ARP, or refuses the query.
-    (&[Of(DnsUpstream)], &[Of(NeighbourUnreachable), Of(NotListening)]),
+    (&[Of(DnsUpstream)], &[Of(BlockedOutside), Of(NeighbourUnreachable), Of(NotListening)]),
     // The cache's rules keep a query from being translated.
     (&[DnsCacheDown], MISDIRECTED),
     // A packet that is sent to the wrong address, or to none, dies of whatever it meets next.
@@ -104,6 +107,8 @@ const TABLE: &[(&[Mechanism], &[Mechanism])] = &[
     // A server cannot accept what is filtered, and a packet that got to it has had a working path.
     (FILTERED, NOT_ACCEPTED),
     (NOT_ACCEPTED, BROKEN_PATH),
+    // The port that has no listener is the proxy's, and not the application's. TPROXY drops such a packet.
+    (&[Of(Sidecar)], &[Of(Firewall), Of(NotListening)]),
     // A drop's own reason outweighs what the routes suggest.
     (&[Of(BadChecksum)], &[Of(CidrOverlap)]),
     // The other network's route may lead to any device, and a device that is down takes its routes along.
@@ -121,6 +126,13 @@ const TABLE: &[(&[Mechanism], &[Mechanism])] = &[
     // These say little more than where the packet ended.
     (BROKEN_PATH, LOST),
     (&[Of(NeighbourUnreachable)], &[Of(KernelDrop), Of(LostBetweenNodes)]),
+    // A packet may leave the cluster only because a node sent it the wrong way.
+    (BROKEN_PATH, OUTSIDE),
+    (&[Of(NotAnnounced)], &[Of(BlockedOutside), Of(NeighbourUnreachable)]),
+    (&[Of(NeighbourUnreachable), Of(NoMasquerade)], &[Of(BlockedOutside)]),
+    // A request whose large packets are lost looks like a server that hangs.
+    (&[Of(Mtu)], &[Of(Tls)]),
+    (&[Of(Tls)], &[Of(HttpError)]),
 ];
 
 /// Whether one row of the table says so.

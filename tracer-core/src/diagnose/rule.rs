@@ -4,6 +4,7 @@ use super::{
     Case,
     dns_step::{Conclusion, DnsStep},
     hypothesis::{Explanation, Hypothesis},
+    later_steps::LaterSteps,
     roots::Mechanism,
 };
 use crate::{
@@ -29,6 +30,8 @@ pub enum Check {
     Whole(fn(&Case) -> Vec<Hypothesis>),
     /// Faults that show in the answers to queries, or in a client's resolver.
     Names(fn(&DnsStep) -> Vec<Conclusion>),
+    /// Faults that show after the handshake: in a route, a real request or the API server's own call.
+    Steps(fn(&LaterSteps) -> Vec<Conclusion>),
 }
 
 #[derive(Clone, Copy)]
@@ -83,6 +86,10 @@ impl CauseRule {
 
     pub const fn of_names(mechanism: Mechanism, conclude: fn(&DnsStep) -> Vec<Conclusion>) -> Self {
         Self { mechanism, origins: &[], endings: Endings::ANY, needs: &[], check: Check::Names(conclude) }
+    }
+
+    pub const fn of_steps(mechanism: Mechanism, conclude: fn(&LaterSteps) -> Vec<Conclusion>) -> Self {
+        Self { mechanism, origins: &[], endings: Endings::ANY, needs: &[], check: Check::Steps(conclude) }
     }
 
     pub const fn needs(self, needs: &'static [Need]) -> Self {

@@ -7,24 +7,32 @@ use anyhow::Result;
 use itertools::Itertools as _;
 
 use super::{
-    Case, Diagnosis, Note, Verdict,
+    Case, Diagnosis, Note, Verdict, causes,
     dns_step::{ConclusionKind, DnsStep},
     hypothesis::{Hypothesis, merge},
-    inconclusive, notes,
+    inconclusive,
+    later_steps::LaterSteps,
+    notes,
 };
 use crate::{
     dns::survey::Survey,
-    model::{Goal, ProbeId},
+    model::{Goal, ProbeId, Purpose},
 };
 
-pub fn diagnose<'a>(whole: Case<'a>, survey: Survey<'a>) -> Result<Diagnosis<'a>> {
+pub fn diagnose<'a>(whole: &Case<'a>, survey: Option<Survey<'a>>) -> Result<Diagnosis<'a>> {
     let recording = whole.recording;
     let cases: Vec<Case> = recording.sealed.iter().map(Case::of).collect::<Result<_>>()?;
-    let step = DnsStep { survey: &survey, whole: &whole, cases: &cases };
-    let conclusions = step.conclusions();
-    let settled = step.settled_probes(&conclusions);
+    let step = survey.as_ref().map(|survey| DnsStep { survey, whole, cases: &cases });
+    let mut conclusions = step.as_ref().map(DnsStep::conclusions).unwrap_or_default();
+    let mut settled = step.as_ref().map(|step| step.settled_probes(&conclusions)).unwrap_or_default();
+    settled.extend(led_elsewhere_by_a_proxy(&cases, whole));
     let parts = cases.iter().map(|case| Ok(Diagnosis::of_case(Case::of(case.recording)?, &settled)));
     let parts: Vec<Diagnosis> = parts.collect::<Result<_>>()?;
+    let mut diagnosis = Diagnosis::of_case(Case::of(recording)?, &settled);
+    let has_cause = parts.iter().chain([&diagnosis]).any(|each| !each.findings.is_empty());
+    let later = LaterSteps { whole, parts: &parts, has_cause };
+    conclusions.extend(causes::of_steps(&later));
+
     let mut by_design: HashSet<ProbeId> = parts.iter().flat_map(|part| &part.by_design).copied().collect();
 
     let (mut hypotheses, mut doubts, mut remarks): (Vec<Hypothesis>, Vec<Note>, Vec<Note>) =
@@ -32,9 +40,12 @@ pub fn diagnose<'a>(whole: Case<'a>, survey: Survey<'a>) -> Result<Diagnosis<'a>
     for conclusion in conclusions {
         match conclusion.kind {
             ConclusionKind::Fault(hypothesis) => {
-                let explaining = conclusion.probes.iter().filter_map(|&id| step.journey(id));
+                let explaining = conclusion
+                    .probes
+                    .iter()
+                    .filter_map(|&id| cases.iter().find_map(|case| case.journey_or_successor(id)));
                 let mut explaining =
-                    explaining.map(|(_, journey)| hypothesis.clone().explaining_query(journey)).peekable();
+                    explaining.map(|journey| hypothesis.clone().explaining_query(journey)).peekable();
                 hypotheses.extend(explaining.peek().is_none().then(|| *hypothesis.clone()));
                 hypotheses.extend(explaining);
             }
@@ -46,16 +57,17 @@ pub fn diagnose<'a>(whole: Case<'a>, survey: Survey<'a>) -> Result<Diagnosis<'a>
         }
     }
     hypotheses.extend(
-        parts
-            .iter()
-            .flat_map(|part| &part.hypotheses)
-            .map(|each| each.clone().evidence(each.probe.and_then(|id| step.describe_upstream(id)))),
+        parts.iter().flat_map(|part| &part.hypotheses).map(|each| {
+            each.clone().evidence(each.probe.and_then(|id| step.as_ref()?.describe_upstream(id)))
+        }),
     );
-    let unproven = notes::names::unproven(&step, &by_design);
-
-    let mut diagnosis = Diagnosis::of_case(whole, &settled);
+    let unproven = step.as_ref().and_then(|step| notes::names::unproven(step, &by_design));
+    let untested = notes::steps::untested(&later);
     diagnosis.hypotheses.extend(hypotheses);
     diagnosis.findings = merge::by_fault(diagnosis.hypotheses.clone());
+    for finding in &mut diagnosis.findings {
+        finding.evidence.extend(notes::steps::context(&later, finding));
+    }
     // Where the Service's own probes and the queries fail alike, once is enough.
     let own: Vec<_> = diagnosis.unexplained.iter().map(|each| each.key).collect();
     for part in &parts {
@@ -73,16 +85,37 @@ pub fn diagnose<'a>(whole: Case<'a>, survey: Survey<'a>) -> Result<Diagnosis<'a>
         let has_no_address = (has_port && !has_called).then(|| {
             Note::new(inconclusive::CODE, "The name resolves to no address that a client can call.")
         });
-        diagnosis.doubts.extend(is_cut_short.or(unproven).or(has_no_address));
+        diagnosis.doubts.extend(is_cut_short.or(unproven).or(has_no_address).or(untested));
     }
     diagnosis.verdict = Verdict::of(&diagnosis.findings, &diagnosis.doubts);
     let intended = diagnosis.intended.iter().map(|reason| reason.note.clone());
-    let all = intended.chain(remarks).chain(notes::names::about(&survey));
+    let all = intended
+        .chain(remarks)
+        .chain(survey.iter().flat_map(notes::names::about))
+        .chain(notes::steps::about(&later));
     let all = all.chain(notes::about(&diagnosis.case, diagnosis.verdict, &diagnosis.findings));
     diagnosis.notes = all.unique_by(|note| note.summary.clone()).collect();
     diagnosis.by_design.extend(by_design);
-    (diagnosis.steps, diagnosis.survey) = (parts, Some(Box::new(survey)));
+    (diagnosis.steps, diagnosis.survey) = (parts, survey.map(Box::new));
     Ok(diagnosis)
+}
+
+/// A mesh may send a call through a gateway of its own. If the real request got its answer, the direct way
+/// that the probes took is not the client's.
+fn led_elsewhere_by_a_proxy(cases: &[Case], whole: &Case) -> Vec<ProbeId> {
+    let steps = &whole.recording.steps;
+    let journeys = || cases.iter().chain([whole]).flat_map(|case| &case.journeys);
+    let is_answered = |id: &ProbeId| {
+        steps.requests.get(id).is_some_and(|request| request.purpose == Purpose::Front)
+            && steps.results.get(id).is_some_and(|result| result.status.is_some_and(|status| status < 500))
+    };
+    let answered = journeys()
+        .filter(|each| is_answered(&each.probe.id) && each.taken_at_source().is_some())
+        .map(|each| (&each.probe.source, each.probe.to))
+        .collect_vec();
+    let direct =
+        journeys().filter(|each| each.is_egress() && answered.contains(&(&each.probe.source, each.probe.to)));
+    direct.map(|each| each.probe.id).collect()
 }
 
 impl Diagnosis<'_> {

@@ -20,13 +20,22 @@ fn pod_of<'a>(cluster: &'a Cluster, source: &Source) -> Option<&'a Pod> {
     cluster.pods.iter().find(|pod| source.kind == SourceKind::Pod && pod.full_name() == source.name)
 }
 
-fn files_query(cluster: &Cluster, source: &Source, setup: &DnsSetup) -> Query {
-    let of = match (source.kind, pod_of(cluster, source).and_then(|pod| pod.dns.as_ref())) {
+/// Whose files and variables a source has.
+pub fn files_of(cluster: &Cluster, source: &Source) -> FilesOf {
+    match (source.kind, pod_of(cluster, source).and_then(|pod| pod.dns.as_ref())) {
         (SourceKind::Pod, Some(spec)) if spec.host_network => FilesOf::Pod(spec.uid.clone()),
         (SourceKind::Pod, _) => FilesOf::Container,
         (SourceKind::Netns, _) => FilesOf::Netns(source.name.clone()),
-        (SourceKind::Node | SourceKind::Here | SourceKind::Client, _) => FilesOf::Node,
-    };
+        (SourceKind::Container, _) => FilesOf::Named(source.name.clone()),
+        (SourceKind::Process, _) => source.name.parse().map_or(FilesOf::Node, FilesOf::Process),
+        (SourceKind::Here, _) => FilesOf::Own,
+        (SourceKind::Node | SourceKind::Client | SourceKind::ApiServer, _) => FilesOf::Node,
+    }
+}
+
+fn files_query(cluster: &Cluster, source: &Source, setup: &DnsSetup) -> Query {
+    // Recordings hold the answer under this question.
+    let of = Some(files_of(cluster, source)).filter(|of| *of != FilesOf::Own).unwrap_or(FilesOf::Node);
     Query::Resolver {
         netns: source.netns,
         of,

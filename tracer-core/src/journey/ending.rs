@@ -77,8 +77,31 @@ impl Journey<'_> {
             && self.recording.host(self.end().node).is_some_and(|host| !host.connect_programs.is_empty())
     }
 
+    /// Whether a traced host's own client sent it to an address that is neither a traced host's nor the cluster's.
+    pub(crate) fn is_egress(&self) -> bool {
+        let (first, to) = (&self.hops[0], self.destination().ip());
+        let is_frontend = self.probe.aim.is_frontend() && self.dnat().is_none();
+        // Without the API, an address that a Service leads to may be a pod's on another node.
+        let may_be_pod = self
+            .recording
+            .setup
+            .as_ref()
+            .and_then(|setup| setup.subject.service.as_ref())
+            .is_some_and(|service| service.from_rules);
+        first.is_plain_request()
+            && self
+                .recording
+                .owner(first.packet.flow.source.ip())
+                .is_some_and(|owner| owner.name == first.node)
+            && !(to.is_loopback() || is_frontend || may_be_pod || self.is_known(to))
+    }
+
     fn is_bound_for_a_known_host(&self) -> bool {
-        let to = self.end().packet.outer().destination.ip();
+        self.is_known(self.end().packet.outer().destination.ip())
+    }
+
+    /// Whether it is a traced host's or the cluster's.
+    pub(crate) fn is_known(&self, to: std::net::IpAddr) -> bool {
         self.recording.owners(to).next().is_some()
             || self.recording.setup.as_ref().is_some_and(|setup| {
                 let cluster = &setup.subject.cluster;
@@ -101,7 +124,11 @@ impl Journey<'_> {
             .is_some_and(|pod| pod.meshed);
         // In the client's own pod, a translation that leads elsewhere is only a load balancer's.
         let is_intercepted = is_redirected_in_pod && self.destination().ip().is_loopback();
-        if is_meshed || is_intercepted || (is_redirected_in_pod && !last.is_beside(&self.hops[0])) {
+        if is_meshed
+            || is_intercepted
+            || self.taken_at_destination().is_some()
+            || (is_redirected_in_pod && !last.is_beside(&self.hops[0]))
+        {
             Recipient::Proxy
         } else if self.arrived() {
             Recipient::Application

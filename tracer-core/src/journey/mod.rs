@@ -10,6 +10,8 @@ mod ending;
 mod hops;
 pub(crate) mod needs;
 mod order;
+pub(crate) mod real_connections;
+pub(crate) mod redirects;
 pub mod rules;
 pub mod sizes;
 #[cfg(test)]
@@ -320,6 +322,26 @@ impl<'a> Journey<'a> {
         Some(Duration::from_nanos(at_ns.saturating_sub(self.record.sent_ns)))
     }
 
+    /// Whether the request left for an address outside the cluster, and no reply came back.
+    pub(crate) fn is_unanswered_outside(&self) -> bool {
+        self.ending() == Ending::LeftCluster
+            && self.end().is_plain_request()
+            && matches!(self.outcome, Outcome::Lost | Outcome::Failed | Outcome::Refused)
+            && !matches!(self.probe.aim, Aim::Tunnel | Aim::WayBack)
+            && !(self.probe.aim == Aim::ClusterIp && self.dnat().is_none())
+    }
+
+    /// The same call from the namespace of the node where this one ended.
+    pub(crate) fn nodes_own<'j>(&self, journeys: &'j [Self]) -> Option<&'j Self> {
+        journeys.iter().find(|each| {
+            let first = &each.hops[0];
+            first.node == self.end().node
+                && each.is_in_host_netns(first)
+                && (each.probe.protocol, each.destination()) == (self.probe.protocol, self.destination())
+                && !matches!(each.probe.style, Style::Padded(_) | Style::Ttl(_))
+        })
+    }
+
     /// Failures that share this are taken to be one.
     pub fn manner(&self) -> (&'a str, NetnsId, Outcome, SocketAddr) {
         (self.end().node, self.end().netns, self.outcome, self.destination())
@@ -331,6 +353,8 @@ impl<'a> Journey<'a> {
     }
 
     pub fn has_failed(&self) -> bool {
-        !self.outcome.is_success() && !self.is_padded()
+        !self.outcome.is_success()
+            && !self.is_padded()
+            && !matches!(self.probe.aim, Aim::Comparison | Aim::Traceroute)
     }
 }

@@ -1,7 +1,11 @@
 //! The facts that a rule or a data plane can ask for about a failed journey. Only what it touched is read.
 
-use super::{Ending, HopKind, Journey, rules};
-use crate::model::{Engine, Query, Table};
+use super::{Ending, HopKind, Journey, redirects, rules};
+use crate::{
+    dns::clients::files_of,
+    model::{Engine, NetnsId, Query, Table, Url},
+    recording::Recording,
+};
 
 /// Besides the nodes on a failing path, so that there is something to compare with.
 const NODES_TO_COMPARE: usize = 4;
@@ -22,6 +26,12 @@ pub enum Need {
     EntryDevice,
     /// The programs and queue of the device where it ended, or that should have received it next.
     LastDevice,
+    /// The rules of the pod that redirected it.
+    RedirectRules,
+    /// Which program changes the firewall of the node that it left.
+    FirewallProgram,
+    /// The forward proxies of its client and of the container runtime, if it was for an outside address.
+    HttpProxies,
 }
 
 impl Need {
@@ -36,6 +46,20 @@ impl Need {
         let whole_table = |netns, table: Table| (end.node, Query::Rules { netns, table, chain: None });
         let query = match self {
             Self::Networks => return networks(journey),
+            Self::RedirectRules => {
+                let Some(at) = journey.seen_redirect() else { return Vec::new() };
+                let rules = redirects::queries(journey.recording, at.node, at.netns);
+                return rules
+                    .into_iter()
+                    .chain([Query::Tables(at.netns)])
+                    .map(|query| (at.node, query))
+                    .collect();
+            }
+            Self::FirewallProgram => return firewall_program(journey.recording, end.node, end.netns),
+            Self::HttpProxies => {
+                let queries = http_proxies(journey).into_iter().flatten();
+                return queries.map(|query| (journey.probe.source.host.as_str(), query)).collect();
+            }
             Self::DroppingRule => {
                 let queries = journey.drop().map(|(hop, _)| rules::queries(journey.recording, hop));
                 return queries.into_iter().flatten().map(|query| (end.node, query)).collect();
@@ -93,4 +117,31 @@ pub fn twin_table(journey: &Journey) -> Option<Table> {
         ..table.clone()
     };
     journey.recording.network(end.node, end.netns)?.firewall_tables.contains(&twin).then_some(twin)
+}
+
+pub fn firewall_program<'a>(recording: &Recording, node: &'a str, netns: NetnsId) -> Vec<(&'a str, Query)> {
+    let tables = recording
+        .tables(node, netns)
+        .iter()
+        .filter(|table| table.is_named_as_iptables() && table.name == "nat");
+    let chain =
+        |table: &Table| Query::Rules { netns, table: table.clone(), chain: Some("POSTROUTING".to_owned()) };
+    tables.map(chain).chain([Query::Tables(netns)]).map(|query| (node, query)).collect()
+}
+
+/// Of the client, and of the runtime. `None` unless a pod or container called an outside address.
+pub fn http_proxies(journey: &Journey) -> Option<[Query; 2]> {
+    let (recording, source, to) = (journey.recording, &journey.probe.source, journey.destination());
+    let name = recording.dns.setup.as_ref().and_then(|dns| dns.names.first()).map(|name| name.name.clone());
+    let is_tls = recording.steps.call.as_ref().map_or(to.port() != 80, |call| call.url.is_tls);
+    let url = Url {
+        is_tls,
+        host: name.unwrap_or_else(|| to.ip().to_string()),
+        port: to.port(),
+        path: String::new(),
+    };
+    let files = files_of(&recording.setup.as_ref()?.subject.cluster, source);
+    let is_egress =
+        journey.is_egress() && !journey.is_in_host_netns(&journey.hops[0]) && journey.question().is_none();
+    is_egress.then(|| [Some((source.netns, files)), None].map(|of| Query::HttpProxy { of, url: url.clone() }))
 }

@@ -8,6 +8,8 @@ use super::{Journey, Outcome, copies};
 const MOMENT: Duration = Duration::from_millis(150);
 /// Padded probes follow a small one that worked, and nothing sends them again.
 const PADDED: Duration = Duration::from_millis(300);
+/// Longer than a round trip to another continent.
+const FOR_A_ROUTER: Duration = Duration::from_millis(500);
 /// TCP sends again after one second.
 const ON_THE_WIRE: Duration = Duration::from_millis(1200);
 /// A server may be waiting for its upstream. CoreDNS gives each two seconds.
@@ -30,6 +32,7 @@ impl Journey<'_> {
             None if self.outcome == Outcome::Reached => MOMENT,
             None if self.is_padded() && self.was_told_too_big() => Duration::ZERO,
             None if self.is_padded() => PADDED,
+            None if self.probe.aim == crate::model::Aim::Traceroute => FOR_A_ROUTER,
             None if self.question().is_some() && (self.leaves_host(self.end()) || self.arrived()) => {
                 FOR_AN_ANSWER
             }

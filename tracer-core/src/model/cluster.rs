@@ -54,6 +54,9 @@ pub enum Goal {
         name: HostName,
         port: Option<(Protocol, u16)>,
     },
+    /// An Ingress or an HTTPRoute. The Service is its controller's.
+    #[doc(hidden)]
+    Ingress(super::IngressName),
     /// Every Service of a check, or every drop of a watch.
     Everything,
 }
@@ -73,6 +76,9 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    #[doc(hidden)]
+    pub const NO_KUBECONFIG: &str = "no kubeconfig was found";
+
     pub fn note_gap(&mut self, gap: String) {
         if !self.gaps.contains(&gap) {
             self.gaps.push(gap);

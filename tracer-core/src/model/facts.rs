@@ -1,12 +1,15 @@
 //! Questions about a node's state, and their answers.
 
-use std::{fmt, net::SocketAddr};
+use std::{
+    fmt,
+    net::{IpAddr, SocketAddr},
+};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    FilesOf, KubeletDns, Listing, NetnsId, Network, Pod, Protocol, ProxyRules, Resolver, ServiceSelector,
-    Table, TrackedFlow, Zone,
+    FilesOf, Flow, HttpProxy, KubeletDns, Listing, NetnsId, Network, Pod, Protocol, ProxyRules, Resolver,
+    ServiceSelector, Table, TrackedFlow, Url, Zone,
 };
 use crate::words::quote;
 
@@ -50,6 +53,27 @@ pub enum Query {
     },
     #[doc(hidden)]
     KubeletDns,
+    /// The names of its firewall tables.
+    #[doc(hidden)]
+    Tables(NetnsId),
+    /// Where conntrack has sent this flow.
+    #[doc(hidden)]
+    Translation {
+        netns: NetnsId,
+        flow: Flow,
+    },
+    /// The forward proxy that a client's variables name for this URL, or with `None` the container runtime's.
+    #[doc(hidden)]
+    HttpProxy {
+        of: Option<(NetnsId, FilesOf)>,
+        url: Url,
+    },
+    /// Who answers ARP for this address. It is the one question that sends a packet.
+    #[doc(hidden)]
+    Announcers(IpAddr),
+    /// Docker's and Podman's.
+    #[doc(hidden)]
+    Containers,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,6 +92,17 @@ pub enum Fact {
     DnsServer(Vec<Zone>),
     #[doc(hidden)]
     KubeletDns(KubeletDns),
+    #[doc(hidden)]
+    Tables(Vec<Table>),
+    #[doc(hidden)]
+    Translation(SocketAddr),
+    #[doc(hidden)]
+    HttpProxy(Option<HttpProxy>),
+    /// Their MACs.
+    #[doc(hidden)]
+    Announcers(Vec<String>),
+    #[doc(hidden)]
+    Containers(Vec<(String, NetnsId)>),
     /// Why the question could not be answered.
     Unknown(String),
 }

@@ -1,12 +1,15 @@
 //! The plain data that the stages hand to each other. All of it can end up in a recording, so a
 //! change to a serialised name here is a change of format.
 
+mod api_server;
 mod change;
 mod cluster;
 mod dns;
 mod facts;
 mod firewall;
 mod host;
+mod http;
+mod ingress;
 mod network;
 mod packet;
 mod probe;
@@ -15,9 +18,9 @@ mod service;
 mod sighting;
 mod traffic;
 
+#[doc(hidden)]
+pub use self::{api_server::*, dns::*, http::*, ingress::*, resolver::*};
 pub use self::{
     change::*, cluster::*, facts::*, firewall::*, host::*, network::*, packet::*, probe::*, service::*,
     sighting::*, traffic::*,
 };
-#[doc(hidden)]
-pub use self::{dns::*, resolver::*};

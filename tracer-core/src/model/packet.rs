@@ -43,7 +43,7 @@ impl fmt::Display for Protocol {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Flow {
     pub protocol: Protocol,
     pub source: SocketAddr,
@@ -114,6 +114,18 @@ pub struct IcmpError {
 impl IcmpError {
     pub const fn is_too_big(&self) -> bool {
         matches!((self.from.is_ipv6(), self.kind, self.code), (false, 3, 4) | (true, 2, _))
+    }
+
+    pub(crate) const fn is_time_exceeded(&self) -> bool {
+        matches!((self.from.is_ipv6(), self.kind), (false, 11) | (true, 3))
+    }
+
+    pub(crate) const fn is_host_unreachable(&self) -> bool {
+        matches!((self.from.is_ipv6(), self.kind, self.code), (false, 3, 1) | (true, 1, 3))
+    }
+
+    pub(crate) const fn is_port_unreachable(&self) -> bool {
+        matches!((self.from.is_ipv6(), self.kind, self.code), (false, 3, 3) | (true, 1, 4))
     }
 
     pub fn meaning(&self) -> String {

@@ -64,13 +64,33 @@ pub enum SourceKind {
     Here,
     /// Sends real traffic from somewhere that has no agent.
     Client,
+    /// Docker's or Podman's.
+    #[doc(hidden)]
+    Container,
+    #[doc(hidden)]
+    Process,
+    #[doc(hidden)]
+    ApiServer,
 }
 
 impl Source {
+    /// `--from` named it, and it is not the control plane.
+    #[doc(hidden)]
+    pub fn is_named_client(&self) -> bool {
+        self.requested && self.kind != SourceKind::ApiServer
+    }
+
+    /// A policy that shuts it out is always a fault.
+    #[doc(hidden)]
+    pub fn api_server(host: String, netns: NetnsId) -> Self {
+        Self { kind: SourceKind::ApiServer, name: host.clone(), host, netns, requested: true }
+    }
+
     /// Such a client has no way to ClusterIPs and pods, and is not meant to.
     pub(crate) fn is_outside(&self) -> bool {
         matches!(self.kind, SourceKind::Here | SourceKind::Client)
-            || (self.kind == SourceKind::Netns && self.host == self.label())
+            || (matches!(self.kind, SourceKind::Netns | SourceKind::Container | SourceKind::Process)
+                && self.host == self.label())
     }
 
     /// As `--from` spells it.
@@ -81,12 +101,19 @@ impl Source {
             SourceKind::Netns => format!("netns/{}", self.name),
             SourceKind::Here => "here".to_owned(),
             SourceKind::Client => self.name.clone(),
+            SourceKind::Container => format!("container/{}", self.name),
+            SourceKind::Process => format!("pid/{}", self.name),
+            SourceKind::ApiServer => "apiserver".to_owned(),
         }
     }
 
     /// For prose, where a node needs no prefix.
     pub fn short_label(&self) -> String {
-        if self.kind == SourceKind::Node { self.name.clone() } else { self.label() }
+        match self.kind {
+            SourceKind::Node => self.name.clone(),
+            SourceKind::ApiServer if !self.name.is_empty() => format!("apiserver on {}", self.name),
+            _ => self.label(),
+        }
     }
 }
 
@@ -104,6 +131,12 @@ pub enum Style {
     Padded(u32),
     /// Never sent: it marks a real packet where a journey's released fields need a probe's shape.
     Observed(Symptom),
+    /// A SYN or a datagram with this TTL, for a router to answer.
+    #[doc(hidden)]
+    Ttl(u8),
+    /// The connection of a real request.
+    #[doc(hidden)]
+    Http,
 }
 
 /// What the address is to the target.
@@ -126,9 +159,20 @@ pub enum Aim {
     WayBack,
     /// The port of a WireGuard peer. The tunnel's own packets cannot be told apart, so a datagram takes their way.
     Tunnel,
+    /// What a pod cannot reach, from its node.
+    #[doc(hidden)]
+    Comparison,
+    /// What a node cannot reach, to find the last router on the way.
+    #[doc(hidden)]
+    Traceroute,
 }
 
 impl Aim {
+    /// Its probes only serve to explain others.
+    pub(crate) const fn is_auxiliary(&self) -> bool {
+        matches!(self, Self::Tunnel | Self::Comparison | Self::Traceroute)
+    }
+
     /// Whether kube-proxy must translate it.
     pub const fn is_frontend(&self) -> bool {
         matches!(self, Self::ClusterIp | Self::NodePort(_) | Self::External)

@@ -48,6 +48,11 @@ pub enum FilesOf {
     Pod(String),
     /// Those that `ip netns exec` would put in place for the namespace of this name.
     Netns(String),
+    Process(u32),
+    /// Those of the Docker or Podman container of this name.
+    Named(String),
+    /// The agent's own.
+    Own,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

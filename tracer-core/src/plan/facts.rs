@@ -1,8 +1,9 @@
 //! The facts that would explain the journeys so far: those that the rules and data planes declare.
 
 use crate::{
+    case::balancers,
     diagnose::needs,
-    journey::{HopKind, Journey, rules},
+    journey::{HopKind, Journey, needs::firewall_program, rules},
     model::Query,
     recording::{Mode, Recording},
 };
@@ -26,5 +27,14 @@ pub fn wanted<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&'
             wanted.extend(needs::of(journey).into_iter().flat_map(|need| need.queries(journey)));
         }
     }
+    // Any node may need its segment size clamped.
+    if journeys.iter().any(|journey| journey.is_padded() && journey.is_unanswered_outside())
+        || recording.steps.results.values().any(crate::model::HttpResult::has_stalled)
+    {
+        let hosts = recording.known_hosts();
+        wanted.extend(hosts.flat_map(|(name, host)| firewall_program(recording, name, host.host_netns().id)));
+    }
+    wanted.extend(super::proxies::queries(recording, journeys));
+    wanted.extend(balancers::queries(recording));
     wanted
 }

@@ -27,6 +27,7 @@ pub fn wanted(recording: &Recording, setup: &Setup, journeys: &[Journey]) -> Vec
     }
     let crossing = journeys.iter().filter(|journey| {
         journey.outcome == Outcome::Ok
+            && journey.probe.style != Style::Http
             && matches!(journey.probe.aim, Aim::Endpoint | Aim::Address | Aim::Kubelet(_))
             && journey.probe.source.kind != SourceKind::Here
             && journey.hops.iter().any(|hop| journey.leaves_host(hop))

@@ -4,12 +4,16 @@
 //! away, and the rest is the next round. A trace ends when nothing is left.
 
 mod breadth;
+#[doc(hidden)]
+pub mod calls;
 mod confirmations;
+mod egress;
 pub mod facts;
 mod full_size;
 #[doc(hidden)]
 pub mod names;
 pub mod probes;
+mod proxies;
 pub mod services;
 pub mod sources;
 #[cfg(test)]
@@ -24,9 +28,9 @@ use tracer_ebpf::identity::{FIRST_OUTSIDE_SERIAL, OUTSIDE_SERIALS, Tag};
 pub use self::breadth::is_large;
 use crate::{
     journey::{self, Journey, rules},
-    model::{Host, Probe, ProbeId, SourceKind},
+    model::{Host, Probe, ProbeId, SourceKind, Style},
     protocol::Request,
-    recording::{Mode, Recording, Setup},
+    recording::{Mode, Recording, Role, Setup},
 };
 
 /// Keeps an agent well below the usual limit of 1,024 open files.
@@ -62,17 +66,21 @@ pub fn next(recording: &Recording, may_probe: bool) -> Round {
 
     let journeys = cases.iter().flat_map(|(_, journeys)| journeys);
     let in_pods = journeys.filter(|journey| setup.options.rule_trace && met_firewall_in_a_pod(journey));
+    let taken = cases.iter().flat_map(|(_, journeys)| proxies::taken_at_source(journeys));
     let untraced = in_pods.clone().map(|journey| (journey.end().node, journey.end().netns)).unique();
     let untraced = untraced.filter(|(host, netns)| {
         recording.is_live(host) && !recording.hosts[*host].rules_traced_in.contains(netns)
     });
-    let round: Round =
-        untraced.take(8).map(|(host, netns)| (host.to_owned(), Request::TraceRules(netns))).collect();
+    let round: Round = untraced
+        .take(8)
+        .map(|(host, netns)| (host.to_owned(), Request::TraceRules(netns)))
+        .chain(proxies::requests(recording, taken.clone()))
+        .collect();
     if !round.is_empty() {
         return round;
     }
 
-    let repeats = in_pods.map(|journey| Probe {
+    let repeats = in_pods.chain(taken).map(|journey| Probe {
         id: UNSENT,
         replaces: Some(journey.probe.id),
         ..journey.probe.clone()
@@ -82,12 +90,16 @@ pub fn next(recording: &Recording, may_probe: bool) -> Round {
 }
 
 fn planned(case: &Recording, journeys: &[Journey]) -> Vec<Probe> {
-    let Some(setup) = &case.setup else { return Vec::new() };
+    let Some(setup) = case.setup.as_ref().filter(|_| !matches!(case.role(), Some(Role::Http | Role::Seen)))
+    else {
+        return Vec::new();
+    };
     let all = [
         probes::wanted(case, setup, journeys),
         tunnels::wanted(journeys),
         full_size::wanted(case, setup, journeys),
         confirmations::wanted(journeys),
+        egress::wanted(setup, journeys),
     ];
     let part = case.part.as_ref().map(|part| part.index);
     all.into_iter().flatten().map(|planned_probe| Probe { part, ..planned_probe }).collect()
@@ -125,6 +137,8 @@ fn met_firewall_in_a_pod(journey: &Journey) -> bool {
     let end = journey.end();
     journey.has_failed()
         && journey.probe.replaces.or(journey.probe.confirms).is_none()
+        && journey.origin() == journey::Origin::Sent
+        && journey.probe.style != Style::Http
         && journey.dropped_by_netfilter()
         && !journey.is_in_host_netns(end)
         && rules::are_traced(journey.recording, end.node)
@@ -132,15 +146,20 @@ fn met_firewall_in_a_pod(journey: &Journey) -> bool {
 
 /// Whether a probe may have gone unsent for want of a serial number.
 pub fn is_exhausted(recording: &Recording) -> bool {
-    let outside = recording.probes_sent().filter(|probe| probe.source.kind == SourceKind::Here).count();
+    let outside = recording.probes_sent().filter(|probe| is_marked_by_mss(probe)).count();
     outside >= OUTSIDE_SERIALS.into() || recording.probes_sent().count() - outside >= MAX_PROBES
+}
+
+/// An outside client's real request keeps its own segment size, and so goes unmarked.
+fn is_marked_by_mss(probe: &Probe) -> bool {
+    probe.source.kind == SourceKind::Here && probe.style != Style::Http
 }
 
 fn send(recording: &Recording, setup: &Setup, planned: impl Iterator<Item = Probe>) -> Round {
     let mut done: HashMap<Probe, usize> =
         recording.probes.values().map(|record| Probe { id: UNSENT, ..record.probe.clone() }).counts();
-    let is_outside = |probe: &Probe| probe.source.kind == SourceKind::Here;
-    let outside = recording.probes_sent().filter(|probe| is_outside(probe)).count();
+
+    let outside = recording.probes_sent().filter(|probe| is_marked_by_mss(probe)).count();
     let mut serials = (1..=u16::MAX).take(MAX_PROBES).skip(recording.probes_sent().count() - outside);
     let mut outside_serials = (FIRST_OUTSIDE_SERIAL..FIRST_OUTSIDE_SERIAL + OUTSIDE_SERIALS).skip(outside);
 
@@ -150,7 +169,7 @@ fn send(recording: &Recording, setup: &Setup, planned: impl Iterator<Item = Prob
             *count -= 1;
         } else if by_host.get(&planned_probe.source.host).map_or(0, Vec::len) < MAX_PROBES_PER_ROUND
             && let Some(serial) =
-                if is_outside(&planned_probe) { outside_serials.next() } else { serials.next() }
+                if is_marked_by_mss(&planned_probe) { outside_serials.next() } else { serials.next() }
         {
             let id = ProbeId(Tag::new(setup.options.tag).probe(serial));
             by_host.entry(planned_probe.source.host.clone()).or_default().push(Probe { id, ..planned_probe });

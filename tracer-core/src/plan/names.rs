@@ -27,7 +27,7 @@ const FIRST_DNS_PART: u32 = 0;
 const MAX_ADDRESSES: usize = 3;
 const MAX_CONNECT_PARTS: usize = 8;
 
-fn part(
+pub(super) fn part(
     index: usize,
     goal: Goal,
     service: Option<Service>,

@@ -14,7 +14,7 @@ use crate::{
     model::{
         Aim, Goal, LinkRole, Pod, PodPort, Probe, Protocol, Service, ServicePort, Source, SourceKind, Style,
     },
-    recording::{Recording, Setup},
+    recording::{Recording, Role, Setup},
 };
 
 const MAX_NODE_PORTS_PER_SOURCE: usize = 10;
@@ -44,7 +44,7 @@ pub fn wanted(recording: &Recording, setup: &Setup, journeys: &[Journey]) -> Vec
         (Goal::Pod { pod, ports }, _) => planner.pod(pod, ports),
         (Goal::Node(node), _) => planner.kubelet(node),
         // A name's queries are planned apart.
-        (Goal::Name { .. }, _) | (Goal::Service | Goal::Everything, None) => {}
+        (Goal::Name { .. }, _) | (Goal::Service | Goal::Ingress(_) | Goal::Everything, None) => {}
         (_, Some(service)) => service.ports.iter().for_each(|port| planner.service_port(service, port)),
         (Goal::Address { to, protocol }, None) => {
             setup
@@ -142,7 +142,10 @@ impl Planner<'_> {
             failed.map(|journey| journey.probe.to).unique().take(MAX_WIDENED_ENDPOINTS).collect_vec();
         let mut position = self.recording.part.as_ref().map_or(0, |part| part.index as usize);
 
-        for source in &setup.sources {
+        let callers = self.recording.steps.control_plane.as_ref().map_or(&[][..], |plane| &plane.callers);
+        let is_called = callers.is_empty() || callers.iter().any(|caller| caller.port == port.port);
+        for source in setup.sources.iter().filter(|source| is_called || source.kind != SourceKind::ApiServer)
+        {
             let is_full = self.breadth.is_full_for(source);
             for (to, aim) in self.frontends(service, port, source) {
                 let is_repeated = aim == Aim::ClusterIp && !service.sticky && is_full;
@@ -183,6 +186,10 @@ impl Planner<'_> {
             };
             return vec![(to, aim)];
         }
+        // Controllers read the endpoints, and call them directly.
+        if matches!(self.recording.role(), Some(Role::Backend(_))) {
+            return Vec::new();
+        }
         let at = |addresses: &[IpAddr], aim: Aim| {
             addresses.iter().map(|&ip| (SocketAddr::new(ip, port.port), aim.clone())).collect_vec()
         };
@@ -190,8 +197,11 @@ impl Planner<'_> {
         if !is_outside(source) {
             frontends.extend(at(&service.cluster_ips, Aim::ClusterIp));
         }
-        if source.kind != SourceKind::Pod || source.requested {
-            frontends.extend(self.node_ports(service, port, source));
+        if (source.kind != SourceKind::Pod || source.requested) && source.kind != SourceKind::ApiServer {
+            // Such a balancer's clients are not meant to reach the nodes.
+            if !is_outside(source) || service.proxying_balancers.is_empty() {
+                frontends.extend(self.node_ports(service, port, source));
+            }
             frontends.extend(at(&service.outer_ips().copied().collect_vec(), Aim::External));
         }
         frontends
@@ -207,10 +217,15 @@ impl Planner<'_> {
                 && probe.confirms.is_none()
         };
         let sent = self.journeys.iter().filter(|journey| is_this(journey.probe)).collect_vec();
-        let is_covered =
-            backends.iter().all(|&backend| sent.iter().any(|journey| journey.destination() == backend));
+        let is_covered = backends.iter().all(|&backend| {
+            sent.iter().any(|journey| {
+                journey.leg(crate::model::Leg::Request).any(|hop| hop.packet.flow.destination == backend)
+            })
+        });
         // A probe that nothing answers holds its round up for seconds.
-        let is_slow = sent.iter().any(|journey| journey.has_failed() && !journey.dropped_by_netfilter());
+        let is_slow = sent.iter().any(|journey| {
+            (journey.has_failed() && !journey.dropped_by_netfilter()) || journey.taken_at_source().is_some()
+        });
         if backends.len() < 2 || is_covered || is_slow {
             return sent.len().max(1);
         }

@@ -35,8 +35,7 @@ impl<'a> ServiceBatcher<'a> {
     pub fn new(recording: &'a Recording, setup: &'a Setup, pods: &'a [Pod]) -> Self {
         let known = || pods.iter().chain(&setup.subject.cluster.pods).filter(|pod| !pod.host_network);
         let clients = recording.known_hosts().filter(|(name, _)| recording.is_live(name)).map(|(name, _)| {
-            let usable = known()
-                .filter(|pod| pod.node.as_deref() == Some(name) && !pod.meshed && pod.unready.is_none());
+            let usable = known().filter(|pod| pod.node.as_deref() == Some(name) && pod.unready.is_none());
             (name, usable.unique_by(|pod| pod.full_name()).collect())
         });
         Self {
@@ -67,7 +66,9 @@ impl<'a> ServiceBatcher<'a> {
         // Its own namespace's pods are the likeliest to be let in.
         let clients = nodes
             .flat_map(|(_, pods)| {
-                pods.iter().k_smallest_by_key(CLIENTS_PER_NODE, |pod| pod.namespace != service.namespace)
+                pods.iter().k_smallest_by_key(CLIENTS_PER_NODE, |pod| {
+                    (pod.namespace != service.namespace, pod.meshed)
+                })
             })
             .copied();
         let behind = service

@@ -37,6 +37,10 @@ pub fn defaults(recording: &Recording, subject: &Subject) -> Vec<Source> {
                 port.serving().map(|endpoint| (endpoint.address.ip(), port.protocol, endpoint.address.port()))
             })
             .collect_vec(),
+        // To a pod, loopback is the pod itself.
+        (Goal::Address { to, protocol }, None) if !to.ip().is_loopback() => {
+            vec![(to.ip(), *protocol, to.port())]
+        }
         _ => return sources,
     };
     let addresses: HashSet<IpAddr> = targets.iter().map(|(address, ..)| *address).collect();
@@ -45,8 +49,9 @@ pub fn defaults(recording: &Recording, subject: &Subject) -> Vec<Source> {
 
     for (name, host) in &hosts {
         let others = host.pods.iter().filter(|netns| !is_target(netns));
-        let mut admitted_first =
-            others.sorted_by_cached_key(|netns| !is_admitted(&subject.cluster, netns, targets.first()));
+        let mut admitted_first = others.sorted_by_cached_key(|netns| {
+            (!is_admitted(&subject.cluster, netns, targets.first()), is_meshed(&subject.cluster, netns))
+        });
         sources.extend(admitted_first.find_map(|netns| pod(name, netns)));
     }
     if subject.service.as_ref().is_some_and(|service| !service.cluster_ips.is_empty()) {
@@ -86,6 +91,7 @@ pub fn resolving(
                     pod.dns.as_ref().is_some_and(|spec| !spec.uses_cluster_dns()),
                     !namespaces.contains(&pod.namespace.as_str()),
                     !is_admitted(cluster, netns, server.as_ref()),
+                    pod.meshed,
                 )
             })?;
         Some(pod_source(name, netns, pod.full_name()))
@@ -101,8 +107,12 @@ fn pod_source(host: &str, netns: &Netns, name: String) -> Source {
 /// The pod's name. Without the API's word it might be any container, such as Docker's, and is left alone.
 fn usable_pod(cluster: &Cluster, netns: &Netns) -> Option<String> {
     let pod = netns.addresses().find_map(|address| cluster.pod_with(address.addr()));
-    // A sidecar answers every SYN by itself, which would prove nothing.
-    pod.filter(|pod| !pod.meshed && pod.unready.is_none()).map(Pod::full_name)
+    pod.filter(|pod| pod.unready.is_none()).map(Pod::full_name)
+}
+
+/// Its probes take a second round.
+fn is_meshed(cluster: &Cluster, netns: &Netns) -> bool {
+    netns.addresses().filter_map(|own| cluster.pod_with(own.addr())).any(|pod| pod.meshed)
 }
 
 fn is_admitted(cluster: &Cluster, netns: &Netns, target: Option<&(IpAddr, Protocol, u16)>) -> bool {

@@ -175,6 +175,20 @@ impl Recording {
         }
     }
 
+    #[doc(hidden)]
+    pub fn tables(&self, host: &str, netns: NetnsId) -> &[Table] {
+        match self.fact(host, &Query::Tables(netns)) {
+            Some(Fact::Tables(tables)) => tables,
+            _ => self.network(host, netns).map_or(&[], |network| &network.firewall_tables),
+        }
+    }
+
+    /// The name of the Docker or Podman container that has this namespace.
+    pub(crate) fn container(&self, host: &str, netns: NetnsId) -> Option<&str> {
+        let Fact::Containers(all) = self.fact(host, &Query::Containers)? else { return None };
+        all.iter().find(|(_, own)| *own == netns).map(|(name, _)| name.as_str())
+    }
+
     /// Every conntrack entry that was read, with its host.
     pub fn tracked_flows(&self) -> impl Iterator<Item = (&str, &TrackedFlow)> {
         self.hosts.iter().flat_map(|(name, record)| {

@@ -5,6 +5,7 @@ pub mod format;
 mod lookups;
 mod observation;
 mod parts;
+mod steps;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -19,6 +20,8 @@ pub use self::dns::DnsRecord;
 #[doc(hidden)]
 pub use self::observation::{Call, Observation};
 pub use self::parts::{Count, Counts, Part};
+#[doc(hidden)]
+pub use self::steps::{Role, StepEntry, StepRecord};
 use crate::{
     model::{
         Attachment, Change, DNS_PORT, DnsSetup, Fact, Flow, Host, Leg, NetnsId, Probe, ProbeId, Protocol,
@@ -65,6 +68,8 @@ pub enum Entry {
     /// The real packet that an open part is about.
     #[doc(hidden)]
     Observation(Box<Observation>),
+    #[doc(hidden)]
+    Step(Box<StepEntry>),
 }
 
 /// Which release ran, when, and for how long.
@@ -172,6 +177,8 @@ pub struct Recording {
     pub dns: Arc<DnsRecord>,
     #[doc(hidden)]
     pub run: Option<Run>,
+    #[doc(hidden)]
+    pub steps: Arc<StepRecord>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -235,6 +242,7 @@ impl Recording {
             Entry::Counts(counts) => self.counts = *counts,
             Entry::Changed(changes) => Arc::make_mut(&mut self.changes).extend(changes),
             Entry::Dns(setup) => Arc::make_mut(&mut self.dns).setup = Some(*setup),
+            Entry::Step(entry) => Arc::make_mut(&mut self.steps).apply(*entry),
             Entry::Ran(run) => self.run = Some(run),
             Entry::Finished => self.finished = true,
         }
@@ -263,6 +271,16 @@ impl Recording {
             let questions = queries.iter().map(|(probe, question)| (probe.id, question.clone()));
             Arc::make_mut(&mut self.dns).questions.extend(questions);
         }
+        match &request {
+            Request::Fetch(requests) => {
+                let requests = requests.iter().map(|(probe, request)| (probe.id, request.clone()));
+                Arc::make_mut(&mut self.steps).requests.extend(requests);
+            }
+            &Request::SendAsProxy(netns, proxy) => {
+                Arc::make_mut(&mut self.steps).as_proxy.insert((host.clone(), netns), proxy);
+            }
+            _ => {}
+        }
         let record = self.host_mut(host);
         match request {
             Request::Ask(queries) => {
@@ -273,7 +291,7 @@ impl Recording {
             Request::TraceRules(netns) => {
                 record.rules_traced_in.insert(netns);
             }
-            Request::Probe(_) | Request::Resolve(_) => {
+            Request::Probe(_) | Request::Resolve(_) | Request::Fetch(_) => {
                 // Once is enough for a round, which can have thousands of these requests. Only a host that has flushed gets one.
                 if !record.unflushed {
                     for record in Arc::make_mut(&mut self.hosts).values_mut() {
@@ -290,6 +308,7 @@ impl Recording {
             | Request::Arm(_)
             | Request::WatchPods(_)
             | Request::FollowNewFlows(_)
+            | Request::SendAsProxy(..)
             | Request::Clean
             | Request::End(_)
             | Request::Flush
@@ -345,6 +364,14 @@ impl Recording {
                 if self.probes.get(&probe).is_some_and(|record| record.probe.source.host == host) {
                     Arc::make_mut(&mut self.dns).answers.insert(probe, answer);
                 }
+            }
+            Report::Fetched { probe, result } => {
+                if self.probes.get(&probe).is_some_and(|record| record.probe.source.host == host) {
+                    Arc::make_mut(&mut self.steps).results.insert(probe, *result);
+                }
+            }
+            Report::Seen(sighting) if sighting.sample.is_some() => {
+                Arc::make_mut(&mut self.steps).add_traffic(host, *sighting);
             }
             Report::NewFlow(flow) => Arc::make_mut(&mut self.dns).add_new_flow(host, flow),
             // Other traffic matches the tag now and then, but hardly ever a whole identity.

@@ -7,7 +7,7 @@ use itertools::Itertools as _;
 use serde::{Deserialize, Serialize};
 
 use super::{HostRecord, Mode, Observation, Recording, Setup};
-use crate::model::{DnsFailure, DropInfo, Point, ProxyRules, RuleHit, Source, Stream, Subject};
+use crate::model::{DnsFailure, DropInfo, Point, ProxyRules, Query, RuleHit, Source, Stream, Subject};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Part {
@@ -114,6 +114,7 @@ impl Recording {
                 rules_of_many: self.rules_for(part),
                 part: Some(part.clone()),
                 dns: self.dns.clone(),
+                steps: self.steps.clone(),
                 ..Self::default()
             }
         };
@@ -137,12 +138,12 @@ impl Recording {
     pub(super) fn seal(&mut self) {
         self.sealed.extend(self.open_parts());
         self.open.clear();
+        self.observations.clear();
         // The steps of one request follow each other within moments, and share what was read.
         if self.mode() == Mode::Trace {
             return self.probes.retain(|_, record| record.probe.part.is_none());
         }
         self.probes.clear();
-        self.observations.clear();
         self.changes = Arc::default();
         let afresh = |record: &HostRecord| HostRecord {
             host: record.host.clone(),
@@ -150,6 +151,12 @@ impl Recording {
             attachments: record.attachments.clone(),
             rules_traced_in: record.rules_traced_in.clone(),
             lost_events: record.lost_events,
+            facts: record
+                .facts
+                .get_key_value(&Query::Containers)
+                .map(|(query, fact)| (query.clone(), fact.clone()))
+                .into_iter()
+                .collect(),
             ..HostRecord::default()
         };
         self.hosts =

@@ -84,6 +84,28 @@ impl Terms {
         })
     }
 
+    /// The destination port that it requires, as it is written.
+    pub(crate) fn destination_port(&self) -> Option<&str> {
+        let position =
+            self.words.iter().position(|word| ["--dport", "--dports", "dport"].contains(&word.as_str()))?;
+        let port = self.words.get(position + 1).filter(|port| *port != "!=")?;
+        (position == 0 || self.words[position - 1] != "!").then_some(port)
+    }
+
+    /// The port of its own namespace that it translates destinations to.
+    pub(crate) fn redirect_port(&self) -> Option<u16> {
+        self.port_after(&["--to-ports", "--to-destination", "to"])
+            .filter(|_| self.action() == Some(Action::Dnat))
+    }
+
+    pub(crate) fn tproxy_port(&self) -> Option<u16> {
+        self.port_after(&["--on-port", "to"]).filter(|_| self.has("TPROXY") || self.has("tproxy"))
+    }
+
+    fn port_after(&self, keys: &[&str]) -> Option<u16> {
+        self.after(keys)?.rsplit(':').next()?.parse().ok()
+    }
+
     /// The range that the source must lie outside.
     pub fn excluded_source(&self) -> Option<IpNet> {
         self.words.windows(3).find_map(|words| match (words[0].as_str(), words[1].as_str()) {
@@ -131,6 +153,24 @@ mod tests {
             let terms = Terms::of(text);
             assert_eq!(terms.ranges().collect::<Vec<_>>(), ["10.96.0.1/32".parse().unwrap()]);
             assert_eq!(terms.excluded_source(), "10.5.0.0/16".parse().ok());
+        }
+    }
+
+    #[test]
+    fn redirects_in_every_spelling() {
+        for (text, redirect, tproxy, port) in [
+            ("-p tcp -j REDIRECT --to-ports 15001", Some(15001), None, None),
+            ("-p tcp -m tcp ! --dport 15008 -j REDIRECT --to-ports 15006", Some(15006), None, None),
+            ("tcp dport 80 redirect to :8080", Some(8080), None, Some("80")),
+            ("-p tcp -j TPROXY --on-port 15006 --on-ip 0.0.0.0", None, Some(15006), None),
+            ("tcp dport != 22 tproxy ip to 127.0.0.1:4143 accept", None, Some(4143), None),
+        ] {
+            let terms = Terms::of(text);
+            assert_eq!(
+                (terms.redirect_port(), terms.tproxy_port(), terms.destination_port()),
+                (redirect, tproxy, port),
+                "{text}"
+            );
         }
     }
 

@@ -5,7 +5,7 @@ use std::{fmt, net::IpAddr};
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools as _;
 
-use super::{Origin, SERVICE, Target, typed::Typed};
+use super::{Origin, SERVICE, Target, TypedUrl, typed::Typed};
 use crate::{
     dns,
     model::{HostName, RecordType},
@@ -78,11 +78,12 @@ fn reverse_name(address: IpAddr) -> String {
 pub struct Call {
     pub target: Target,
     pub name: Option<HostName>,
+    pub url: Option<TypedUrl>,
 }
 
 impl From<Target> for Call {
     fn from(target: Target) -> Self {
-        Self { target, name: None }
+        Self { target, name: None, url: None }
     }
 }
 
@@ -103,10 +104,16 @@ impl Call {
     pub fn address(text: &str, from: &[Origin]) -> Result<Self> {
         let (target, typed) = (Target::address(text)?, Typed::read(text, &[])?);
         let is_address = typed.port.as_ref().is_some_and(|port| port.name_or_number.parse::<u16>().is_ok());
-        if is_address && matches!(target, Target::Service(..)) && from.iter().any(Origin::is_pods) {
-            return Target::at_port(typed).map(Self::from);
-        }
-        Self::with_name(target, typed, from)
+        let call = if is_address && matches!(target, Target::Service(..)) && from.iter().any(Origin::is_pods)
+        {
+            Target::at_port(typed)?.into()
+        } else {
+            Self::with_name(target, typed, from)?
+        };
+        Ok(Self {
+            url: TypedUrl::read(text).filter(|_| matches!(call.target, Target::Address { .. })),
+            ..call
+        })
     }
 
     /// A pod calls a URL at one address, and the Service's others are not its concern.
@@ -120,7 +127,7 @@ impl Call {
         if name.is_some() && has_port && from.iter().any(Origin::is_pods) {
             return Target::at_port(typed).map(Self::from);
         }
-        Ok(Self { target, name: name.map(|name| HostName { name, record: None }) })
+        Ok(Self { target, name: name.map(|name| HostName { name, record: None }), url: None })
     }
 }
 

@@ -4,6 +4,7 @@ mod host_name;
 #[cfg(test)]
 mod tests;
 mod typed;
+mod url;
 
 use std::{
     fmt,
@@ -13,11 +14,11 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 
-#[doc(hidden)]
-pub use self::host_name::Call;
 use self::typed::{Typed, proxied_service, without_kind};
+#[doc(hidden)]
+pub use self::{host_name::Call, url::TypedUrl};
 use crate::{
-    model::{HostName, Protocol},
+    model::{HostName, IngressKind, Protocol},
     names::Name,
 };
 
@@ -35,6 +36,9 @@ pub enum Target {
     },
     #[doc(hidden)]
     Dns(HostName),
+    /// Of either kind, unless one was named.
+    #[doc(hidden)]
+    Ingress(Option<IngressKind>, Name),
     /// Every Service for a check, and all drops for a watch.
     Everything,
 }
@@ -64,6 +68,8 @@ impl fmt::Display for Port {
 const SERVICE: [&str; 3] = ["svc", "service", "services"];
 const POD: [&str; 3] = ["pod", "pods", "po"];
 const NODE: [&str; 3] = ["node", "nodes", "no"];
+const INGRESS: [&str; 4] = ["ingress", "ingresses", "ing", "ingress.networking.k8s.io"];
+const HTTP_ROUTE: [&str; 3] = ["httproute", "httproutes", "httproute.gateway.networking.k8s.io"];
 
 impl Target {
     /// The command that a target implies by its shape alone, such as `svc` for `svc/jira`.
@@ -71,8 +77,12 @@ impl Target {
         let typed = Typed::read(text, &[]).ok()?;
         let named = [SERVICE, POD, NODE].into_iter().find(|kind| without_kind(&typed.name, kind).is_some());
         let is_address = typed.port.is_some() || typed.scheme.is_some() || typed.name.contains(['.', ':']);
+        // A namespace may have the plain word as its name, and a released command took that for a Service's.
+        let is_route = typed.scheme.is_none()
+            && [&INGRESS[2..], &HTTP_ROUTE].iter().any(|kind| without_kind(&typed.name, kind).is_some());
         named
             .map(|kind| kind[0])
+            .or(is_route.then_some("ingress"))
             .or((typed.name.contains('/') || proxied_service(&text.to_lowercase()).is_some())
                 .then_some("svc"))
             .or(is_address.then_some("addr"))
@@ -99,6 +109,18 @@ impl Target {
 
     pub fn node(text: &str) -> Result<Self> {
         Ok(Self::Node(checked(&Typed::read(text, &NODE)?.name)?))
+    }
+
+    #[doc(hidden)]
+    pub fn ingress(text: &str, namespace: Option<&str>) -> Result<Self> {
+        ensure!(!text.contains("://"), "that is a URL: use `nettrace URL`, which finds its Ingress");
+        let text = text.trim().to_lowercase();
+        let (kind, name) = match (without_kind(&text, &INGRESS), without_kind(&text, &HTTP_ROUTE)) {
+            (Some(name), _) => (Some(IngressKind::Ingress), name),
+            (_, Some(name)) => (Some(IngressKind::HttpRoute), name),
+            _ => (None, text.as_str()),
+        };
+        Ok(Self::Ingress(kind, parse_name(name, namespace)?))
     }
 
     pub fn address(text: &str) -> Result<Self> {
@@ -151,6 +173,8 @@ impl fmt::Display for Target {
             Self::Everything => return Ok(()),
             Self::Dns(name) => return write!(out, "dns {name}"),
             Self::Node(name) => return write!(out, "node {name}"),
+            Self::Ingress(None, name) => return write!(out, "ingress {name}"),
+            Self::Ingress(Some(kind), name) => return write!(out, "ingress {}/{name}", kind.resource()),
             Self::Address { host, port, protocol } => {
                 let address = host
                     .parse()
@@ -175,6 +199,12 @@ pub enum Origin {
     Here,
     #[doc(hidden)]
     Workload(Workload, Name),
+    #[doc(hidden)]
+    ApiServer,
+    #[doc(hidden)]
+    Container(String),
+    #[doc(hidden)]
+    Process(u32),
 }
 
 /// What has pods.
@@ -214,6 +244,23 @@ impl FromStr for Origin {
         let (kind, name) = text.trim().split_once('/').unwrap_or((text.trim(), ""));
         match kind.to_lowercase().as_str() {
             "here" if name.is_empty() => Ok(Self::Here),
+            "apiserver" | "api-server" | "kube-apiserver" if name.is_empty() => Ok(Self::ApiServer),
+            "container" => {
+                // `docker inspect` prints a name with a slash before it.
+                let name = name.trim_start_matches('/');
+                let is_valid = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+                    && name.len() <= 253
+                    && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+                ensure!(
+                    is_valid,
+                    "a container's name or id has letters, digits, underscores, dots and dashes"
+                );
+                Ok(Self::Container(name.to_owned()))
+            }
+            "pid" => match name.parse() {
+                Ok(pid @ 1..) => Ok(Self::Process(pid)),
+                _ => bail!("pid/ takes a process's number, as in pid/1234"),
+            },
             kind if NODE.contains(&kind) => Ok(Self::Node(checked(&name.to_lowercase())?)),
             kind if POD.contains(&kind) => Ok(Self::Pod(parse_name(&name.to_lowercase(), None)?)),
             "netns" if !name.is_empty() && !name.contains('/') => Ok(Self::Netns(name.to_owned())),
@@ -223,7 +270,7 @@ impl FromStr for Origin {
                 Ok(Self::Workload(workload, parse_name(&name.to_lowercase(), None)?))
             }
             _ => bail!(
-                "it must be node/NAME, pod/[NS/]NAME, netns/NAME or here, or a workload: deploy/, sts/, ds/, job/ or svc/, then [NS/]NAME"
+                "it must be node/NAME, pod/[NS/]NAME, netns/NAME, container/NAME, pid/N, apiserver or here, or a workload: deploy/, sts/, ds/, job/ or svc/, then [NS/]NAME"
             ),
         }
     }
@@ -236,6 +283,9 @@ impl fmt::Display for Origin {
             Self::Pod(name) => write!(out, "pod/{name}"),
             Self::Netns(name) => write!(out, "netns/{name}"),
             Self::Here => out.write_str("here"),
+            Self::ApiServer => out.write_str("apiserver"),
+            Self::Container(name) => write!(out, "container/{name}"),
+            Self::Process(pid) => write!(out, "pid/{pid}"),
             Self::Workload(workload, name) => write!(out, "{}/{name}", workload.words()[0]),
         }
     }

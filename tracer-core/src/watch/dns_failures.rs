@@ -35,11 +35,13 @@ impl DnsFailures {
 
     /// An upstream's answer to a server is left out, or one failure would count twice.
     pub fn add(&mut self, sightings: &[(String, Sighting)], weight: u64) {
-        let mut to_clients = sightings.iter().filter(|(_, each)| {
+        // Before a masquerade is undone, its address is the node's.
+        let is_for_server = sightings.iter().any(|(_, each)| {
             let flow = each.packet.flow;
-            !self.servers.contains(&flow.destination.ip()) || flow.source.ip() == flow.destination.ip()
+            self.servers.contains(&flow.destination.ip()) && flow.source.ip() != flow.destination.ip()
         });
-        let Some(failure) = to_clients.find_map(|(_, each)| each.dns_failure.as_deref()) else { return };
+        let failure = sightings.iter().find_map(|(_, each)| each.dns_failure.as_deref());
+        let Some(failure) = failure.filter(|_| !is_for_server) else { return };
         let alike =
             || self.counts.keys().filter(|each| each.code.is_error() == failure.code.is_error()).count();
         let has_room = self.counts.contains_key(failure) || alike() < MAX_NAMES;

@@ -6,9 +6,12 @@
 
 mod classifier;
 pub(crate) mod dns_failures;
+#[doc(hidden)]
+pub mod drops_in_a_trace;
 pub mod example;
 mod failure_counts;
 mod housekeeping;
+mod lost_replies;
 #[doc(hidden)]
 pub mod observations;
 mod sample_joiner;

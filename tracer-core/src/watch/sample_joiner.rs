@@ -6,6 +6,7 @@ use super::{
     FailureCounts,
     classifier::{self, Classifier, Sightings},
     failure_counts::Meaning,
+    lost_replies::LostReplies,
     sampling_rate::SamplingRate,
 };
 use crate::{
@@ -36,6 +37,7 @@ pub struct SampleJoiner {
     #[deprecated(note = "use `failure_counts()`")]
     pub ledger: FailureCounts,
     sampling_rate: SamplingRate,
+    lost_replies: LostReplies,
     /// The rates that the agents have now.
     in_force: Option<Rates>,
     open: HashMap<(ProbeId, Leg), SampledPacket>,
@@ -86,6 +88,7 @@ impl SampleJoiner {
             for sighting in std::mem::take(&mut poll.sightings) {
                 let Some(sample) = sighting.sample else { continue };
                 self.failure_counts().dns.learn_server(&sighting);
+                self.lost_replies.take(recording, &host, &sighting, self.polls);
                 let meaning = classifier::meaning(recording, &host, &sighting);
                 let is_dropped = matches!(meaning, Meaning::Failure(_));
                 if let Some(tally) = sample.tally {
@@ -111,6 +114,7 @@ impl SampleJoiner {
     #[expect(deprecated, reason = "it borrows the counts beside other fields")]
     pub fn settle(&mut self, recording: &Recording, service: Option<&Service>, is_last: bool) {
         let polls = self.polls;
+        self.lost_replies.settle(&mut self.ledger, polls);
         let is_quiet = |packet: &SampledPacket| polls >= packet.last_poll + QUIET_POLLS;
         let is_done = |packet: &SampledPacket| {
             is_last

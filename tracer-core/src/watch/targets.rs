@@ -5,8 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 use itertools::Itertools as _;
 
 use crate::{
+    journey::redirects,
     model::{Followed, Goal, LinkRole, Protocol, Query, Service, Subject},
     recording::Recording,
+    ruleset::Terms,
 };
 
 /// The addresses of the watched nodes, and of the others if they are few.
@@ -29,8 +31,12 @@ pub fn of(recording: &Recording, subject: &Subject) -> Vec<Followed> {
         Goal::Pod { pod, ports } => itertools::iproduct!(&pod.addresses, ports)
             .map(|(&ip, port)| Followed::Port(port.protocol, SocketAddr::new(ip, port.port)))
             .collect(),
-        Goal::Address { to, protocol } => vec![Followed::Port(*protocol, *to)],
-        Goal::Service | Goal::Name { .. } | Goal::Node(_) | Goal::Everything => Vec::new(),
+        Goal::Address { to, protocol } => [*to]
+            .into_iter()
+            .chain(published(recording, *to))
+            .map(|to| Followed::Port(*protocol, to))
+            .collect(),
+        Goal::Service | Goal::Ingress(_) | Goal::Name { .. } | Goal::Node(_) | Goal::Everything => Vec::new(),
     };
     let Some(service) = &subject.service else { return targets };
     for port in &service.ports {
@@ -60,4 +66,27 @@ pub fn outdated_flows(recording: &Recording, subject: &Subject, service: &Servic
     let of = ports().flat_map(|port| service.frontends(port, &nodes)).collect_vec();
     let current = ports().flat_map(|port| port.serving().map(|endpoint| endpoint.address)).collect();
     (!of.is_empty()).then_some(Query::Conntrack { of, current })
+}
+
+/// Where the host that has this address translates its port to, as for a container's published port or a hostPort.
+fn published(recording: &Recording, to: SocketAddr) -> Vec<SocketAddr> {
+    let Some(owner) = recording.owner(to.ip()) else { return Vec::new() };
+    let rules = redirects::rules_in(recording, owner.name, owner.netns.id).map(|(_, text)| Terms::of(text));
+    rules
+        .filter(|terms| terms.destination_port() == Some(&to.port().to_string()))
+        .flat_map(|terms| terms.dnat_targets())
+        .collect()
+}
+
+/// What [`of`] must know of an address that is no Service's, by host. The second round follows from the first.
+#[doc(hidden)]
+pub fn queries(recording: &Recording, subject: &Subject) -> Vec<(String, Query)> {
+    let (Goal::Address { to, .. }, None) = (&subject.goal, &subject.service) else { return Vec::new() };
+    let Some(owner) = recording.owner(to.ip()).filter(|owner| !owner.is_pod()) else { return Vec::new() };
+    let tables = redirects::queries(recording, owner.name, owner.netns.id);
+    tables
+        .into_iter()
+        .chain([Query::Tables(owner.netns.id)])
+        .map(|query| (owner.name.to_owned(), query))
+        .collect()
 }

@@ -36,3 +36,9 @@ pub mod privileges {
         anyhow::bail!(super::NEEDS_LINUX)
     }
 }
+
+pub mod containers {
+    pub fn pid_of(_: &str) -> anyhow::Result<u32> {
+        anyhow::bail!(super::NEEDS_LINUX)
+    }
+}

@@ -7,6 +7,8 @@
 
 mod armed;
 mod cgroups;
+mod clients;
+pub mod containers;
 mod facts;
 mod firewall;
 mod heap;

@@ -109,6 +109,13 @@ impl<'a> Session<'a> {
             (Request::Resolve(queries), Some(Armed { prober: Some(prober), .. })) => {
                 prober.launch(queries.into_iter().map(|(probe, question)| (probe, Some(question))).collect());
             }
+            (Request::Fetch(requests), Some(Armed { prober: Some(prober), .. })) => prober.fetch(requests),
+            (Request::SendAsProxy(netns, proxy), Some(Armed { prober: Some(prober), .. })) => {
+                prober.send_as_proxy(netns, proxy);
+            }
+            (Request::Follow(targets), Some(Armed { tracer, watch: None, .. })) => {
+                tracer.iter_mut().try_for_each(|tracer| tracer.follow_connections(&targets))?;
+            }
             (Request::FollowNewFlows(namespaces), Some(armed)) => {
                 armed.tracer.iter_mut().try_for_each(|tracer| tracer.follow_new_flows(&namespaces))?;
                 outbox.send(Report::Attached(Vec::new()));

@@ -13,7 +13,7 @@ use super::{COULD_NOT_TRACE, offer, output, watch_printer::WatchPrinter};
 use crate::{
     files::{Exports, Recorder},
     flags::{Flags, Format},
-    run,
+    run::{self, request::RequestOptions},
     signals::until_interrupted,
 };
 
@@ -23,15 +23,16 @@ fn open_files(flags: &Flags) -> Result<(Option<Recorder>, Exports)> {
     Ok((recorder, flags.exports(flags.record.as_deref())?))
 }
 
-pub async fn trace(call: &Call, flags: &Flags) -> Result<ExitCode> {
+pub async fn trace(call: &Call, request: Option<&RequestOptions>, flags: &Flags) -> Result<ExitCode> {
     let (recorder, exports) = open_files(flags)?;
-    let recording = run::trace::run(call, flags, recorder).await?;
+    let recording = run::trace::run(call, request, flags, recorder).await?;
     if flags.dry_run {
         return output::plan(&recording, flags);
     }
     let status = output::answer(&recording, flags, exports)?;
     if until_interrupted(offer::launch(&recording, flags)).await.unwrap_or(false) {
-        return Box::pin(trace(call, &Flags { launch: true, nodes: Vec::new(), ..flags.clone() })).await;
+        return Box::pin(trace(call, request, &Flags { launch: true, nodes: Vec::new(), ..flags.clone() }))
+            .await;
     }
     Ok(status)
 }

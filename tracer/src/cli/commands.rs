@@ -19,6 +19,7 @@ use crate::flags::{Flags, long_duration};
   nettrace svc jira --via 'ssh {node} sudo'       from every node, over ssh
   nettrace dns db.prod --from deploy/shop --launch
   sudo nettrace http://shop.example --from pod/app
+  nettrace request https://shop.example/cart --launch
   sudo nettrace addr 10.96.0.10:53/udp
   sudo nettrace watch svc jira                    real traffic, until Ctrl-C
   nettrace check --launch                         every Service
@@ -36,6 +37,8 @@ pub struct Cli {
 pub enum Command {
     #[command(flatten)]
     Trace(TraceCommand),
+    /// Send a real request: DNS, TCP, TLS and an HTTP GET, to the front and to each backend. Its body is never shown
+    Request(super::request::RequestArguments),
     /// Follow real traffic, or with no target all drops, and group what fails by cause. Sends nothing
     #[command(subcommand_value_name = "TARGET", subcommand_help_heading = "Targets")]
     Watch {
@@ -84,6 +87,12 @@ pub enum TraceCommand {
     /// Trace the API server's path to a node's kubelet, which logs, exec and port-forward need
     #[command(aliases = ["no", "nodes"])]
     Node { name: String },
+    /// Trace an Ingress or an HTTPRoute: to its controller, and from the controller's pods to each backend
+    #[command(aliases = ["ing", "ingresses"])]
+    Ingress {
+        #[arg(value_name = "[httproute/][NS/]NAME")]
+        name: String,
+    },
     /// Resolve a name as each source would, and follow its queries to each DNS replica and upstream
     Dns {
         #[arg(value_name = "NAME[:TYPE]")]
@@ -136,6 +145,7 @@ impl TraceCommand {
             Self::Svc { target } => Call::service(target, namespace, &flags.from),
             Self::Pod { target } => Target::pod(target, namespace).map(Call::from),
             Self::Node { name } => Target::node(name).map(Call::from),
+            Self::Ingress { name } => Target::ingress(name, namespace).map(Call::from),
             Self::Dns { name } => Target::dns(name).map(Call::from),
             Self::Addr { target } => Call::address(target, &flags.from),
         }

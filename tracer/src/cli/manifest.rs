@@ -52,12 +52,17 @@ fn objects(namespace: &str, image: &str) -> Vec<Value> {
     let listing =
         |group: &str, kinds: &[&str]| json!({"apiGroups": [group], "resources": kinds, "verbs": ["list"]});
     let reading = json!([
-        listing("", &["services", "pods", "nodes", "namespaces"]),
-        listing("apps", &["deployments", "statefulsets", "daemonsets"]),
-        listing("batch", &["jobs"]),
-        listing("discovery.k8s.io", &["endpointslices"]),
-        listing("networking.k8s.io", &["networkpolicies"]),
-    ]);
+            listing("", &["services", "pods", "nodes", "namespaces"]),
+            listing("apps", &["deployments", "statefulsets", "daemonsets"]),
+            listing("batch", &["jobs"]),
+            listing("discovery.k8s.io", &["endpointslices"]),
+            listing("networking.k8s.io", &["networkpolicies", "ingresses", "ingressclasses"]),
+    listing("gateway.networking.k8s.io", &["httproutes", "gateways"]),
+    listing("admissionregistration.k8s.io", &["validatingwebhookconfigurations", "mutatingwebhookconfigurations"]),
+    listing("apiregistration.k8s.io", &["apiservices"]),
+    // So that the API server can be made to dial a webhook.
+    {"apiGroups": [""], "resources": ["pods/proxy", "services/proxy"], "verbs": ["get"]},
+        ]);
     // A WebSocket opens with GET, and newer API servers ask for `create` as well.
     let exec = json!([{"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["get", "create"]}]);
     let agents = [

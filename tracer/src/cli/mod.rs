@@ -5,6 +5,7 @@ mod commands;
 mod manifest;
 mod offer;
 mod output;
+mod request;
 mod spelling;
 mod watch_printer;
 
@@ -15,7 +16,12 @@ use clap::CommandFactory as _;
 use nettrace_core::{protocol::Station, target::Target, words::printable};
 
 use self::commands::{Cli, Command};
-use crate::{LINE_BREAK, agent, files, flags::Format, signals::until_interrupted};
+use crate::{
+    LINE_BREAK, agent, files,
+    flags::{Flags, Format},
+    run,
+    signals::until_interrupted,
+};
 
 /// Bad usage, or no trace could be made. clap uses the same.
 const COULD_NOT_TRACE: u8 = 2;
@@ -53,8 +59,11 @@ pub fn run() -> ExitCode {
 async fn dispatch(cli: &Cli) -> Result<ExitCode> {
     let is_watch = matches!(cli.command, Command::Watch { .. });
     ensure!(is_watch || cli.flags.output != Format::Jsonl, "only watch streams its answer: use -o json");
-    let has_packets =
-        is_watch || matches!(cli.command, Command::Trace(_) | Command::Check | Command::Explain { .. });
+    let has_packets = is_watch
+        || matches!(
+            cli.command,
+            Command::Trace(_) | Command::Request(_) | Command::Check | Command::Explain { .. }
+        );
     ensure!(
         has_packets || (cli.flags.pcap.is_none() && cli.flags.html.is_none()),
         "--pcap and --html go with a trace, check, watch or explain"
@@ -67,7 +76,15 @@ async fn dispatch(cli: &Cli) -> Result<ExitCode> {
             Box::pin(answers::watch(&target, *duration, &cli.flags)).await
         }
         Command::Check => Box::pin(answers::check(&cli.flags)).await,
-        Command::Trace(command) => Box::pin(answers::trace(&command.call(&cli.flags)?, &cli.flags)).await,
+        Command::Trace(command) => {
+            Box::pin(answers::trace(&command.call(&cli.flags)?, None, &cli.flags)).await
+        }
+        Command::Request(arguments) => {
+            let (call, options) = arguments.read(&cli.flags)?;
+            let flags =
+                Flags { timeout: cli.flags.timeout.or(Some(run::request::TIMEOUT)), ..cli.flags.clone() };
+            Box::pin(answers::trace(&call, Some(&options), &flags)).await
+        }
         Command::Explain { file } => {
             let recording = files::read_recording(file)?;
             ensure!(recording.setup.is_some(), "{} ends before its trace began", file.display());

@@ -6,7 +6,7 @@ use anyhow::Result;
 use k8s_openapi::{NamespaceResourceScope, api::authorization::v1::SelfSubjectAccessReview};
 use kube::{
     Client, Resource,
-    api::{ListParams, ObjectList, PostParams},
+    api::{ListMeta, ListParams, ObjectList, PostParams, TypeMeta},
     client::AuthError,
 };
 use serde::de::DeserializeOwned;
@@ -96,21 +96,33 @@ impl Api {
     }
 
     pub async fn may_launch_in(&self, namespace: &str) -> bool {
-        let may_create = async |subresource: &str| {
-            let attributes = serde_json::json!({"verb": "create", "resource": "pods", "subresource": subresource, "namespace": namespace});
-            let review = serde_json::from_value(
-                serde_json::json!({"metadata": {}, "spec": {"resourceAttributes": attributes}}),
-            )
-            .ok()?;
-            let reviews = kube::Api::<SelfSubjectAccessReview>::all(self.client.clone());
-            let answer = timeout_at(
-                self.deadline().min(Instant::now() + CONNECT_TIME),
-                reviews.create(&PostParams::default(), &review),
-            )
-            .await;
-            Some(answer.ok()?.ok()?.status?.allowed)
-        };
+        let may_create = |subresource| self.may("create", ("pods", subresource), namespace);
         tokio::join!(may_create(""), may_create("exec")) == (Some(true), Some(true))
+    }
+
+    /// `None` if the API does not say.
+    pub(super) async fn may(
+        &self,
+        verb: &str,
+        (resource, subresource): (&str, &str),
+        namespace: &str,
+    ) -> Option<bool> {
+        let attributes = serde_json::json!({"verb": verb, "resource": resource, "subresource": subresource, "namespace": namespace});
+        let review = serde_json::from_value(
+            serde_json::json!({"metadata": {}, "spec": {"resourceAttributes": attributes}}),
+        )
+        .ok()?;
+        let reviews = kube::Api::<SelfSubjectAccessReview>::all(self.client.clone());
+        let answer = timeout_at(
+            self.deadline().min(Instant::now() + CONNECT_TIME),
+            reviews.create(&PostParams::default(), &review),
+        )
+        .await;
+        Some(answer.ok()?.ok()?.status?.allowed)
+    }
+
+    pub(super) const fn client(&self) -> &Client {
+        &self.client
     }
 
     pub async fn list<K: Object>(&self, filter: ListParams) -> Result<Vec<K>, Unavailable> {
@@ -174,6 +186,16 @@ impl Api {
                         return Err(late("throttles every request"));
                     }
                     sleep(pause).await;
+                }
+                // Its definition is not installed.
+                Err(kube::Error::Api(status))
+                    if status.code == 404 && K::group(&()) == super::gateways::GROUP =>
+                {
+                    return Ok(ObjectList {
+                        types: TypeMeta::default(),
+                        metadata: ListMeta::default(),
+                        items: Vec::new(),
+                    });
                 }
                 answer => return answer.map_err(|error| self.unavailable::<K>(error)),
             }

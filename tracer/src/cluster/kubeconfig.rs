@@ -36,8 +36,9 @@ impl Access {
             if let Some(context) = &self.context {
                 bail!("there is no kubeconfig to hold the context {context}: name one with --kubeconfig");
             }
-            let config =
-                in_pod::config().ok_or_else(|| Unavailable::Silent("no kubeconfig was found".to_owned()))?;
+            let config = in_pod::config().ok_or_else(|| {
+                Unavailable::Silent(nettrace_core::model::Cluster::NO_KUBECONFIG.to_owned())
+            })?;
             return Ok((config, "service-account".to_owned()));
         };
         let Some(context) =

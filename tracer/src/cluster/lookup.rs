@@ -36,6 +36,12 @@ impl Api {
         Ok(self.with_endpoints(self.named(name).await?).await?)
     }
 
+    /// `name` has its namespace.
+    pub async fn service_if_any(&self, name: &Name) -> Result<Option<Service>, Unavailable> {
+        let by_name = ListParams::default().fields(&format!("metadata.name={}", name.name));
+        Ok(self.completed(self.list_in(name.namespace.as_deref(), by_name).await?).await?.pop())
+    }
+
     /// With `None`, those of every namespace.
     pub async fn services(&self, namespace: Option<&str>) -> Result<Vec<Service>, Unavailable> {
         let (services, slices) = tokio::try_join!(

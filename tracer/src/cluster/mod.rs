@@ -1,9 +1,12 @@
 //! Turns what the user typed into a subject: through the API, or failing that, the nodes' rules.
 
 mod api;
+mod control_plane;
 mod convert;
 pub mod from_rules;
+mod gateways;
 pub mod in_pod;
+pub mod ingresses;
 mod kubeconfig;
 pub mod local_node;
 mod lookup;

@@ -12,7 +12,7 @@ use nettrace_core::{
     model::{Poll, ProbeId, Query, Rates},
     plan::Round,
     protocol::{RELEASE, Report, Request},
-    recording::{Entry, Recording, Run},
+    recording::{Entry, Recording, Run, StepEntry},
 };
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::{
@@ -86,6 +86,10 @@ impl Fleet {
         Ok(())
     }
 
+    pub fn record_step(&mut self, entry: StepEntry) -> Result<()> {
+        self.record(Entry::Step(Box::new(entry)))
+    }
+
     /// Ends a recording that was not cut short.
     pub fn finish(&mut self) -> Result<()> {
         let (started, seconds) = (
@@ -119,7 +123,7 @@ impl Fleet {
         if matches!(request, Request::Poll(_)) {
             return Ok(());
         }
-        self.record(Entry::Request { host: host.to_owned(), request })
+        self.record(Entry::Request { host: host.to_owned(), request: request.redacted() })
     }
 
     pub fn send_to_all(&mut self, request: &Request) -> Result<()> {

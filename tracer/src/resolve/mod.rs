@@ -1,6 +1,8 @@
 //! Turns what was typed into the subject of a trace, its sources, and the nodes that get an agent.
 
-mod names;
+pub mod control_plane;
+pub mod ingress;
+pub mod names;
 pub mod nodes;
 pub mod ports;
 pub mod sources;

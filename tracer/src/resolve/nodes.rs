@@ -17,14 +17,16 @@ use crate::{LINE_BREAK, cluster::local_node::Machine, flags::Flags, program};
 
 const MAX_DEFAULT_NODES: usize = 10;
 const MAX_ENDPOINT_NODES: usize = 5;
-/// For the DNS Service, and for one that a name leads to.
+/// Such as the DNS Service, one that a name leads to, a controller's and its backends.
+const MAX_RELATED_SERVICES: usize = 4;
+/// For each of them.
 const MAX_RELATED_NODES: usize = 3;
 
 /// The nodes to trace. `Ok(Err(_))` says why there can be none, which matters only if the API alone
 /// shows no fault.
 pub fn choose_nodes(
     subject: &Subject,
-    related: &[Service],
+    (related, related_nodes): (&[Service], &[String]),
     starts: &[Start],
     reach: &Reach,
     flags: &Flags,
@@ -66,17 +68,21 @@ pub fn choose_nodes(
         Goal::Pod { pod, .. } => vec![pod.node.clone(), control_plane],
         Goal::Node(name) => vec![Some(name.clone()), control_plane],
         Goal::Address { to, .. } => vec![cluster.nodes_with(to.ip()).next().map(|node| node.name.clone())],
-        Goal::Service | Goal::Name { .. } => Vec::new(),
+        Goal::Service | Goal::Ingress(_) | Goal::Name { .. } => Vec::new(),
         Goal::Everything => {
             all.clone().step_by(cluster.nodes.len().div_ceil(MAX_DEFAULT_NODES - 2)).map(Some).collect()
         }
     };
     let chosen = needed.into_iter().chain(local_node(cluster)).chain(of_goal.into_iter().flatten());
-    let of_related = related.iter().take(2).flat_map(|service| {
+    let of_related = related.iter().take(MAX_RELATED_SERVICES).flat_map(|service| {
         service.endpoints().filter_map(|endpoint| endpoint.node.clone()).unique().take(MAX_RELATED_NODES)
     });
-    let mut chosen =
-        chosen.chain(behind.unique().take(MAX_ENDPOINT_NODES)).chain(of_related).unique().collect_vec();
+    let mut chosen = chosen
+        .chain(behind.unique().take(MAX_ENDPOINT_NODES))
+        .chain(of_related)
+        .chain(related_nodes.iter().unique().take(MAX_RELATED_NODES).cloned())
+        .unique()
+        .collect_vec();
     chosen.extend(all.filter(|name| !chosen.contains(name)).take(1).collect_vec());
     Ok(Ok(chosen))
 }

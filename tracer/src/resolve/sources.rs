@@ -32,8 +32,14 @@ const MAX_WORKLOAD_NODES: usize = 10;
 pub enum Start {
     Node(String),
     Pod(Box<Pod>),
-    Netns { name: String, path: PathBuf },
+    /// On this machine: a named one, a container's or a process's.
+    Netns {
+        kind: SourceKind,
+        name: String,
+        path: PathBuf,
+    },
     Here,
+    ApiServer,
 }
 
 impl Start {
@@ -50,7 +56,26 @@ impl Start {
             Origin::Netns(name) => {
                 let path = Path::new("/run/netns").join(name);
                 ensure!(path.exists(), "--from {origin}: there is no such namespace. `ip netns` lists them");
-                return Ok(vec![Self::Netns { name: name.clone(), path }]);
+                return Ok(vec![Self::Netns { kind: SourceKind::Netns, name: name.clone(), path }]);
+            }
+            Origin::ApiServer => return Ok(vec![Self::ApiServer]),
+            Origin::Container(name) => {
+                require_root()?;
+                let pid = agent::containers::pid_of(name).with_context(|| format!("--from {origin}"))?;
+                return Ok(vec![Self::Netns {
+                    kind: SourceKind::Container,
+                    name: name.clone(),
+                    path: netns_of(pid),
+                }]);
+            }
+            Origin::Process(pid) => {
+                require_root()?;
+                ensure!(netns_of(*pid).exists(), "--from {origin}: this machine has no such process");
+                return Ok(vec![Self::Netns {
+                    kind: SourceKind::Process,
+                    name: pid.to_string(),
+                    path: netns_of(*pid),
+                }]);
             }
             Origin::Pod(name) => (name, None),
             Origin::Workload(workload, name) => (name, Some(*workload)),
@@ -90,9 +115,13 @@ impl Start {
         match self {
             Self::Node(name) => Some(name),
             Self::Pod(pod) => pod.node.as_ref(),
-            Self::Netns { .. } | Self::Here => None,
+            Self::Netns { .. } | Self::Here | Self::ApiServer => None,
         }
     }
+}
+
+fn netns_of(pid: u32) -> PathBuf {
+    format!("/proc/{pid}/ns/net").into()
 }
 
 /// Of one workload's pods, those on the nodes that are to be traced. If none is there, all stay, and the
@@ -118,9 +147,11 @@ pub fn start(fleet: &mut Fleet, starts: &[Start]) -> Result<Vec<Source>> {
                 sources.extend(source_on_node(&fleet.recording, start)?);
                 continue;
             }
+            // Where it runs is known only with the agents.
+            Start::ApiServer => continue,
             Start::Here => (SourceKind::Here, HERE, Namespace::current()?, Station::Outside),
-            Start::Netns { name, path } => {
-                (SourceKind::Netns, name.as_str(), Namespace::open(path)?, Station::Netns(path.clone()))
+            Start::Netns { kind, name, path } => {
+                (*kind, name.as_str(), Namespace::open(path)?, Station::Netns(path.clone()))
             }
         };
         let mut source =
@@ -132,7 +163,7 @@ pub fn start(fleet: &mut Fleet, starts: &[Start]) -> Result<Vec<Source>> {
             .find(|(_, host)| host.boot_id == boot_id && host.netns(namespace.id).is_some());
         source.host = covering.map_or(source.label(), |(name, _)| name.to_owned());
         if source.host == source.label() && !sources.contains(&source) {
-            if kind == SourceKind::Netns {
+            if kind != SourceKind::Here {
                 require_root()?;
             }
             fleet.start(&source.host, Transport::InProcess(station));
@@ -143,7 +174,7 @@ pub fn start(fleet: &mut Fleet, starts: &[Start]) -> Result<Vec<Source>> {
 }
 
 /// `None` if that node is a blind spot.
-fn source_on_node(recording: &Recording, start: &Start) -> Result<Option<Source>> {
+pub fn source_on_node(recording: &Recording, start: &Start) -> Result<Option<Source>> {
     let Some((node, host)) = start.node().and_then(|node| Some((node, recording.host(node)?))) else {
         return Ok(None);
     };

@@ -3,18 +3,19 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use futures_util::future::OptionFuture;
 use nettrace_core::{
     model::{
-        Cluster, DnsSetup, Endpoint, EndpointState, Fact, Goal, HostName, Pod, Protocol, Query, Service,
-        ServiceSelector, Subject,
+        ApiCaller, Cluster, ControlPlane, DnsSetup, Endpoint, EndpointState, Fact, Goal, HostName, Pod,
+        Protocol, Query, Service, ServiceSelector, Subject,
     },
     names::{self, Name},
     recording::{Mode, Recording},
-    target::{Call, Port, Target},
+    target::{Call, Origin, Port, Target, TypedUrl},
 };
 use tokio::time::{Instant, timeout_at};
 
-use super::{names as dns_names, ports, sources::Start};
+use super::{control_plane, ingress::Routes, names as dns_names, ports, sources::Start};
 use crate::{
     LINE_BREAK,
     cluster::{Api, Unavailable, from_rules},
@@ -35,6 +36,13 @@ pub struct Draft {
     pub started: Instant,
     /// The names that the sources are to resolve, if any. It has no clients yet.
     pub dns: Option<DnsSetup>,
+    pub routes: Routes,
+    /// `None` unless the API server is to be a source.
+    pub control_plane: Option<ControlPlane>,
+    /// What was not checked, in sentences.
+    pub unchecked: Vec<String>,
+    /// What to type for this target, where that is not the target's own spelling.
+    pub words: Option<String>,
     /// Why the API did not say what the target is.
     unresolved: Option<String>,
     /// Has the address's port as a NodePort. Only the agents know all of a node's addresses.
@@ -42,7 +50,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub async fn resolve(Call { target, name }: &Call, mode: Mode, flags: &Flags) -> Result<Self> {
+    pub async fn resolve(Call { target, name, url }: &Call, mode: Mode, flags: &Flags) -> Result<Self> {
         let api = split(Api::open(&flags.access()).await)?;
         let started = Instant::now();
         // The rest of the share is for the pods around the target.
@@ -74,15 +82,49 @@ impl Draft {
             }
             Target::Everything => Goal::Everything,
             Target::Node(name) => Goal::Node(name.clone()),
-            Target::Service(..) | Target::ServiceAt(..) | Target::Pod(..) => Goal::Service,
+            Target::Service(..) | Target::ServiceAt(..) | Target::Pod(..) | Target::Ingress(..) => {
+                Goal::Service
+            }
         };
         let name = if let Goal::Name { name, .. } = &goal { Some(name) } else { name.as_ref() };
         let dns = name.cloned().map(dns_names::for_name);
         let subject = Subject { goal, service: None, cluster: Cluster::default() };
-        let mut draft =
-            Self { target, subject, api: api.ok(), started, dns, unresolved: None, on_node_port: None };
+        let mut draft = Self {
+            target,
+            subject,
+            api: api.ok(),
+            started,
+            dns,
+            routes: Routes::default(),
+            control_plane: None,
+            unchecked: Vec::new(),
+            words: None,
+            unresolved: None,
+            on_node_port: None,
+        };
         let asked = match hurried {
-            Ok(api) => split(draft.ask(&api, deadline, mode, flags).await)?,
+            Ok(api) => {
+                let (target, is_trace) = (draft.target.clone(), mode == Mode::Trace);
+                let may_be_called = is_trace
+                    && flags.from.iter().all(|origin| *origin == Origin::ApiServer)
+                    && (matches!(target, Target::Service(..))
+                        || matches!(draft.subject.goal, Goal::Address { .. }));
+                let (asked, routes, callers) = tokio::join!(
+                    draft.ask(&api, deadline, mode, flags),
+                    OptionFuture::from(
+                        routed_call(&target, url.as_ref())
+                            .filter(|_| is_trace)
+                            .map(|(host, path)| Routes::for_call(&api, host, path))
+                    ),
+                    OptionFuture::from(may_be_called.then(|| api.api_callers()))
+                );
+                let asked = split(asked)?;
+                if asked.is_ok() {
+                    draft.routes = routes.unwrap_or(draft.routes);
+                    draft.add_control_plane(&api, callers.unwrap_or_default(), flags).await;
+                }
+                asked
+            }
             Err(gap) => Err(gap),
         };
         if let Err(gap) = asked {
@@ -90,10 +132,29 @@ impl Draft {
                 !matches!(draft.target, Target::Pod(..) | Target::Node(_)),
                 "only the API knows pods and nodes, and {gap}. `nettrace addr IP:PORT` needs no API"
             );
+            ensure!(!matches!(draft.target, Target::Ingress(..)), "only the API knows Ingresses, and {gap}");
+            ensure!(!flags.from.contains(&Origin::ApiServer), "--from apiserver needs the API, and {gap}");
             draft.subject.cluster.note_gap(gap.to_string());
             draft.unresolved = Some(gap.to_string());
         }
         Ok(draft)
+    }
+
+    async fn add_control_plane(
+        &mut self,
+        api: &Api,
+        (all, unread): (Vec<(Name, ApiCaller)>, Vec<Unavailable>),
+        flags: &Flags,
+    ) {
+        let callers = control_plane::callers_of(all, self.subject.service.as_ref());
+        if !callers.is_empty() || flags.from.contains(&Origin::ApiServer) {
+            self.control_plane = Some(control_plane::find(api, callers).await);
+        } else if !unread.is_empty() && self.subject.service.is_some() {
+            self.unchecked.push(format!(
+                "Whether the API server calls this Service, as for a webhook, was not checked: {}.",
+                in_words(&unread)
+            ));
+        }
     }
 
     /// For the nodes and the target at once, so that a failure of one does not cost the other.
@@ -162,6 +223,16 @@ impl Draft {
                 subject.cluster.pods.push(pod.clone());
                 subject.goal = Goal::Pod { ports: ports::of_pod(&pod, port.as_ref())?, pod: Box::new(pod) };
             }
+            (Target::Ingress(kind, name), _) => {
+                let (object, routes) = Routes::named(api, *kind, name).await?;
+                subject.service = routes.matching[0].service.clone().map(|mut service| {
+                    service
+                        .ports
+                        .retain(|port| port.protocol == Protocol::Tcp && [80, 443].contains(&port.port));
+                    service
+                });
+                (subject.goal, self.routes) = (Goal::Ingress(object), routes);
+            }
             (_, &Goal::Address { to, protocol }) => {
                 let at = |is_node_port: bool| {
                     move |service: Service| ports::at(service, to, protocol, is_node_port)
@@ -192,9 +263,20 @@ impl Draft {
         Ok(())
     }
 
-    /// Those that the names lead to, whose nodes are worth an agent.
-    pub fn dns_services(&self) -> Vec<Service> {
-        self.dns.iter().flat_map(|dns| dns.services.iter().chain(&dns.namesakes)).cloned().collect()
+    /// Those that the names and the routes lead to, whose nodes are worth an agent.
+    pub fn related_services(&self) -> Vec<Service> {
+        let of_names = self.dns.iter().flat_map(|dns| dns.services.iter().take(1).chain(&dns.namesakes));
+        let others = self.dns.iter().flat_map(|dns| dns.services.iter().skip(1));
+        self.routes.services().chain(of_names).chain(others).cloned().collect()
+    }
+
+    /// Those of the controller and of the API servers.
+    pub fn related_nodes(&self) -> Vec<String> {
+        let addresses = self.control_plane.iter().flat_map(|plane| &plane.addresses);
+        let of_api = addresses
+            .flat_map(|&address| self.subject.cluster.nodes_with(address))
+            .map(|node| node.name.clone());
+        self.routes.pods().filter_map(|pod| pod.node.clone()).chain(of_api).collect()
     }
 
     /// The Service that the target is, or may turn out to be.
@@ -220,6 +302,14 @@ impl Draft {
             .into_iter()
             .chain(self.dns.as_ref().and_then(|dns| rules_of(&dns.services)))
             .chain(self.unresolved.as_ref().map(|_| Query::Pods))
+            .chain(
+                self.unresolved
+                    .as_ref()
+                    .filter(|gap| {
+                        *gap == Cluster::NO_KUBECONFIG && !matches!(self.target, Target::Service(..))
+                    })
+                    .map(|_| Query::Containers),
+            )
             .collect()
     }
 
@@ -268,6 +358,27 @@ impl Draft {
         }
         Ok((self.subject, self.dns))
     }
+}
+
+/// The host and the path by which a controller would route the call.
+fn routed_call<'c>(target: &'c Target, url: Option<&'c TypedUrl>) -> Option<(&'c str, Option<&'c str>)> {
+    match (url, target) {
+        (Some(TypedUrl { url, private }), _) => {
+            let given = private
+                .headers
+                .iter()
+                .rfind(|(name, _)| name == "host")
+                .and_then(|(_, value)| value.split(':').next());
+            Some((given.unwrap_or(&url.host), Some(&url.path)))
+        }
+        (None, Target::Address { host, protocol: Protocol::Tcp, .. }) if is_name(host) => Some((host, None)),
+        _ => None,
+    }
+}
+
+/// As a clause.
+pub fn in_words(gaps: &[Unavailable]) -> String {
+    Cluster { gaps: gaps.iter().map(ToString::to_string).collect(), ..Cluster::default() }.describe_gaps()
 }
 
 /// `None` for no Services.

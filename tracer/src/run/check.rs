@@ -46,7 +46,7 @@ pub async fn run(flags: &Flags, recorder: Option<Recorder>) -> Result<Recording>
 async fn check(fleet: &mut Fleet, flags: &Flags, progress: &Progress) -> Result<()> {
     progress.say("listing the Services");
     let namespace = flags.namespace.as_deref().map(target::namespace).transpose()?;
-    let draft = Draft::resolve(&Target::Everything.into(), Mode::Check, flags).await?;
+    let draft = Box::pin(Draft::resolve(&Target::Everything.into(), Mode::Check, flags)).await?;
     let api = draft.api.clone().with_context(|| {
         format!(
             "check needs the API's list of Services, and {}. `nettrace svc NAME` needs no API",

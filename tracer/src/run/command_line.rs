@@ -14,6 +14,15 @@ fn cluster_flags(flags: &Flags) -> String {
 
 /// What to type for this target, with the flags that still apply. Those that reach the nodes are left to the caller.
 pub fn nettrace(mode: Mode, target: &Target, flags: &Flags) -> String {
+    let words = match mode {
+        Mode::Trace => target.to_string(),
+        Mode::Check => "check".to_owned(),
+        Mode::Watch => format!("watch {target}"),
+    };
+    with_flags(&words, flags)
+}
+
+pub fn with_flags(words: &str, flags: &Flags) -> String {
     let probe_flags = flags
         .from
         .iter()
@@ -30,11 +39,7 @@ pub fn nettrace(mode: Mode, target: &Target, flags: &Flags) -> String {
     .into_iter()
     .chain(binaries);
     let agent_flags = agent_flags.filter_map(|(flag, value)| Some(format!(" {flag} {}", quote(&value?))));
-    let words = match mode {
-        Mode::Trace => target.to_string(),
-        Mode::Check => "check".to_owned(),
-        Mode::Watch => format!("watch {target}"),
-    };
+
     format!(
         "{} {}{}{}",
         program(),

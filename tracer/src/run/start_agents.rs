@@ -9,8 +9,8 @@ use nettrace_core::{
     model::{DnsSetup, Goal, Link, Source, SourceKind, Subject},
     plan,
     protocol::{Arming, Request},
-    recording::{AgentPods, Entry, Mode, Options, Recording, Setup},
-    target::Target,
+    recording::{AgentPods, Entry, Mode, Options, Recording, Setup, StepEntry},
+    target::{Origin, Target},
     words::{count, printable},
 };
 use tokio::time::Instant;
@@ -23,6 +23,8 @@ use crate::{
     flags::Flags,
     progress::Progress,
     resolve::{
+        control_plane,
+        ingress::Routes,
         nodes,
         sources::{self, Start},
         target::Draft,
@@ -35,6 +37,7 @@ pub struct Started {
     /// The names to resolve, if any.
     pub dns: Option<DnsSetup>,
     pub api: Option<Api>,
+    pub routes: Routes,
     /// Why there are no agents.
     pub obstacle: Option<Error>,
     /// What the API has left of `--timeout`.
@@ -50,6 +53,10 @@ pub async fn start(
 ) -> Result<Started> {
     let (target, api, started) = (&draft.target.clone(), draft.api.clone(), draft.started);
     let hurried = api.as_ref().map(|api| api.until(started + flags.lookup_time()));
+    anyhow::ensure!(
+        mode == Mode::Trace || !flags.from.contains(&Origin::ApiServer),
+        "--from apiserver goes with one target, as in `svc NAME`"
+    );
     let mut by_origin = Vec::new();
     for origin in &flags.from {
         by_origin.push(Start::resolve(origin, hurried.as_ref(), &mut draft.subject.cluster, flags).await?);
@@ -61,9 +68,11 @@ pub async fn start(
         .flat_map(|starts| sources::within_reach(starts, &reach, cluster, flags))
         .collect_vec();
     cluster.pods.extend(starts.iter().filter_map(Start::pod).cloned());
-    let related = draft.dns_services();
-    let (nodes, mut obstacle) = nodes::choose_nodes(&draft.subject, &related, &starts, &reach, flags)?
-        .map_or_else(|why| (Vec::new(), Some(why)), |nodes| (nodes, None));
+    cluster.add_pods(draft.routes.pods().cloned());
+    let related = draft.related_services();
+    let (nodes, mut obstacle) =
+        nodes::choose_nodes(&draft.subject, (&related, &draft.related_nodes()), &starts, &reach, flags)?
+            .map_or_else(|why| (Vec::new(), Some(why)), |nodes| (nodes, None));
 
     progress.say(format!("starting {}", count(nodes.len(), "agent")));
     let deadline = Instant::now() + flags.setup_timeout;
@@ -94,16 +103,25 @@ pub async fn start(
     let deadline = Instant::now() + flags.setup_timeout;
     fleet.await_answers(deadline, SLOW_START).await?;
     obstacle = obstacle.or_else(|| no_agents(&fleet.recording));
+    let (routes, plane) = (std::mem::take(&mut draft.routes), draft.control_plane.take());
+    let (unchecked, words) = (std::mem::take(&mut draft.unchecked), draft.words.take());
     let (subject, dns) =
         draft.complete(&fleet.recording).map_err(|error| obstacle.take().unwrap_or(error))?;
-    let sources = if starts.is_empty() && mode == Mode::Trace {
+    let mut sources = if starts.is_empty() && mode == Mode::Trace {
         default_sources(&fleet.recording, &subject, dns.as_ref(), flags)
     } else {
         requested
     };
-    let setup = setup(subject, sources, agent_pods, (mode, target), flags);
+    sources.extend(plane.iter().flat_map(|plane| control_plane::sources(&fleet.recording, plane)));
+    let mut setup = setup(subject, sources, agent_pods, (mode, target), flags);
+    setup.command = words.map_or(setup.command, |words| command_line::with_flags(&words, flags));
     fleet.record(Entry::Setup(Box::new(setup.clone())))?;
-    Ok(Started { setup, dns, api, obstacle, time_left })
+    let entries =
+        plane.map(StepEntry::ControlPlane).into_iter().chain(unchecked.into_iter().map(StepEntry::Unchecked));
+    for entry in entries {
+        fleet.record_step(entry)?;
+    }
+    Ok(Started { setup, dns, api, routes, obstacle, time_left })
 }
 
 fn default_sources(
@@ -195,5 +213,6 @@ pub fn arming(setup: &Setup, recording: &Recording, flags: &Flags, udp: bool) ->
         watch: None,
         payload: flags.payload,
         names: Vec::new(),
+        follows: false,
     }
 }

@@ -1,4 +1,4 @@
-//! The steps of a request that begins with a name: each source resolves it, and then calls what it got.
+//! The first steps of a request that begins with a name: each source resolves it, and then calls what it got.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -149,9 +149,32 @@ impl Steps<'_> {
 
     /// Opens a part for each address that a source would call.
     pub async fn open_connect(&self, fleet: &mut Fleet, deadline: Instant) -> Result<()> {
-        let Goal::Name { port: Some((protocol, port)), .. } = self.setup.subject.goal else { return Ok(()) };
-        let calls = names::addresses_to_call(&fleet.recording);
-        let addresses = calls.iter().map(|(ip, _)| SocketAddr::new(*ip, port)).collect_vec();
+        let Goal::Name { ref name, port: Some((protocol, port)) } = self.setup.subject.goal else {
+            return Ok(());
+        };
+        // A forward proxy may be given by its address.
+        if let Ok(ip) = name.name.parse() {
+            let calls = vec![(SocketAddr::new(ip, port), self.setup.sources.clone())];
+            return self.open_calls(fleet, calls, protocol, deadline).await;
+        }
+        let calls = names::addresses_to_call(&fleet.recording)
+            .into_iter()
+            .map(|(ip, sources)| (SocketAddr::new(ip, port), sources));
+        self.open_calls(fleet, calls.collect(), protocol, deadline).await
+    }
+
+    /// Opens a part for each of these addresses.
+    pub async fn open_calls(
+        &self,
+        fleet: &mut Fleet,
+        calls: Vec<(SocketAddr, Vec<Source>)>,
+        protocol: Protocol,
+        deadline: Instant,
+    ) -> Result<()> {
+        if calls.is_empty() {
+            return Ok(());
+        }
+        let addresses = calls.iter().map(|(to, _)| *to).collect_vec();
         let mut services =
             fleet.recording.dns.setup.iter().flat_map(|dns| &dns.namesakes).cloned().collect_vec();
         let unknown = addresses
@@ -165,7 +188,7 @@ impl Steps<'_> {
         }
         services.extend(found);
 
-        let parts = addresses.into_iter().zip(calls).enumerate().map(|(number, (to, (_, sources)))| {
+        let parts = calls.into_iter().enumerate().map(|(number, (to, sources))| {
             let is_node_port = cluster.nodes_with(to.ip()).count() == 1;
             let at = |is_node_port: bool| {
                 services.iter().find_map(|each| ports::at(each.clone(), to, protocol, is_node_port))
@@ -181,6 +204,11 @@ impl Steps<'_> {
             )
         });
         let parts: Vec<Part> = parts.collect();
+        Self::open(fleet, parts, deadline).await
+    }
+
+    /// Has the nodes' rules for their Services read first.
+    pub async fn open(fleet: &mut Fleet, parts: Vec<Part>, deadline: Instant) -> Result<()> {
         if let Some(query) =
             rules_of(&parts.iter().filter_map(|part| part.subject.service.clone()).collect_vec())
         {
@@ -192,7 +220,10 @@ impl Steps<'_> {
 
     /// Runs the step that is open.
     pub async fn trace(&self, fleet: &mut Fleet, deadline: Instant) -> Result<()> {
-        if fleet.recording.has_open_parts() && !plan::first_probes(&fleet.recording).is_empty() {
+        if !fleet.recording.has_open_parts() {
+            return Ok(());
+        }
+        if !plan::first_probes(&fleet.recording).is_empty() {
             collector::watch_pods(fleet, self.flags.setup_timeout).await?;
             // Too little time to wait for a silent probe would blame the network for our hurry.
             let time = deadline.saturating_duration_since(Instant::now()).max(self.flags.timeout() / 2);

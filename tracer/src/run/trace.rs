@@ -1,18 +1,21 @@
-//! `svc`, `pod`, `node`, `addr` and `dns`: from the target to the recording.
+//! `svc`, `pod`, `node`, `addr`, `dns`, `ingress` and `request`: from the target to the recording.
 
 use anyhow::{Result, anyhow};
 use itertools::Itertools as _;
 use nettrace_core::{
     diagnose::Diagnosis,
-    model::{DnsSetup, Goal, Protocol},
+    model::{DnsSetup, Goal, Protocol, UrlCall},
     plan,
     protocol::Arming,
-    recording::{Mode, Recording},
+    recording::{Mode, Recording, StepEntry},
     target::Call,
+    words::quote,
 };
 use tokio::time::Instant;
 
 use super::{
+    api_server, forward_proxy,
+    request::RequestOptions,
     start_agents::{self, Started},
     steps::Steps,
 };
@@ -26,44 +29,84 @@ use crate::{
     signals::until_interrupted,
 };
 
-pub async fn run(call: &Call, flags: &Flags, recorder: Option<Recorder>) -> Result<Recording> {
+/// `request` is `None` for a trace that stops at the handshake.
+pub async fn run(
+    call: &Call,
+    request: Option<&RequestOptions>,
+    flags: &Flags,
+    recorder: Option<Recorder>,
+) -> Result<Recording> {
     let (mut fleet, progress) = (Fleet::new(recorder, flags.lifetime()), Progress::new(flags));
-    let traced = until_interrupted(Box::pin(trace(&mut fleet, call, flags, &progress))).await;
+    let traced = until_interrupted(Box::pin(trace(&mut fleet, call, request, flags, &progress))).await;
     drop(progress);
     let recording = fleet.dismiss().await;
     traced.map(|()| recording)
 }
 
-async fn trace(fleet: &mut Fleet, call: &Call, flags: &Flags, progress: &Progress) -> Result<()> {
+async fn trace(
+    fleet: &mut Fleet,
+    call: &Call,
+    request: Option<&RequestOptions>,
+    flags: &Flags,
+    progress: &Progress,
+) -> Result<()> {
     progress.say("looking up the target");
-    let draft = Draft::resolve(call, Mode::Trace, flags).await?;
-    let Started { setup, dns, api, mut obstacle, time_left } =
-        start_agents::start(fleet, draft, Mode::Trace, flags, progress).await?;
+    let mut draft = Box::pin(Draft::resolve(call, Mode::Trace, flags)).await?;
+    draft.words = call.url.as_ref().map(|typed| {
+        format!("{} {}", if request.is_some() { "request" } else { "addr" }, quote(&typed.url.to_string()))
+    });
+    let mut started = start_agents::start(fleet, draft, Mode::Trace, flags, progress).await?;
+    if let Some(typed) = &call.url {
+        let proxy = if started.obstacle.is_none() {
+            forward_proxy::adopt(fleet, &mut started, &typed.url).await?
+        } else {
+            None
+        };
+        let expected = request.map(|request| request.expected.clone());
+        fleet.record_step(StepEntry::Url(UrlCall { url: typed.url.clone(), expected, proxy }))?;
+    }
+
+    let Started { setup, dns, api, routes, mut obstacle, time_left } = started;
     let steps = Steps { setup: &setup, api: api.as_ref(), flags, progress };
     let (dns, is_name) =
         (dns.filter(|_| obstacle.is_none()), matches!(setup.subject.goal, Goal::Name { .. }));
     dns.iter().try_for_each(|dns| steps.ask_for_resolvers(fleet, dns))?;
+    let halfway = || Instant::now() + time_left / 2;
+
     if flags.dry_run {
         if let Some(dns) = dns.filter(|_| is_name) {
             steps.open_dns(fleet, dns, Instant::now() + time_left).await?;
         }
     } else if obstacle.is_none() {
+        let dials = api_server::plan(&fleet.recording, &setup)?;
         let names = dns.iter().flat_map(DnsSetup::all_names).map(|each| each.name.clone()).collect();
         let udp = dns.is_some()
             || plan::first_probes(&fleet.recording).iter().any(|probe| probe.protocol == Protocol::Udp);
-        let arming = Arming { names, ..start_agents::arming(&setup, &fleet.recording, flags, udp) };
+        let follows = request.is_some() || !dials.is_empty();
+        let arming = Arming { names, follows, ..start_agents::arming(&setup, &fleet.recording, flags, udp) };
         obstacle = start_agents::arm(fleet, arming, flags, progress).await?;
         let deadline = Instant::now() + time_left;
         if !is_name {
             collector::watch_pods(fleet, flags.setup_timeout).await?;
             collector::trace(fleet, api.as_ref(), time_left, |step| progress.say(step)).await?;
         }
-        if let Some(dns) = dns.filter(|_| obstacle.is_none()) {
-            steps.open_dns(fleet, dns, Instant::now() + time_left / 2).await?;
+        if obstacle.is_none() {
+            if let Some(dns) = dns {
+                steps.open_dns(fleet, dns, halfway()).await?;
+                steps.trace(fleet, deadline).await?;
+            }
+            steps.open_connect(fleet, halfway()).await?;
+            steps.open_balancer(fleet, halfway()).await?;
             steps.trace(fleet, deadline).await?;
-            steps.open_connect(fleet, Instant::now() + time_left / 2).await?;
+            steps.open_behind(fleet, &routes, halfway()).await?;
             steps.trace(fleet, deadline).await?;
+            if let Some((typed, request)) = call.url.as_ref().zip(request) {
+                steps.request(fleet, typed, request).await?;
+            }
+            steps.dial(fleet, dials).await?;
         }
+    } else if let (Goal::Ingress(_), [route]) = (&setup.subject.goal, &routes.matching[..]) {
+        fleet.record_step(StepEntry::Routing(route.routing.clone()))?;
     }
     fleet.finish()?;
     obstacle.map_or(Ok(()), |obstacle| unless_the_api_shows_a_fault(&obstacle, &fleet.recording, flags))

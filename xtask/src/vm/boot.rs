@@ -88,8 +88,11 @@ pub fn prepare(sh: &Shell, machine: &Machine, job: &Job, processors: usize) -> R
         ),
         Job::Bench(arguments) => format!("'{programs}/lab' bench {arguments}"),
     };
+    let has_docker = matches!(job, Job::Tests(tests) if tests.contains("docker"));
+    let docker =
+        if has_docker { format!("LAB_DOCKER='{}'", super::userland::docker(sh)?) } else { String::new() };
     let job = format!(
-        "PATH='{path}' LAB_MACHINE={} LAB_RECORDINGS=/run/kept {variables} {command}\n",
+        "PATH='{path}' LAB_MACHINE={} LAB_RECORDINGS=/run/kept {docker} {variables} {command}\n",
         machine.name
     );
     let (kernel, initramfs) = images(sh, machine, &work, &root, &job)?;

@@ -90,3 +90,14 @@ fn kube_proxy(sh: &Shell, architecture: &Architecture) -> Result<PathBuf> {
     }
     Ok(binary)
 }
+
+/// The directories of its programs, as for `PATH`. Installed, it would start a daemon on this machine.
+pub fn docker(sh: &Shell) -> Result<String> {
+    let mut directories = Vec::new();
+    for package in ["docker.io", "containerd", "runc"] {
+        let root = debian::unpack(sh, package, "bookworm", Architecture::X86_64.debian)?;
+        directories
+            .extend(["usr/bin", "usr/sbin"].map(|directory| root.join(directory).display().to_string()));
+    }
+    Ok(directories.join(":"))
+}

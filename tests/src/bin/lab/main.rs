@@ -3,6 +3,7 @@
 mod bad_dns;
 mod serve;
 mod standing;
+mod web;
 
 use std::{net::SocketAddr, path::PathBuf, process::ExitCode};
 

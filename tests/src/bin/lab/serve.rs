@@ -46,6 +46,8 @@ pub struct Server {
     /// Answer each DNS query with more than it allows
     #[arg(long)]
     oversized_dns: Option<SocketAddr>,
+    #[command(flatten)]
+    web: crate::web::WebServers,
 }
 
 enum Reply {
@@ -79,6 +81,7 @@ impl Server {
         let datagram_servers = datagram_servers
             .map(|(address, answer)| Ok((UdpSocket::bind(address)?, answer)))
             .collect::<Result<Vec<_>>>()?;
+        self.web.start()?;
         println!("listening");
 
         let page =
@@ -122,7 +125,7 @@ impl Server {
     }
 }
 
-fn listen(address: SocketAddr, backlog: i32) -> Result<Socket> {
+pub fn listen(address: SocketAddr, backlog: i32) -> Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
     socket.bind(&address.into())?;

@@ -27,17 +27,27 @@ pub fn remedy(case: &Case, journey: &Journey, rule: &NamedRule) -> Remedy {
         .iter()
         .filter_map(|opening| command(rule, opening))
         .map(|command| case.command_in(hop.node, hop.netns, &command));
-    let how = if rule.position == Position::Policy {
+    let how = if journey.is_egress() && rule.position == Position::Policy {
+        "Let this outgoing traffic pass"
+    } else if journey.is_egress() {
+        "If that client should get out, let its outgoing traffic pass ahead of that rule"
+    } else if rule.position == Position::Policy {
         "Accept this traffic"
     } else {
         "Remove that rule, or accept this traffic ahead of it"
     };
     let exposed = openings.iter().filter(|each| !each.replies).map(|each| {
         let what = match each.port {
+            Some((protocol, port)) if journey.is_egress() => {
+                format!("{} of {}", protocol.with_port(port), journey.destination().ip())
+            }
             Some((protocol, port)) => protocol.with_port(port),
             None => each.server.iter().join(""),
         };
-        let anyone = || "any client that can reach the node".to_owned();
+        let anyone = || {
+            if journey.is_egress() { "the node itself" } else { "any client that can reach the node" }
+                .to_owned()
+        };
         (each.clients.map_or_else(anyone, |clients| clients.to_string()), what)
     });
     Remedy {
@@ -92,7 +102,12 @@ fn openings(case: &Case, journey: &Journey, hop: &Hop, rule: &NamedRule) -> Vec<
     } else {
         &[false]
     };
-    let opening = |((server, port), &replies)| Opening { server: Some(server), clients: None, port, replies };
+    let client = if is_reply { flow.destination.ip() } else { flow.source.ip() };
+    // A sampled pod stands for its neighbours, and a DNS server's address does not last.
+    let is_only_client = journey.probe.source.requested && journey.question().is_none();
+    let clients = (journey.is_egress() && is_forwarded)
+        .then(|| if is_only_client { client.into() } else { case.range_around(hop.node, client) });
+    let opening = |((server, port), &replies)| Opening { server: Some(server), clients, port, replies };
     servers.unique().cartesian_product(directions).map(opening).collect()
 }
 
@@ -114,7 +129,7 @@ fn command(rule: &NamedRule, opening: &Opening) -> Option<String> {
                 Position::Handle(handle) => format!("nft insert rule {place} position {handle}"),
                 Position::Number(_) | Position::Policy => format!("nft add rule {place}"),
             }),
-            opening.clients.map(|clients| range("saddr", clients)),
+            opening.clients.map(|clients| range(side("saddr", "daddr"), clients)),
             opening.server.map(|server| range(side("daddr", "saddr"), server)),
             opening.port.map(|(protocol, port)| match protocol {
                 Protocol::Ipip => format!("meta l4proto {}", protocol.keyword()),
@@ -133,7 +148,7 @@ fn command(rule: &NamedRule, opening: &Opening) -> Option<String> {
             Some(rule.rule().map_or(format!("{program} -A {chain}"), |(number, _)| {
                 format!("{program} -I {chain} {number}")
             })),
-            opening.clients.map(|clients| format!("-s {clients}")),
+            opening.clients.map(|clients| format!("{} {clients}", side("-s", "-d"))),
             opening.server.map(|server| format!("{} {server}", side("-d", "-s"))),
             opening.port.map(|(protocol, port)| match protocol {
                 Protocol::Ipip => format!("-p {}", protocol.keyword()),

@@ -1,6 +1,6 @@
 //! A DNS server cannot get an answer from its upstream, though no node stops its queries.
 
-use super::{Cause, CauseRule, Hypothesis, Note, Of};
+use super::{Cause, CauseRule, Hypothesis, Note, Of, no_masquerade};
 use crate::{
     diagnose::{
         dns_step::{Conclusion, ConclusionKind, DnsStep},
@@ -163,8 +163,11 @@ impl Upstream {
                 .advice(format!("The cluster's network is not at fault. Read that server's log: it may not serve this client, or the name's own servers may be failing. {setting}"))
                 .into(),
             Self::Spare => ConclusionKind::NoFault(Note::new("dns-upstream", format!("The upstream {address} of {whose} fails for {name} ({reply}). Lookups work, and may be slow."))),
-            Self::AnswersOnlyNode => ConclusionKind::Unclear(unclear(format!(
-                "The upstream {address} answers {} and not {server} there. Pods' packets may leave that node without being masqueraded, or something beyond it may admit only the node's address.",
+            Self::AnswersOnlyNode if let Some((case, journey)) = exchange.probe.and_then(|id| step.journey(id)) && let Some(pod) = no_masquerade::kept_address(journey) => {
+    no_masquerade::describe(case, journey, pod).evidence([format!("{address} is the upstream of {whose}")]).into()
+}
+Self::AnswersOnlyNode => ConclusionKind::Unclear(unclear(format!(
+                "The upstream {address} answers {} and not {server} there. Something beyond that node may tell the two apart.",
                 query.source.host
             ))),
             Self::NotConfigured if check.is_upstream_test => ConclusionKind::NoFault(Note::new("no-upstream", format!("No upstream is configured for {whose}, so it resolves only its own names."))),

@@ -9,6 +9,7 @@ use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
     case::{pod_ranges, routing::pod_network_node},
     dataplane::{NodeView, Problem},
+    diagnose::egress_proxy,
     journey::{
         Journey,
         needs::{Need, twin_table},
@@ -20,9 +21,9 @@ use crate::{
 };
 
 pub const RULE: CauseRule = CauseRule::new(Of(Cause::Firewall), Endings::NETFILTER, |case, journey| {
-    Some(detect(case, journey)?.describe(case, journey).into())
+    Some(egress_proxy::mention(journey, detect(case, journey)?.describe(case, journey)).into())
 })
-.needs(&[Need::DroppingRule, Need::Networks, Need::TwinTable]);
+.needs(&[Need::DroppingRule, Need::Networks, Need::TwinTable, Need::HttpProxies]);
 
 struct RuleDrop<'a> {
     rule: NamedRule<'a>,

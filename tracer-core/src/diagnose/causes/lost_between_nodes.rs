@@ -28,7 +28,7 @@ fn detect<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Loss<'a>> {
         && end.kind == HopKind::Send
         && journey.record.from.is_some();
     let has_left = (journey.is_departure(end) && recording.saw_everything(end.node))
-        || (is_outsiders && journey.outcome == Outcome::Lost);
+        || (is_outsiders && journey.outcome == Outcome::Lost && !case.may_lack_a_way(journey));
     let receiver = recording
         .owner(flow.destination.ip())
         .filter(|owner| owner.name != end.node && recording.saw_everything(owner.name))?

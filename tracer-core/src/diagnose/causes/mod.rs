@@ -1,7 +1,10 @@
 //! One file for each rule. It declares a [`CauseRule`], detects its mechanism as a typed value, and words that.
 //! Detection returns `None` unless it sees its own mechanism at work.
 
+pub mod api_server_unreached;
 mod bad_checksum;
+mod behind_proxy;
+mod blocked_outside;
 mod bpf_connect;
 mod bpf_drop;
 mod bpf_redirect;
@@ -16,13 +19,16 @@ mod dns_misconfigured;
 mod dns_name_unknown;
 mod dns_server;
 mod dns_upstream;
+mod duplicate_address;
 mod firewall;
 mod firewall_unnamed;
 mod former_endpoint;
 mod forwarding_off;
 mod hairpin_off;
+mod http_error;
 mod invalid_packets;
 mod kernel_drop;
+mod large_replies;
 mod link_down;
 mod listen_queue_full;
 mod lost_between_nodes;
@@ -34,17 +40,22 @@ mod neighbour_unreachable;
 mod network_policy;
 mod no_endpoints;
 mod no_local_endpoints;
+mod no_masquerade;
 mod no_route;
 mod no_such_port;
+mod not_announced;
 mod not_listening;
 mod overlay_misconfigured;
+mod route_misconfigured;
 mod rp_filter;
+mod sidecar;
 mod source_ranges;
 mod stale_conntrack;
 mod stale_service_rules;
 mod switch_drop;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod wireguard;
 pub mod wrong_node_address;
 
@@ -56,6 +67,7 @@ use super::{
     Case, Cause, Note,
     dns_step::{Conclusion, DnsStep},
     hypothesis::{Explanation, Hypothesis},
+    later_steps::LaterSteps,
     roots::{self, Mechanism, Mechanism::Of},
     rule::{CauseRule, Check, Endings, FAILURES_AND_STRAYS, SEEN_FAILURES},
 };
@@ -63,7 +75,10 @@ use crate::journey::Journey;
 
 /// By name. Which of two wins is for [`roots`] to say.
 const RULES: &[CauseRule] = &[
+    api_server_unreached::RULE,
     bad_checksum::RULE,
+    behind_proxy::RULE,
+    blocked_outside::RULE,
     bpf_connect::RULE,
     bpf_drop::RULE,
     bpf_drop::OF_NEIGHBOUR_DISCOVERY,
@@ -79,13 +94,17 @@ const RULES: &[CauseRule] = &[
     dns_name_unknown::RULE,
     dns_server::RULE,
     dns_upstream::RULE,
+    duplicate_address::RULE,
     firewall::RULE,
     firewall_unnamed::RULE,
     former_endpoint::RULE,
     forwarding_off::RULE,
     hairpin_off::RULE,
+    http_error::RULE,
     invalid_packets::RULE,
     kernel_drop::RULE,
+    large_replies::RULE,
+    large_replies::WATCHED,
     link_down::RULE,
     listen_queue_full::RULE,
     lost_between_nodes::RULE,
@@ -98,15 +117,21 @@ const RULES: &[CauseRule] = &[
     no_endpoints::RULE,
     no_endpoints::IN_THE_API,
     no_local_endpoints::RULE,
+    no_masquerade::RULE,
     no_route::RULE,
     no_such_port::RULE,
+    not_announced::RULE,
+    not_announced::BY_ARP,
     not_listening::RULE,
     overlay_misconfigured::RULE,
+    route_misconfigured::RULE,
     rp_filter::RULE,
+    sidecar::RULE,
     source_ranges::RULE,
     stale_conntrack::RULE,
     stale_service_rules::RULE,
     switch_drop::RULE,
+    tls::RULE,
     wireguard::RULE,
     wrong_node_address::RULE,
     wrong_node_address::IN_THE_API,
@@ -129,7 +154,7 @@ pub fn applying_to(journey: &Journey) -> impl Iterator<Item = &'static CauseRule
 pub fn explain<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Explanation> {
     let (mechanism, mut explanation) = applying_to(journey).find_map(|rule| match rule.check {
         Check::Journey(explain) => Some((rule.mechanism, explain(case, journey)?)),
-        Check::Unproven(_) | Check::Whole(_) | Check::Names(_) => None,
+        Check::Unproven(_) | Check::Whole(_) | Check::Names(_) | Check::Steps(_) => None,
     })?;
     if let Explanation::Fault(hypothesis) = &mut explanation {
         for rule in applying_to(journey) {
@@ -153,4 +178,16 @@ pub fn of_names(step: &DnsStep) -> Vec<(Mechanism, Vec<Conclusion>)> {
         if let Check::Names(conclude) = rule.check { Some((rule.mechanism, conclude(step))) } else { None }
     };
     ROOTS_FIRST.iter().filter_map(conclude).collect()
+}
+
+/// Roots first. One falls away if an earlier one has claimed all its probes.
+pub fn of_steps(steps: &LaterSteps) -> Vec<Conclusion> {
+    let conclude = |rule: &&CauseRule| {
+        if let Check::Steps(conclude) = rule.check { conclude(steps) } else { Vec::new() }
+    };
+    let mut claimed = std::collections::HashSet::new();
+    let is_new = |conclusion: &Conclusion| {
+        conclusion.probes.is_empty() || conclusion.probes.iter().filter(|&&id| claimed.insert(id)).count() > 0
+    };
+    ROOTS_FIRST.iter().flat_map(conclude).filter(is_new).collect()
 }

@@ -2,6 +2,7 @@
 
 use super::{Case, Cause, CauseRule, Hypothesis, Of};
 use crate::{
+    case::{new_rules, routing},
     journey::{
         HopKind, Journey,
         sizes::{self, Limit},
@@ -56,6 +57,14 @@ impl BlackHole<'_, '_> {
             .involving(ends.into_iter().flatten())
             .evidence([format!("at {size} bytes, {}", case.describe_end(journey))]);
 
+        if journey.is_egress()
+            && routing::route_taken(case, journey.end()).is_none_or(|route| route.gateway.is_some())
+            && journey.is_unanswered_outside()
+        {
+            let server = journey.destination().ip();
+            let headers = if server.is_ipv6() { 60 } else { 40 };
+            return with_clamp(case, hypothesis, server, passes.saturating_sub(headers));
+        }
         let Some((device, is_tunnel)) = device_to_shrink(journey) else {
             return hypothesis.advice(format!("Set the MTU of the pods' devices to {passes}."));
         };
@@ -80,4 +89,15 @@ fn device_to_shrink<'a>(journey: &Journey<'a>) -> Option<(&'a str, bool)> {
         .filter_map(|hop| journey.link(hop))
         .find(|link| matches!(link.role, LinkRole::Tunnel | LinkRole::Uplink))?;
     Some((&link.name, link.role == LinkRole::Tunnel))
+}
+
+/// For a limit that lies outside the cluster, where no node's MTU is wrong.
+pub fn with_clamp(case: &Case, hypothesis: Hypothesis, server: std::net::IpAddr, mss: u32) -> Hypothesis {
+    let advice = format!(
+        "The limit lies beyond the nodes' gateway. Raise the MTU there, or have that link send ICMP \"packet too big\". Until then, clamp the MSS for {server} to {mss}, on the gateway or on each node."
+    );
+    let nodes = case.recording.known_hosts().map(|(name, _)| name).filter(|name| case.is_node(name));
+    nodes.fold(hypothesis.advice(advice), |hypothesis, node| {
+        hypothesis.run_on(Some(node), new_rules::clamp_mss(case, node, server, mss))
+    })
 }

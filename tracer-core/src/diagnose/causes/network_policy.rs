@@ -200,11 +200,19 @@ fn not_admitted(case: &Case, journey: &Journey, isolation: &Isolation, connectio
         Direction::Ingress => ("ingress", "from", |each| each.from),
         Direction::Egress => ("egress", "to", |each| each.to),
     };
-    let what = format!(
-        "NetworkPolicy {names} isolates pod {} for {field}, and admits nothing from {} to port {port}.",
-        isolation.pod.name,
-        source.label()
-    );
+    let what = match isolation.direction {
+        Direction::Ingress => format!(
+            "NetworkPolicy {names} isolates pod {} for ingress, and admits nothing from {} to port {port}.",
+            isolation.pod.name,
+            source.label()
+        ),
+        Direction::Egress => format!(
+            "NetworkPolicy {names} isolates pod {} for egress, and allows nothing to port {port} of {}{}.",
+            isolation.pod.name,
+            connection.to,
+            case.whose(connection.to)
+        ),
+    };
     let policy = isolation.policies[0];
     let has_list = isolation.clauses().iter().any(|clause| clause.policy.name == policy.name);
     let stopped = all_stopped(case, isolation, connection);
@@ -224,6 +232,8 @@ fn not_admitted(case: &Case, journey: &Journey, isolation: &Isolation, connectio
     };
     let advice = if port == DNS_PORT && isolation.direction == Direction::Egress {
         "A pod that is isolated for egress resolves no name unless a policy lets it reach DNS. This opens UDP and TCP port 53:"
+    } else if isolation.direction == Direction::Egress {
+        "If that pod should reach it, allow this egress, and no more:"
     } else {
         "If that client should get in, admit it. This opens the port to it:"
     };

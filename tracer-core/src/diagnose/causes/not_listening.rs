@@ -95,7 +95,7 @@ impl NotListening<'_> {
     }
 }
 
-fn described(listener: &Listener) -> String {
+pub fn described(listener: &Listener) -> String {
     let process =
         listener.process.as_ref().map(|process| format!(" ({}, pid {})", process.name, process.pid));
     format!("{}{}", listener.address, process.unwrap_or_default())

@@ -21,7 +21,9 @@ pub const IN_THE_API: CauseRule = CauseRule::of_the_whole(Of(Cause::WrongNodeAdd
     let node = match &case.setup.subject.goal {
         Goal::Node(name) => Some(name),
         Goal::Pod { pod, .. } => pod.node.as_ref(),
-        Goal::Service | Goal::Name { .. } | Goal::Address { .. } | Goal::Everything => None,
+        Goal::Service | Goal::Ingress(_) | Goal::Name { .. } | Goal::Address { .. } | Goal::Everything => {
+            None
+        }
     };
     let found = node.and_then(|name| shared(case, case.cluster().node(name)?));
     found.map(|found| found.describe(case)).into_iter().collect()

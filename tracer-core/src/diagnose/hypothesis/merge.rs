@@ -42,6 +42,7 @@ fn finding(mut hypotheses: Vec<Hypothesis>) -> Finding {
     hypotheses.sort_by_key(|hypothesis| {
         let count = hypothesis.node.as_ref().map_or(0, |node| counts[node]);
         (
+            !hypothesis.is_fuller,
             Reverse(count),
             hypothesis.node.clone(),
             hypothesis.basis,

@@ -73,6 +73,7 @@ pub struct Hypothesis {
     pub probe: Option<ProbeId>,
     /// How much of the fault that probe's path shows.
     weight: usize,
+    is_fuller: bool,
     /// Faults of which this would be a symptom, if other probes prove them.
     pub(super) unproven_roots: Vec<Self>,
 }
@@ -103,6 +104,7 @@ impl Hypothesis {
             basis: Basis::Observed,
             probe: None,
             weight: 0,
+            is_fuller: false,
             unproven_roots: Vec::new(),
         }
     }
@@ -129,6 +131,11 @@ impl Hypothesis {
 
     pub fn advice(self, advice: impl Into<String>) -> Self {
         Self { advice: advice.into(), ..self }
+    }
+
+    /// It shows more of the fault than other probes' accounts, and so speaks for them.
+    pub fn advising_first(self, sentences: &str) -> Self {
+        Self { advice: format!("{sentences} {}", self.advice), is_fuller: true, ..self }
     }
 
     /// Takes a data plane's evidence, advice and commands.

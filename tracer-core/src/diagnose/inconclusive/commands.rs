@@ -12,6 +12,17 @@ pub fn next(case: &Case, journey: &Journey, reason: &Reason) -> Option<String> {
         | Reason::QueryUnanswered { .. }
         | Reason::NodesUnread(_)
         | Reason::LastSeen { is_reduced: true, .. } => None,
+        Reason::PrivateAddress => {
+            let node = case.cluster().nodes_with(journey.probe.to.ip()).next()?;
+            let public = node
+                .other_addresses
+                .iter()
+                .find(|address| address.is_ipv6() == journey.probe.to.is_ipv6())?;
+            Some(format!(
+                "nettrace addr {} --from here",
+                quote(&std::net::SocketAddr::new(*public, journey.probe.to.port()).to_string())
+            ))
+        }
         Reason::EventsLost => Some(again(case, "--buffer 65536")),
         Reason::AnsweredTooLate | Reason::LastSeen { .. } | Reason::RealTraffic(_) => Some(again(case, "-v")),
         Reason::Left { toward, .. } => match *toward {

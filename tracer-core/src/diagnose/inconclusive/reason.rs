@@ -23,6 +23,8 @@ pub enum Reason<'a> {
     },
     AnsweredTooLate,
     EventsLost,
+    /// An outside client hears nothing from a private address.
+    PrivateAddress,
     /// With where and how it ended.
     NodesUnread(Key),
     LastSeen {
@@ -85,6 +87,7 @@ impl<'a> Reason<'a> {
             }
             _ if journey.is_answered_too_late() => Self::AnsweredTooLate,
             _ if recording.lost_events() > 0 => Self::EventsLost,
+            _ if journey.outcome == Outcome::Lost && case.may_lack_a_way(journey) => Self::PrivateAddress,
             _ if !needs::are_read(journey) => Self::NodesUnread(end_of(journey)),
             _ if journey.leaves_host(end) || (is_unwatched && end.kind == HopKind::Send) => {
                 Self::Left { node, toward: next_host(case, journey), response: response(journey) }

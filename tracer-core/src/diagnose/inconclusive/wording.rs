@@ -13,6 +13,11 @@ pub fn why(case: &Case, journey: &Journey, reason: &Reason) -> String {
             case.named(*server)
         ),
         Reason::AnsweredTooLate => "An answer came, after the socket had given up.".to_owned(),
+        Reason::PrivateAddress => format!(
+            "{} is a private address, which {} may have no way to, so its silence proves nothing. Call the load balancer or a node's public address, or trace from that network.",
+            journey.probe.to.ip(),
+            journey.probe.source.label()
+        ),
         Reason::EventsLost => "Events were lost, so a packet that is not seen may not be lost.".to_owned(),
         Reason::NodesUnread(_) => {
             format!("The trace ended before the nodes were read: {}.", case.describe_end(journey))

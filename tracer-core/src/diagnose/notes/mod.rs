@@ -2,6 +2,7 @@
 
 pub mod names;
 mod service;
+pub mod steps;
 mod untested;
 mod visibility;
 
@@ -18,6 +19,10 @@ pub fn about(case: &Case, verdict: Verdict, findings: &[Finding]) -> Vec<Note> {
     let is_part = case.recording.part.is_some();
     let mut notes = if is_part { Vec::new() } else { visibility(case) };
     notes.extend(super::slowness::note(case));
+    if case.setup.mode == crate::recording::Mode::Trace {
+        notes.extend(super::proxies::notes(case));
+        notes.extend(untested::large_replies(case).into_iter().chain(untested::forwarded_clients(case)));
+    }
     if is_part {
         return notes;
     }

@@ -26,7 +26,7 @@ pub fn visibility(case: &Case) -> Vec<Note> {
                 cluster.describe_gaps()
             ),
         ));
-    } else if !cluster.gaps.is_empty() {
+    } else if !cluster.gaps.is_empty() && !case.has_no_kubernetes() {
         notes.push(Note::new(
             "no-api",
             format!("Some names and checks are missing: {}.", cluster.describe_gaps()),

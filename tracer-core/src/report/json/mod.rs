@@ -103,7 +103,7 @@ fn outline<'a>(
         "started": run.map(|run| &run.started),
         "seconds": run.map(|run| run.seconds),
         "verdict": verdict,
-        "target": super::text::title(case.setup),
+        "target": super::text::title_of(case.recording, case.setup),
         "context": case.cluster().context,
     });
     fields["findings"] = findings;
@@ -221,11 +221,16 @@ fn probe(probe: &Probe) -> Value {
         Aim::Address => "address",
         Aim::WayBack => "way-back",
         Aim::Tunnel => "tunnel",
+        Aim::Comparison => "comparison",
+        Aim::Traceroute => "traceroute",
     };
     let mut fields =
         json!({"from": probe.source.label(), "to": probe.to, "protocol": probe.protocol, "aim": aim});
     if let Style::Padded(size) = probe.style {
         fields["size"] = json!(size);
+    }
+    if let Style::Ttl(ttl) = probe.style {
+        fields["ttl"] = json!(ttl);
     }
     fields
 }
@@ -242,8 +247,12 @@ fn hop(case: &Case, journey: &Journey, hop: &Hop) -> Value {
     });
     let drop_info = if let HopKind::Drop(drop_info) = hop.kind { Some(drop_info) } else { None };
     let rule = rules::rule_behind(case.recording, hop);
+    let place = case.pod_at(hop.node, hop.netns);
+    let place = place.as_ref().and_then(|place| place.split_once(' '));
     let optional = [
-        ("pod", json!(case.pod_at(hop.node, hop.netns).as_ref().and_then(|pod| pod.strip_prefix("pod ")))),
+        // Scripts know the first field, which has always held a container's address too.
+("pod", json!(place.map(|(_, name)| name))),
+("container", json!(place.filter(|(kind, _)| *kind == "container").map(|(_, name)| name))),
         ("detail", json!(Some(hop::detail(case, journey, hop)).filter(|detail| !detail.is_empty()))),
         ("tunnel", json!(hop.packet.tunnel.map(|tunnel| json!({"kind": tunnel.kind, "source": tunnel.flow.source, "destination": tunnel.flow.destination, "vni": tunnel.vni})))),
         ("ipvs", json!(journey.virtual_server(hop).map(|server| json!({"virtual_server": server.address, "scheduler": server.scheduler, "real_server": hop.packet.flow.destination})))),

@@ -33,6 +33,7 @@ fn step(step: &RequestStep, positions: &HashMap<ProbeId, usize>) -> Value {
     let probes = step.probes.iter().filter_map(|id| positions.get(id)).collect_vec();
     let mut fields =
         json!({"kind": step.kind.word(), "outcome": step.outcome, "detail": step.detail, "probes": probes});
+    fields["seconds"] = json!(step.time.map(|time| time.as_secs_f64()));
     match step.kind {
         StepKind::Resolve(resolution) => {
             let tries = resolution.lookup.exchanges().map(|each| {
@@ -54,6 +55,15 @@ fn step(step: &RequestStep, positions: &HashMap<ProbeId, usize>) -> Value {
                 "assumed": resolution.client.assumed.is_some(),
             });
         }
+        StepKind::Tls(result) => {
+            fields["version"] = json!(result.and_then(|result| result.tls_version.as_ref()));
+        }
+        StepKind::Http(result) => {
+            fields["version"] = json!(result.and_then(|result| result.http_version.as_ref()));
+            fields["status"] = json!(result.and_then(|result| result.status));
+            fields["bytes"] = json!(result.map(|result| result.bytes));
+        }
+        StepKind::Proxy => {}
         StepKind::Connect(recipient) => {
             fields["answered_by"] = json!(recipient.map(|recipient| match recipient {
                 Recipient::Application => "application",

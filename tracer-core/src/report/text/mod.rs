@@ -3,6 +3,7 @@
 pub mod digest;
 mod names;
 mod path;
+mod requests;
 mod table;
 
 use itertools::Itertools as _;
@@ -21,6 +22,9 @@ pub fn answer(diagnosis: &Diagnosis, verbose: bool) -> Page {
     heading(&mut page, case.recording, case.setup);
     table::write(&mut page, diagnosis);
     names::write(&mut page, diagnosis, verbose);
+    requests::write(&mut page, diagnosis);
+    table::write_behind(&mut page, diagnosis);
+    requests::write_backends(&mut page, diagnosis);
     let journeys = diagnosis.parts().flat_map(|part| part.case.journeys.iter().map(move |each| (part, each)));
     if verbose {
         journeys.clone().for_each(|(part, journey)| path::write(&mut page, &part.case, journey, true));
@@ -43,7 +47,12 @@ pub fn answer(diagnosis: &Diagnosis, verbose: bool) -> Page {
         note(&mut page, if diagnosis.findings.is_empty() { "Unclear" } else { "Also" }, doubt);
     }
     if diagnosis.verdict == Verdict::Healthy {
-        let passed = journeys.filter(|(_, journey)| journey.outcome.is_success()).collect_vec();
+        let passed = journeys
+            .filter(|(_, journey)| {
+                journey.outcome.is_success()
+                    && !matches!(journey.probe.aim, Aim::Comparison | Aim::Traceroute)
+            })
+            .collect_vec();
         let slow = diagnosis.notes.iter().find_map(|note| note.probe);
         let telling =
             passed.iter().filter(|(_, journey)| !journey.is_padded()).min_by_key(|(part, journey)| {
@@ -61,6 +70,8 @@ pub fn answer(diagnosis: &Diagnosis, verbose: bool) -> Page {
         } else {
             format!(", and {} stopped by design", diagnosis.by_design.len())
         };
+        let dials =
+            if case.recording.steps.dials.is_empty() { "" } else { ", as did the API server's own call" };
         let works = if matches!(case.setup.subject.goal, Goal::Name { port: None, .. }) {
             "resolves"
         } else {
@@ -70,7 +81,10 @@ pub fn answer(diagnosis: &Diagnosis, verbose: bool) -> Page {
         page.paragraph(
             GOOD.bold(),
             "Healthy",
-            &format!("{} {works}: {passed} got through{others}.{tested}", title(case.setup)),
+            &format!(
+                "{} {works}: {passed} got through{dials}{others}.{tested}",
+                title_of(case.recording, case.setup)
+            ),
         );
     }
     if !diagnosis.notes.is_empty() {
@@ -82,7 +96,10 @@ pub fn answer(diagnosis: &Diagnosis, verbose: bool) -> Page {
 
 /// A sentence after a space, or nothing.
 fn tested(kinds: &[Tested], service: Option<&Service>) -> String {
-    let limit = if kinds.contains(&Tested::Tcp) && !service.is_some_and(Service::serves_dns) {
+    let limit = if kinds.contains(&Tested::Tcp)
+        && !kinds.contains(&Tested::Http)
+        && !service.is_some_and(Service::serves_dns)
+    {
         ", but no request to the application"
     } else {
         ""
@@ -105,8 +122,8 @@ pub fn plan(recording: &Recording, setup: &Setup, probes: &[Probe]) -> Page {
         })
         .map(|(times, probe)| {
             let what = match probe.style {
-                Style::Syn | Style::Padded(_) => "SYN",
-                Style::Connect => "connection",
+                Style::Syn | Style::Padded(_) | Style::Ttl(_) => "SYN",
+                Style::Connect | Style::Http => "connection",
                 Style::DnsQuery => "DNS request",
                 Style::Datagram | Style::Observed(_) => "datagram",
             };
@@ -136,6 +153,11 @@ pub fn plan(recording: &Recording, setup: &Setup, probes: &[Probe]) -> Page {
     page
 }
 
+/// The URL, if one was typed.
+pub fn title_of(recording: &Recording, setup: &Setup) -> String {
+    recording.steps.call.as_ref().map_or_else(|| title(setup), |call| call.url.to_string())
+}
+
 pub fn title(setup: &Setup) -> String {
     match (&setup.subject.goal, &setup.subject.service) {
         (Goal::Pod { pod, .. }, _) => format!("pod {}", pod.full_name()),
@@ -147,6 +169,7 @@ pub fn title(setup: &Setup) -> String {
         (Goal::Name { name, port: Some((protocol, port)) }, _) => {
             format!("{name}:{port}{}", if *protocol == Protocol::Udp { "/udp" } else { "" })
         }
+        (Goal::Ingress(name), _) => name.to_string(),
         (Goal::Everything, _) if setup.mode == Mode::Watch => "all drops".to_owned(),
         (Goal::Everything, _) => "every Service".to_owned(),
         (Goal::Service, service) => service.as_ref().map(Service::full_name).unwrap_or_default(),
@@ -166,7 +189,7 @@ fn heading(page: &mut Page, recording: &Recording, setup: &Setup) {
                 Some(std::net::SocketAddr::new(*node.addresses.first()?, node.kubelet_port).to_string())
             })
             .unwrap_or_default(),
-        (Goal::Address { .. }, Some(service)) => {
+        (Goal::Address { .. } | Goal::Ingress(_), Some(service)) => {
             format!("Service {}  ->  {}", service.full_name(), endpoints(service))
         }
         (Goal::Service, Some(service)) => {
@@ -174,14 +197,17 @@ fn heading(page: &mut Page, recording: &Recording, setup: &Setup) {
         }
         (_, None) | (Goal::Everything | Goal::Name { .. }, _) => String::new(),
     };
-    page.line(&[(STRONG, title(setup)), (PLAIN, format!("  {about}"))]);
+    page.line(&[(STRONG, title_of(recording, setup)), (PLAIN, format!("  {about}"))]);
     let agents = recording.known_hosts().map(|(name, _)| name).collect_vec();
-    let context =
-        subject.cluster.context.as_ref().map_or("no API".to_owned(), |context| format!("context {context}"));
+    let context = match &subject.cluster.context {
+        Some(context) => format!("context {context}; "),
+        None if crate::case::has_no_kubernetes(recording, &subject.cluster) => String::new(),
+        None => "no API; ".to_owned(),
+    };
     page.line(&[(
         FAINT,
         format!(
-            "{context}; {}",
+            "{context}{}",
             if agents.is_empty() {
                 "no agents".to_owned()
             } else {

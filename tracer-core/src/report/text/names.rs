@@ -3,7 +3,7 @@
 use itertools::Itertools as _;
 
 use crate::{
-    diagnose::{ClientRequest, Diagnosis, StepKind, StepOutcome},
+    diagnose::{Diagnosis, StepKind},
     dns::{
         exchange::{Exchange, Reply},
         servers::{Forwarding, ServerKind},
@@ -23,14 +23,18 @@ pub fn write(page: &mut Page, diagnosis: &Diagnosis, verbose: bool) {
     let requests = diagnosis.requests();
     let by_name = requests.iter().filter_map(|request| match request.steps[0].kind {
         StepKind::Resolve(resolution) => Some((request, resolution)),
-        StepKind::Connect(_) => None,
+        _ => None,
     });
     // Sources that fare alike are shown once.
     let blocks = by_name.map(|(request, resolution)| {
         let shows_tries =
             verbose || is_about_dns || !(resolution.lookup.is_resolved() || resolution.is_upstream_test);
         (
-            (&request.to, steps(request), shows_tries.then(|| (settings(resolution), tries(resolution)))),
+            (
+                &request.to,
+                super::requests::rows(request),
+                shows_tries.then(|| (settings(resolution), tries(resolution))),
+            ),
             resolution.client,
         )
     });
@@ -59,24 +63,11 @@ pub fn write(page: &mut Page, diagnosis: &Diagnosis, verbose: bool) {
 
 fn label(client: &DnsClient) -> String {
     let source = &client.source;
-    match source.name.split_once('/') {
-        Some((_, pod)) => format!("pod {pod} on {}", source.host),
-        None if client.is_stand_in() => format!("node {} as a pod", source.name),
-        None if source.kind == SourceKind::Node => format!("node {}", source.name),
-        None => source.short_label(),
+    match source.kind {
+        _ if client.is_stand_in() => format!("node {} as a pod", source.name),
+        SourceKind::Node => format!("node {}", source.name),
+        _ => super::requests::label(source),
     }
-}
-
-fn steps(request: &ClientRequest) -> Vec<Vec<Cell>> {
-    let rows = request.steps.iter().map(|step| {
-        let (style, outcome) = match step.outcome {
-            StepOutcome::Ok => (GOOD, "ok"),
-            StepOutcome::Failed => (BAD, "failed"),
-            StepOutcome::NotTried => (FAINT, "not tried"),
-        };
-        vec![(PLAIN, step.kind.word().to_owned()), (style, outcome.to_owned()), (PLAIN, step.detail.clone())]
-    });
-    rows.collect()
 }
 
 fn settings(resolution: &Resolution) -> String {

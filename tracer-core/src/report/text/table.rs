@@ -7,7 +7,8 @@ use itertools::Itertools as _;
 use crate::{
     diagnose::Diagnosis,
     journey::{Journey, Outcome},
-    model::{Aim, Protocol, Source},
+    model::{Aim, Goal, Protocol, Source},
+    recording::Role,
     report::{
         BAD, FAINT, GOOD, PLAIN, STRONG, UNSURE,
         page::{Cell, Page},
@@ -32,6 +33,32 @@ pub const fn role(aim: &Aim) -> &'static str {
         Aim::Address => "address",
         Aim::WayBack => "way back",
         Aim::Tunnel => "tunnel",
+        Aim::Comparison => "comparison",
+        Aim::Traceroute => "traceroute",
+    }
+}
+
+/// Those of the parts that are neither a lookup nor the client's own call.
+pub fn write_behind(page: &mut Page, diagnosis: &Diagnosis) {
+    let is_named = matches!(diagnosis.case.setup.subject.goal, Goal::Name { .. });
+    for part in diagnosis.parts().skip(1).filter(|part| !part.case.journeys.is_empty()) {
+        let service = part
+            .case
+            .service()
+            .map(|service| format!("Service {}  ->  {}", service.full_name(), super::endpoints(service)));
+        let heading = match (part.case.recording.role(), service) {
+            (Some(Role::Backend(object)), Some(service)) => format!("{object}  ->  {service}"),
+            (Some(Role::BehindBalancer(name)), Some(service)) => {
+                format!("load balancer {name}  ->  {service}")
+            }
+            (None, _) if !is_named && !part.is_dns_step() => {
+                format!("load balancer {}", super::title(part.case.setup))
+            }
+            _ => continue,
+        };
+        page.gap();
+        page.line(&[(STRONG, heading)]);
+        write(page, part);
     }
 }
 
@@ -41,8 +68,11 @@ pub fn write(page: &mut Page, diagnosis: &Diagnosis) {
     let key = |journey: &Journey| {
         (journey.probe.service_port, journey.probe.service_port.is_some() && journey.probe.to.is_ipv6())
     };
-    let shown =
-        || case.journeys.iter().filter(|journey| !matches!(journey.probe.aim, Aim::WayBack | Aim::Tunnel));
+    let shown = || {
+        case.journeys
+            .iter()
+            .filter(|journey| journey.probe.aim != Aim::WayBack && !journey.probe.aim.is_auxiliary())
+    };
     let keys = shown().map(key).sorted().dedup().collect_vec();
     for &(port, ipv6) in &keys {
         page.gap();
@@ -92,10 +122,7 @@ fn rows(diagnosis: &Diagnosis, journeys: &[&Journey]) -> Vec<Vec<Cell>> {
                 .get(&(source, name.clone()))
                 .map_or((FAINT, "-".to_owned()), |own| cell(diagnosis, own, with_times))
         });
-        let label = match source.name.split_once('/') {
-            Some((_, pod)) => format!("pod {pod} on {}", source.host),
-            None => source.short_label(),
-        };
+        let label = super::requests::label(source);
         (label, cells.collect_vec())
     });
     let rows = rows.collect_vec();
@@ -153,7 +180,10 @@ fn padded_cell(diagnosis: &Diagnosis, journeys: &[&Journey]) -> Cell {
     if journeys.iter().any(is_blamed) {
         (BAD, "lost".to_owned())
     } else if journeys.iter().all(|journey| journey.outcome == Outcome::Ok || journey.was_told_too_big()) {
-        (GOOD, "ok".to_owned())
+        (
+            GOOD,
+            if journeys.iter().all(|journey| journey.is_egress()) { "ok one way" } else { "ok" }.to_owned(),
+        )
     } else {
         (FAINT, "unclear".to_owned())
     }

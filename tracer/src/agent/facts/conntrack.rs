@@ -9,7 +9,7 @@ use netlink_packet_netfilter::{
     conntrack::{ConntrackAttribute as Attribute, ConntrackMessage, IPTuple, ProtoTuple, Protocol, Tuple},
 };
 use netlink_sys::protocols::NETLINK_NETFILTER;
-use nettrace_core::model::TrackedFlow;
+use nettrace_core::model::{Flow, TrackedFlow};
 
 use crate::agent::netlink::{Netlink, attribute};
 
@@ -34,10 +34,42 @@ pub fn udp_flows(of: &[SocketAddr], current: &[SocketAddr]) -> Result<Vec<Tracke
     Ok(flows.context("cannot read the conntrack table")?.into_iter().take(MAX_FLOWS).collect())
 }
 
+/// Where a TCP flow's packets go after translation. Its entry outlives a reset by ten seconds.
+pub fn destination_of(Flow { source, destination, .. }: Flow) -> Result<SocketAddr> {
+    // Asking would load the module.
+    anyhow::ensure!(is_in_use(), "conntrack is not in use");
+    let tuple = vec![
+        Tuple::Ip(vec![IPTuple::SourceAddress(source.ip()), IPTuple::DestinationAddress(destination.ip())]),
+        Tuple::Proto(vec![
+            ProtoTuple::Protocol(Protocol::Tcp),
+            ProtoTuple::SourcePort(source.port()),
+            ProtoTuple::DestinationPort(destination.port()),
+        ]),
+    ];
+    let header = NetfilterHeader::new(if source.is_ipv6() { Family::IPv6 } else { Family::IPv4 }, 0, 0);
+    let question = NetfilterMessage::new(header, ConntrackMessage::Get(vec![Attribute::CtaTupleOrig(tuple)]));
+    let server = Netlink::open(NETLINK_NETFILTER)?.request(question)?.into_iter().find_map(|message| {
+        let NetfilterMessageInner::Conntrack(ConntrackMessage::New(entry)) = message.inner else {
+            return None;
+        };
+        Some(ends(attribute!(entry, Attribute::CtaTupleReply(tuple) => tuple)?)?.0)
+    });
+    server.context("conntrack has no such entry")
+}
+
+fn is_in_use() -> bool {
+    std::path::Path::new("/proc/sys/net/netfilter/nf_conntrack_count").exists()
+}
+
 fn udp_ends(tuple: &[Tuple]) -> Option<(SocketAddr, SocketAddr)> {
+    attribute!(attribute!(tuple, Tuple::Proto(ports) => ports)?, ProtoTuple::Protocol(Protocol::Udp) => ())?;
+    ends(tuple)
+}
+
+fn ends(tuple: &[Tuple]) -> Option<(SocketAddr, SocketAddr)> {
     let (ip, ports) =
         (attribute!(tuple, Tuple::Ip(ip) => ip)?, attribute!(tuple, Tuple::Proto(ports) => ports)?);
-    attribute!(ports, ProtoTuple::Protocol(Protocol::Udp) => ())?;
+
     Some((
         SocketAddr::new(
             attribute!(ip, IPTuple::SourceAddress(address) => *address)?,
@@ -55,7 +87,7 @@ pub fn clashes() -> u64 {
     const GET_STATS_OF_EACH_CPU: u8 = 4;
     const INSERT_FAILED: u16 = 9;
     // Asking would load the module.
-    if !std::path::Path::new("/proc/sys/net/netfilter/nf_conntrack_count").exists() {
+    if !is_in_use() {
         return 0;
     }
     let failed = |message: NetfilterMessage| {

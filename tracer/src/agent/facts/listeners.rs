@@ -10,9 +10,45 @@ use netlink_packet_sock_diag::{
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 use nettrace_core::model::{Listener, Process, Protocol};
 
-use crate::agent::{netlink::Netlink, process_files};
+use crate::agent::{
+    netlink::{Netlink, attribute},
+    process_files,
+};
+
+/// What a firewall can tell a socket's packets by.
+#[derive(Clone, Copy)]
+pub struct Owner {
+    pub uid: u32,
+    pub gid: u32,
+    pub mark: u32,
+}
 
 pub fn read() -> Result<Vec<Listener>> {
+    Ok(with_owners()?.into_iter().map(|(listener, _)| listener).collect())
+}
+
+/// Of the TCP socket that listens there.
+pub fn owner(address: SocketAddr) -> Result<Owner> {
+    let found = with_owners()?.into_iter().find(|(listener, _)| listener.takes(Protocol::Tcp, address));
+    let (listener, owner) = found.context("nothing listens there")?;
+    let status = listener
+        .process
+        .map(|process| process_files::status(format!("/proc/{}", process.pid).as_ref(), "status"));
+    // A proxy may open its listener as root, and its connections as another user.
+    let id = |field: &str| {
+        status
+            .as_ref()?
+            .lines()
+            .find_map(|line| line.strip_prefix(field))?
+            .split_whitespace()
+            .last()?
+            .parse()
+            .ok()
+    };
+    Ok(Owner { uid: id("Uid:").unwrap_or(owner.uid), gid: id("Gid:").unwrap_or(owner.gid), ..owner })
+}
+
+fn with_owners() -> Result<Vec<(Listener, Owner)>> {
     // The kernel calls an unconnected UDP socket closed.
     let kinds =
         [(Protocol::Tcp, IPPROTO_TCP, StateFlags::LISTEN), (Protocol::Udp, IPPROTO_UDP, StateFlags::CLOSE)];
@@ -36,17 +72,18 @@ pub fn read() -> Result<Vec<Listener>> {
                 queue_limit: header.send_queue,
                 process: None,
             };
-            by_inode.insert(header.inode, listener);
+            let mark = attribute!(socket.nlas, Nla::Mark(mark) => *mark).unwrap_or(0);
+            by_inode.insert(header.inode, (listener, Owner { uid: header.uid, gid: header.uid, mark }));
         }
     }
     name_processes(&mut by_inode);
-    let mut listeners: Vec<Listener> = by_inode.into_values().collect();
-    listeners.sort_by_key(|listener| (listener.protocol, listener.address.port(), listener.address));
+    let mut listeners: Vec<(Listener, Owner)> = by_inode.into_values().collect();
+    listeners.sort_by_key(|(listener, _)| (listener.protocol, listener.address.port(), listener.address));
     Ok(listeners)
 }
 
 /// Looks only at processes in this namespace: the rest of a busy node holds very many descriptors.
-fn name_processes(by_inode: &mut HashMap<u32, Listener>) {
+fn name_processes(by_inode: &mut HashMap<u32, (Listener, Owner)>) {
     for process in process_files::in_this_netns() {
         let Some(pid) = process.file_name().and_then(|name| name.to_str()?.parse().ok()) else { continue };
         let name = process_files::status(&process, "comm");
@@ -56,7 +93,7 @@ fn name_processes(by_inode: &mut HashMap<u32, Listener>) {
                 target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
             });
         for inode in inodes {
-            if let Some(listener) = by_inode.get_mut(&inode) {
+            if let Some((listener, _)) = by_inode.get_mut(&inode) {
                 listener.process.get_or_insert_with(|| Process { pid, name: name.clone() });
             }
         }

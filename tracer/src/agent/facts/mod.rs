@@ -1,10 +1,12 @@
-//! Answers questions about the node's state. Nothing here changes anything.
+//! Answers questions about the node's state. Nothing here changes anything, and only `announcers` sends a packet.
 
+mod announcers;
 pub mod conntrack;
 pub mod device;
 mod dns_server;
+pub mod http_proxy;
 mod ipvs;
-mod listeners;
+pub mod listeners;
 mod neighbours;
 mod pods;
 mod proxy;
@@ -43,10 +45,16 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         | Query::ProxyRulesAgain(_)
         | Query::Pods
         | Query::KubeletDns
+        | Query::Announcers(_)
+        | Query::Containers
+        | Query::HttpProxy { of: None, .. }
         | Query::Conntrack { .. } => inventory.host.host_netns().id,
         Query::Rules { netns, .. }
         | Query::Network(netns)
         | Query::Listeners(netns)
+        | Query::Tables(netns)
+        | Query::Translation { netns, .. }
+        | Query::HttpProxy { of: Some((netns, _)), .. }
         | Query::Resolver { netns, .. }
         | Query::DnsServer { netns, .. }
         | Query::Device { netns, .. } => *netns,
@@ -70,6 +78,14 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         Query::Listeners(_) => listeners::read().map(Fact::Listeners),
         Query::Resolver { of, names, .. } => resolver::read(of, names).map(Fact::Resolver),
         Query::DnsServer { address, .. } => dns_server::read(*address).map(Fact::DnsServer),
+        Query::Tables(_) => Ok(Fact::Tables(tables::all())),
+        Query::Translation { flow, .. } => conntrack::destination_of(*flow).map(Fact::Translation),
+        Query::HttpProxy { of: Some((_, of)), url } => {
+            Ok(Fact::HttpProxy(http_proxy::of_client(of, url)?.map(|(proxy, _)| proxy)))
+        }
+        Query::HttpProxy { of: None, url } => Ok(Fact::HttpProxy(http_proxy::of_runtime(url))),
+        Query::Announcers(address) => announcers::ask(netns, *address).map(Fact::Announcers),
+        Query::Containers => Ok(Fact::Containers(super::containers::namespaces())),
         Query::KubeletDns => resolver::kubelet().map(Fact::KubeletDns),
         Query::Device { name, .. } => {
             device::hooks(netns.link(name).context("no such device")?).map(Fact::Device)

@@ -1,10 +1,6 @@
 //! How a pod or a node resolves names, and what the kubelet tells its pods.
 
-use std::{
-    fs,
-    net::IpAddr,
-    path::{Path, PathBuf},
-};
+use std::{net::IpAddr, path::PathBuf};
 
 use anyhow::{Context as _, Result};
 use nettrace_core::{
@@ -14,20 +10,19 @@ use nettrace_core::{
 use serde::Deserialize;
 
 use crate::agent::{
-    node_files,
+    clients, node_files,
     process_files::{self, flag, status},
 };
 
-/// The sandbox's own process, and those of meshes, are not the application.
-const BYSTANDERS: [&str; 5] = ["pause", "envoy", "pilot-agent", "linkerd2-proxy", "kuma-dp"];
 const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 
 pub fn read(of: &FilesOf, names: &[String]) -> Result<Resolver> {
-    let (root, libc) = match of {
-        FilesOf::Node | FilesOf::Netns(_) => (node_files::path("/"), Libc::Glibc),
-        FilesOf::Container => container(None)?,
-        FilesOf::Pod(uid) => container(Some(uid))?,
+    let processes = clients::processes(of)?;
+    let is_musl = |process: &PathBuf| {
+        status(process, "maps").lines().any(|line| line.contains("ld-musl") || line.contains("musl/libc.so"))
     };
+    let (root, libc) =
+        (clients::root(&processes), if processes.iter().any(is_musl) { Libc::Musl } else { Libc::Glibc });
     let file = |name: &str| {
         let usual = || process_files::read(&root, &format!("/etc/{name}"));
         match of {
@@ -42,29 +37,6 @@ pub fn read(of: &FilesOf, names: &[String]) -> Result<Resolver> {
     let config =
         file("resolv.conf").or_else(|error| if hosts.is_empty() { Err(error) } else { Ok(String::new()) })?;
     Ok(Resolver { hosts, ..files::resolver(&config, libc) })
-}
-
-/// The root and the C library of the pod's first container. A shell that someone moved into the namespace is none.
-fn container(uid: Option<&str>) -> Result<(PathBuf, Libc)> {
-    let mounts = |process: &Path| fs::read_link(process.join("ns/mnt")).ok();
-    let of_node = ["/proc/1", "/proc/self"].map(|process| mounts(Path::new(process)));
-    let is_of_pod = |process: &PathBuf| {
-        // systemd writes the UID with underscores.
-        let names = |uid: &str| {
-            ["cgroup", "mountinfo"].iter().any(|file| status(process, file).replace('_', "-").contains(uid))
-        };
-        !of_node.contains(&mounts(process)) && uid.is_none_or(|uid| !uid.is_empty() && names(uid))
-    };
-    let processes: Vec<PathBuf> = process_files::in_this_netns().into_iter().filter(is_of_pod).collect();
-    let first = processes
-        .iter()
-        .find(|process| !BYSTANDERS.contains(&status(process, "comm").as_str()))
-        .context("none of its containers was found running")?;
-    let mut in_container = processes.iter().filter(|process| mounts(process) == mounts(first));
-    let is_musl = in_container.any(|process| {
-        status(process, "maps").lines().any(|line| line.contains("ld-musl") || line.contains("musl/libc.so"))
-    });
-    Ok((first.join("root"), if is_musl { Libc::Musl } else { Libc::Glibc }))
 }
 
 #[derive(Default, Deserialize)]

@@ -45,6 +45,8 @@ const MAX_TUPLES: u32 = 16_384;
 /// For the pods that start during a watch.
 const SPARE_NAMESPACES: u32 = 1024;
 const ROOM_FOR_SAMPLES: u32 = 512 << 10;
+/// In a trace, some hundred connections' worth. A busy proxy is followed no further.
+const MAX_REAL_SIGHTINGS: usize = 4000;
 /// Keeps an answer well inside a frame.
 const MAX_POLLED: usize = 8192;
 
@@ -57,6 +59,8 @@ pub struct Tracer {
     polled: [u64; counter::SLOTS as usize],
     traffic: Traffic,
     undecodable: u64,
+    /// How many more sightings of real packets a trace reports.
+    real_left: usize,
     log: Option<EbpfLogger<LogForwarder>>,
     decoder: Decoder,
 }
@@ -91,6 +95,7 @@ impl Tracer {
             polled: Default::default(),
             traffic: Traffic::take(&mut programs)?,
             undecodable: 0,
+            real_left: 0,
             log: log.transpose()?,
             decoder: Decoder::new(
                 arming,
@@ -122,11 +127,20 @@ impl Tracer {
 
     pub fn drain(&mut self, outbox: &Outbox) {
         while let Some(Decoded { sighting, new_flow }) = self.next() {
+            let sighting = sighting.filter(|each| each.sample.is_none() || self.has_room_for_real());
             let reports =
                 sighting.map(Box::new).map(Report::Seen).into_iter().chain(new_flow.map(Report::NewFlow));
             reports.for_each(|report| outbox.send(report));
         }
         self.log.iter_mut().for_each(EbpfLogger::flush);
+    }
+
+    fn has_room_for_real(&mut self) -> bool {
+        if self.real_left == 1 {
+            // If this fails, the sightings are still left out.
+            let _ = self.traffic.follow(&[]);
+        }
+        self.real_left.checked_sub(1).map(|left| self.real_left = left).is_some()
     }
 
     fn counted(&self, slot: u32) -> Result<u64> {
@@ -139,6 +153,13 @@ impl Tracer {
 
     pub fn follow(&mut self, targets: &[Followed]) -> Result<()> {
         self.traffic.follow(targets)
+    }
+
+    /// For a trace: every new connection and every kind of drop, and no other packet.
+    pub fn follow_connections(&mut self, targets: &[Followed]) -> Result<()> {
+        const NEVER: u8 = 32;
+        self.real_left = MAX_REAL_SIGHTINGS;
+        self.traffic.sample_at([NEVER, 0]).and_then(|()| self.traffic.follow(targets))
     }
 
     pub fn follow_new_flows(&mut self, namespaces: &[NetnsId]) -> Result<()> {
@@ -202,7 +223,7 @@ fn load(host: &Host, arming: &Arming, layout: Layout) -> Result<Ebpf> {
             None => config::PROBES | config::QUESTIONS | config::NEW_FLOWS,
             Some(Scope::Targets) => config::TARGETS,
             Some(Scope::AllDrops) => config::ALL_DROPS | config::DNS_ERRORS,
-        },
+        } | if arming.follows { config::TARGETS } else { 0 },
         payload: arming.payload.into(),
         room_for_samples: (buffer_bytes / 2).min(ROOM_FOR_SAMPLES * if arming.payload { 4 } else { 1 }),
         padding: 0,
@@ -225,7 +246,7 @@ fn load(host: &Host, arming: &Arming, layout: Layout) -> Result<Ebpf> {
         .map_max_entries("EVENTS", buffer_bytes)
         .map_max_entries("NAMESPACES", u32::try_from(host.namespaces().count())? + spare)
         .map_max_entries("TUPLES", if follow_tuples { MAX_TUPLES } else { 1 });
-    for (name, entries) in traffic::SIZES.into_iter().filter(|_| arming.watch.is_some()) {
+    for (name, entries) in traffic::SIZES.into_iter().filter(|_| arming.watch.is_some() || arming.follows) {
         loader.map_max_entries(name, entries);
     }
     let mut programs = loader

@@ -3,13 +3,17 @@
 //! This has a thread to itself. The kernel holds back a handshake's last ACK for 200 ms, and the
 //! socket must be reset before then, whatever else the agent is busy with.
 
+mod as_proxy;
 mod dns;
+mod http;
 mod padded;
 mod socket;
+mod tls;
 
 use std::{
     collections::HashMap,
     io::{Read as _, Write as _},
+    net::SocketAddr,
     os::{fd::AsFd as _, unix::net::UnixStream},
     sync::mpsc,
     thread::JoinHandle,
@@ -17,18 +21,25 @@ use std::{
 
 use anyhow::{Context as _, Result};
 use nettrace_core::{
-    model::{DnsAnswer, NetnsId, Probe, ProbeId, Question, SocketEnd},
+    model::{DnsAnswer, HttpRequest, NetnsId, Probe, ProbeId, Protocol, Question, SocketEnd},
     protocol::Report,
 };
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tracer_ebpf::identity::Tag;
 
 use self::socket::ProbeSocket;
-use super::{Outbox, netns::Namespace, now_ns};
+use super::{
+    Outbox,
+    facts::listeners::{self, Owner},
+    netns::Namespace,
+    now_ns,
+};
 
 enum Order {
     Launch(Vec<(Probe, Option<Question>)>),
+    Fetch(Vec<(Probe, HttpRequest)>),
+    SendAsProxy(NetnsId, SocketAddr),
     End(Vec<ProbeId>),
     EndAll(oneshot::Sender<()>),
     Stop,
@@ -45,7 +56,15 @@ impl Prober {
     pub fn start(namespaces: HashMap<NetnsId, Namespace>, tag: Tag, outbox: Outbox) -> Result<Self> {
         let (orders, inbox) = mpsc::channel();
         let (waker, wakeups) = UnixStream::pair()?;
-        let worker = Worker { namespaces, tag, outbox, wakeups, open: Vec::new() };
+        let worker = Worker {
+            namespaces,
+            tag,
+            outbox,
+            wakeups,
+            open: Vec::new(),
+            proxies: HashMap::new(),
+            alive: watch::Sender::new(()),
+        };
         let thread =
             std::thread::Builder::new().name("prober".to_owned()).spawn(move || worker.run(&inbox))?;
         Ok(Self { orders, waker, thread: Some(thread) })
@@ -53,6 +72,14 @@ impl Prober {
 
     pub fn launch(&self, probes: Vec<(Probe, Option<Question>)>) {
         self.order(Order::Launch(probes));
+    }
+
+    pub fn fetch(&self, requests: Vec<(Probe, HttpRequest)>) {
+        self.order(Order::Fetch(requests));
+    }
+
+    pub fn send_as_proxy(&self, netns: NetnsId, proxy: SocketAddr) {
+        self.order(Order::SendAsProxy(netns, proxy));
     }
 
     pub fn end(&self, probes: Vec<ProbeId>) {
@@ -85,6 +112,10 @@ struct Worker {
     outbox: Outbox,
     wakeups: UnixStream,
     open: Vec<(ProbeId, ProbeSocket)>,
+    /// Whose identity the TCP probes of these namespaces take.
+    proxies: HashMap<NetnsId, Owner>,
+    /// Real requests end when it is dropped.
+    alive: watch::Sender<()>,
 }
 
 impl Worker {
@@ -100,6 +131,27 @@ impl Worker {
                         self.close_answered(PollTimeout::ZERO);
                     }
                 }
+                Some(Order::Fetch(requests)) => {
+                    for (probe, request) in requests {
+                        let namespace = self.namespaces.get(&probe.source.netns).cloned();
+                        let job = http::Job {
+                            probe,
+                            request,
+                            namespace,
+                            tag: self.tag,
+                            outbox: self.outbox.clone(),
+                        };
+                        job.start(self.alive.subscribe());
+                    }
+                }
+                Some(Order::SendAsProxy(netns, proxy)) => {
+                    // Without it the probes are redirected as before, and the answer says so.
+                    let owner = self
+                        .namespaces
+                        .get(&netns)
+                        .and_then(|namespace| namespace.run(|| listeners::owner(proxy)).ok());
+                    self.proxies.extend(owner.map(|owner| (netns, owner)));
+                }
                 Some(Order::End(probes)) => {
                     self.close(|id, socket| probes.contains(&id).then(|| (socket.abandoned(), None)));
                 }
@@ -114,9 +166,17 @@ impl Worker {
 
     fn launch(&mut self, probe: &Probe, question: Option<Question>) {
         let namespace = self.namespaces.get(&probe.source.netns).context("its network namespace is gone");
-        let socket = namespace
-            .and_then(Namespace::enter)
-            .and_then(|()| ProbeSocket::prepare(probe, question, &self.tag));
+        let proxy = self
+            .proxies
+            .get(&probe.source.netns)
+            .filter(|_| probe.protocol == Protocol::Tcp && question.is_none());
+        let entered = namespace.and_then(Namespace::enter);
+        let _identity = proxy.map(as_proxy::Identity::take);
+        let socket = entered.and_then(|()| {
+            let socket = ProbeSocket::prepare(probe, question, &self.tag)?;
+            proxy.iter().try_for_each(|proxy| socket.inner().set_mark(proxy.mark))?;
+            Ok(socket)
+        });
         let at_ns = now_ns();
         let end = match socket {
             Err(error) => SocketEnd::NotSent(format!("{error:#}")),

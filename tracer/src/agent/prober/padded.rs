@@ -35,6 +35,9 @@ pub fn send(holder: &Socket, probe: &Probe, size: u32) -> io::Result<()> {
 
     // With its own header, a packet is neither fragmented nor held to a cached path MTU.
     let raw = Socket::new(domain, Type::RAW.nonblocking(), Some(libc::IPPROTO_RAW.into()))?;
+    if let mark @ 1.. = holder.mark()? {
+        raw.set_mark(mark)?;
+    }
     raw.bind(&SocketAddr::new(from.ip(), 0).into())?;
     raw.send_to(&packet, &SocketAddr::new(probe.to.ip(), 0).into()).map(drop)
 }

@@ -47,7 +47,14 @@ impl ProbeSocket {
             let any = if probe.to.is_ipv6() { IpAddr::from([0_u8; 16]) } else { IpAddr::from([0_u8; 4]) };
             let _ = socket.bind(&SocketAddr::new(any, 0).into());
         }
-        if probe.style == Style::Syn {
+        if let Style::Ttl(ttl) = probe.style {
+            if probe.to.is_ipv6() {
+                socket.set_unicast_hops_v6(ttl.into())
+            } else {
+                socket.set_ttl_v4(ttl.into())
+            }?;
+        }
+        if matches!(probe.style, Style::Syn | Style::Ttl(_)) && probe.protocol == Protocol::Tcp {
             // The last ACK is delayed, and closing sends a reset in its place.
             socket.set_tcp_quickack(false)?;
             socket.set_linger(Some(Duration::ZERO))?;
@@ -76,6 +83,14 @@ impl ProbeSocket {
         }
     }
 
+    pub const fn inner(&self) -> &Socket {
+        &self.socket
+    }
+
+    pub fn into_inner(self) -> Socket {
+        self.socket
+    }
+
     /// `None` if the kernel gave up before it picked one.
     pub fn local_address(&self) -> Option<SocketAddr> {
         self.socket.local_addr().ok()?.as_socket().filter(|own| !own.ip().is_unspecified())
@@ -84,7 +99,8 @@ impl ProbeSocket {
     /// `None` if no answer can come to the socket itself.
     pub fn poll_entry(&self) -> Option<PollFd<'_>> {
         let events = match self.style {
-            Style::Syn | Style::Connect => PollFlags::POLLOUT,
+            Style::Ttl(_) if self.socket.r#type().is_ok_and(|kind| kind == Type::DGRAM) => PollFlags::POLLIN,
+            Style::Syn | Style::Connect | Style::Ttl(_) | Style::Http => PollFlags::POLLOUT,
             Style::DnsQuery if self.dns.as_ref().is_some_and(|dns| !dns.is_sent) => PollFlags::POLLOUT,
             Style::DnsQuery | Style::Datagram => PollFlags::POLLIN,
             Style::Padded(_) | Style::Observed(_) => return None,

@@ -114,7 +114,7 @@ impl<'a> Watcher<'a> {
     ) -> Result<Self> {
         let progress = Progress::new(flags);
         progress.say("looking up the target");
-        let mut draft = Draft::resolve(&target.clone().into(), Mode::Watch, flags).await?;
+        let mut draft = Box::pin(Draft::resolve(&target.clone().into(), Mode::Watch, flags)).await?;
         if let (Goal::Pod { pod, ports }, Target::Pod(_, None)) = (&mut draft.subject.goal, target) {
             // A host-network pod's address is its node's, so only its ports are its own.
             ports.retain(|_| pod.host_network);
@@ -143,6 +143,10 @@ impl<'a> Watcher<'a> {
             fleet.send_to_all(&Request::Ask(vec![query]))?;
         }
         start_agents::arm(fleet, arming, flags, &progress).await?.map_or(Ok(()), Err)?;
+        for _ in 0..2 {
+            fleet.ask(targets::queries(&fleet.recording, &subject))?;
+            fleet.await_answers(Instant::now() + flags.timeout(), crate::collector::SILENT).await?;
+        }
 
         let (sender, changes) = watch::channel(subject.service.clone());
         if let (Some(api), Some(service)) =

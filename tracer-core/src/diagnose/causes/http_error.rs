@@ -1,0 +1,142 @@
+//! The packets get through, and the server answers with an error, answers nothing, or breaks off.
+
+use itertools::Itertools as _;
+
+use super::{Cause, CauseRule, Conclusion, Hypothesis, Note, Of};
+use crate::{
+    diagnose::{
+        dns_step::ConclusionKind,
+        inconclusive,
+        later_steps::{Fetch, LaterSteps},
+    },
+    model::{HttpFailure, Stage},
+    words::{list, quote, time},
+};
+
+pub const RULE: CauseRule = CauseRule::of_steps(Of(Cause::HttpError), |steps| {
+    let conclude = |fetch: Fetch| Some(fetch.conclusion(detect(steps, &fetch)?.describe(steps, &fetch)));
+    let (fronts, backends): (Vec<Fetch>, Vec<Fetch>) = steps.fetches().partition(Fetch::is_front);
+    let of_backends = backends.into_iter().filter_map(conclude).collect_vec();
+    let is_fault = |each: &Conclusion| matches!(each.kind, ConclusionKind::Fault(_));
+    // What the front says of a fault behind it is only a symptom.
+    let is_explained = steps.has_cause || steps.has_broken_route() || of_backends.iter().any(is_fault);
+    of_backends.into_iter().chain(fronts.into_iter().filter(|_| !is_explained).filter_map(conclude)).collect()
+});
+
+#[derive(Clone, Copy, Hash)]
+enum Failure<'a> {
+    Status(u16),
+    Hangs(Stage),
+    BreaksOff(&'a str),
+    /// A forward proxy does not open the tunnel.
+    NoTunnel(&'a HttpFailure),
+    /// It may speak another protocol to its controller, such as gRPC or a mesh's TLS.
+    OtherProtocol,
+    Unacknowledged,
+    NotSent(&'a str),
+}
+
+fn detect<'a>(steps: &LaterSteps, fetch: &Fetch<'_, 'a>) -> Option<Failure<'a>> {
+    let result = fetch.result;
+    // A controller may rewrite the path, so a backend's lesser error counts only if the client gets it too.
+    let is_passed_on = |status: u16| {
+        steps.fetches().any(|front| front.is_front() && !front.is_ok() && front.result.status == Some(status))
+    };
+    Some(match (result.status, &result.failure) {
+        (Some(status), _) if fetch.is_behind_controller() && is_passed_on(status) => Failure::Status(status),
+        _ if fetch.is_ok() => return None,
+        (_, Some((_, HttpFailure::NotSent(why)))) => Failure::NotSent(why),
+        // The rules about packets have these.
+        (_, Some((Stage::Connect, _))) => return None,
+        (_, Some((_, HttpFailure::TimedOut))) if steps.has_seen_drop(fetch.server()) || steps.has_cause => {
+            return None;
+        }
+        (Some(status), _) if !fetch.expected()?.admits(status) => Failure::Status(status),
+        (_, Some((_, HttpFailure::TimedOut))) if !result.is_acknowledged => Failure::Unacknowledged,
+        (_, Some((Stage::Tunnel, failure))) => Failure::NoTunnel(failure),
+        (_, Some((stage, HttpFailure::TimedOut))) => Failure::Hangs(*stage),
+        (None, Some(_)) if fetch.is_behind_controller() => Failure::OtherProtocol,
+        (_, Some((_, HttpFailure::Error(error)))) => Failure::BreaksOff(error),
+        _ => return None,
+    })
+}
+
+impl Failure<'_> {
+    fn describe(self, steps: &LaterSteps, fetch: &Fetch) -> ConclusionKind {
+        let (case, server, who) = (fetch.case, fetch.server_in_words(), fetch.journey.probe.source.label());
+        let unclear = |summary: String| {
+            ConclusionKind::Unclear(Note {
+                probe: Some(fetch.journey.probe.id),
+                ..Note::new(inconclusive::CODE, summary)
+            })
+        };
+        let waited = |stage: Stage| time(fetch.result.time(&[stage]).unwrap_or_default());
+        let does = match self {
+            Self::NotSent(why) => return unclear(format!("{who} could not send the request: {why}.")),
+            Self::Unacknowledged => {
+                return unclear(format!(
+                    "The connection from {who} to {server} opens, and what is sent on it is never acknowledged. No traced node was seen to drop it."
+                ));
+            }
+            Self::OtherProtocol => {
+                let summary = format!(
+                    "Asked directly, {server} gives no HTTP answer ({}). It may speak another protocol to its controller.",
+                    fetch.outcome()
+                );
+                return ConclusionKind::NoFault(Note::new("not-tested", summary));
+            }
+            Self::Status(status) => match fetch.expected().filter(|expected| !expected.is_default()) {
+                Some(expected) => format!("answers {status}, and {expected} is expected"),
+                None => format!("answers {status}"),
+            },
+            Self::Hangs(Stage::Body) => format!("stops after {} bytes of its answer", fetch.result.bytes),
+            Self::Hangs(stage) => {
+                format!("accepts the connection and gives no answer within {}", waited(stage))
+            }
+            Self::BreaksOff(error) => format!("ends the connection without a whole HTTP answer ({error})"),
+            Self::NoTunnel(failure) => format!("opens no tunnel ({failure})"),
+        };
+        let pod = case.cluster().pod_with(fetch.server().ip());
+        let log = pod.map_or("its log".to_owned(), |pod| {
+            format!("`{}`", case.kubectl(&pod.namespace, &format!("logs {}", quote(&pod.name))))
+        });
+        let backends =
+            steps.fetches().filter(|each| !each.is_front() && each.server() != fetch.server()).collect_vec();
+        let (role, advice) = if fetch.request.is_proxied {
+            ("the client's proxy ", "Read the proxy's log. It may want credentials, may not allow this host, or may not reach it. A host that needs no proxy belongs in NO_PROXY.".to_owned())
+        } else if fetch.journey.taken_at_source().is_some() {
+            ("", "The answer came through the client's own proxy, and may be that proxy's. Read its log, and then the server's.".to_owned())
+        } else if fetch.is_front() && steps.record().routing.is_some() {
+            (
+                "the controller ",
+                format!(
+                    "Read the controller's log: {log}. Check which protocol and path it uses toward the backends."
+                ),
+            )
+        } else if matches!(self, Self::BreaksOff(_)) && !fetch.request.url.is_tls {
+            ("", format!("Check that this port speaks plain HTTP and not TLS, and read {log}."))
+        } else {
+            ("", format!("The fault is the application's. Read {log}."))
+        };
+        let others = (!backends.is_empty()).then(|| {
+            format!(
+                "asked directly: {}",
+                list(backends.iter().map(|each| format!(
+                    "{} gives {}",
+                    each.server_in_words(),
+                    each.outcome()
+                )))
+            )
+        });
+        let sound = if matches!(self, Self::Hangs(_)) {
+            "it has acknowledged all that was sent"
+        } else {
+            "the connection opened, and carried packets both ways"
+        };
+        let what =
+            format!("For {}, {role}{server} {does}. The network is sound: {sound}.", fetch.request.url);
+        let hypothesis =
+            Hypothesis::elsewhere(Cause::HttpError, what).key((fetch.server(), self)).involving(fetch.node());
+        hypothesis.evidence([fetch.describe()].into_iter().chain(others)).advice(advice).into()
+    }
+}

@@ -1,0 +1,110 @@
+//! What is known of the way behind a proxy in a pod, and what is not.
+
+use itertools::Itertools as _;
+
+use super::{Case, Note, inconclusive};
+use crate::{
+    journey::{Journey, redirects::Redirect},
+    model::{Protocol, Style},
+    words::list,
+};
+
+/// Behind a proxy that takes its port.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Application {
+    Listens,
+    /// Some meshes forward to loopback, and most do not.
+    OnLoopback,
+    Absent,
+    Unknown,
+}
+
+/// `None` unless a proxy took the connection. A redirect of one port alone may lead to the application itself.
+pub fn application<'a>(journey: &Journey<'a>) -> Option<(Redirect<'a>, Application)> {
+    let (recording, redirect) = (journey.recording, journey.taken_at_destination()?);
+    let Some(listeners) = recording.listeners(redirect.node, redirect.netns) else {
+        return Some((redirect, Application::Unknown));
+    };
+    let mut on_port = listeners
+        .iter()
+        .filter(|each| each.protocol == Protocol::Tcp && each.address.port() == redirect.called.port());
+    let state = match redirect.rule(recording) {
+        _ if listeners.iter().any(|each| each.takes(Protocol::Tcp, redirect.called)) => Application::Listens,
+        Some((_, false)) => return None,
+        _ if on_port.any(|each| each.address.ip().is_loopback()) => Application::OnLoopback,
+        Some((_, true)) => Application::Absent,
+        None => Application::Unknown,
+    };
+    Some((redirect, state))
+}
+
+/// A real request that is answered settles all of these.
+pub fn doubts(case: &Case) -> Vec<Note> {
+    if case.recording.steps.sends_requests() {
+        return Vec::new();
+    }
+    let unclear = |journey: &Journey, summary: String| {
+        let from = crate::words::quote(&journey.probe.source.label());
+        let next = format!(
+            "nettrace request {} --from {from}",
+            crate::words::quote(&format!("http://{}", journey.probe.to))
+        );
+        Note { probe: Some(journey.probe.id), ..Note::new(inconclusive::CODE, summary).next(next) }
+    };
+    let handshakes = || {
+        case.journeys.iter().filter(|each| {
+            matches!(each.probe.style, Style::Syn | Style::Connect) && each.question().is_none()
+        })
+    };
+    let at_source = handshakes().find_map(|journey| {
+        let redirect = journey.taken_at_source()?;
+        let (who, proxy) = (journey.probe.source.label(), redirect.proxy_in_words(case.recording));
+        Some(unclear(
+            journey,
+            format!(
+                "The proxy on {proxy} of {who} answers for every address, and no probe could be sent past it."
+            ),
+        ))
+    });
+    let at_destination = handshakes().find_map(|journey| {
+        let (redirect, state) = application(journey)?;
+        let (inside, port) = (case.inside(journey.last_of_request()), redirect.called.port());
+        let gap = match state {
+            Application::OnLoopback => format!("The application listens on port {port} only at loopback, which most meshes do not forward to."),
+            Application::Unknown => format!("No listener of the application was found on port {port}, and the redirect's rule could not be read."),
+            Application::Listens | Application::Absent => return None,
+        };
+        Some(unclear(journey, format!("A proxy{inside} answered. {gap}")))
+    });
+    at_source.into_iter().chain(at_destination).collect()
+}
+
+pub fn notes(case: &Case) -> Vec<Note> {
+    let recording = case.recording;
+    let sent =
+        case.journeys.iter().filter(|each| each.probe.style != Style::Http && each.question().is_none());
+    let sources = sent.map(|each| &each.probe.source).unique();
+    let clients = sources
+        .filter(|source| recording.steps.as_proxy.contains_key(&(source.host.clone(), source.netns)))
+        .collect_vec();
+    let servers =
+        case.journeys.iter().filter_map(application).filter(|(_, state)| *state == Application::Listens);
+    let servers =
+        servers.filter_map(|(redirect, _)| case.pod_at(redirect.node, redirect.netns)).collect_vec();
+    let limit = if recording.steps.sends_requests() {
+        ""
+    } else {
+        " The mesh's own routes, policies and certificates take `nettrace request`."
+    };
+    let of_clients = (!clients.is_empty()).then(|| {
+        let who = list(clients.iter().map(|source| source.label()));
+        format!("A proxy takes the connections of {who}, so the probes were sent as that proxy sends its own.{limit}")
+    });
+    let of_servers = (!servers.is_empty()).then(|| {
+        format!(
+            "A proxy takes the connections to {}. The application's own listener is there behind it.{limit}",
+            list(servers)
+        )
+    });
+    of_clients.into_iter().chain(of_servers).map(|summary| Note::new("mesh", summary)).collect()
+}

@@ -1,0 +1,58 @@
+//! An answer from a proxy in a pod proves nothing, so the way behind it is tested.
+//!
+//! A client's probes are sent again as its proxy sends its own, which the redirect lets pass.
+//! At the server, the application's own listener is looked for.
+
+use itertools::Itertools as _;
+
+use super::Round;
+use crate::{
+    journey::{Journey, redirects},
+    model::{Protocol, Query, SourceKind, Style},
+    protocol::Request,
+    recording::Recording,
+};
+
+/// The probes that are to be sent again.
+pub fn taken_at_source<'j, 'a>(journeys: &'j [Journey<'a>]) -> impl Iterator<Item = &'j Journey<'a>> + Clone {
+    journeys.iter().filter(|journey| {
+        let probe = journey.probe;
+        matches!(probe.style, Style::Syn | Style::Connect)
+            && probe.replaces.is_none()
+            && probe.source.kind != SourceKind::Here
+            && journey.question().is_none()
+            && journey.taken_at_source().is_some()
+    })
+}
+
+pub fn requests<'j, 'a: 'j>(recording: &Recording, taken: impl Iterator<Item = &'j Journey<'a>>) -> Round {
+    let redirects = taken.filter_map(Journey::taken_at_source).unique_by(|each| (each.node, each.netns));
+    let new = redirects.filter(|each| {
+        recording.is_live(each.node)
+            && !recording.steps.as_proxy.contains_key(&(each.node.to_owned(), each.netns))
+    });
+    new.map(|each| (each.node.to_owned(), Request::SendAsProxy(each.netns, each.proxy))).collect()
+}
+
+/// Most pods have no firewall, and are asked nothing more.
+pub fn queries<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&'a str, Query)> {
+    // A mesh may let the node's own packets pass, for the kubelet's sake.
+    let arrivals =
+        journeys.iter().filter_map(|journey| Some((journey.pod_arrival()?, journey.probe.source.kind)));
+    let arrivals = arrivals.unique_by(|(hop, kind)| (hop.node, hop.packet.flow.destination, *kind));
+    let at_servers = arrivals.flat_map(|(hop, _)| {
+        let (node, netns, flow) = (hop.node, hop.netns, hop.packet.flow);
+        let mut queries = vec![Query::Tables(netns)];
+        if redirects::tables(recording, node, netns).next().is_some() {
+            queries.extend([Query::Translation { netns, flow }, Query::Listeners(netns)]);
+        }
+        let listeners = recording.listeners(node, netns);
+        if listeners.is_some_and(|all| !all.iter().any(|each| each.takes(Protocol::Tcp, flow.destination))) {
+            queries.extend(redirects::queries(recording, node, netns));
+        }
+        queries.into_iter().map(move |query| (node, query))
+    });
+    let at_clients =
+        recording.steps.as_proxy.keys().map(|(node, netns)| (node.as_str(), Query::Listeners(*netns)));
+    at_servers.chain(at_clients).collect()
+}

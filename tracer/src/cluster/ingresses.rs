@@ -1,0 +1,176 @@
+//! Reads Ingresses and HTTPRoutes as one list of rules, and finds the Services and the controller behind a rule.
+
+use anyhow::Result;
+use itertools::Itertools as _;
+use k8s_openapi::api::{
+    core::v1 as core,
+    networking::v1::{Ingress, IngressBackend, IngressClass},
+};
+use kube::{ResourceExt as _, api::ListParams};
+use nettrace_core::{
+    model::{
+        BackendRef, BackendState, IngressKind, IngressName, IngressRule, PathMatch, Pod, Protocol, Service,
+    },
+    names::Name,
+};
+
+use super::{
+    Api, Unavailable, convert,
+    gateways::{self, Gateway, HttpRoute},
+};
+
+const NAME_LABEL: &str = "app.kubernetes.io/name";
+/// The controllers whose own pods are the proxy, each with the name that its chart gives them.
+/// A cloud's controller only configures a balancer, so no request passes its pods.
+const PROXIES: [(&str, &str); 6] = [
+    ("traefik.io/ingress-controller", "traefik"),
+    ("k8s.io/ingress-nginx", "ingress-nginx"),
+    ("k8s.io/ingress-nginx", "rke2-ingress-nginx"),
+    ("nginx.org/ingress-controller", "nginx-ingress"),
+    ("haproxy.org/ingress-controller", "kubernetes-ingress"),
+    ("haproxy-ingress.github.io/controller", "haproxy-ingress"),
+];
+const MAX_LISTED_SERVICES: u32 = 200;
+
+pub fn is_known_proxy(pod: &Pod) -> bool {
+    pod.labels.get(NAME_LABEL).is_some_and(|name| PROXIES.iter().any(|(_, known)| known == name))
+        || pod.labels.contains_key("gateway.networking.k8s.io/gateway-name")
+}
+
+impl Api {
+    /// With why some could not be read.
+    pub async fn ingress_rules(&self) -> (Vec<IngressRule>, Vec<Unavailable>) {
+        let all = ListParams::default;
+        let (ingresses, classes, routes, parents) = tokio::join!(
+            self.list::<Ingress>(all()),
+            self.list::<IngressClass>(all()),
+            self.list::<HttpRoute>(all()),
+            self.list::<Gateway>(all())
+        );
+        let of_ingresses =
+            ingresses.iter().flatten().flat_map(|each| rules(each, classes.as_deref().unwrap_or_default()));
+        let of_routes =
+            routes.iter().flatten().flat_map(|each| gateways::rules(each, parents.as_deref().ok()));
+        let rules = of_ingresses.chain(of_routes).collect();
+        (rules, [ingresses.err(), routes.err()].into_iter().flatten().collect())
+    }
+
+    /// With only the port that the rule names.
+    pub async fn backend(&self, backend: &BackendRef) -> Result<Service, BackendState> {
+        let name = Name { namespace: Some(backend.namespace.clone()), name: backend.service.clone() };
+        let untested = |gap: Unavailable| BackendState::Untested(gap.to_string());
+        let Some(mut service) = self.service_if_any(&name).await.map_err(untested)? else {
+            let some = ListParams::default().limit(MAX_LISTED_SERVICES);
+            let others =
+                self.list_in::<core::Service>(name.namespace.as_deref(), some).await.map_err(untested)?;
+            return Err(BackendState::NoService(others.iter().map(kube::ResourceExt::name_any).collect()));
+        };
+        if service.kind == "ExternalName" {
+            return Err(BackendState::Untested(format!(
+                "it is a DNS alias for {}",
+                service.external_name.unwrap_or_default()
+            )));
+        }
+        service.ports.retain(|port| port.protocol == Protocol::Tcp);
+        let all = service.ports.iter().map(|port| (port.port, port.target.clone())).collect_vec();
+        service.ports.retain(|port| port.name == backend.port || port.port.to_string() == backend.port);
+        if service.ports.is_empty() { Err(BackendState::NoPort(all)) } else { Ok(service) }
+    }
+
+    pub async fn pods_labelled(&self, selector: &str) -> Vec<Pod> {
+        let pods = self.list::<core::Pod>(ListParams::default().labels(selector)).await;
+        pods.into_iter().flatten().map(convert::pod).collect()
+    }
+}
+
+fn rules(ingress: &Ingress, classes: &[IngressClass]) -> Vec<IngressRule> {
+    let (Some(spec), Some(namespace)) = (&ingress.spec, ingress.namespace()) else { return Vec::new() };
+    let balancers = ingress
+        .status
+        .iter()
+        .flat_map(|status| &status.load_balancer)
+        .flat_map(|each| each.ingress.iter().flatten());
+    let addresses = balancers.flat_map(|each| each.ip.iter().chain(&each.hostname)).cloned().collect_vec();
+    let is_default = |class: &IngressClass| {
+        class
+            .annotations()
+            .get("ingressclass.kubernetes.io/is-default-class")
+            .is_some_and(|value| value == "true")
+    };
+    let wanted =
+        spec.ingress_class_name.as_ref().or(ingress.annotations().get("kubernetes.io/ingress.class"));
+    let class =
+        classes.iter().find(|class| wanted.map_or(is_default(class), |name| *name == class.name_any()));
+    let controller = class.and_then(|class| class.spec.as_ref()?.controller.as_ref());
+    let names = PROXIES
+        .iter()
+        .filter(|(known, _)| controller.is_some_and(|own| own.starts_with(known)))
+        .map(|(_, name)| name)
+        .join(",");
+    let unknown_class = spec
+        .ingress_class_name
+        .as_ref()
+        .filter(|_| class.is_none() && !classes.is_empty() && addresses.is_empty());
+    let model = IngressRule {
+        object: IngressName { kind: IngressKind::Ingress, namespace, name: ingress.name_any() },
+        hosts: Vec::new(),
+        path: PathMatch::Default,
+        is_conditional: false,
+        backends: Vec::new(),
+        refusal: unknown_class.map(|name| {
+            format!("it names the IngressClass {name}, which does not exist, and it has no address")
+        }),
+        addresses,
+        controller: (!names.is_empty()).then(|| format!("{NAME_LABEL} in ({names})")),
+    };
+    // An annotation can name an action in a Service's place, which this port marks.
+    let backends = |backend: &IngressBackend, place: String| {
+        let service = backend.service.as_ref()?;
+        let port = service.port.as_ref()?;
+        let port = port
+            .name
+            .clone()
+            .or(port.number.map(|number| number.to_string()))
+            .filter(|port| port != "use-annotation")?;
+        Some(BackendRef {
+            namespace: model.object.namespace.clone(),
+            service: service.name.clone(),
+            port,
+            pointer: format!("{place}/service"),
+        })
+    };
+    let mut rules = Vec::new();
+    for (index, rule) in spec.rules.iter().flatten().enumerate() {
+        for (position, each) in rule.http.iter().flat_map(|http| &http.paths).enumerate() {
+            let text = each.path.clone().unwrap_or_default();
+            let path = match each.path_type.as_str() {
+                "Exact" => PathMatch::Exact(text),
+                "Prefix" => PathMatch::Prefix(text),
+                _ => PathMatch::Specific(text),
+            };
+            let backends =
+                backends(&each.backend, format!("/spec/rules/{index}/http/paths/{position}/backend"))
+                    .into_iter()
+                    .collect();
+            rules.push(IngressRule {
+                hosts: rule.host.iter().cloned().collect(),
+                path,
+                backends,
+                ..model.clone()
+            });
+        }
+    }
+    let default = spec
+        .default_backend
+        .as_ref()
+        .and_then(|backend| backends(backend, "/spec/defaultBackend".to_owned()));
+    let hosts = spec
+        .rules
+        .iter()
+        .flatten()
+        .map(|rule| rule.host.clone())
+        .collect::<Option<Vec<String>>>()
+        .unwrap_or_default();
+    rules.extend(default.map(|backend| IngressRule { hosts, backends: vec![backend], ..model.clone() }));
+    rules
+}

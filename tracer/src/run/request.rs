@@ -1,0 +1,112 @@
+//! The real requests of `nettrace request`.
+
+use std::{net::SocketAddr, time::Duration};
+
+use anyhow::Result;
+use itertools::Itertools as _;
+use nettrace_core::{
+    diagnose::Diagnosis,
+    model::{Expected, FilesOf, HttpRequest, Probe, ProbeId, Purpose},
+    plan::calls,
+    recording::{Entry, Recording, Role, StepEntry},
+    target::TypedUrl,
+    watch::drops_in_a_trace,
+    words::count,
+};
+use tokio::time::Instant;
+
+use super::{real_traffic, steps::Steps};
+use crate::collector::{self, Fleet};
+
+/// A request waits for answers and then for repeats, and probes come before both.
+pub const TIMEOUT: Duration = Duration::from_secs(20);
+/// Where the probes have found a cause, the request only shows its symptom.
+const WAIT_FOR_A_SYMPTOM: Duration = Duration::from_secs(2);
+
+/// What its own flags say, besides the headers and the authorities.
+pub struct RequestOptions {
+    pub expected: Expected,
+    pub is_head: bool,
+    pub is_insecure: bool,
+}
+
+/// A proxy that the requests pass, or one of their own connections.
+fn is_wanted(recording: &Recording, client: SocketAddr) -> bool {
+    let own =
+        recording.probe_records().filter(|record| recording.steps.requests.contains_key(&record.probe.id));
+    let mut flows = own.flat_map(|record| &record.sightings).map(|(_, each)| each.packet.flow);
+    flows.any(|flow| {
+        [flow.source, flow.destination].contains(&client)
+            && client.port() != flow.destination.port().min(flow.source.port())
+    }) || drops_in_a_trace::proxies(recording).contains(&client.ip())
+}
+
+impl Steps<'_> {
+    pub async fn request(&self, fleet: &mut Fleet, typed: &TypedUrl, options: &RequestOptions) -> Result<()> {
+        let has_cause = !Diagnosis::of(&fleet.recording)?.findings.is_empty();
+        let wait = self.flags.timeout() / 4;
+        let model = HttpRequest {
+            url: typed.url.clone(),
+            purpose: Purpose::Front,
+            is_head: options.is_head,
+            checks_certificate: !options.is_insecure,
+            is_proxied: fleet.recording.steps.call.as_ref().is_some_and(|call| call.proxy.is_some()),
+            files: FilesOf::Node,
+            wait: if has_cause { wait.min(WAIT_FOR_A_SYMPTOM) } else { wait },
+            private: Some(typed.private.clone()),
+        };
+        let planned = calls::first(&fleet.recording, &model);
+        if planned.requests.is_empty() {
+            return Ok(());
+        }
+        let soon = || Instant::now() + wait;
+        planned
+            .parts
+            .iter()
+            .try_for_each(|part| fleet.record_step(StepEntry::Role(part.index, Role::Http)))?;
+        fleet.record(Entry::Open(planned.parts))?;
+        real_traffic::follow(fleet, planned.followed, soon()).await?;
+        self.send(fleet, planned.requests).await?;
+
+        let has_failed = fleet.recording.steps.results.values().any(|result| {
+            (result.failure.is_some() && !result.is_stream())
+                || result.status.is_some_and(|status| status >= 500)
+        });
+        let drops = drops_in_a_trace::of(&fleet.recording, |client| {
+            has_failed && !has_cause && is_wanted(&fleet.recording, client)
+        });
+        while drops.is_empty() && !has_cause {
+            // The recording holds no query and no header, so a repeat gets them again.
+            let repeats = calls::repeats(&fleet.recording, wait / 3).into_iter();
+            let repeats = repeats
+                .map(|(probe, request)| (probe, HttpRequest { private: model.private.clone(), ..request }))
+                .collect_vec();
+            if repeats.is_empty() || !self.send(fleet, repeats).await? {
+                break;
+            }
+        }
+        collector::read_facts(fleet, soon()).await?;
+        fleet.record(Entry::Seal)?;
+        self.diagnose_drops(fleet, drops, None, soon()).await
+    }
+
+    /// Returns whether any was sent.
+    async fn send(&self, fleet: &mut Fleet, requests: Vec<(Probe, HttpRequest)>) -> Result<bool> {
+        const MARGIN: Duration = Duration::from_secs(1);
+        let deadline = Instant::now()
+            + requests.iter().map(|(_, request)| request.wait).max().unwrap_or_default()
+            + MARGIN;
+        let sent: Vec<ProbeId> = fleet.send_round(calls::round(&fleet.recording, requests))?;
+        self.progress.say(format!("waiting for {}", count(sent.len(), "request")));
+        let is_open = |recording: &Recording, id: &ProbeId| {
+            !recording.steps.results.contains_key(id)
+                && recording.probes.get(id).is_some_and(|record| recording.is_live(&record.probe.source.host))
+        };
+        real_traffic::receive(fleet, deadline, is_wanted, |recording| {
+            !sent.iter().any(|id| is_open(recording, id))
+        })
+        .await?;
+        real_traffic::flush(fleet, Instant::now() + self.flags.timeout() / 4).await?;
+        Ok(sent.iter().any(|id| fleet.recording.probes.contains_key(id)))
+    }
+}
