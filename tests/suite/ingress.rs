@@ -60,7 +60,7 @@ fn healthy(lab: &mut Lab) -> Result<()> {
     );
     contains(
         step("proxy")?.detail.as_deref().unwrap_or_default(),
-        &["Ingress wittlesouth/front", "1 of its own 1 connection answered"],
+        &["Ingress wittlesouth/front", "its own connections: 1 of 1 answered"],
     )?;
     ensure!(answer.step("10.5.124.202:8082", "http")?.status == Some(200), "{:#?}", answer.requests);
 
@@ -85,7 +85,7 @@ fn gateway_timeout(lab: &mut Lab) -> Result<()> {
     contains(&finding.text(), &["quarantine", "504"])?;
     contains(
         answer.step(URL, "proxy")?.detail.as_deref().unwrap_or_default(),
-        &["0 of its own 1 connection answered"],
+        &["its own connections: 0 of 1 answered"],
     )?;
     lab.keep_recording("ingress-504")?;
 

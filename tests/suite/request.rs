@@ -34,7 +34,8 @@ fn secrets(lab: &mut Lab) -> Result<()> {
     let arguments =
         format!("request {url} --from pod/app-0 -v --debug --record {record} --pcap {pcap} --html {html}");
     let run = Run::of(&mut lab.nettrace_everywhere(&arguments)?)?;
-    contains(&run.stdout, &["Healthy", "http://shop.example/Cart", "200"])?;
+    contains(&run.stdout, &["Healthy", "http://shop.example/Cart", "200"])
+        .map_err(|error| error.context(run.stderr.clone()))?;
     contains(
         &fs::read_to_string(lab.log("far"))?,
         &["GET /Cart?key=hunter2", "x-token: hunter2", "Basic YW5uOmh1bnRlcjI="],

@@ -29,7 +29,7 @@ pub fn count(number: usize, noun: &str) -> String {
 pub fn time(duration: Duration) -> String {
     match duration.as_micros() {
         micros @ ..1000 => format!("{micros} us"),
-        2_000_000.. => format!("{:.1} s", duration.as_secs_f64()),
+        1_000_000.. => format!("{:.1} s", duration.as_secs_f64()),
         _ => format!("{:.1} ms", duration.as_secs_f64() * 1000.0),
     }
 }

@@ -64,6 +64,13 @@ impl<'s, 'a> LaterSteps<'s, 'a> {
         hops.any(|hop| [hop.packet.flow.source, hop.packet.flow.destination].contains(&server))
     }
 
+    /// A route matches, and no pod of its controller is on a traced node.
+    pub fn lacks_controller(&self) -> bool {
+        self.record().routing.as_ref().is_some_and(|routing| {
+            !routing.controller.iter().any(|(_, node)| self.whole.recording.is_live(node))
+        })
+    }
+
     pub fn has_broken_route(&self) -> bool {
         self.record().routing.as_ref().is_some_and(|routing| {
             let is_missing =

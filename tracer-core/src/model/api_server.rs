@@ -46,6 +46,8 @@ pub enum DialEnd {
     Answered,
     /// With the API server's words.
     Failed(String),
+    /// An error about the request, which may be the API server's own or the pod's.
+    Rejected(String),
     TimedOut,
     /// Why the API server was not asked, or did not try.
     NotMade(String),

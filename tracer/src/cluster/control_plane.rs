@@ -107,7 +107,9 @@ impl Api {
                 DialEnd::NotMade(format!("the API server cannot be reached: {}", error.root_cause()))
             }
             Ok(Ok(Some(status))) if status["kind"] == "Status" => {
-                DialEnd::Failed(status["message"].as_str().unwrap_or_default().to_owned())
+                let end =
+                    if status["code"].as_u64() >= Some(500) { DialEnd::Failed } else { DialEnd::Rejected };
+                end(status["message"].as_str().unwrap_or_default().to_owned())
             }
             Ok(Ok(_)) => DialEnd::Answered,
         }

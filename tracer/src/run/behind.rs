@@ -1,6 +1,6 @@
 //! The way behind what answers for the destination: a load balancer that is a proxy, and an Ingress controller.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
 use itertools::Itertools as _;
@@ -8,6 +8,7 @@ use nettrace_core::{
     model::{Cluster, DnsAnswer, Goal, Pod, Protocol, Service, Source, Subject},
     plan::{calls, sources},
     recording::{Part, Recording, Role, StepEntry},
+    words::list,
 };
 use tokio::time::{Instant, timeout_at};
 
@@ -152,6 +153,20 @@ impl Steps<'_> {
         let is_named = matches!(self.setup.subject.goal, Goal::Ingress(_));
         let own = routes.matching.iter().find(|route| is_named || front.is_controller_of(route));
         if let Some(route) = own.or_else(|| routes.matching.iter().find(|route| front.may_lead_to(route))) {
+            let served = route.routing.rules.iter().flat_map(|rule| &rule.addresses).unique().collect_vec();
+            // A balancer's name may have addresses that no object lists.
+            if own.is_none()
+                && front.pods.is_empty()
+                && !served.is_empty()
+                && served.iter().all(|each| each.parse::<IpAddr>().is_ok())
+            {
+                let why = format!(
+                    "The call goes to {}, and its route is served at {}. A CDN or NAT may lie between, or the DNS record may be wrong.",
+                    list(front.names.iter().filter(|each| each.parse::<IpAddr>().is_ok())),
+                    list(served)
+                );
+                fleet.record_step(StepEntry::Untested(why))?;
+            }
             let pods = if front.pods.is_empty() { &route.pods } else { &front.pods };
             cluster.add_pods(pods.iter().cloned());
             let controller =
@@ -236,7 +251,7 @@ fn unrouted(front: &Front, routes: &Routes) -> Option<StepEntry> {
     let is_controller = routes.is_looked_up
         && (front.pods.iter().any(is_known_proxy)
             || (is_web && front.names.iter().any(|name| routes.addresses.contains(name))));
-    let gaps = (!routes.unread.is_empty() && front.port.is_some()).then(|| in_words(&routes.unread));
+    let gaps = (!routes.unread.is_empty() && (is_web || is_controller)).then(|| in_words(&routes.unread));
     Some(match (is_controller, gaps) {
         (true, Some(gaps)) => StepEntry::Untested(format!("An Ingress controller answers, and its routes could not be followed: {gaps}.")),
         (true, None) => StepEntry::Untested(

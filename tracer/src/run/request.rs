@@ -6,7 +6,7 @@ use anyhow::Result;
 use itertools::Itertools as _;
 use nettrace_core::{
     diagnose::Diagnosis,
-    model::{Expected, FilesOf, HttpRequest, Probe, ProbeId, Purpose},
+    model::{Expected, FilesOf, HttpRequest, Leg, Probe, ProbeId, Purpose},
     plan::calls,
     recording::{Entry, Recording, Role, StepEntry},
     target::TypedUrl,
@@ -32,12 +32,15 @@ pub struct RequestOptions {
 
 /// A proxy that the requests pass, or one of their own connections.
 fn is_wanted(recording: &Recording, client: SocketAddr) -> bool {
-    let own =
+    let mut own =
         recording.probe_records().filter(|record| recording.steps.requests.contains_key(&record.probe.id));
-    let mut flows = own.flat_map(|record| &record.sightings).map(|(_, each)| each.packet.flow);
-    flows.any(|flow| {
-        [flow.source, flow.destination].contains(&client)
-            && client.port() != flow.destination.port().min(flow.source.port())
+    // A node may have given it another address.
+    own.any(|record| {
+        record.from == Some(client)
+            || record
+                .sightings
+                .iter()
+                .any(|(_, each)| each.packet.leg == Leg::Request && each.packet.flow.source == client)
     }) || drops_in_a_trace::proxies(recording).contains(&client.ip())
 }
 

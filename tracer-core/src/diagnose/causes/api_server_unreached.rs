@@ -42,7 +42,7 @@ fn connections<'a>(recording: &'a Recording, dial: &Dial) -> Vec<RealConnection<
 pub fn has_connected(recording: &Recording, dial: &Dial) -> bool {
     match dial.end {
         DialEnd::Answered => true,
-        DialEnd::Failed(_) => {
+        DialEnd::Failed(_) | DialEnd::Rejected(_) => {
             connections(recording, dial).iter().map(|each| each.is_answered).all_equal_value() == Ok(true)
         }
         DialEnd::TimedOut | DialEnd::NotMade(_) => false,
@@ -53,7 +53,7 @@ fn describe(steps: &LaterSteps, dial: &Dial) -> ConclusionKind {
     let (case, recording, to) = (steps.whole, steps.whole.recording, dial.to);
     let unclear = |summary: String| ConclusionKind::Unclear(Note::new(inconclusive::CODE, summary));
     let said = match &dial.end {
-        DialEnd::NotMade(why) => {
+        DialEnd::NotMade(why) | DialEnd::Rejected(why) => {
             return unclear(format!(
                 "The API server's own path to {} was not tested: {why}.",
                 case.named(to)

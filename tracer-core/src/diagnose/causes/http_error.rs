@@ -78,6 +78,11 @@ impl Failure<'_> {
                     "The connection from {who} to {server} opens, and what is sent on it is never acknowledged. No traced node was seen to drop it."
                 ));
             }
+            Self::Status(status @ 502..=504) if fetch.is_front() && steps.lacks_controller() => {
+                return unclear(format!(
+                    "{server} answers {status}, so the controller may not reach its backends. Its own way there could not be tested."
+                ));
+            }
             Self::OtherProtocol => {
                 let summary = format!(
                     "Asked directly, {server} gives no HTTP answer ({}). It may speak another protocol to its controller.",
@@ -113,6 +118,13 @@ impl Failure<'_> {
                     "Read the controller's log: {log}. Check which protocol and path it uses toward the backends."
                 ),
             )
+        } else if matches!(self, Self::Status(502 | 504)) {
+            (
+                "",
+                format!(
+                    "That status is a proxy's word that its own upstream failed. Read {log} for that upstream, and trace it from there."
+                ),
+            )
         } else if matches!(self, Self::BreaksOff(_)) && !fetch.request.url.is_tls {
             ("", format!("Check that this port speaks plain HTTP and not TLS, and read {log}."))
         } else {
@@ -133,8 +145,10 @@ impl Failure<'_> {
         } else {
             "the connection opened, and carried packets both ways"
         };
-        let what =
-            format!("For {}, {role}{server} {does}. The network is sound: {sound}.", fetch.request.url);
+        let what = format!(
+            "For {}, {role}{server} {does}. The network is sound as far as that: {sound}.",
+            fetch.request.url
+        );
         let hypothesis =
             Hypothesis::elsewhere(Cause::HttpError, what).key((fetch.server(), self)).involving(fetch.node());
         hypothesis.evidence([fetch.describe()].into_iter().chain(others)).advice(advice).into()

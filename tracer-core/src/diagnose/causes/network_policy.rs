@@ -217,8 +217,11 @@ fn not_admitted(case: &Case, journey: &Journey, isolation: &Isolation, connectio
     let has_list = isolation.clauses().iter().any(|clause| clause.policy.name == policy.name);
     let stopped = all_stopped(case, isolation, connection);
     let clause = |ports: (Option<Protocol>, u16)| {
-        let peers =
-            stopped.iter().filter(|each| ports_of(each) == ports).map(|each| peer_selector(case, peer(each)));
+        let peers = stopped
+            .iter()
+            .filter(|each| ports_of(each) == ports)
+            .flat_map(|each| with_its_like(case, peer(each)))
+            .map(|address| peer_selector(case, address));
         let protocols = ports.0.map_or(vec![Protocol::Udp, Protocol::Tcp], |protocol| vec![protocol]);
         let listed =
             protocols.iter().map(|protocol| json!({"protocol": protocol.to_string(), "port": ports.1}));
@@ -260,6 +263,12 @@ fn all_stopped(case: &Case, isolation: &Isolation, own: Connection) -> Vec<Conne
         _ => None,
     });
     stopped.chain([own]).sorted_by_key(|each| (each.port, each.protocol, each.from, each.to)).collect()
+}
+
+/// Any of the API servers may make the next call.
+fn with_its_like(case: &Case, address: IpAddr) -> Vec<IpAddr> {
+    let of_api = case.recording.steps.control_plane.iter().map(|plane| plane.addresses.clone());
+    of_api.into_iter().find(|all| all.contains(&address)).unwrap_or_else(|| vec![address])
 }
 
 /// A pod by its namespace and the labels that outlive a rollout, anything else by its address.

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use itertools::Itertools as _;
 
-use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
+use super::{Case, Cause, CauseRule, Endings, Explanation, Hypothesis, Note, Of};
 use crate::{
     journey::{Ending, Journey, Outcome, needs::Need},
     model::{Aim, Listener},
@@ -14,7 +14,10 @@ use crate::{
 pub const RULE: CauseRule = CauseRule::new(
     Of(Cause::NotListening),
     Endings::Only(&[Ending::NoSocket, Ending::Switch]),
-    |case, journey| Some(detect(case, journey)?.describe(case, journey).into()),
+    |case, journey| {
+        let found = detect(case, journey)?;
+        Some(own_call(case, journey).unwrap_or_else(|| found.describe(case, journey).into()))
+    },
 )
 .needs(&[Need::Listeners]);
 
@@ -43,6 +46,22 @@ fn detect<'a>(case: &Case<'a>, journey: &Journey) -> Option<NotListening<'a>> {
     let same_port = listeners.iter().copied().find(|each| each.address.port() == to.port());
     let is_unmapped_host_port = journey.probe.aim == Aim::HostPort && journey.dnat().is_none();
     Some(NotListening { listeners, same_port, is_unmapped_host_port })
+}
+
+/// A pod's call to its own address passes by the redirect that every other client meets.
+fn own_call(case: &Case, journey: &Journey) -> Option<Explanation> {
+    let (to, source) = (journey.probe.to, &journey.probe.source);
+    let is_own = !source.requested
+        && journey.hops.iter().all(|hop| hop.is_beside(&journey.hops[0]))
+        && !journey.is_in_host_netns(journey.end());
+    let is_redirected = case
+        .journeys
+        .iter()
+        .any(|each| each.probe.to == to && each.outcome.is_success() && !each.is_padded());
+    let summary =
+        format!("{} is refused at its own address {to}, where other clients are redirected.", source.label());
+    (is_own && is_redirected)
+        .then(|| Explanation::by_design(Cause::NotListening, to, Note::new("own-address", summary)))
 }
 
 impl NotListening<'_> {

@@ -7,7 +7,7 @@ use crate::{
         Cause, Finding, Note, inconclusive,
         later_steps::{Fetch, LaterSteps},
     },
-    model::{BackendState, MAX_BODY_BYTES, Routing},
+    model::{BackendState, MAX_BODY_BYTES},
     recording::Role,
     words::{list, quote},
 };
@@ -55,13 +55,9 @@ pub fn untested(steps: &LaterSteps) -> Option<Note> {
     Some(Note { next: widened(steps).or(request), ..unclear(summary) })
 }
 
-fn is_from_controller(steps: &LaterSteps, routing: &Routing) -> bool {
-    routing.controller.iter().any(|(_, node)| steps.whole.recording.is_live(node))
-}
-
 /// The command that adds the controller's node.
 fn widened(steps: &LaterSteps) -> Option<String> {
-    let routing = steps.record().routing.as_ref().filter(|routing| !is_from_controller(steps, routing))?;
+    let routing = steps.record().routing.as_ref().filter(|_| steps.lacks_controller())?;
     let (setup, (_, node)) = (steps.whole.setup, routing.controller.first()?);
     let nodes =
         steps.whole.recording.hosts.keys().filter(|name| steps.whole.is_node(name)).chain([node]).unique();
@@ -78,7 +74,7 @@ fn gaps(steps: &LaterSteps) -> Vec<String> {
     let of_routing = record.routing.iter().flat_map(|routing| {
         let objects = list(routing.rules.iter().map(|rule| &rule.object));
         let nodes = routing.controller.iter().map(|(_, node)| node);
-        let of_controller = (!is_from_controller(steps, routing)).then(|| match routing.controller[..] {
+        let of_controller = steps.lacks_controller().then(|| match routing.controller[..] {
             [] => format!("No pod of the controller of {objects} was found, so its own way to the backends was not tested. It may run outside the cluster."),
             _ => format!("The controller of {objects} runs on {}, where there is no agent, so its way to the backends was not tested.", list(nodes)),
         });

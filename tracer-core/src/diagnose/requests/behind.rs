@@ -99,8 +99,8 @@ pub fn controller_step<'d, 'a>(diagnosis: &Diagnosis) -> Option<RequestStep<'d, 
         })
         .collect_vec();
     let answered = real.iter().filter(|each| each.is_answered).count();
-    let own = (!real.is_empty())
-        .then(|| format!("{answered} of its own {} answered", count(real.len(), "connection")));
+    let own =
+        (!real.is_empty()).then(|| format!("its own connections: {answered} of {} answered", real.len()));
     Some(RequestStep {
         kind: StepKind::Proxy,
         outcome: if calls.is_empty() && !is_broken {
@@ -121,6 +121,7 @@ pub fn dial_request<'d, 'a>(recording: &Recording, dial: &Dial) -> ClientRequest
     let (outcome, detail) = match &dial.end {
         DialEnd::NotMade(why) => (StepOutcome::NotTried, why.as_str()),
         _ if is_ok => (StepOutcome::Ok, "through its proxy subresource"),
+        DialEnd::Rejected(why) => (StepOutcome::NotTried, why.as_str()),
         DialEnd::Failed(error) => (StepOutcome::Failed, error.as_str()),
         DialEnd::TimedOut | DialEnd::Answered => (StepOutcome::Failed, "no answer"),
     };

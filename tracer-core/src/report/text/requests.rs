@@ -90,7 +90,9 @@ pub fn write_backends(page: &mut Page, diagnosis: &Diagnosis) {
         .collect_vec();
     if !rows.is_empty() {
         page.gap();
-        let head = ["backend", "asked directly by", "", "", ""].map(|name| (FAINT, name.to_owned())).to_vec();
+        let head = ["backend", "asked directly by", "http", "time", "answer"]
+            .map(|name| (FAINT, name.to_owned()))
+            .to_vec();
         page.columns([head].into_iter().chain(rows).collect());
     }
 }

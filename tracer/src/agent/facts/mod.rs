@@ -85,6 +85,7 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         }
         Query::HttpProxy { of: None, url } => Ok(Fact::HttpProxy(http_proxy::of_runtime(url))),
         Query::Announcers(address) => announcers::ask(netns, *address).map(Fact::Announcers),
+        Query::Containers if inventory.host.pods.is_empty() => Ok(Fact::Containers(Vec::new())),
         Query::Containers => Ok(Fact::Containers(super::containers::namespaces())),
         Query::KubeletDns => resolver::kubelet().map(Fact::KubeletDns),
         Query::Device { name, .. } => {
