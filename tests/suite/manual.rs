@@ -13,14 +13,16 @@ const PAGES: [&str; 7] = [
     include_str!("../../docs/compatibility.md"),
     include_str!("../../docs/deployment.md"),
     include_str!("../../docs/dns.md"),
-    include_str!("../../docs/requests.md"), include_str!("../../docs/usage.md"),
+    include_str!("../../docs/requests.md"),
+    include_str!("../../docs/usage.md"),
     include_str!("../../docs/watch.md"),
 ];
 
 /// ssh, Vagrant and Docker are stood in for by scripts that enter the node. The lab has no kubelet, so
 /// `--launch` is left to the tests in `cluster`, and goes through that ssh here.
 fn every_command(lab: &mut Lab) -> Result<()> {
-    lab.serve_kubelets()?; lab.add_working_ingress()?;
+    lab.serve_kubelets()?;
+    lab.add_working_ingress()?;
     let enter = |words: usize, node: usize| {
         format!("node=${node}; shift {words}; exec {} \"$@\"", lab.via().replace("{node}", "$node"))
     };

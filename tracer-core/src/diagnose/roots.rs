@@ -6,11 +6,12 @@
 
 use super::Cause::{
     self, BadChecksum, BlockedOutside, BpfDrop, BridgeNetfilterOff, CidrMismatch, CidrOverlap,
-    ConntrackClash, ConntrackFull, DnsMisconfigured, DnsNameUnknown, DnsServer, DnsUpstream, Firewall,
-    ForwardingOff, HairpinOff, HttpError, KernelDrop, LinkDown, ListenQueueFull, LostBetweenNodes, Misrouted,
-    MissingServiceRules, Mtu, NeighbourTableFull, NeighbourUnreachable, NetworkPolicy, NoEndpoints,
-    NoLocalEndpoints, NoMasquerade, NoRoute, NotAnnounced, NotListening, OverlayMisconfigured, RpFilter,
-    Sidecar, StaleConntrack, StaleServiceRules, Tls, WrongNodeAddress,
+    ConntrackClash, ConntrackFull, DnsMisconfigured, DnsNameUnknown, DnsServer, DnsUpstream,
+    DuplicateAddress, Firewall, ForwardingOff, HairpinOff, HttpError, KernelDrop, LinkDown, ListenQueueFull,
+    LostBetweenNodes, Misrouted, MissingServiceRules, Mtu, NeighbourTableFull, NeighbourUnreachable,
+    NetworkPolicy, NoEndpoints, NoLocalEndpoints, NoMasquerade, NoRoute, NotAnnounced, NotListening,
+    OverlayMisconfigured, RouteMisconfigured, RpFilter, Sidecar, StaleConntrack, StaleServiceRules, Tls,
+    WrongNodeAddress,
 };
 use Mechanism::{
     DnsCacheDown, FormerEndpoint, InvalidPackets, NoSuchPort, Of, Redirect, SourceRanges, Switch,
@@ -133,6 +134,8 @@ const TABLE: &[(&[Mechanism], &[Mechanism])] = &[
     // A request whose large packets are lost looks like a server that hangs.
     (&[Of(Mtu)], &[Of(Tls)]),
     (&[Of(Tls)], &[Of(HttpError)]),
+    // A controller answers with an error for a route that it cannot use, and so may another machine at its address.
+    (&[Of(DuplicateAddress), Of(RouteMisconfigured)], &[Of(HttpError)]),
 ];
 
 /// Whether one row of the table says so.

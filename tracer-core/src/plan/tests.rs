@@ -91,10 +91,10 @@ fn a_backend_that_only_one_nodes_rules_have_is_probed_from_there() {
 }
 
 #[test]
-fn a_probe_that_gets_through_needs_no_facts() {
+fn a_probe_that_gets_through_has_only_its_servers_pod_asked_for_redirects() {
     let mut fixture = Fixture::new();
     fixture.probe("a", CLUSTER_IP).dnat(WEB).reaches_web().answered();
-    assert_eq!(questions(&fixture), [""; 0]);
+    assert_eq!(questions(&fixture), ["b: Tables(NetnsId(12))"]);
 }
 
 #[test]

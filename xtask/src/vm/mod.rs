@@ -26,7 +26,7 @@ struct Machine {
 /// Each takes about 3 GiB with its control plane.
 const MOST_AT_ONCE: usize = 3;
 
-const EVERYTHING: &str = "founding::*::iptables-nft founding::a::iptables-legacy founding::a::nftables founding::*::ipvs catalogue:: vm:: watch::connection-reset watch::conntrack-clash watch::healthy docker::";
+const EVERYTHING: &str = "founding::*::iptables-nft founding::a::iptables-legacy founding::a::nftables founding::*::ipvs catalogue:: vm:: watch::connection-reset watch::conntrack-clash watch::healthy docker:: edge::tls-wrong-name edge::mesh-";
 const FOUNDING: &str = "founding::*::iptables-nft vm::doctor";
 const SLICE: &str = "founding::a::iptables-nft vm::doctor watch::connection-reset";
 

@@ -7,7 +7,7 @@ use crate::{
     case::{Case, routing::pod_network_node},
     dataplane::Remedy,
     journey::{Hop, Journey, rules::NamedRule},
-    model::{Backend, Leg, Position, Protocol},
+    model::{Backend, DNS_PORT, Leg, Position, Protocol},
     words::quote,
 };
 
@@ -104,7 +104,8 @@ fn openings(case: &Case, journey: &Journey, hop: &Hop, rule: &NamedRule) -> Vec<
     };
     let client = if is_reply { flow.destination.ip() } else { flow.source.ip() };
     // A sampled pod stands for its neighbours, and a DNS server's address does not last.
-    let is_only_client = journey.probe.source.requested && journey.question().is_none();
+    let is_only_client =
+        journey.probe.source.requested && journey.question().is_none() && server.port() != DNS_PORT;
     let clients = (journey.is_egress() && is_forwarded)
         .then(|| if is_only_client { client.into() } else { case.range_around(hop.node, client) });
     let opening = |((server, port), &replies)| Opening { server: Some(server), clients, port, replies };

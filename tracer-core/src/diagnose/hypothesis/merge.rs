@@ -86,5 +86,8 @@ fn finding(mut hypotheses: Vec<Hypothesis>) -> Finding {
 fn exposure(hypotheses: &[Hypothesis]) -> impl Iterator<Item = String> {
     let exposed = hypotheses.iter().flat_map(|hypothesis| hypothesis.exposed.iter().cloned()).unique();
     let by_client = exposed.into_group_map().into_iter().sorted();
-    by_client.map(|(to_whom, opened)| format!("This opens {} to {to_whom}.", list(opened.iter().sorted())))
+    let by_opening =
+        by_client.map(|(to_whom, opened)| (list(opened.iter().sorted()), to_whom)).into_group_map();
+    let in_order = by_opening.into_iter().sorted_by(|a, b| a.1.cmp(&b.1));
+    in_order.map(|(opened, to_whom)| format!("This opens {opened} to {}.", list(to_whom)))
 }

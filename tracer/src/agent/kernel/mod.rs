@@ -239,7 +239,8 @@ fn load(host: &Host, arming: &Arming, layout: Layout) -> Result<Ebpf> {
     loader
         // The object has no relocations against the kernel's types.
         .btf(None)
-        .verifier_log_level(if arming.debug { VerifierLogLevel::default() } else { VerifierLogLevel::STATS })
+        // A refusal still gives its reason. Each instruction's line would take the verifier many seconds.
+        .verifier_log_level(VerifierLogLevel::STATS)
         .override_global("CONFIG", bytemuck::bytes_of(&config), true)
         .override_global("LAYOUT", bytemuck::bytes_of(&layout), true)
         .override_global(aya_log::LEVEL, &log_level, true)
