@@ -110,7 +110,7 @@ fn terminal(lab: &mut Lab) -> Result<()> {
             .env("NO_COLOR", no_color);
         Run::of(script.env("KUBECONFIG", lab.kubeconfig())).map(|run| run.stdout)
     };
-    contains(&on_terminal("")?, &[RED, "waiting for 1 probe", "neighbour-unreachable"])?;
+    contains(&on_terminal("")?, &[RED, "waiting for 2 probes", "neighbour-unreachable"])?;
     ensure!(!on_terminal("1")?.contains(RED), "NO_COLOR is ignored");
     let piped = Run::of(&mut lab.nettrace(&lab.node(0), "addr 10.10.0.77:80")?)?;
     ensure!(!piped.stdout.contains('\x1b') && piped.stderr.is_empty(), "{}{}", piped.stdout, piped.stderr);

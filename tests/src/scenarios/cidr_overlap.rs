@@ -24,7 +24,9 @@ pub const LAN: Scenario = Scenario::new("cidr-overlap-lan", |lab| {
     let fault = Fault::new("cidr-overlap", Client::new(&lab.node(node), (server, 445))).on(lab.name(node));
     Ok(fault
         .traced_with(format!("addr {server}:445 --nodes {}", lab.name(node)))
-        .says(format!("pod range {} overlaps {pool}", lab.world.subnet(node))))
+        .says(format!("pod range {} overlaps {pool}", lab.world.subnet(node)))
+        .says("Nothing else helps the pods on")
+        .then_traced_with(format!("addr {server}:445 --from node/{}", lab.name(node))))
 })
 .shaped(|world| world.bridged = true)
 .chaos(Chaos::Never);

@@ -24,19 +24,33 @@ struct Overlap<'a> {
     foreign_device: &'a str,
     /// The packet was for a pod and took the foreign route, and not the other way round.
     is_for_pods: bool,
+    /// The packet never got to the node's routes.
+    is_in_pod: bool,
 }
 
 fn detect<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Overlap<'a>> {
-    routing::routed_at(journey).into_iter().find_map(|hop| at(case, journey, hop))
+    routing::routed_at(journey)
+        .into_iter()
+        .chain(sought_on_link(case, journey))
+        .find_map(|hop| at(case, journey, hop))
+}
+
+/// The end of a packet that never left its pod, which takes the destination for a neighbour.
+fn sought_on_link<'j, 'a>(case: &Case<'a>, journey: &'j Journey<'a>) -> Option<&'j Hop<'a>> {
+    let end = journey.end();
+    let flow = end.packet.flow;
+    let route = case.network(end)?.lookup(Some(flow.source.ip()), flow.destination.ip()).usable()?;
+    let stayed = !journey.is_in_host_netns(end) && journey.hops.iter().all(|hop| hop.is_beside(end));
+    (stayed && route.gateway.is_none() && !route.is_default()).then_some(end)
 }
 
 fn at<'a>(case: &Case<'a>, journey: &Journey, hop: &Hop<'a>) -> Option<Overlap<'a>> {
-    let (to, network, host) =
-        (hop.packet.flow.destination.ip(), case.network(hop)?, case.recording.host(hop.node)?);
-    let taken = network
-        .lookup(Some(hop.packet.flow.source.ip()), to)
-        .usable()
-        .filter(|route| route.kind == RouteKind::Unicast)?;
+    let (to, network, host) = (
+        hop.packet.flow.destination.ip(),
+        case.recording.host_network(hop.node)?,
+        case.recording.host(hop.node)?,
+    );
+
     let link = |route: &Route| host.host_netns().link(route.device.as_ref()?);
     let is_pods = |route: &Route| {
         let leads_to_pods = |name: &String| {
@@ -50,6 +64,13 @@ fn at<'a>(case: &Case<'a>, journey: &Journey, hop: &Hop<'a>) -> Option<Overlap<'
             .is_some_and(|owner| case.is_node(owner.name));
         !route.is_default() && (via_node || route.device.as_ref().is_some_and(leads_to_pods))
     };
+    let taken = if journey.is_in_host_netns(hop) {
+        network.lookup(Some(hop.packet.flow.source.ip()), to).usable()
+    } else {
+        // The pod goes by the bridge's range, whatever narrower route the node has.
+        network.covering(MAIN_TABLE, to).find(|route| route.gateway.is_none() && is_pods(route))
+    };
+    let taken = taken.filter(|route| route.kind == RouteKind::Unicast)?;
     let others = || {
         network.covering(MAIN_TABLE, to).filter(|route| *route != taken && route.kind == RouteKind::Unicast)
     };
@@ -74,7 +95,16 @@ fn at<'a>(case: &Case<'a>, journey: &Journey, hop: &Hop<'a>) -> Option<Overlap<'
         })?;
         (taken, foreign)
     };
-    Some(Overlap { node: hop.node, to, pods, foreign, foreign_device: &link(foreign)?.name, is_for_pods })
+    let is_in_pod = !journey.is_in_host_netns(hop);
+    Some(Overlap {
+        node: hop.node,
+        to,
+        pods,
+        foreign,
+        foreign_device: &link(foreign)?.name,
+        is_for_pods,
+        is_in_pod,
+    })
 }
 
 /// Whether we know that this address is in use outside the pod network.
@@ -94,7 +124,7 @@ fn is_outsider(case: &Case, journey: &Journey, address: IpAddr) -> bool {
 
 impl Overlap<'_> {
     fn describe(&self, case: &Case, journey: &Journey) -> Hypothesis {
-        let &Self { node, to, pods, foreign, foreign_device, is_for_pods } = self;
+        let &Self { node, to, pods, foreign, foreign_device, is_for_pods, .. } = self;
         let (taken, wanted, effect) = if is_for_pods {
             (foreign, pods, format!("Packets for {to}{} go to {foreign_device} instead", case.whose(to)))
         } else {
@@ -106,10 +136,23 @@ impl Overlap<'_> {
             format!("{}, which is reached through {foreign_device}", foreign.prefix)
         };
         let exception = Route { prefix: IpNet::from(to), table: taken.table, ..wanted.clone() };
-        Hypothesis::on(node, Cause::CidrOverlap, format!("the pod range {} overlaps {theirs}. {effect}.", pods.prefix))
-        .key((foreign.prefix, foreign.is_default().then_some(to)))
-        .evidence([format!("{node} takes the route `{taken}` over `{wanted}`"), case.describe_end(journey)])
-        .advice("Renumber one of the two networks so that they no longer overlap. Until then, a route for this one address helps it, and hides whoever has it on the other side:")
+        let what = format!("the pod range {} overlaps {theirs}. {effect}.", pods.prefix);
+        let hypothesis = Hypothesis::on(node, Cause::CidrOverlap, what)
+            .key((foreign.prefix, foreign.is_default().then_some(to)));
+        let renumber = "Renumber one of the two networks so that they no longer overlap.";
+        let renumber = match &taken.device {
+            Some(bridge) if !is_for_pods && taken.gateway.is_none() => {
+                format!("{renumber} Nothing else helps the pods on {bridge}.")
+            }
+            _ => renumber.to_owned(),
+        };
+        if self.is_in_pod {
+            let evidence =
+                format!("pods on {node} take {to} for a neighbour, and no route on the node changes that");
+            return hypothesis.evidence([evidence, case.describe_end(journey)]).advice(renumber);
+        }
+        hypothesis.evidence([format!("{node} takes the route `{taken}` over `{wanted}`"), case.describe_end(journey)])
+.advice("Until then, a route for this one address helps it, and hides whoever has it on the other side:").advising_first(&renumber)
         .run([route_command("add", &exception)])
     }
 }

@@ -232,14 +232,15 @@ fn load(host: &Host, arming: &Arming, layout: Layout) -> Result<Ebpf> {
         }),
     };
     let spare = if arming.watch.is_some() { SPARE_NAMESPACES } else { 0 };
-    let log_level = if arming.debug { u8::MAX } else { 0 };
+    // The verifier checks each further selector once for every branch of the log, which takes it many seconds.
+    let log_level = if arming.debug && config.subject == config::PROBES { u8::MAX } else { 0 };
     // Before Linux 5.11 maps count against this limit. Later kernels work without, so a refusal is no error.
     let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
     let mut loader = EbpfLoader::new();
     loader
         // The object has no relocations against the kernel's types.
         .btf(None)
-        // A refusal still gives its reason. Each instruction's line would take the verifier many seconds.
+        // A refusal still gives its reason.
         .verifier_log_level(VerifierLogLevel::STATS)
         .override_global("CONFIG", bytemuck::bytes_of(&config), true)
         .override_global("LAYOUT", bytemuck::bytes_of(&layout), true)
