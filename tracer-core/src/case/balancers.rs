@@ -42,18 +42,25 @@ pub fn queries(recording: &Recording) -> Vec<(&str, Query)> {
             recording.hosts[*name].attachments.iter().any(|each| each.failure.is_none())
                 && subnets.any(|own| own.contains(&address) && own.addr() != address)
         });
-        nodes.take(MAX_ASKERS).map(move |(name, _)| (name, Query::Announcers(address)))
+        // The announcing node hears nothing, and would wait to the end every time.
+        let (askers, macs) = heard(recording, &Query::PromptAnnouncers(address));
+        let is_silent = !askers.is_empty() && macs.is_empty();
+        let query = if is_silent { Query::Announcers(address) } else { Query::PromptAnnouncers(address) };
+        nodes.take(MAX_ASKERS).map(move |(name, _)| (name, query.clone()))
     };
     addresses(recording).into_iter().flat_map(of_address).collect()
 }
 
 /// The hosts that asked, and all the MACs that answered.
 pub fn answers(recording: &Recording, address: IpAddr) -> (Vec<&str>, Vec<&str>) {
-    let answers = recording.known_hosts().filter_map(|(name, _)| {
-        match recording.fact(name, &Query::Announcers(address))? {
-            Fact::Announcers(macs) => Some((name, macs)),
-            _ => None,
-        }
+    let prompt = heard(recording, &Query::PromptAnnouncers(address));
+    if prompt.1.is_empty() { heard(recording, &Query::Announcers(address)) } else { prompt }
+}
+
+fn heard<'a>(recording: &'a Recording, query: &Query) -> (Vec<&'a str>, Vec<&'a str>) {
+    let answers = recording.known_hosts().filter_map(|(name, _)| match recording.fact(name, query)? {
+        Fact::Announcers(macs) => Some((name, macs)),
+        _ => None,
     });
     let (askers, macs): (Vec<&str>, Vec<&Vec<String>>) = answers.unzip();
     (askers, macs.into_iter().flatten().map(String::as_str).sorted().dedup().collect())

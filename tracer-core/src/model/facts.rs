@@ -71,6 +71,8 @@ pub enum Query {
     /// Who answers ARP for this address. It is the one question that sends a packet.
     #[doc(hidden)]
     Announcers(IpAddr),
+    /// The same with one short wait.
+    PromptAnnouncers(IpAddr),
     /// Docker's and Podman's.
     #[doc(hidden)]
     Containers,

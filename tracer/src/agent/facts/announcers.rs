@@ -15,10 +15,10 @@ use nix::{ifaddrs::getifaddrs, libc, sys::socket::bind};
 use socket2::{Domain, Socket, Type};
 
 /// How long answers are awaited after each request. It asks again only if none has come.
-const WAITS: [Duration; 3] =
+pub const WAITS: [Duration; 3] =
     [Duration::from_millis(60), Duration::from_millis(300), Duration::from_millis(600)];
 
-pub fn ask(netns: &Netns, address: IpAddr) -> Result<Vec<String>> {
+pub fn ask(netns: &Netns, address: IpAddr, waits: &[Duration]) -> Result<Vec<String>> {
     let on_link = netns
         .links
         .iter()
@@ -45,7 +45,7 @@ pub fn ask(netns: &Netns, address: IpAddr) -> Result<Vec<String>> {
     PacketBuilder::ethernet2(mac, [u8::MAX; 6]).arp(request.into()).write(&mut frame)?;
 
     let (mut macs, mut buffer) = (Vec::new(), [0; 128]);
-    for wait in WAITS {
+    for &wait in waits {
         socket.send(&frame)?;
         let deadline = Instant::now() + wait;
         while let Some(left) = deadline.checked_duration_since(Instant::now()) {

@@ -46,6 +46,7 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         | Query::Pods
         | Query::KubeletDns
         | Query::Announcers(_)
+        | Query::PromptAnnouncers(_)
         | Query::Containers
         | Query::HttpProxy { of: None, .. }
         | Query::Conntrack { .. } => inventory.host.host_netns().id,
@@ -84,7 +85,12 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
             Ok(Fact::HttpProxy(http_proxy::of_client(of, url)?.map(|(proxy, _)| proxy)))
         }
         Query::HttpProxy { of: None, url } => Ok(Fact::HttpProxy(http_proxy::of_runtime(url))),
-        Query::Announcers(address) => announcers::ask(netns, *address).map(Fact::Announcers),
+        Query::Announcers(address) => {
+            announcers::ask(netns, *address, &announcers::WAITS).map(Fact::Announcers)
+        }
+        Query::PromptAnnouncers(address) => {
+            announcers::ask(netns, *address, &announcers::WAITS[..1]).map(Fact::Announcers)
+        }
         Query::Containers if inventory.host.pods.is_empty() => Ok(Fact::Containers(Vec::new())),
         Query::Containers => Ok(Fact::Containers(super::containers::namespaces())),
         Query::KubeletDns => resolver::kubelet().map(Fact::KubeletDns),
