@@ -58,10 +58,7 @@ pub fn first(recording: &Recording, model: &HttpRequest) -> Planned {
         let journeys = journey::all(case);
         let passed = journeys.iter().filter(|each| {
             // A client's own proxy takes any call, and may know another way.
-            let has_proxy = recording
-                .steps
-                .as_proxy
-                .contains_key(&(each.probe.source.host.clone(), each.probe.source.netns));
+            let has_proxy = sends_as_proxy(recording, &each.probe.source);
             (each.outcome.is_success() || (has_proxy && Some(each.probe.to) == front))
                 && !each.is_padded()
                 && !each.probe.aim.is_auxiliary()
@@ -110,6 +107,10 @@ pub fn first(recording: &Recording, model: &HttpRequest) -> Planned {
     planned
 }
 
+fn sends_as_proxy(recording: &Recording, source: &Source) -> bool {
+    recording.steps.as_proxy.contains_key(&(source.host.clone(), source.netns))
+}
+
 fn request(journey: &Journey, part: u32, request: HttpRequest, setup: &Setup) -> (Probe, HttpRequest) {
     let probe = Probe {
         id: UNSENT,
@@ -155,7 +156,7 @@ pub fn repeats(recording: &Recording, wait: Duration) -> Vec<(Probe, HttpRequest
     };
     let stalled = sent().filter(|(probe, request)| {
         // A proxy in the pod would take the small size, and send on with its own.
-        let is_direct = !steps.as_proxy.contains_key(&(probe.source.host.clone(), probe.source.netns));
+        let is_direct = !sends_as_proxy(recording, &probe.source);
         !matches!(request.purpose, Purpose::Repeat { .. })
             && is_direct
             && steps.results.get(&probe.id).is_some_and(crate::model::HttpResult::has_stalled)
@@ -190,8 +191,7 @@ pub fn repeats(recording: &Recording, wait: Duration) -> Vec<(Probe, HttpRequest
 /// Gives each its identity.
 pub fn round(recording: &Recording, requests: Vec<(Probe, HttpRequest)>) -> Round {
     let tag = tracer_ebpf::identity::Tag::new(recording.setup.as_ref().map_or(0, |setup| setup.options.tag));
-    let used = recording.probes_sent().filter(|probe| !super::is_marked_by_mss(probe)).count();
-    let serials = (1..=u16::MAX).take(super::MAX_PROBES).skip(used);
+    let serials = super::unused_serials(recording);
     let numbered = requests.into_iter().zip(serials).map(|((probe, request), serial)| {
         (probe.source.host.clone(), (Probe { id: ProbeId(tag.probe(serial)), ..probe }, request))
     });

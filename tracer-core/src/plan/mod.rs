@@ -155,12 +155,18 @@ fn is_marked_by_mss(probe: &Probe) -> bool {
     probe.source.kind == SourceKind::Here && probe.style != Style::Http
 }
 
+/// For all probes but those that are marked by their segment size.
+fn unused_serials(recording: &Recording) -> impl Iterator<Item = u16> + use<> {
+    let used = recording.probes_sent().filter(|probe| !is_marked_by_mss(probe)).count();
+    (1..=u16::MAX).take(MAX_PROBES).skip(used)
+}
+
 fn send(recording: &Recording, setup: &Setup, planned: impl Iterator<Item = Probe>) -> Round {
     let mut done: HashMap<Probe, usize> =
         recording.probes.values().map(|record| Probe { id: UNSENT, ..record.probe.clone() }).counts();
 
     let outside = recording.probes_sent().filter(|probe| is_marked_by_mss(probe)).count();
-    let mut serials = (1..=u16::MAX).take(MAX_PROBES).skip(recording.probes_sent().count() - outside);
+    let mut serials = unused_serials(recording);
     let mut outside_serials = (FIRST_OUTSIDE_SERIAL..FIRST_OUTSIDE_SERIAL + OUTSIDE_SERIALS).skip(outside);
 
     let mut by_host: BTreeMap<String, Vec<Probe>> = BTreeMap::new();

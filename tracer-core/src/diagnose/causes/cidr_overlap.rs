@@ -64,11 +64,12 @@ fn at<'a>(case: &Case<'a>, journey: &Journey, hop: &Hop<'a>) -> Option<Overlap<'
             .is_some_and(|owner| case.is_node(owner.name));
         !route.is_default() && (via_node || route.device.as_ref().is_some_and(leads_to_pods))
     };
-    let taken = if journey.is_in_host_netns(hop) {
-        network.lookup(Some(hop.packet.flow.source.ip()), to).usable()
-    } else {
+    let is_in_pod = !journey.is_in_host_netns(hop);
+    let taken = if is_in_pod {
         // The pod goes by the bridge's range, whatever narrower route the node has.
         network.covering(MAIN_TABLE, to).find(|route| route.gateway.is_none() && is_pods(route))
+    } else {
+        network.lookup(Some(hop.packet.flow.source.ip()), to).usable()
     };
     let taken = taken.filter(|route| route.kind == RouteKind::Unicast)?;
     let others = || {
@@ -95,7 +96,6 @@ fn at<'a>(case: &Case<'a>, journey: &Journey, hop: &Hop<'a>) -> Option<Overlap<'
         })?;
         (taken, foreign)
     };
-    let is_in_pod = !journey.is_in_host_netns(hop);
     Some(Overlap {
         node: hop.node,
         to,
@@ -151,8 +151,15 @@ impl Overlap<'_> {
                 format!("pods on {node} take {to} for a neighbour, and no route on the node changes that");
             return hypothesis.evidence([evidence, case.describe_end(journey)]).advice(renumber);
         }
-        hypothesis.evidence([format!("{node} takes the route `{taken}` over `{wanted}`"), case.describe_end(journey)])
-.advice("Until then, a route for this one address helps it, and hides whoever has it on the other side:").advising_first(&renumber)
-        .run([route_command("add", &exception)])
+        let meanwhile =
+            "Until then, a route for this one address helps it, and hides whoever has it on the other side:";
+        hypothesis
+            .evidence([
+                format!("{node} takes the route `{taken}` over `{wanted}`"),
+                case.describe_end(journey),
+            ])
+            .advice(meanwhile)
+            .advising_first(&renumber)
+            .run([route_command("add", &exception)])
     }
 }
