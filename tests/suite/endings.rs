@@ -10,7 +10,6 @@ use anyhow::{Context as _, Result, ensure};
 use itertools::iproduct;
 use nettrace_lab::{
     answer::{Run, contains},
-    bpf,
     client::Client,
     lab::{Lab, NODES},
     meddling::{Held, Stage},
@@ -29,7 +28,6 @@ pub const TESTS: &[Test] = &[
     test("nothing_is_left_after_a_closed_pipe", closed_pipe),
     test("agents_leave_when_their_connection_goes_silent", silent_connection),
     test("what_a_killed_run_leaves_is_harmless_and_is_removed", killed),
-    test("cleanup_removes_the_filters_of_the_first_release", old_filters),
 ];
 
 /// Puts both rule engines to use, and returns a target with an unanswered ARP to wait for.
@@ -182,18 +180,4 @@ fn silent_connection(lab: &mut Lab) -> Result<()> {
         held.finish()?;
     }
     left
-}
-
-fn old_filters(lab: &mut Lab) -> Result<()> {
-    const NEXT: i32 = -1;
-    let before = lab.footprint()?;
-    let object = bpf::assemble(lab, "tc", "nt_tc_ingress", &bpf::finish_with(NEXT))?;
-    lab.node(1).sh(&format!(
-        "tc qdisc add dev eth0 clsact; tc filter add dev eth0 ingress pref 1 handle 0x6e751234 bpf da obj \
-         {object} sec tc"
-    ))?;
-    lab.trace("svc jira")?.is("healthy")?;
-    let run = Run::of(&mut lab.nettrace_everywhere("cleanup")?)?;
-    contains(&run.stdout, &["nuc2: the TC filters on eth0, the clsact qdisc on eth0"])?;
-    lab.await_footprint(&before)
 }

@@ -110,7 +110,7 @@ fn mismatches(lab: &mut Lab) -> Result<()> {
     contains(&replaced.stderr, &["nuc3 has nettrace 9.0.0"])?;
     trace("newer", &[newer], "--agent-path nettrace")?
         .refused(&["version 9.0.0, which cannot work with this one"])?;
-    trace("both", &[newer, uname], "")?.refused(&["version 9.0.0"])?;
+    trace("both", &[newer, uname], "")?.refused(&[&format!("its processor is {foreign}")])?;
     trace("foreign", &[uname], "")?.refused(&[&format!("its processor is {foreign}"), "--agent-binary"])?;
     trace("foreign", &[uname], "--agent-binary /etc/passwd")?.refused(&["/etc/passwd", "not a Linux program"])
 }

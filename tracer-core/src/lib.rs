@@ -11,18 +11,13 @@
 #![forbid(unsafe_code)]
 
 mod case;
-#[doc(hidden)]
 pub mod dataplane;
 pub mod diagnose;
-#[doc(hidden)]
 pub mod dns;
-#[doc(hidden)]
 pub mod filter;
 #[cfg(test)]
 mod fixture;
-#[doc(hidden)]
 pub mod follow;
-#[doc(hidden)]
 pub mod ingress;
 pub mod journey;
 pub mod model;

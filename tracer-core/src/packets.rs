@@ -135,7 +135,6 @@ fn ends(bytes: &[u8], layer: &Layer) -> Option<(SocketAddr, SocketAddr)> {
 }
 
 /// The same for a packet that a selector for DNS has picked. With it come the first bytes of a datagram's body.
-#[doc(hidden)]
 pub fn dns_packet(bytes: &[u8], reply: bool) -> Option<(Packet, &[u8])> {
     let located = headers::locate_any(bytes)?;
     let body =
@@ -144,7 +143,6 @@ pub fn dns_packet(bytes: &[u8], reply: bool) -> Option<(Packet, &[u8])> {
 }
 
 /// What a probe with no name of its own asks for.
-#[doc(hidden)]
 pub fn tagged_question(tag: &Tag) -> Question {
     let name = format!("{}.nettrace.svc.cluster.local", String::from_utf8_lossy(&tag.label[1..]));
     Question { name, record: RecordType::A }

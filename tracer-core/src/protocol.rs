@@ -22,7 +22,7 @@ use crate::{
     words::printable,
 };
 
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 pub const MAX_FRAME_BYTES: usize = 32 << 20;
 
@@ -54,22 +54,17 @@ pub enum Request {
     TraceRules(NetnsId),
     /// Where the tracepoints are missing, put TC programs on these pods' ports.
     WatchPods(Vec<NetnsId>),
-    #[doc(hidden)]
     AttachKprobes,
     /// Remove what killed agents have left.
     Clean,
     Probe(Vec<Probe>),
     /// Send probes that ask for real names.
-    #[doc(hidden)]
     Resolve(Vec<(Probe, Question)>),
     /// Send real requests.
-    #[doc(hidden)]
     Fetch(Vec<(Probe, HttpRequest)>),
     /// From now on, give this namespace's probes the owner and the mark of the socket that listens there.
-    #[doc(hidden)]
     SendAsProxy(NetnsId, SocketAddr),
     /// Report the DNS queries and connections that start in these namespaces.
-    #[doc(hidden)]
     FollowNewFlows(Vec<NetnsId>),
     /// Close these probes' sockets, before the kernel sends again.
     End(Vec<ProbeId>),
@@ -81,7 +76,6 @@ pub enum Request {
     /// Report the real traffic seen so far, and go on at these rates.
     Poll(Rates),
     /// In the next poll, report these packets too where they did not match the filter.
-    #[doc(hidden)]
     Recall(Vec<ProbeId>),
     /// Trace the rules for some packets of these streams, and for no others.
     TraceStreams(Vec<(NetnsId, Stream)>),
@@ -90,7 +84,6 @@ pub enum Request {
 }
 
 impl Request {
-    #[doc(hidden)]
     pub fn probes(&self) -> Vec<&Probe> {
         match self {
             Self::Probe(probes) => probes.iter().collect(),
@@ -101,7 +94,6 @@ impl Request {
     }
 
     /// As it may be recorded.
-    #[doc(hidden)]
     pub fn redacted(mut self) -> Self {
         if let Self::Fetch(requests) = &mut self {
             for (_, request) in requests {
@@ -145,27 +137,21 @@ pub struct Arming {
     #[serde(default)]
     pub payload: bool,
     /// Those that probes will ask for, without any search domain.
-    #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub names: Vec<String>,
     /// Beside the probes, the new connections and the drops of what [`Request::Follow`] names are reported as they happen.
-    #[doc(hidden)]
     #[serde(default)]
     pub follows: bool,
     /// For a watch: what matches is reported, in place of its targets' traffic.
-    #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub filter: Option<Filter>,
     /// With a filter: patterns for the kernel functions to probe.
-    #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub functions: Vec<String>,
-    #[doc(hidden)]
     #[serde(default)]
     pub kprobes: Kprobes,
 }
 
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kprobes {
@@ -202,17 +188,14 @@ pub enum Report {
         at_ns: u64,
     },
     /// Comes before the socket closes.
-    #[doc(hidden)]
     Resolved {
         probe: ProbeId,
         answer: DnsAnswer,
     },
-    #[doc(hidden)]
     Fetched {
         probe: ProbeId,
         result: Box<HttpResult>,
     },
-    #[doc(hidden)]
     NewFlow(NewFlow),
     Seen(Box<Sighting>),
     Matched(Box<RuleHit>),

@@ -35,7 +35,6 @@ pub fn time(duration: Duration) -> String {
 }
 
 /// "5.5%", of a fraction.
-#[doc(hidden)]
 pub fn percent(fraction: f64) -> String {
     format!("{:.1}%", 100.0 * fraction)
 }

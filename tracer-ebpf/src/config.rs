@@ -24,7 +24,6 @@ pub struct Config {
     pub room_for_samples: u32,
     pub padding: u32,
     /// How much of each frame a filter gets.
-    #[doc(hidden)]
     pub frame_bytes: u64,
     /// For [`QUESTIONS`] and [`NEW_FLOWS`].
     pub names: [NamePrefix; MAX_NAMES],
@@ -36,31 +35,23 @@ pub const ALL_DROPS: u32 = 2;
 /// Packets that carry the tag.
 pub const PROBES: u32 = 4;
 /// The trace's DNS queries for real names, and their answers.
-#[doc(hidden)]
 pub const QUESTIONS: u32 = 8;
 /// DNS connections, and queries for the names, as they leave a socket in one of some namespaces.
-#[doc(hidden)]
 pub const NEW_FLOWS: u32 = 16;
 /// A sample of the DNS answers that carry an error code.
-#[doc(hidden)]
 pub const DNS_ERRORS: u32 = 32;
 
 /// Frames that match a filter. They have programs of their own, and start at the Ethernet header.
-#[doc(hidden)]
 pub const MATCHES: u32 = 64;
 /// Other frames that those programs report, since they may match at another place.
-#[doc(hidden)]
 pub const CANDIDATES: u32 = 128;
 
 /// One program for each argument that can be the packet.
-#[doc(hidden)]
 pub const FUNCTION_PROGRAMS: [&str; 5] =
     ["nt_function_0", "nt_function_1", "nt_function_2", "nt_function_3", "nt_function_4"];
 /// The buffers that each processor has for frames: one for each program that can interrupt another.
-#[doc(hidden)]
 pub const FRAME_SLOTS: u32 = 5;
 /// The flows whose allowance of [`CANDIDATES`] is counted at once.
-#[doc(hidden)]
 pub const FLOW_SLOTS: u32 = 8192;
 
 /// Byte offsets into the running kernel's structs, from its BTF. Kprobes have a copy of their own, with what
@@ -92,30 +83,19 @@ pub struct Layout {
     /// Where in `pt_regs` each of [`KPROBES`] finds its packet. With these as data, one object
     /// serves every 64-bit little-endian processor.
     pub skb_registers: [u32; KPROBES.len()],
-    #[doc(hidden)]
     pub skb_len: u32,
     /// The same for each of [`FUNCTION_PROGRAMS`], and for the instruction pointer.
-    #[doc(hidden)]
     pub argument_registers: [u32; FUNCTION_PROGRAMS.len()],
-    #[doc(hidden)]
     pub instruction_register: u32,
-    #[doc(hidden)]
     pub return_register: u32,
     /// The same for each of [`FILTERS`], and for the argument after its packet.
-    #[doc(hidden)]
     pub filter_registers: [[u32; 2]; FILTERS.len()],
-    #[doc(hidden)]
     pub sock_backlog: u32,
-    #[doc(hidden)]
     pub sock_max_backlog: u32,
     /// Zero where the BTF does not describe nftables.
-    #[doc(hidden)]
     pub chain_name: u32,
-    #[doc(hidden)]
     pub chain_table: u32,
-    #[doc(hidden)]
     pub table_name: u32,
-    #[doc(hidden)]
     pub table_family: u32,
 }
 
@@ -152,7 +132,6 @@ pub const KPROBES: [Kprobe; 9] = [
 ];
 
 /// A program for the entry of functions that return a netfilter verdict.
-#[doc(hidden)]
 pub struct Filter {
     pub program: &'static str,
     pub check: Check,
@@ -165,7 +144,6 @@ const fn filter(program: &'static str, check: Check, functions: &'static [&'stat
 }
 
 /// The kernel gives one reason for the drops of all these.
-#[doc(hidden)]
 pub const FILTERS: [Filter; 5] = [
     filter("nt_nftables", Check::Nftables, &["nft_do_chain"]),
     filter("nt_iptables", Check::Iptables, &["ipt_do_table", "ip6t_do_table"]),

@@ -16,7 +16,6 @@ pub mod counter {
     /// Sightings of real traffic that were left out for want of room, one slot for each class.
     pub const SKIPPED: u32 = 2;
     /// Sightings that did not match the filter, and that were not kept in case they match elsewhere.
-    #[doc(hidden)]
     pub const FORGOTTEN: u32 = 4;
     pub const SLOTS: u32 = 5;
 }
@@ -24,7 +23,6 @@ pub mod counter {
 /// The place in the kernel where a packet was seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, CheckedBitPattern, NoUninit)]
 #[repr(u8)]
-#[expect(clippy::manual_non_exhaustive, reason = "the hidden variant is in use")]
 pub enum Point {
     Receive,
     Transmit,
@@ -38,7 +36,6 @@ pub enum Point {
     NeighbourWait,
     NeighbourFailed,
     /// One of the functions that `follow` was given.
-    #[doc(hidden)]
     Function,
 }
 
@@ -53,7 +50,6 @@ pub enum Hook {
 }
 
 /// What turned a packet away, as kprobes saw it.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, CheckedBitPattern, NoUninit)]
 #[repr(u8)]
 pub enum Check {
@@ -67,7 +63,6 @@ pub enum Check {
 }
 
 /// An nftables chain that the kernel calls directly. Each name ends with a zero.
-#[doc(hidden)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct ChainName {
@@ -77,7 +72,6 @@ pub struct ChainName {
 }
 
 /// Room for a kernel function's name, and its module's.
-#[doc(hidden)]
 pub type Symbol = [u8; 128];
 
 /// The packet follows it, from its outermost IP header on.
@@ -110,8 +104,6 @@ pub struct Event {
     /// Empty from TC programs, which read no kernel memory.
     pub device: [u8; 16],
     /// For nftables the key of a [`ChainName`], and for the other firewalls the number of the hook.
-    #[doc(hidden)]
     pub check_detail: u64,
-    #[doc(hidden)]
     pub check: Check,
 }

@@ -19,9 +19,7 @@ pub const TCP: u8 = IpProto::Tcp as u8;
 pub const UDP: u8 = IpProto::Udp as u8;
 pub const IPIP: u8 = IpProto::Ipv4 as u8;
 const IPV6_FRAGMENT: u8 = IpProto::Ipv6Frag as u8;
-#[doc(hidden)]
 pub const ICMP: u8 = IpProto::Icmp as u8;
-#[doc(hidden)]
 pub const ICMPV6: u8 = IpProto::Ipv6Icmp as u8;
 const ICMP_LEN: usize = 8;
 

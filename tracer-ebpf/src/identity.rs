@@ -15,10 +15,8 @@ pub const FIRST_OUTSIDE_SERIAL: u16 = 0xff00;
 pub const OUTSIDE_SERIALS: u16 = 200;
 
 /// Serials from here up to those of outside clients belong to queries for real names.
-#[doc(hidden)]
 pub const FIRST_QUESTION_SERIAL: u16 = FIRST_OUTSIDE_SERIAL - QUESTION_SERIALS;
 /// A power of two.
-#[doc(hidden)]
 pub const QUESTION_SERIALS: u16 = 1024;
 
 /// The half of a probe's identity that all probes of one trace share.
@@ -60,13 +58,11 @@ impl Tag {
     }
 
     /// The id of a query for a real name. The tag sets it apart from those of other traces.
-    #[doc(hidden)]
     pub const fn dns_id(&self, probe: u32) -> u16 {
         let [.., high, low] = (probe.wrapping_sub(FIRST_QUESTION_SERIAL as u32) ^ self.value).to_be_bytes();
         u16::from_be_bytes([high, low])
     }
 
-    #[doc(hidden)]
     pub const fn probe_of_dns_id(&self, id: u16) -> Option<u32> {
         let index = id as u32 ^ self.value;
         if index < QUESTION_SERIALS as u32 { Some(self.probe(FIRST_QUESTION_SERIAL) + index) } else { None }

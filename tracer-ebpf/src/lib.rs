@@ -7,17 +7,10 @@
 #![no_std]
 
 pub mod config;
-#[doc(hidden)]
 pub mod dns;
 pub mod event;
-#[doc(hidden)]
 pub mod frame;
 pub mod headers;
 pub mod identity;
 pub mod prefilter;
 pub mod traffic;
-
-#[deprecated(note = "use `prefilter`")]
-pub mod glance {
-    pub use crate::prefilter::*;
-}

@@ -139,7 +139,6 @@ const fn datagram_essence(id: u16, body: u64) -> u64 {
 }
 
 /// As [`Traits::is_sampled`], from its IP identification and the first eight bytes of its body.
-#[doc(hidden)]
 #[inline(always)]
 pub const fn is_datagram_sampled(id: u16, body: u64, share: u64) -> bool {
     is_sampled(datagram_essence(id, body), share)
@@ -179,6 +178,3 @@ pub struct Tally {
     pub id: u32,
     pub padding: u32,
 }
-
-#[deprecated(note = "use `StreamKey`")]
-pub type Stream = StreamKey;

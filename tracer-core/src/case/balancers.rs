@@ -33,7 +33,7 @@ pub fn queries(recording: &Recording) -> Vec<(&str, Query)> {
     let of_address = |address: IpAddr| {
         let nodes = recording.known_hosts().filter(move |(name, host)| {
             let mut subnets = host
-                .host_netns()
+                .netns
                 .links
                 .iter()
                 .filter(|link| link.role != LinkRole::PodPort)

@@ -11,10 +11,10 @@ pub type Device<'a> = (&'a str, &'a Netns, &'a Link);
 /// Both ends of a pod's veth, and the bridge.
 pub fn of_pod<'a>(node: &'a str, host: &'a Host, pod: &'a Netns) -> Vec<Device<'a>> {
     let port = host.port_of(pod.id);
-    let bridge = port.and_then(|port| host.host_netns().link(&port.bridge_port.as_ref()?.bridge));
+    let bridge = port.and_then(|port| host.netns.link(&port.bridge_port.as_ref()?.bridge));
     let own =
         pod.links.iter().filter(|link| !link.addresses.is_empty()).take(1).map(|link| (node, pod, link));
-    port.into_iter().chain(bridge).map(|link| (node, host.host_netns(), link)).chain(own).collect()
+    port.into_iter().chain(bridge).map(|link| (node, &host.netns, link)).chain(own).collect()
 }
 
 /// Those by which the one traced namespace that has this address answers ARP.

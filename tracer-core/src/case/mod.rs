@@ -284,13 +284,7 @@ impl<'a> Case<'a> {
             .collect()
     }
 
-    #[deprecated(note = "use `describe_end`")]
-    pub fn ending(&self, journey: &Journey) -> String {
-        self.describe_end(journey)
-    }
-
     /// One line of evidence on where a journey ended.
-    #[doc(hidden)]
     pub fn describe_end(&self, journey: &Journey) -> String {
         let end = journey.end();
         let packet = match (end.packet.leg, end.packet.tunnel) {

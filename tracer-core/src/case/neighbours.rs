@@ -52,7 +52,7 @@ pub fn vanished_pod<'a>(case: &Case<'a>, journey: &Journey) -> Option<(&'a Pod, 
     let node = pod.node.as_deref().filter(|node| {
         journey.end().is_plain_request() && journey.hops.iter().any(|hop| hop.node == *node)
     })?;
-    let host_netns = &case.recording.host(node)?.host_netns();
+    let host_netns = &case.recording.host(node)?.netns;
     // A sandbox that is a virtual machine, or a pod whose namespace we cannot see, proves nothing.
     let sees_all_pods = host_netns.links_as(LinkRole::PodPort).all(|port| port.peer.is_some())
         && host_netns.links_as(LinkRole::PodPort).next().is_some();

@@ -18,7 +18,7 @@ enum Tool {
 /// `None` where the node's tables are not known, or packets may pass them by.
 fn tool(case: &Case, node: &str, address: IpAddr) -> Option<Tool> {
     let (recording, family) = (case.recording, if address.is_ipv6() { "ip6" } else { "ip" });
-    let netns = recording.host(node).filter(|host| host.other_data_paths().is_empty())?.host_netns().id;
+    let netns = recording.host(node).filter(|host| host.other_data_paths().is_empty())?.netns.id;
     let tables = recording.tables(node, netns);
     let listings = tables.iter().filter(|table| table.family == family && table.name == "nat");
     let listing = listings

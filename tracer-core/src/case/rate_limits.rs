@@ -28,7 +28,7 @@ pub fn applies(case: &Recording, (node, limit): (&str, &RateLimit), probe: &Prob
         .into_iter()
         .flat_map(|port| port.serving().map(|each| each.address));
     let is_counted = |to: SocketAddr| {
-        let is_nodes_own = || case.host(node).is_some_and(|host| host.host_netns().has(to.ip()));
+        let is_nodes_own = || case.host(node).is_some_and(|host| host.netns.has(to.ip()));
         (limit.ports.is_empty()
             || limit.ports.iter().any(|&(first, last)| (first..=last).contains(&to.port())))
             && (!limit.is_for_input || is_nodes_own())

@@ -57,7 +57,7 @@ pub fn pod_network_node<'a>(case: &Case<'a>, address: IpAddr) -> Option<&'a str>
 /// The device by which a node reaches one of its own pods: the bridge, or else the pod's port.
 pub fn device_to_pod(host: &Host, address: IpAddr) -> Option<&Link> {
     let port = host.port_of(host.pod_with(address)?.id)?;
-    port.bridge_port.as_ref().map_or(Some(port), |port| host.host_netns().link(&port.bridge))
+    port.bridge_port.as_ref().map_or(Some(port), |port| host.netns.link(&port.bridge))
 }
 
 pub fn expected_route(case: &Case, node: &str, to: IpAddr) -> Option<Route> {
@@ -72,7 +72,7 @@ pub fn expected_route(case: &Case, node: &str, to: IpAddr) -> Option<Route> {
     let tunnel = model
         .device
         .as_ref()
-        .and_then(|name| host.host_netns().link(name))
+        .and_then(|name| host.netns.link(name))
         .filter(|link| link.role == LinkRole::Tunnel);
     Some(unicast(prefix, Some(gateway), tunnel.or_else(|| on_link(host, gateway))?, model.onlink))
 }
@@ -90,7 +90,7 @@ fn unicast(prefix: IpNet, gateway: Option<IpAddr>, device: &Link, onlink: bool) 
 }
 
 fn on_link(host: &Host, address: IpAddr) -> Option<&Link> {
-    host.host_netns()
+    host.netns
         .links
         .iter()
         .find(|link| link.addresses.iter().any(|own| own.contains(&address) && own.addr() != address))
@@ -213,8 +213,8 @@ pub fn missing_tunnel<'a>(case: &Case<'a>, node: &str, to: IpAddr) -> Option<&'a
     let (host, owner) = (case.recording.host(node)?, pod_network_node(case, to)?);
     let (.., model) =
         as_other_nodes_do(case, node, owner, to).or_else(|| as_for_other_nodes(case, owner, to))?;
-    let device = model.device.as_deref().filter(|device| host.host_netns().link(device).is_none())?;
-    let mut alike = case.recording.known_hosts().filter_map(|(_, host)| host.host_netns().link(device));
+    let device = model.device.as_deref().filter(|device| host.netns.link(device).is_none())?;
+    let mut alike = case.recording.known_hosts().filter_map(|(_, host)| host.netns.link(device));
     alike.any(|link| link.role == LinkRole::Tunnel).then_some(device)
 }
 

@@ -65,7 +65,7 @@ impl<'a> NodeView<'a> {
     }
 
     pub(super) fn has_table(&self, names: &[&str]) -> bool {
-        let tables = self.host().map(|host| self.recording.tables(self.name, host.host_netns().id));
+        let tables = self.host().map(|host| self.recording.tables(self.name, host.netns.id));
         tables.into_iter().flatten().any(|table| names.contains(&table.name.as_str()))
     }
 

@@ -77,19 +77,19 @@ fn in_devices(case: &Case, journey: &Journey) -> Option<String> {
     let is_needed = |node: &str, netns: NetnsId, name: &str| {
         let Some(host) = recording.host(node) else { return false };
         let mut ports = ends.iter().filter(|(own, _)| *own == node).filter_map(|&(_, pod)| host.port_of(pod));
-        netns != host.host_netns().id
+        netns != host.netns.id
             || journey.hops.iter().any(|hop| hop.node == node && hop.device == Some(name))
             || ports.any(|port| {
                 port.name == name || port.bridge_port.as_ref().is_some_and(|port| port.bridge == name)
             })
             || host
-                .host_netns()
+                .netns
                 .link(name)
                 .is_some_and(|link| matches!(link.role, LinkRole::Uplink | LinkRole::Tunnel))
     };
     let on_path = journey.hops.iter().map(|hop| (hop.node, hop.netns)).chain(ends.iter().copied());
     let host_namespaces =
-        on_path.clone().filter_map(|(node, _)| Some((node, recording.host(node)?.host_netns().id)));
+        on_path.clone().filter_map(|(node, _)| Some((node, recording.host(node)?.netns.id)));
     host_namespaces.chain(on_path).unique().find_map(|(node, netns)| {
         let name = recording
             .network(node, netns)?

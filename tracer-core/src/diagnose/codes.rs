@@ -64,7 +64,6 @@ impl Cause {
     }
 
     /// Whether its fix may be to restart kube-proxy or the CNI's agent.
-    #[doc(hidden)]
     pub const fn involves_an_agent(self) -> bool {
         self.is_kube_proxys()
             || matches!(

@@ -99,7 +99,7 @@ fn traits(case: &Case, node: &str) -> Option<BTreeSet<(String, String)>> {
         network.settings.iter().filter(|(path, _)| !UNCOMPARED.iter().any(|name| path.contains(name)));
     let settings =
         settings.map(|(path, value)| (path.clone(), format!("{}={value}", path.replace('/', "."))));
-    let links = host.host_netns().links.iter().filter(|link| link.role != LinkRole::PodPort);
+    let links = host.netns.links.iter().filter(|link| link.role != LinkRole::PodPort);
     let mtus = links.map(|link| (link.name.clone(), format!("the MTU {} on {}", link.mtu, link.name)));
     let is_pods =
         |range: Option<ipnet::IpNet>| range.is_some_and(|range| host.pod_with(range.addr()).is_some());

@@ -34,12 +34,12 @@ use itertools::Itertools as _;
 use serde::Serialize;
 
 pub(crate) use self::digest::PairState;
-#[doc(hidden)]
-pub use self::requests::{ClientRequest, RequestStep, StepKind, StepOutcome, Tested};
 pub use self::{
     codes::Cause,
     digest::Digest,
     finding::{Finding, Note},
+    notes::limits_of_view,
+    requests::{ClientRequest, RequestStep, StepKind, StepOutcome, Tested},
 };
 use self::{
     hypothesis::{ByDesign, Explanation, Hypothesis, merge},
@@ -102,12 +102,6 @@ pub struct Diagnosis<'a> {
     pub(crate) steps: Vec<Diagnosis<'a>>,
     pub(crate) survey: Option<Box<Survey<'a>>>,
     pub(crate) measurement: Measurement<'a>,
-}
-
-/// What limits the agents' view of this case.
-#[doc(hidden)]
-pub fn limits_of_view(case: &Case) -> Vec<Note> {
-    notes::of_agents(case)
 }
 
 impl<'a> Diagnosis<'a> {
@@ -228,7 +222,6 @@ impl<'a> Diagnosis<'a> {
     }
 
     /// This one and those of its steps. Each has journeys of its own.
-    #[doc(hidden)]
     pub fn parts(&self) -> impl Iterator<Item = &Self> + Clone {
         std::iter::once(self).chain(&self.steps)
     }
@@ -238,13 +231,11 @@ impl<'a> Diagnosis<'a> {
     }
 
     /// That of the probe that replaces it, if one does.
-    #[doc(hidden)]
     pub fn journey(&self, id: ProbeId) -> Option<(&Case<'a>, &Journey<'a>)> {
         self.parts().find_map(|part| Some((&part.case, part.case.journey_or_successor(id)?)))
     }
 
     /// Whether a packet was lost track of at a node where `--launch` would start an agent.
-    #[doc(hidden)]
     pub fn suggests_launch(&self) -> bool {
         self.parts().flat_map(|part| &part.unexplained).any(|each| each.suggests_launch)
     }

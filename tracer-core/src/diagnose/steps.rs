@@ -122,7 +122,6 @@ fn led_elsewhere_by_a_proxy(cases: &[Case], whole: &Case) -> Vec<ProbeId> {
 
 impl Diagnosis<'_> {
     /// Whether this part holds the queries, as opposed to the calls that follow them.
-    #[doc(hidden)]
     pub const fn is_dns_step(&self) -> bool {
         matches!(self.case.setup.subject.goal, Goal::Name { .. })
     }

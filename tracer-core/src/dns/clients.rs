@@ -44,7 +44,7 @@ fn files_query(cluster: &Cluster, source: &Source, setup: &DnsSetup) -> Query {
 }
 
 fn node_query(recording: &Recording, source: &Source) -> Option<Query> {
-    let netns = recording.host(&source.host)?.host_netns().id;
+    let netns = recording.host(&source.host)?.netns.id;
     Some(Query::Resolver { netns, of: FilesOf::Node, names: Vec::new() })
 }
 

@@ -81,7 +81,7 @@ impl<'a> Servers<'a> {
         let (ip, host) = (address.ip(), self.recording.host(&asker.host));
         ip.is_loopback()
             || host.is_some_and(|host| {
-                host.host_netns().has(ip) || host.netns(asker.netns).is_some_and(|own| own.has(ip))
+                host.netns.has(ip) || host.netns(asker.netns).is_some_and(|own| own.has(ip))
             })
     }
 
@@ -123,13 +123,12 @@ impl<'a> Servers<'a> {
         let Some(host) = self.recording.host(&asker.host).filter(|_| self.is_local(asker, address)) else {
             return vec![self.server(address, ServerKind::Other, None, None)];
         };
-        let is_in_pod = asker.netns != host.host_netns().id && !host.host_netns().has(address.ip());
+        let is_in_pod = asker.netns != host.netns.id && !host.netns.has(address.ip());
         let (source, pod) = if is_in_pod {
             (asker.clone(), Some(asker.name.clone()))
         } else {
             let kind = if asker.kind == SourceKind::Here { asker.kind } else { SourceKind::Node };
-            let source =
-                Source { kind, name: asker.host.clone(), netns: host.host_netns().id, ..asker.clone() };
+            let source = Source { kind, name: asker.host.clone(), netns: host.netns.id, ..asker.clone() };
             (
                 source,
                 self.cluster

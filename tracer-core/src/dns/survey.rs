@@ -254,7 +254,7 @@ impl<'a> Survey<'a> {
         let node = self.servers.recording.host(&source.host).map(|host| Source {
             kind: SourceKind::Node,
             name: source.host.clone(),
-            netns: host.host_netns().id,
+            netns: host.netns.id,
             ..source.clone()
         });
         let silent = upstream.iter().filter(|each| {

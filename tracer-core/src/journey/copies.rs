@@ -51,7 +51,7 @@ pub fn discard_flooded<'a>(
         // A node stands for its pods, and what comes out of a tunnel was sent to it alone.
         let is_addressee = || {
             recording.owners(to).any(|owner| {
-                owner.name == name && [owner.netns.id, owner.host.host_netns().id].contains(&sighting.netns)
+                owner.name == name && [owner.netns.id, owner.host.netns.id].contains(&sighting.netns)
             }) || link(name, sighting).is_some_and(|link| link.role == LinkRole::Tunnel)
         };
         matches!(&sighting.point, Point::Drop(drop_info) if drop_info.as_meant_for_another_host())

@@ -39,7 +39,6 @@ pub enum Recipient {
 }
 
 impl Journey<'_> {
-    #[doc(hidden)]
     pub fn ending(&self) -> Ending {
         match self.drop() {
             _ if self.outcome.is_success() => Ending::Delivered(self.recipient()),

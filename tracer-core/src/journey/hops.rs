@@ -65,7 +65,6 @@ impl Hop<'_> {
     }
 
     /// The packet's firewall mark, unless it is zero.
-    #[doc(hidden)]
     pub fn mark(&self) -> Option<NonZeroU32> {
         self.sighting?.mark
     }

@@ -9,7 +9,6 @@ mod data_paths;
 mod ending;
 mod hops;
 pub(crate) mod losses;
-#[doc(hidden)]
 pub mod measurement;
 pub(crate) mod needs;
 mod order;
@@ -26,7 +25,6 @@ mod wait_timeout;
 
 use std::{collections::HashSet, net::SocketAddr, time::Duration};
 
-#[doc(hidden)]
 pub use self::ending::{Ending, Recipient};
 pub use self::{
     copies::never_fatal,
@@ -55,7 +53,6 @@ pub struct Journey<'a> {
 }
 
 /// Whose packet a journey is.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Origin {
     /// A probe of ours.
@@ -143,7 +140,6 @@ impl<'a> Journey<'a> {
         journey
     }
 
-    #[doc(hidden)]
     pub fn seen(recording: &'a Recording, observation: &'a Observation) -> Self {
         Self::of(recording, observation.record())
     }
@@ -221,7 +217,6 @@ impl<'a> Journey<'a> {
         self.arrived() && host.is_some_and(|host| host.saw_everything() && !host.sees_udp_delivery())
     }
 
-    #[doc(hidden)]
     pub const fn origin(&self) -> Origin {
         Origin::of(self.record)
     }
@@ -345,12 +340,7 @@ impl<'a> Journey<'a> {
     }
 
     pub fn is_in_host_netns(&self, hop: &Hop) -> bool {
-        self.recording.host(hop.node).is_some_and(|host| host.host_netns().id == hop.netns)
-    }
-
-    #[deprecated(note = "use `is_in_host_netns`")]
-    pub fn is_at_home(&self, hop: &Hop) -> bool {
-        self.is_in_host_netns(hop)
+        self.recording.host(hop.node).is_some_and(|host| host.netns.id == hop.netns)
     }
 
     pub fn link(&self, hop: &Hop) -> Option<&'a Link> {
@@ -358,7 +348,6 @@ impl<'a> Journey<'a> {
     }
 
     /// The device by which the packet came into the hop's namespace.
-    #[doc(hidden)]
     pub fn in_device(&self, hop: &Hop) -> Option<&'a str> {
         // The kernel updates the index only after the hooks that show an arrival.
         let index = hop.sighting?.ingress.filter(|_| hop.kind != HopKind::Receive)?.get();
@@ -378,7 +367,7 @@ impl<'a> Journey<'a> {
         let end = self.end();
         let host = self.recording.host(end.node).filter(|_| end.kind == HopKind::Transmit)?;
         if !self.is_in_host_netns(end) {
-            return Some((end.node, host.host_netns(), host.port_of(end.netns)?));
+            return Some((end.node, &host.netns, host.port_of(end.netns)?));
         }
         if let Some(pod) = self.link(end)?.peer.and_then(|peer| host.netns(peer)) {
             return Some((end.node, pod, pod.links.iter().find(|link| link.mac.is_some())?));
@@ -386,7 +375,7 @@ impl<'a> Journey<'a> {
         let to = end.packet.outer().destination.ip();
         let owner =
             self.recording.owner(to).filter(|owner| self.is_departure(end) && owner.name != end.node)?;
-        let host_netns = owner.host.host_netns();
+        let host_netns = &owner.host.netns;
         let uplink = host_netns.link_with(to).filter(|link| link.role == LinkRole::Uplink);
         Some((owner.name, host_netns, uplink.or_else(|| host_netns.links_as(LinkRole::Uplink).next())?))
     }
@@ -433,8 +422,7 @@ impl<'a> Journey<'a> {
             .as_ref()
             .is_some_and(|setup| matches!(setup.subject.goal, crate::model::Goal::Address { .. }));
         self.dnat().filter(|hop| {
-            is_named
-                && self.recording.host(hop.node).is_some_and(|host| host.host_netns().has(self.probe.to.ip()))
+            is_named && self.recording.host(hop.node).is_some_and(|host| host.netns.has(self.probe.to.ip()))
         })
     }
 

@@ -119,7 +119,7 @@ fn networks<'a>(journey: &Journey<'a>) -> Vec<(&'a str, Query)> {
     let others = recording.known_hosts().map(|(name, _)| name).take(NODES_TO_COMPARE);
     let nodes = journey.nodes_involved().into_iter().chain(others);
     nodes
-        .filter_map(|name| Some((name, Query::Network(recording.host(name)?.host_netns().id))))
+        .filter_map(|name| Some((name, Query::Network(recording.host(name)?.netns.id))))
         .chain([(end.node, Query::Network(end.netns))])
         .collect()
 }

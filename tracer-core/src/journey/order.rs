@@ -78,8 +78,8 @@ fn split<'a>(recording: &Recording, sightings: Vec<(&'a str, &'a Sighting)>) -> 
     for (host, sighting) in sightings {
         let link = recording
             .host(host)
-            .filter(|host| host.host_netns().id == sighting.netns)
-            .and_then(|host| host.host_netns().link(sighting.device.as_ref()?));
+            .filter(|host| host.netns.id == sighting.netns)
+            .and_then(|host| host.netns.link(sighting.device.as_ref()?));
         let at_edge = link.is_some_and(|link| matches!(link.role, LinkRole::Uplink | LinkRole::Tunnel));
         let arrived = at_edge && sighting.point == Point::Receive;
         match visits.last_mut() {

@@ -26,7 +26,7 @@ pub fn discard_flooded(recording: &Recording, sightings: &mut Vec<(&str, &Sighti
     sightings.retain(|&(name, each)| {
         let is_stray = || {
             let (host, to) = (recording.host(name)?, each.packet.outer().destination.ip());
-            let link = host.host_netns().link(each.device.as_ref()?)?;
+            let link = host.netns.link(each.device.as_ref()?)?;
             Some(match (&each.point, link.role) {
                 (Point::Transmit, LinkRole::PodPort) => {
                     link.bridge_port.is_some() && !host.netns(link.peer?)?.has(to)

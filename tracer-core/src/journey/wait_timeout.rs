@@ -18,11 +18,6 @@ const FOR_AN_ANSWER: Duration = Duration::from_millis(2200);
 const IN_A_NODE: Duration = Duration::from_millis(3500);
 
 impl Journey<'_> {
-    #[deprecated(note = "use `wait_timeout`")]
-    pub fn patience(&self) -> Duration {
-        self.wait_timeout()
-    }
-
     /// Counted from its latest hop. Zero once its outcome is known.
     pub fn wait_timeout(&self) -> Duration {
         match self.drop() {

@@ -49,13 +49,11 @@ pub enum Goal {
         protocol: Protocol,
     },
     /// Each source resolves it, and then calls its port, if it has one.
-    #[doc(hidden)]
     Name {
         name: HostName,
         port: Option<(Protocol, u16)>,
     },
     /// An Ingress or an HTTPRoute. The Service is its controller's.
-    #[doc(hidden)]
     Ingress(super::IngressName),
     /// Every Service of a check, or every drop of a watch.
     Everything,
@@ -76,7 +74,6 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    #[doc(hidden)]
     pub const NO_KUBECONFIG: &str = "no kubeconfig was found";
 
     pub fn note_gap(&mut self, gap: String) {
@@ -125,7 +122,6 @@ impl Cluster {
     }
 
     /// Those that it has already stay as they are.
-    #[doc(hidden)]
     pub fn add_pods(&mut self, more: impl IntoIterator<Item = Pod>) {
         self.pods =
             std::mem::take(&mut self.pods).into_iter().chain(more).unique_by(Pod::full_name).collect();
@@ -141,7 +137,6 @@ impl Cluster {
     }
 
     /// The pod that serves DNS in a node's own namespace.
-    #[doc(hidden)]
     pub fn dns_pod_on(&self, node: &str) -> Option<&Pod> {
         let serves = |pod: &&Pod| pod.ports.iter().any(|port| port.port == DNS_PORT);
         self.pods.iter().filter(|pod| pod.host_network && pod.node.as_deref() == Some(node)).find(serves)
@@ -174,7 +169,6 @@ pub struct Node {
     #[serde(default)]
     pub taints: Vec<String>,
     /// Those in which a CNI keeps the node's addresses.
-    #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
     pub annotations: Labels,
 }
@@ -204,14 +198,11 @@ pub struct Pod {
     /// `None` if it is ready.
     pub unready: Option<String>,
     /// `None` without the API. A recording has it only for the pods that resolve a name.
-    #[doc(hidden)]
     #[serde(skip)]
     pub dns: Option<Box<PodDns>>,
-    #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service_account: Option<String>,
     /// How a container of it last ended, as a clause.
-    #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_exit: Option<String>,
 }

@@ -40,67 +40,50 @@ pub enum Query {
     /// To see whether kube-proxy was only a moment behind.
     ProxyRulesAgain(ServiceSelector),
     /// resolv.conf, and the hosts file's entries for these names.
-    #[doc(hidden)]
     Resolver {
         netns: NetnsId,
         of: FilesOf,
         names: Vec<String>,
     },
     /// The configuration of the DNS server that listens there.
-    #[doc(hidden)]
     DnsServer {
         netns: NetnsId,
         address: SocketAddr,
     },
-    #[doc(hidden)]
     KubeletDns,
     /// The names of its firewall tables.
-    #[doc(hidden)]
     Tables(NetnsId),
     /// Where conntrack has sent this flow.
-    #[doc(hidden)]
     Translation {
         netns: NetnsId,
         flow: Flow,
     },
     /// The forward proxy that a client's variables name for this URL, or with `None` the container runtime's.
-    #[doc(hidden)]
     HttpProxy {
         of: Option<(NetnsId, FilesOf)>,
         url: Url,
     },
     /// Who answers ARP for this address. It is the one question that sends a packet.
-    #[doc(hidden)]
     Announcers(IpAddr),
     /// The same with one short wait.
     PromptAnnouncers(IpAddr),
     /// Docker's and Podman's.
-    #[doc(hidden)]
     Containers,
     /// The processes that have one of [`crate::dataplane::process_names`].
-    #[doc(hidden)]
     Daemons,
-    #[doc(hidden)]
     Route(RouteQuery),
-    #[doc(hidden)]
     Queues(NetnsId),
     /// The backends of these frontends in Cilium's pinned maps.
-    #[doc(hidden)]
     CiliumServices(Vec<(Protocol, SocketAddr)>),
-    #[doc(hidden)]
     CiliumDrops,
     /// OVN's load balancers for these frontends.
-    #[doc(hidden)]
     OvnBalancers(Vec<(Protocol, SocketAddr)>),
-    #[doc(hidden)]
     SwitchReplay(SwitchPacket),
     /// The one at the root of this device.
-    #[doc(hidden)]
     Qdisc {
         netns: NetnsId,
         device: String,
     },
-    #[doc(hidden)]
     RateLimits,
 }
 
@@ -114,39 +97,23 @@ pub enum Fact {
     Listeners(Vec<Listener>),
     Device(DeviceHooks),
     Conntrack(Vec<TrackedFlow>),
-    #[doc(hidden)]
     Resolver(Resolver),
-    #[doc(hidden)]
     DnsServer(Vec<Zone>),
-    #[doc(hidden)]
     KubeletDns(KubeletDns),
-    #[doc(hidden)]
     Tables(Vec<Table>),
-    #[doc(hidden)]
     Translation(SocketAddr),
-    #[doc(hidden)]
     HttpProxy(Option<HttpProxy>),
     /// Their MACs.
-    #[doc(hidden)]
     Announcers(Vec<String>),
-    #[doc(hidden)]
     Containers(Vec<(String, NetnsId)>),
-    #[doc(hidden)]
     Daemons(Vec<Daemon>),
-    #[doc(hidden)]
     Route(RouteAnswer),
-    #[doc(hidden)]
     Queues(Vec<Queue>),
-    #[doc(hidden)]
     Balancers(Vec<ProxiedFrontend>),
-    #[doc(hidden)]
     Drops(Vec<DropCount>),
     /// `None` if the replay ends in no drop.
-    #[doc(hidden)]
     SwitchVerdict(Option<Box<SwitchVerdict>>),
-    #[doc(hidden)]
     Qdisc(Qdisc),
-    #[doc(hidden)]
     RateLimits(Vec<super::RateLimit>),
     /// Why the question could not be answered.
     Unknown(String),
@@ -243,7 +210,6 @@ pub enum ProgramAttachment {
     Xdp,
 }
 
-#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Qdisc {
     pub kind: String,

@@ -223,7 +223,6 @@ impl ProxiedFrontend {
 }
 
 /// A firewall's limit on new connections, which probes count against.
-#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RateLimit {
     pub rule: String,

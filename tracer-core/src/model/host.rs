@@ -24,8 +24,9 @@ pub struct NetnsId(pub u32);
 pub struct Host {
     pub boot_id: String,
     pub kernel: String,
-    #[deprecated(note = "use `host_netns()`")]
-    pub home: Netns,
+    /// The host's own network namespace.
+    #[serde(rename = "home")]
+    pub netns: Netns,
     pub pods: Vec<Netns>,
     /// The file that sets `KUBELET_EXTRA_ARGS`, on a node set up from kubeadm's packages.
     #[serde(default)]
@@ -39,20 +40,8 @@ pub struct Host {
 }
 
 impl Host {
-    #[doc(hidden)]
-    #[expect(deprecated, reason = "the field keeps its released name")]
-    pub fn new(host_netns: Netns) -> Self {
-        Self { home: host_netns, ..Self::default() }
-    }
-
-    /// The host's own network namespace.
-    #[expect(deprecated, reason = "the field keeps its released name")]
-    pub const fn host_netns(&self) -> &Netns {
-        &self.home
-    }
-
     pub fn namespaces(&self) -> impl Iterator<Item = &Netns> {
-        std::iter::once(self.host_netns()).chain(&self.pods)
+        std::iter::once(&self.netns).chain(&self.pods)
     }
 
     pub fn netns(&self, id: NetnsId) -> Option<&Netns> {
@@ -66,13 +55,13 @@ impl Host {
     /// What is here that can handle Services in kube-proxy's place, in words.
     pub fn other_data_paths(&self) -> Vec<String> {
         let programs = self.connect_programs.iter().map(|program| format!("the connect() program {program}"));
-        let has_switch = self.host_netns().links.iter().any(|link| link.switch_port.is_some());
+        let has_switch = self.netns.links.iter().any(|link| link.switch_port.is_some());
         programs.chain(has_switch.then(|| "Open vSwitch".to_owned())).collect()
     }
 
     /// The node's end of a pod's veth.
     pub fn port_of(&self, pod: NetnsId) -> Option<&Link> {
-        self.host_netns().links.iter().find(|link| link.peer == Some(pod))
+        self.netns.links.iter().find(|link| link.peer == Some(pod))
     }
 }
 

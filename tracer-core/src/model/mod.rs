@@ -20,9 +20,7 @@ mod service;
 mod sighting;
 mod traffic;
 
-#[doc(hidden)]
-pub use self::{api_server::*, cni::*, dns::*, follow::*, http::*, ingress::*, resolver::*};
 pub use self::{
-    change::*, cluster::*, facts::*, firewall::*, host::*, network::*, packet::*, probe::*, service::*,
-    sighting::*, traffic::*,
+    api_server::*, change::*, cluster::*, cni::*, dns::*, facts::*, firewall::*, follow::*, host::*, http::*,
+    ingress::*, network::*, packet::*, probe::*, resolver::*, service::*, sighting::*, traffic::*,
 };

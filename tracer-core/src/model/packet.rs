@@ -15,12 +15,9 @@ pub enum Protocol {
     /// Only ever the outside of a tunnel. Its flows have port 0.
     Ipip,
     /// This and the next are only ever followed. Their flows have port 0 too.
-    #[doc(hidden)]
     Icmp,
-    #[doc(hidden)]
     Arp,
     /// Any other IP protocol, a later fragment, or a frame that is not IP.
-    #[doc(hidden)]
     Other,
 }
 
@@ -43,7 +40,6 @@ impl Protocol {
         }
     }
 
-    #[doc(hidden)]
     pub const fn has_ports(self) -> bool {
         matches!(self, Self::Tcp | Self::Udp)
     }

@@ -11,10 +11,8 @@ use super::{NetnsId, Protocol, Symptom};
 pub struct ProbeId(pub u32);
 
 pub const DNS_PORT: u16 = 53;
-#[doc(hidden)]
 pub const BGP_PORT: u16 = 179;
 /// The most endpoints of one port that are probed directly.
-#[doc(hidden)]
 pub const MAX_ENDPOINTS: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -35,13 +33,6 @@ pub struct Probe {
     /// In a check or a watch, the part of the recording that it belongs to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub part: Option<u32>,
-}
-
-impl Probe {
-    #[deprecated(note = "use `Journey::origin`")]
-    pub const fn symptom(&self) -> Option<Symptom> {
-        if let Style::Observed(symptom) = self.style { Some(symptom) } else { None }
-    }
 }
 
 /// Where probes start.
@@ -67,23 +58,18 @@ pub enum SourceKind {
     /// Sends real traffic from somewhere that has no agent.
     Client,
     /// Docker's or Podman's.
-    #[doc(hidden)]
     Container,
-    #[doc(hidden)]
     Process,
-    #[doc(hidden)]
     ApiServer,
 }
 
 impl Source {
     /// `--from` named it, and it is not the control plane.
-    #[doc(hidden)]
     pub fn is_named_client(&self) -> bool {
         self.requested && self.kind != SourceKind::ApiServer
     }
 
     /// A policy that shuts it out is always a fault.
-    #[doc(hidden)]
     pub fn api_server(host: String, netns: NetnsId) -> Self {
         Self { kind: SourceKind::ApiServer, name: host.clone(), host, netns, requested: true }
     }
@@ -131,16 +117,13 @@ pub enum Style {
     Datagram,
     /// A raw SYN padded to this many bytes.
     Padded(u32),
-    /// Never sent: it marks a real packet where a journey's released fields need a probe's shape.
+    /// Never sent: it marks a real packet, whose journey is built as a probe's is.
     Observed(Symptom),
     /// A SYN or a datagram with this TTL, for a router to answer.
-    #[doc(hidden)]
     Ttl(u8),
     /// The connection of a real request.
-    #[doc(hidden)]
     Http,
     /// A SYN from a raw socket, which no program in `connect()` can rewrite.
-    #[doc(hidden)]
     RawSyn,
 }
 
@@ -165,13 +148,10 @@ pub enum Aim {
     /// The port of a WireGuard or BGP peer. Their own packets cannot be told apart, so a probe takes their way.
     Tunnel,
     /// What a pod cannot reach, from its node.
-    #[doc(hidden)]
     Comparison,
     /// What a node cannot reach, to find the last router on the way.
-    #[doc(hidden)]
     Traceroute,
     /// A closed port on another node. Its reset is the answer.
-    #[doc(hidden)]
     Pair,
 }
 

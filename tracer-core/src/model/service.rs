@@ -45,12 +45,10 @@ impl Service {
         }
     }
 
-    #[doc(hidden)]
     pub fn dns_name(&self, domain: &str) -> String {
         format!("{}.{}.svc.{domain}", self.name, self.namespace)
     }
 
-    #[doc(hidden)]
     pub fn serves_dns(&self) -> bool {
         !self.cluster_ips.is_empty()
             && self.ports.iter().any(|port| (port.protocol, port.port) == (Protocol::Udp, DNS_PORT))

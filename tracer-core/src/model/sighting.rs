@@ -27,20 +27,16 @@ pub struct Sighting {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ingress: Option<NonZeroU32>,
     /// For real traffic.
-    #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dns_failure: Option<Box<DnsFailure>>,
-    #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub frame: Option<Box<Frame>>,
     /// Only with kprobes.
-    #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped_by: Option<Box<KernelCheck>>,
 }
 
 /// The part of the kernel that turned a packet away. Its drop reason does not tell these apart.
-#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum KernelCheck {
@@ -109,7 +105,6 @@ pub enum Point {
     NeighbourWait,
     NeighbourFailed,
     /// A call of a kernel function that the user named.
-    #[doc(hidden)]
     Function(String),
 }
 
@@ -215,7 +210,6 @@ impl Attachment {
     /// The target of a failure that leaves drops with neither a reason nor a function.
     pub const SYMBOLS: &str = "kallsyms";
     /// The target of a failure that leaves `--functions` with none.
-    #[doc(hidden)]
     pub const FUNCTIONS: &str = "--functions";
 
     pub fn new<T>(hook: Hook, target: impl Into<String>, result: &anyhow::Result<T>) -> Self {
@@ -233,6 +227,3 @@ impl Attachment {
         self.failure.as_deref() == Some(Self::TAKEN)
     }
 }
-
-#[deprecated(note = "use `DropInfo`")]
-pub type Freed = DropInfo;

@@ -89,7 +89,6 @@ pub struct Poll {
     pub skipped: [u64; CLASSES],
     pub lost: u64,
     /// Sightings that matched no filter and were not kept, though they may have matched elsewhere.
-    #[doc(hidden)]
     #[serde(default)]
     pub forgotten: u64,
     /// Drops that no tally had room for.
@@ -142,7 +141,6 @@ pub enum Symptom {
     /// It is a SYN that got no SYN-ACK from the address that it called.
     Unanswered,
     /// It is data for a backend that sends none back, while others do.
-    #[doc(hidden)]
     Ignored,
 }
 

@@ -50,7 +50,7 @@ pub fn wanted<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&'
         || recording.steps.results.values().any(crate::model::HttpResult::has_stalled)
     {
         let hosts = recording.known_hosts();
-        wanted.extend(hosts.flat_map(|(name, host)| firewall_program(recording, name, host.host_netns().id)));
+        wanted.extend(hosts.flat_map(|(name, host)| firewall_program(recording, name, host.netns.id)));
     }
     wanted.extend(super::proxies::queries(recording, journeys));
     wanted.extend(balancers::queries(recording));

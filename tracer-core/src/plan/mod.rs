@@ -4,23 +4,17 @@
 //! away, and the rest is the next round. A trace ends when nothing is left.
 
 mod breadth;
-#[doc(hidden)]
 pub mod calls;
-#[doc(hidden)]
 pub mod cni;
 mod confirmations;
 mod egress;
 pub mod facts;
 mod full_size;
-#[doc(hidden)]
 pub mod kprobes;
-#[doc(hidden)]
 pub mod names;
-#[doc(hidden)]
 pub mod pairs;
 pub mod probes;
 mod proxies;
-#[doc(hidden)]
 pub mod repeats;
 pub mod services;
 pub mod sources;
@@ -148,7 +142,7 @@ pub fn pods_to_watch(recording: &Recording) -> Round {
         let own = planned.iter().filter(|planned_probe| planned_probe.source.host == name);
         let sources = own.filter_map(|planned_probe| host.netns(planned_probe.source.netns));
         let targets = planned.iter().filter_map(|planned_probe| host.pod_with(planned_probe.to.ip()));
-        let pods = sources.chain(targets).map(|pod| pod.id).filter(|&id| id != host.host_netns().id);
+        let pods = sources.chain(targets).map(|pod| pod.id).filter(|&id| id != host.netns.id);
         (name.to_owned(), Request::WatchPods(pods.unique().take(MAX_WATCHED_PODS).collect()))
     };
     reduced.into_iter().map(request).collect()

@@ -88,7 +88,7 @@ impl<'a> Pairs<'a> {
             return pod.addresses.clone();
         }
         let ranges = self.setup.subject.cluster.node(station.name).map_or(&[][..], |node| &node.pod_ranges);
-        let links = station.host.host_netns().links.iter().filter(|link| link.up);
+        let links = station.host.netns.links.iter().filter(|link| link.up);
         let own = links.flat_map(|link| {
             let addresses = link.addresses.iter().map(ipnet::IpNet::addr);
             addresses.filter(move |own| {

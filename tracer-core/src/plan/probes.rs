@@ -84,11 +84,8 @@ fn node_addresses(recording: &Recording, setup: &Setup) -> Vec<(String, Vec<IpAd
     // Without the API, a node with several addresses does not say which one has the NodePorts.
     let nodes = recording.known_hosts().filter(|(name, _)| recording.proxy_rules(name).is_some());
     let guessed = nodes.map(|(name, host)| {
-        let own = host
-            .host_netns()
-            .links_as(LinkRole::Uplink)
-            .flat_map(|link| &link.addresses)
-            .map(ipnet::IpNet::addr);
+        let own =
+            host.netns.links_as(LinkRole::Uplink).flat_map(|link| &link.addresses).map(ipnet::IpNet::addr);
         let by_family =
             own.filter(|&address| recording.owner(address).is_some()).into_group_map_by(IpAddr::is_ipv6);
         (

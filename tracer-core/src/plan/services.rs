@@ -138,6 +138,3 @@ impl<'a> ServiceBatcher<'a> {
         Part { index, subject, sources, command, is_thorough, packets: 0, clashes: 0 }
     }
 }
-
-#[deprecated(note = "use `ServiceBatcher`")]
-pub type Cutter<'a> = ServiceBatcher<'a>;

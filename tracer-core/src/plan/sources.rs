@@ -18,7 +18,7 @@ pub fn node(name: &str, host: &Host, requested: bool) -> Source {
         kind: SourceKind::Node,
         name: name.to_owned(),
         host: name.to_owned(),
-        netns: host.host_netns().id,
+        netns: host.netns.id,
         requested,
     }
 }
@@ -65,7 +65,6 @@ pub fn defaults(recording: &Recording, subject: &Subject) -> Vec<Source> {
 
 /// Who resolves a name: on each of some nodes an ordinary pod, and with `with_nodes` those nodes too.
 /// A pod in one of `namespaces` is likeliest to be a client that the name is meant for.
-#[doc(hidden)]
 pub fn resolving(
     recording: &Recording,
     cluster: &Cluster,

@@ -33,7 +33,6 @@ impl DnsRecord {
 }
 
 impl Recording {
-    #[doc(hidden)]
     pub fn zones(&self, host: &str, netns: NetnsId, address: SocketAddr) -> Option<&[Zone]> {
         match self.fact(host, &Query::DnsServer { netns, address })? {
             Fact::DnsServer(zones) => Some(zones),
@@ -41,7 +40,6 @@ impl Recording {
         }
     }
 
-    #[doc(hidden)]
     pub fn kubelet_dns(&self, host: &str) -> Option<&KubeletDns> {
         match self.fact(host, &Query::KubeletDns)? {
             Fact::KubeletDns(settings) => Some(settings),

@@ -24,7 +24,7 @@ impl Owner<'_> {
     }
 
     pub fn is_pod(&self) -> bool {
-        self.netns.id != self.host.host_netns().id
+        self.netns.id != self.host.netns.id
     }
 }
 
@@ -164,12 +164,7 @@ impl Recording {
     }
 
     pub fn host_network(&self, host: &str) -> Option<&Network> {
-        self.network(host, self.host(host)?.host_netns().id)
-    }
-
-    #[deprecated(note = "use `host_network`")]
-    pub fn home_network(&self, host: &str) -> Option<&Network> {
-        self.host_network(host)
+        self.network(host, self.host(host)?.netns.id)
     }
 
     pub fn listeners(&self, host: &str, netns: NetnsId) -> Option<&[Listener]> {
@@ -179,7 +174,6 @@ impl Recording {
         }
     }
 
-    #[doc(hidden)]
     pub fn tables(&self, host: &str, netns: NetnsId) -> &[Table] {
         match self.fact(host, &Query::Tables(netns)) {
             Some(Fact::Tables(tables)) => tables,

@@ -16,17 +16,13 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-#[doc(hidden)]
-pub use self::dns::DnsRecord;
-#[doc(hidden)]
-pub use self::observation::{Call, Observation};
-#[doc(hidden)]
-pub use self::parts::BackendCount;
-pub use self::parts::{Count, Counts, Part};
-#[doc(hidden)]
-pub use self::repeats::{Limits, RepeatRecord};
-#[doc(hidden)]
-pub use self::steps::{Role, StepEntry, StepRecord};
+pub use self::{
+    dns::DnsRecord,
+    observation::{Call, Observation},
+    parts::{BackendCount, Count, Counts, Part},
+    repeats::{Limits, RepeatRecord},
+    steps::{Role, StepEntry, StepRecord},
+};
 use crate::{
     model::{
         Attachment, Change, Cni, DNS_PORT, DnsSetup, Fact, Flow, Host, Leg, NetnsId, Probe, ProbeId,
@@ -55,7 +51,6 @@ pub enum Entry {
     /// A check or a watch turns to these parts.
     Open(Vec<Part>),
     /// How format version 2 holds an [`Observation`].
-    #[deprecated(note = "use `Observation`")]
     Observed(Box<ProbeRecord>),
     /// The open parts are done. They keep the nodes' state as it is now, and later ones read it afresh.
     Seal,
@@ -63,43 +58,32 @@ pub enum Entry {
     /// The API was read again after a failure, and differs so.
     Changed(Vec<Change>),
     /// The open parts, or those that open next, resolve these names.
-    #[doc(hidden)]
     Dns(Box<DnsSetup>),
     /// The last entry but for [`Self::Finished`], where the run was not cut short.
-    #[doc(hidden)]
     Ran(Run),
     /// The last entry of a trace that was not cut short.
     Finished,
     /// The real packet that an open part is about.
-    #[doc(hidden)]
     Observation(Box<Observation>),
-    #[doc(hidden)]
     Step(Box<StepEntry>),
-    #[doc(hidden)]
     Cni(Box<Cni>),
-    #[doc(hidden)]
     Limits(Limits),
     /// Comes before the request that sends it.
-    #[doc(hidden)]
     Repeat {
         id: ProbeId,
         of: ProbeId,
     },
     /// A check turns to a whole trace, with steps of its own. The entries up to [`Self::EndTrace`] are that trace's.
-    #[doc(hidden)]
     BeginTrace {
         title: String,
         setup: Box<Setup>,
     },
-    #[doc(hidden)]
     EndTrace,
     /// This host's agent runs on another machine, so nothing that it has said counts.
-    #[doc(hidden)]
     Refused(String),
 }
 
 /// Which release ran, when, and for how long.
-#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     pub version: String,
@@ -180,7 +164,6 @@ pub struct Options {
     pub rule_trace: bool,
     pub full_size: bool,
     /// The target was typed as a URL of the API server's proxy.
-    #[doc(hidden)]
     #[serde(default)]
     pub is_proxy_url: bool,
 }
@@ -203,18 +186,12 @@ pub struct Recording {
     /// What this is a part of a check or a watch for.
     pub part: Option<Arc<Part>>,
     pub counts: Counts,
-    #[doc(hidden)]
     pub dns: Arc<DnsRecord>,
-    #[doc(hidden)]
     pub run: Option<Run>,
-    #[doc(hidden)]
     pub steps: Arc<StepRecord>,
-    #[doc(hidden)]
     pub cni: Arc<Cni>,
-    #[doc(hidden)]
     pub repeats: Arc<RepeatRecord>,
     /// For a whole trace inside a check: what it tests.
-    #[doc(hidden)]
     pub title: Option<String>,
     /// The check, while such a trace is under way.
     outer: Option<Box<Recording>>,
@@ -275,7 +252,6 @@ impl Recording {
                 *record = HostRecord { blind: record.blind.take(), ..HostRecord::default() };
             }
             Entry::Open(parts) => self.open.extend(parts.into_iter().map(Arc::new)),
-            #[expect(deprecated, reason = "old recordings have it")]
             Entry::Observed(record) => {
                 if let Some(observation) = Observation::migrated(*record) {
                     self.add_observation(observation);
@@ -302,7 +278,6 @@ impl Recording {
     }
 
     /// Without those of sealed parts.
-    #[doc(hidden)]
     pub fn observations(&self) -> impl Iterator<Item = &Observation> {
         self.observations.values().map(Arc::as_ref)
     }

@@ -11,7 +11,7 @@ use crate::model::{Aim, Probe, ProbeId, Protocol, Sighting, Source, Style, Sympt
 #[serde(from = "Stored", into = "Stored")]
 pub struct Observation {
     symptom: Symptom,
-    /// A journey's released fields give any packet's ends in this shape.
+    /// The packet's ends and sightings, in the form that journeys are built from.
     record: ProbeRecord,
 }
 
@@ -105,7 +105,6 @@ mod tests {
     };
 
     #[test]
-    #[expect(deprecated, reason = "it rewrites version 2's entries")]
     fn an_old_watch_reads_the_same_once_it_is_written_anew() {
         let (_, text) = samples::all().find(|(name, _)| name == "conntrack-clash").unwrap();
         let rewrite = |line: &str| match serde_json::from_str(line).unwrap() {

@@ -49,16 +49,13 @@ pub struct Counts {
     /// Addresses that did not fit into the agents' tables.
     pub unfollowed: usize,
     /// Answers that reached clients with another code than NOERROR: errors first, then the most frequent.
-    #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dns_failures: Vec<(DnsFailure, Count)>,
-    #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub backends: Vec<(SocketAddr, BackendCount)>,
 }
 
 /// What a watch saw of one of a Service's endpoints.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BackendCount {
     /// Those that it accepted.
@@ -95,7 +92,6 @@ impl Recording {
     }
 
     /// With those of sealed parts.
-    #[doc(hidden)]
     pub fn probe_records(&self) -> impl Iterator<Item = &super::ProbeRecord> + Clone {
         self.sealed
             .iter()
@@ -105,12 +101,10 @@ impl Recording {
             .map(Arc::as_ref)
     }
 
-    #[doc(hidden)]
     pub const fn has_open_parts(&self) -> bool {
         !self.open.is_empty()
     }
 
-    #[doc(hidden)]
     pub fn is_open(&self, part: u32) -> bool {
         self.open.iter().any(|each| each.index == part)
     }

@@ -98,13 +98,11 @@ impl StepRecord {
 }
 
 impl Recording {
-    #[doc(hidden)]
     pub fn role(&self) -> Option<&Role> {
         self.steps.roles.get(&self.part.as_ref()?.index)
     }
 
     /// The parts that are done, or the trace itself if it has probes of its own.
-    #[doc(hidden)]
     pub fn cases(&self) -> impl Iterator<Item = &Self> + Clone {
         std::iter::once(self).chain(&self.sealed)
     }

@@ -163,8 +163,7 @@ fn checks(record: &HostRecord) -> Vec<Check> {
 }
 
 fn data_path(record: &HostRecord) -> String {
-    let links =
-        record.host.as_deref().into_iter().flat_map(|host| &host.host_netns().links).filter(|link| link.up);
+    let links = record.host.as_deref().into_iter().flat_map(|host| &host.netns.links).filter(|link| link.up);
     let tunnels = links.filter_map(|link| Some(format!("{} ({})", link.encapsulation?.name(), link.name)));
     let parts: Vec<String> =
         tunnels.chain(record.host.as_deref().into_iter().flat_map(Host::other_data_paths)).collect();

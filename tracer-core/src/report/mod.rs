@@ -5,13 +5,10 @@ pub mod doctor;
 mod hop;
 pub mod html;
 pub mod json;
-#[doc(hidden)]
 pub mod junit;
-#[doc(hidden)]
 pub mod manual;
 pub mod page;
 pub mod pcap;
-#[doc(hidden)]
 pub mod prometheus;
 pub mod terminal;
 #[cfg(test)]

@@ -29,7 +29,6 @@ use crate::{
 const MAX_TEXT_CHARS: usize = 2000;
 
 /// A file in the making. What has been added can be taken out at any time.
-#[doc(hidden)]
 pub struct Capture {
     file: PcapNgWriter<Vec<u8>>,
     interfaces: HashMap<String, u32>,

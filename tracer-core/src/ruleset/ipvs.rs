@@ -73,9 +73,6 @@ fn address(host: &str, port: &str) -> Option<SocketAddr> {
     Some(SocketAddr::new(host.ok()?, u16::from_str_radix(port, 16).ok()?))
 }
 
-#[deprecated(note = "use `VirtualServers`")]
-pub type Table = VirtualServers;
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,7 +2,6 @@
 
 pub mod iptables;
 pub mod ipvs;
-#[doc(hidden)]
 pub mod limits;
 pub mod nft;
 pub mod proxy;

@@ -50,7 +50,6 @@ impl<'a> Reader<'a> {
     }
 
     /// How many rules lead to a Service and show no port. With any, what was read proves nothing.
-    #[doc(hidden)]
     pub const fn unparsed(&self) -> usize {
         self.unparsed
     }

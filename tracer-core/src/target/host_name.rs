@@ -26,7 +26,6 @@ impl fmt::Display for HostName {
 
 impl Target {
     /// `NAME[:TYPE]`. Of a URL or of `NAME:PORT` it takes the name, and of an address the reverse name.
-    #[doc(hidden)]
     pub fn dns(text: &str) -> Result<Self> {
         let typed = Typed::read(text, &[])?;
         let named =
@@ -135,7 +134,6 @@ impl Call {
 }
 
 impl Origin {
-    #[doc(hidden)]
     pub const fn is_pods(&self) -> bool {
         matches!(self, Self::Pod(_) | Self::Workload(..))
     }

@@ -15,7 +15,6 @@ use std::{
 use anyhow::{Result, bail, ensure};
 
 use self::typed::{Typed, proxied_service, without_kind};
-#[doc(hidden)]
 pub use self::{host_name::Call, url::TypedUrl};
 use crate::{
     model::{HostName, IngressKind, Protocol},
@@ -34,10 +33,8 @@ pub enum Target {
         port: u16,
         protocol: Protocol,
     },
-    #[doc(hidden)]
     Dns(HostName),
     /// Of either kind, unless one was named.
-    #[doc(hidden)]
     Ingress(Option<IngressKind>, Name),
     /// Every Service for a check, and all drops for a watch.
     Everything,
@@ -77,7 +74,7 @@ impl Target {
         let typed = Typed::read(text, &[]).ok()?;
         let named = [SERVICE, POD, NODE].into_iter().find(|kind| without_kind(&typed.name, kind).is_some());
         let is_address = typed.port.is_some() || typed.scheme.is_some() || typed.name.contains(['.', ':']);
-        // A namespace may have the plain word as its name, and a released command took that for a Service's.
+        // `ingress/NAME` is a Service in the namespace `ingress`, which many clusters have.
         let is_route = typed.scheme.is_none()
             && [&INGRESS[2..], &HTTP_ROUTE].iter().any(|kind| without_kind(&typed.name, kind).is_some());
         named
@@ -111,7 +108,6 @@ impl Target {
         Ok(Self::Node(checked(&Typed::read(text, &NODE)?.name)?))
     }
 
-    #[doc(hidden)]
     pub fn ingress(text: &str, namespace: Option<&str>) -> Result<Self> {
         ensure!(!text.contains("://"), "that is a URL: use `nettrace URL`, which finds its Ingress");
         let text = text.trim().to_lowercase();
@@ -204,18 +200,13 @@ pub enum Origin {
     Pod(Name),
     Netns(String),
     Here,
-    #[doc(hidden)]
     Workload(Workload, Name),
-    #[doc(hidden)]
     ApiServer,
-    #[doc(hidden)]
     Container(String),
-    #[doc(hidden)]
     Process(u32),
 }
 
 /// What has pods.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Workload {
     Deployment,

@@ -7,10 +7,10 @@ use std::{
 
 use itertools::Itertools as _;
 
-use super::{backends::Backends, dns_failures::DnsFailures, example, housekeeping};
+use super::{backends::Backends, dns_failures::DnsFailures, housekeeping};
 use crate::{
     model::{DropInfo, Leg, NetnsId, Poll, Protocol, Symptom},
-    recording::{Count, Counts, Observation, ProbeRecord},
+    recording::{Count, Counts, Observation},
 };
 
 const MAX_FAILURES: usize = 512;
@@ -67,8 +67,8 @@ pub struct Way {
 }
 
 /// A failure that is ready to be diagnosed.
-pub struct ReadyFailure<Example = Observation> {
-    pub example: Example,
+pub struct ReadyFailure {
+    pub example: Observation,
     pub packets: u64,
     pub clashes: u64,
     failure: Failure,
@@ -207,18 +207,7 @@ impl FailureCounts {
         ready.k_largest_by_key(MAX_OPENED_AT_ONCE, |each| each.packets).collect()
     }
 
-    #[deprecated(note = "use `ready`")]
-    pub fn ripe(&self) -> Vec<ReadyFailure<ProbeRecord>> {
-        let as_probe = |ReadyFailure { example, packets, clashes, failure }| ReadyFailure {
-            example: example::as_probe(&example),
-            packets,
-            clashes,
-            failure,
-        };
-        self.ready().into_iter().map(as_probe).collect()
-    }
-
-    pub fn mark_recorded<Example>(&mut self, ready: &ReadyFailure<Example>, part: u32) {
+    pub fn mark_recorded(&mut self, ready: &ReadyFailure, part: u32) {
         if let Some(account) = self.accounts.get_mut(&ready.failure) {
             (account.part, account.example) = (Some(part), None);
         }

@@ -12,7 +12,7 @@ use super::{
     observations,
 };
 use crate::{
-    model::{Host, Leg, LinkRole, Point, Protocol, Sighting, Symptom},
+    model::{Leg, LinkRole, Point, Protocol, Sighting, Symptom},
     recording::Recording,
 };
 
@@ -56,7 +56,7 @@ fn read(sighting: &Sighting) -> Option<(u32, u32, Option<u32>)> {
 impl LostReplies {
     pub fn take(&mut self, recording: &Recording, host: &str, sighting: &Sighting, poll: u64) {
         let (packet, server) = (sighting.packet, observations::ends(sighting.packet).1);
-        let netns = recording.host(host).map(Host::host_netns).filter(|netns| netns.id == sighting.netns);
+        let netns = recording.host(host).map(|host| &host.netns).filter(|netns| netns.id == sighting.netns);
         let link = netns.zip(sighting.device.as_ref()).and_then(|(netns, name)| netns.link(name));
         let is_at_edge = packet.tunnel.is_none() && link.is_some_and(|link| link.role == LinkRole::Uplink);
         if !is_at_edge

@@ -7,25 +7,18 @@
 mod backends;
 pub(crate) mod classifier;
 pub(crate) mod dns_failures;
-#[doc(hidden)]
 pub mod drops_in_a_trace;
-pub mod example;
 pub(crate) mod failure_counts;
 pub(crate) mod housekeeping;
 mod lost_replies;
-#[doc(hidden)]
 pub mod observations;
 mod sample_joiner;
 pub(crate) mod sampling_rate;
 pub mod targets;
 mod untranslated;
 
-#[doc(hidden)]
 pub use self::failure_counts::FailureCounts;
 pub use self::sample_joiner::SampleJoiner;
 
 /// How often agents are polled. The limits that are counted in polls assume it.
 pub const POLL_INTERVAL: std::time::Duration = std::time::Duration::from_millis(250);
-
-#[deprecated(note = "use `SampleJoiner`")]
-pub type Sieve = SampleJoiner;

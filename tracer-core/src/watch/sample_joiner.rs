@@ -34,8 +34,7 @@ struct SampledPacket {
 
 #[derive(Default)]
 pub struct SampleJoiner {
-    #[deprecated(note = "use `failure_counts()`")]
-    pub ledger: FailureCounts,
+    pub failure_counts: FailureCounts,
     sampling_rate: SamplingRate,
     lost_replies: LostReplies,
     /// The rates that the agents have now.
@@ -49,12 +48,6 @@ pub struct SampleJoiner {
 }
 
 impl SampleJoiner {
-    #[doc(hidden)]
-    #[expect(deprecated, reason = "the field keeps its released name")]
-    pub const fn failure_counts(&mut self) -> &mut FailureCounts {
-        &mut self.ledger
-    }
-
     /// For the next poll.
     pub const fn rates(&self) -> Rates {
         self.sampling_rate.rates
@@ -87,12 +80,12 @@ impl SampleJoiner {
         for (host, mut poll) in polls {
             for sighting in std::mem::take(&mut poll.sightings) {
                 let Some(sample) = sighting.sample else { continue };
-                self.failure_counts().dns.learn_server(&sighting);
+                self.failure_counts.dns.learn_server(&sighting);
                 self.lost_replies.take(recording, &host, &sighting, self.polls);
                 let meaning = classifier::meaning(recording, &host, &sighting);
                 let is_dropped = matches!(meaning, Meaning::Failure(_));
                 if let Some(tally) = sample.tally {
-                    self.failure_counts().explain_tally(&host, tally, meaning);
+                    self.failure_counts.explain_tally(&host, tally, meaning);
                 }
                 let packet =
                     self.open.entry((sighting.probe, sighting.packet.leg)).or_insert(SampledPacket {
@@ -106,17 +99,16 @@ impl SampleJoiner {
                 packet.is_dropped |= is_dropped;
                 packet.sightings.push((host.clone(), sighting));
             }
-            self.failure_counts().take_counts(&host, &poll);
+            self.failure_counts.take_counts(&host, &poll);
         }
     }
 
     /// `service` is `None` while the nodes may still be catching up with its endpoints.
-    #[expect(deprecated, reason = "it borrows the counts beside other fields")]
     pub fn settle(&mut self, recording: &Recording, service: Option<&Service>, is_last: bool) {
         let polls = self.polls;
-        self.lost_replies.settle(&mut self.ledger, polls);
-        for (request, packets) in self.ledger.backends.settle(polls) {
-            Classifier::ignored(recording, &mut self.ledger, request, packets);
+        self.lost_replies.settle(&mut self.failure_counts, polls);
+        for (request, packets) in self.failure_counts.backends.settle(polls) {
+            Classifier::ignored(recording, &mut self.failure_counts, request, packets);
         }
         let is_quiet = |packet: &SampledPacket| polls >= packet.last_poll + QUIET_POLLS;
         let is_done = |packet: &SampledPacket| {
@@ -142,7 +134,7 @@ impl SampleJoiner {
             let is_whole = packet.first_poll > self.disturbed + 1 && polls > packet.last_poll;
             let classifier =
                 Classifier { recording, service, weight: packet.weight, is_settled, is_whole, answer };
-            classifier.classify(&mut self.ledger, packet.sightings);
+            classifier.classify(&mut self.failure_counts, packet.sightings);
         }
     }
 }

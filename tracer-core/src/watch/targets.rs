@@ -17,7 +17,7 @@ fn node_addresses(recording: &Recording, subject: &Subject) -> Vec<IpAddr> {
     let nodes = &subject.cluster.nodes;
     let listed =
         nodes.iter().filter(|_| nodes.len() <= FEW_NODES).flat_map(|node| node.addresses.iter().copied());
-    let uplinks = recording.known_hosts().flat_map(|(_, host)| host.host_netns().links_as(LinkRole::Uplink));
+    let uplinks = recording.known_hosts().flat_map(|(_, host)| host.netns.links_as(LinkRole::Uplink));
     uplinks.flat_map(|link| &link.addresses).map(ipnet::IpNet::addr).chain(listed).unique().collect()
 }
 
@@ -79,7 +79,6 @@ fn published(recording: &Recording, to: SocketAddr) -> Vec<SocketAddr> {
 }
 
 /// What [`of`] must know of an address that is no Service's, by host. The second round follows from the first.
-#[doc(hidden)]
 pub fn queries(recording: &Recording, subject: &Subject) -> Vec<(String, Query)> {
     let (Goal::Address { to, .. }, None) = (&subject.goal, &subject.service) else { return Vec::new() };
     let Some(owner) = recording.owner(to.ip()).filter(|owner| !owner.is_pod()) else { return Vec::new() };

@@ -43,7 +43,7 @@ impl Armed {
             }
             armed.tracer = Some(Tracer::attach(&inventory.host, &armed.arming, outbox, &mut attachments)?);
             if armed.arming.rule_trace {
-                attachments.extend(armed.trace_rules(inventory, inventory.host.host_netns().id));
+                attachments.extend(armed.trace_rules(inventory, inventory.host.netns.id));
             }
         }
         outbox.send(Report::Attached(attachments));

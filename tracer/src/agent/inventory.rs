@@ -76,7 +76,7 @@ impl Inventory {
             kubelet_flags_file: kubelet_flags_file(),
             connect_programs: cgroups::connect_programs(),
             epoch_ns: u64::try_from(UNIX_EPOCH.elapsed()?.as_nanos())?.saturating_sub(super::now_ns()),
-            ..Host::new(Netns { id: host_netns.id, path: String::new(), links })
+            netns: Netns { id: host_netns.id, path: String::new(), links },
         };
         Ok(Self {
             host,

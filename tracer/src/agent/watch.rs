@@ -39,8 +39,8 @@ impl Watch {
         if self.next_inventory.take_if(|due| *due <= Instant::now()).is_some() {
             match Inventory::take(true) {
                 Ok(new)
-                    if (new.host.host_netns(), &new.host.pods)
-                        == (inventory.host.host_netns(), &inventory.host.pods) => {}
+                    if (&new.host.netns, &new.host.pods) == (&inventory.host.netns, &inventory.host.pods) => {
+                }
                 Ok(new) => {
                     *inventory = new;
                     tracer.admit(&inventory.host)?;

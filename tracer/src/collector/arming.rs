@@ -34,8 +34,7 @@ async fn take_turns(fleet: &mut Fleet, timeout: Duration) -> Result<()> {
             .recording
             .known_hosts()
             .filter(|(name, _)| !fleet.recording.hosts[*name].attachments.is_empty());
-        let host_namespaces =
-            tracing.map(|(name, host)| (name.to_owned(), host.host_netns().id)).collect_vec();
+        let host_namespaces = tracing.map(|(name, host)| (name.to_owned(), host.netns.id)).collect_vec();
         host_namespaces
             .iter()
             .try_for_each(|(host, _)| fleet.send(host, Request::TraceStreams(Vec::new())))?;

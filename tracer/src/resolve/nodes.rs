@@ -132,7 +132,7 @@ fn this_node(
 pub fn why_another_machine(cluster: &Cluster, name: &str, host: &Host) -> Option<String> {
     let node = cluster.node(name).filter(|node| !node.addresses.is_empty())?;
     let has_any = |node: &Node| {
-        node.addresses.iter().chain(&node.other_addresses).any(|&address| host.host_netns().has(address))
+        node.addresses.iter().chain(&node.other_addresses).any(|&address| host.netns.has(address))
     };
     let other = cluster.nodes.iter().find(|other| has_any(other));
     // A node behind NAT, or one that has been renumbered, has none of the addresses that it has registered.
@@ -143,7 +143,7 @@ pub fn why_another_machine(cluster: &Cluster, name: &str, host: &Host) -> Option
     if has_any(node) || (other.is_none() && (has_its_pods || node.boot_id == host.boot_id)) {
         return None;
     }
-    let own = list(host.host_netns().addresses().map(|address| address.addr()));
+    let own = list(host.netns.addresses().map(|address| address.addr()));
     let machine = other.map_or(format!("a machine that has {own}"), |other| other.name.clone());
     Some(format!(
         "--via led to {machine}, whose addresses are not the Node's ({}), so its agent was refused",

@@ -184,7 +184,7 @@ pub fn source_on_node(recording: &Recording, start: &Start) -> Result<Option<Sou
     let source = sources::node(node, host, true);
     let Start::Pod(pod) = start else { return Ok(Some(source)) };
     let netns = if pod.host_network {
-        Some(host.host_netns())
+        Some(&host.netns)
     } else {
         pod.addresses.iter().find_map(|&address| host.pod_with(address))
     };

@@ -366,8 +366,7 @@ impl Draft {
             }
             (None, _, Goal::Address { to, .. })
                 if recording.known_hosts().any(|(name, host)| {
-                    (to.ip().is_loopback()
-                        || recording.owner(to.ip()).is_some() && host.host_netns().has(to.ip()))
+                    (to.ip().is_loopback() || recording.owner(to.ip()).is_some() && host.netns.has(to.ip()))
                         && self.subject.cluster.node(name).is_some()
                 }) =>
             {

@@ -119,5 +119,8 @@ impl<'a> Reach<'a> {
 fn outline(addresses: &[std::net::IpAddr]) -> Report {
     let link =
         Link { addresses: addresses.iter().map(|&address| address.into()).collect(), ..Link::default() };
-    Report::Hello(Box::new(Host::new(Netns { links: vec![link], ..Netns::default() })))
+    Report::Hello(Box::new(Host {
+        netns: Netns { links: vec![link], ..Netns::default() },
+        ..Host::default()
+    }))
 }

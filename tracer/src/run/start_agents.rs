@@ -229,7 +229,7 @@ fn setup(
 pub fn arming(setup: &Setup, recording: &Recording, flags: &Flags, udp: bool) -> Arming {
     // A broken WireGuard tunnel is tested with datagrams.
     let has_wireguard =
-        recording.known_hosts().any(|(_, host)| host.host_netns().links.iter().any(Link::is_wireguard));
+        recording.known_hosts().any(|(_, host)| host.netns.links.iter().any(Link::is_wireguard));
     Arming {
         tag: setup.options.tag,
         udp: udp || has_wireguard,

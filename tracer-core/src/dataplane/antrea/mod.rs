@@ -26,7 +26,7 @@ impl DataPlane for Antrea {
     }
 
     fn is_on(&self, node: &NodeView) -> bool {
-        node.runs(&AGENT) || node.host().is_some_and(|host| host.host_netns().link(GATEWAY_DEVICE).is_some())
+        node.runs(&AGENT) || node.host().is_some_and(|host| host.netns.link(GATEWAY_DEVICE).is_some())
     }
 
     fn agent(&self) -> Option<&'static Agent> {

@@ -27,7 +27,7 @@ impl DataPlane for Cilium {
     }
 
     fn is_on(&self, node: &NodeView) -> bool {
-        node.host().is_some_and(|host| host.host_netns().link(HOST_DEVICE).is_some()) || node.runs(&AGENT)
+        node.host().is_some_and(|host| host.netns.link(HOST_DEVICE).is_some()) || node.runs(&AGENT)
     }
 
     fn agent(&self) -> Option<&'static Agent> {

@@ -39,9 +39,7 @@ impl DataPlane for Firewalld {
 
     /// A tunnel's way back meets the other nodes' firewalld, though no probe has got that far.
     fn queries<'a>(&self, node: &NodeView<'a>, _: &Journey<'a>) -> Vec<(&'a str, Query)> {
-        node.peers()
-            .filter_map(|peer| Some((peer.name, Query::Tables(peer.host()?.host_netns().id))))
-            .collect()
+        node.peers().filter_map(|peer| Some((peer.name, Query::Tables(peer.host()?.netns.id)))).collect()
     }
 
     /// Its zones open ports for input, and forward only for sources that they trust.

@@ -61,7 +61,7 @@ impl DataPlane for Flannel {
     fn remedy(&self, case: &Case, node: &NodeView, problem: &Problem) -> Option<Remedy> {
         match *problem {
             Problem::WrongAnnouncedAddress(right) => {
-                let link = right.and_then(|right| node.host()?.host_netns().link_with(right.addr()));
+                let link = right.and_then(|right| node.host()?.netns.link_with(right.addr()));
                 let device = link.map_or("DEVICE".to_owned(), |link| quote(&link.name));
                 Some(Remedy {
                     evidence: AgentState::of(&AGENT, node).evidence().into_iter().collect(),

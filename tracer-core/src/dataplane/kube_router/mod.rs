@@ -33,7 +33,7 @@ impl DataPlane for KubeRouter {
     }
 
     fn does(&self, node: &NodeView, job: Job) -> bool {
-        let has_bridge = node.host().is_some_and(|host| host.host_netns().link(BRIDGE).is_some());
+        let has_bridge = node.host().is_some_and(|host| host.netns.link(BRIDGE).is_some());
         job == Job::Policies || (job == Job::Routes && has_bridge && node.runs(&AGENT))
     }
 

@@ -75,7 +75,7 @@ pub fn openings(case: &Case, journey: &Journey, rule: &NamedRule) -> Vec<Opening
     if is_between_nodes(journey) {
         let outer = hop.packet.outer();
         let sender = outer.source.ip();
-        let subnets = case.recording.known_hosts().flat_map(|(_, host)| host.host_netns().addresses());
+        let subnets = case.recording.known_hosts().flat_map(|(_, host)| host.netns.addresses());
         let clients = subnets
             .filter(|subnet| subnet.contains(&sender))
             .min_by_key(IpNet::prefix_len)

@@ -18,7 +18,7 @@ impl DataPlane for OpenVswitch {
     }
 
     fn is_on(&self, node: &NodeView) -> bool {
-        node.host().is_some_and(|host| host.host_netns().links.iter().any(|link| link.switch_port.is_some()))
+        node.host().is_some_and(|host| host.netns.links.iter().any(|link| link.switch_port.is_some()))
     }
 
     fn queries<'a>(&self, node: &NodeView<'a>, journey: &Journey<'a>) -> Vec<(&'a str, Query)> {

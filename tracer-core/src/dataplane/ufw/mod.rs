@@ -38,7 +38,7 @@ impl DataPlane for Ufw {
             return Vec::new();
         };
         let of_peer = |peer: NodeView<'a>| {
-            let netns = peer.host()?.host_netns().id;
+            let netns = peer.host()?.netns.id;
             // Listing a legacy table that is not there would create it.
             let query = if node.recording.tables(peer.name, netns).contains(table) {
                 Query::Rules { netns, table: table.clone(), chain: Some(first_chain(table).to_owned()) }
@@ -65,7 +65,7 @@ impl DataPlane for Ufw {
         }
         let commands = openings.iter().map(|opening| command(journey, opening, is_users)).collect_vec();
         let has_ufw = |peer: &NodeView| {
-            peer.host().is_some_and(|host| is_enabled(peer, &rule.hit.table, host.host_netns().id))
+            peer.host().is_some_and(|host| is_enabled(peer, &rule.hit.table, host.netns.id))
         };
         let peers = node.peers().filter(|peer| firewall::is_between_nodes(journey) && has_ufw(peer));
         let everywhere = if firewall::is_between_nodes(journey) { ", on every node that has it" } else { "" };

@@ -51,7 +51,7 @@ fn as_receiver<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<WrongAddres
         None => journey.lookup(hop, false)?.usable()?.gateway?,
     };
     let (cni, announced) = NodeView::of(case.recording, node).announced_address(used.is_ipv6())?;
-    let is_wrong = match case.recording.host(node)?.host_netns().link_with(used) {
+    let is_wrong = match case.recording.host(node)?.netns.link_with(used) {
         None => !announced.may_be_public,
         Some(link) => {
             case.recording.owners(used).count() > 1
@@ -75,7 +75,7 @@ impl WrongAddress<'_> {
     fn describe(&self, case: &Case, journey: &Journey) -> Hypothesis {
         let &Self { node, cni, announced: Announced { address, setting, .. }, sends_from } = self;
         let own: Vec<IpNet> =
-            case.recording.host(node).into_iter().flat_map(|host| host.host_netns().addresses()).collect();
+            case.recording.host(node).into_iter().flat_map(|host| host.netns.addresses()).collect();
         let is_right = |each: &&IpNet| {
             let is_its_alone =
                 case.recording.owners(each.addr()).count() == 1 && each.addr().is_ipv6() == address.is_ipv6();

@@ -27,7 +27,7 @@ fn connections<'a>(recording: &'a Recording, dial: &Dial) -> Vec<RealConnection<
     let all = real_connections::all(recording).into_iter().filter(|each| each.is_to(dial.to));
     let (direct, others): (Vec<RealConnection>, Vec<RealConnection>) =
         all.partition(|each| each.is_from(|client| own.contains(&&client)));
-    let node = recording.owner(dial.to.ip()).map(|owner| owner.host.host_netns());
+    let node = recording.owner(dial.to.ip()).map(|owner| &owner.host.netns);
     if direct.is_empty() {
         others
             .into_iter()

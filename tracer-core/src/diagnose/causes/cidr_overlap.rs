@@ -51,10 +51,10 @@ fn at<'a>(case: &Case<'a>, journey: &Journey<'a>, hop: &Hop<'a>) -> Option<Overl
         case.recording.host(hop.node)?,
     );
 
-    let link = |route: &Route| host.host_netns().link(route.device.as_ref()?);
+    let link = |route: &Route| host.netns.link(route.device.as_ref()?);
     let is_pods = |route: &Route| {
         let leads_to_pods = |name: &String| {
-            host.host_netns().links.iter().any(|port| {
+            host.netns.links.iter().any(|port| {
                 port.peer.is_some() && port.bridge_port.as_ref().is_some_and(|port| port.bridge == *name)
             })
         };

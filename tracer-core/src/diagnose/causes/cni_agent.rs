@@ -97,7 +97,7 @@ fn at_far_end<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Lack<'a>> {
     let device = &sender.netns.links.iter().find(|link| link.unwraps(&tunnel))?.name;
     let has_any = view
         .host()?
-        .host_netns()
+        .netns
         .links
         .iter()
         .any(|link| link.encapsulation == Some(tunnel.kind) || link.name == *device);

@@ -40,7 +40,7 @@ fn detect(case: &Case, journey: &Journey) -> Option<String> {
 
 fn describe(case: &Case, journey: &Journey, evidence: String) -> Hypothesis {
     let hop = journey.end();
-    let is_nodes = |host: &Host| host.host_netns().has(hop.packet.flow.source.ip());
+    let is_nodes = |host: &Host| host.netns.has(hop.packet.flow.source.ip());
     let is_masqueraded = case.recording.host(hop.node).is_some_and(is_nodes)
         || journey
             .leg(Leg::Request)

@@ -17,7 +17,7 @@ pub const RULE: CauseRule =
 /// The device that holds the cache's address.
 fn detect<'a>(case: &Case<'a>, journey: &Journey) -> Option<&'a Link> {
     let (hop, to) = (journey.last_of_request(), journey.destination());
-    let device = case.recording.host(hop.node)?.host_netns().link_with(to.ip())?;
+    let device = case.recording.host(hop.node)?.netns.link_with(to.ip())?;
     let is_taken = case
         .recording
         .listeners(hop.node, hop.netns)?

@@ -83,7 +83,7 @@ fn with_a_node(case: &Case, address: IpAddr) -> Option<Hypothesis> {
     let pod = case.cluster().pod_with(address)?;
     case.recording.host(pod.node.as_ref()?)?.pod_with(address)?;
     let (node, link) = case.recording.known_hosts().find_map(|(name, host)| {
-        Some((name, host.host_netns().link_with(address).filter(|_| case.is_node(name))?))
+        Some((name, host.netns.link_with(address).filter(|_| case.is_node(name))?))
     })?;
     let what = format!(
         "pod {} has the address {address}, which the node itself has on {}. The node keeps the packets that \

@@ -40,7 +40,7 @@ struct Diversion<'j, 'a> {
 
 fn detect<'j, 'a>(case: &Case<'a>, journey: &'j Journey<'a>) -> Option<Diversion<'j, 'a>> {
     let (hop, called) = (journey.dnat()?, journey.probe.to);
-    let (backend, node) = (hop.packet.flow.destination, case.recording.host(hop.node)?.host_netns());
+    let (backend, node) = (hop.packet.flow.destination, &case.recording.host(hop.node)?.netns);
     let claimant = case
         .cluster()
         .pod_with(backend.ip())

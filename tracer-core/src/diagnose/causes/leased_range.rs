@@ -18,7 +18,7 @@ fn explain(case: &Case, journey: &Journey) -> Option<Hypothesis> {
     let owner = case.recording.owner(to).filter(|owner| owner.is_pod() && owner.name != hop.node)?;
     let bridge = routing::device_to_pod(owner.host, to).filter(|link| link.role == LinkRole::Bridge)?;
     let used = bridge.addresses.iter().find(|own| own.contains(&to))?.trunc();
-    let tunnels = owner.host.host_netns().links_as(LinkRole::Tunnel).flat_map(|link| &link.addresses);
+    let tunnels = owner.host.netns.links_as(LinkRole::Tunnel).flat_map(|link| &link.addresses);
     let routes = &case.network(hop)?.routes;
     // The range that the others route to it is named after its tunnel's address.
     let leased = tunnels

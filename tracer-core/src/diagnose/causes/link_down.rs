@@ -37,7 +37,7 @@ fn detect<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<LinkDown<'a>> {
         needed.iter().find(|(.., link)| !link.up).or_else(|| needed.iter().find(lacks_carrier))?;
     let state = if link.up {
         State::NoCarrier
-    } else if netns.id == case.recording.host(node)?.host_netns().id {
+    } else if netns.id == case.recording.host(node)?.netns.id {
         State::Down { lost_routes: lost_routes(case, node, link) }
     } else {
         State::DownInPod
@@ -67,30 +67,25 @@ fn needed_next<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Vec<Device<
     let end = journey.end();
     let (node, host) = (end.node, case.recording.host(end.node)?);
     let (to, wire_to) = (end.packet.flow.destination.ip(), end.packet.outer().destination.ip());
-    let in_host_netns = |link| (node, host.host_netns(), link);
+    let in_host_netns = |link| (node, &host.netns, link);
     if !journey.is_in_host_netns(end) {
         let own = devices::of_pod(node, host, host.netns(end.netns)?);
         let theirs = routing::next_hop(journey, end).map(|(next, _)| devices::answering(case, next));
         return Some([own, theirs.unwrap_or_default()].concat());
     }
-    let bridge =
-        journey.link(end).and_then(|link| host.host_netns().link(&link.bridge_port.as_ref()?.bridge));
+    let bridge = journey.link(end).and_then(|link| host.netns.link(&link.bridge_port.as_ref()?.bridge));
     let mut devices: Vec<Device> = bridge.into_iter().map(in_host_netns).collect();
-    if let Some(tunnel) = end.packet.tunnel.filter(|_| host.host_netns().has(wire_to)) {
-        devices
-            .extend(host.host_netns().links.iter().filter(|link| link.unwraps(&tunnel)).map(in_host_netns));
+    if let Some(tunnel) = end.packet.tunnel.filter(|_| host.netns.has(wire_to)) {
+        devices.extend(host.netns.links.iter().filter(|link| link.unwraps(&tunnel)).map(in_host_netns));
     } else if let Some(hop) = journey.ended_in_wireguard() {
         let far = case.recording.owner(to)?;
-        devices.push((far.name, far.host.host_netns(), far.host.host_netns().link(hop.device?)?));
+        devices.push((far.name, &far.host.netns, far.host.netns.link(hop.device?)?));
     } else if let Some(pod) = host.pod_with(to) {
         devices.extend(devices::of_pod(node, host, pod));
     } else {
         let expected = routing::expected_route(case, node, to).filter(|_| end.packet.tunnel.is_none());
         devices.extend(
-            expected
-                .as_ref()
-                .and_then(|route| host.host_netns().link(route.device.as_ref()?))
-                .map(in_host_netns),
+            expected.as_ref().and_then(|route| host.netns.link(route.device.as_ref()?)).map(in_host_netns),
         );
         // The uplink on whose network the next hop is, and the device there that has its address.
         let next = routing::next_hop(journey, end)
@@ -108,8 +103,7 @@ fn needed_next<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Vec<Device<
             let is_taken = taken.is_none_or(|route| route.device.as_ref() == Some(&link.name));
             link.addresses.iter().any(|own| (is_taken && own.contains(&next)) || would_draw(own))
         };
-        let uplinks =
-            || host.host_netns().links_as(LinkRole::Uplink).filter(|link| !link.addresses.is_empty());
+        let uplinks = || host.netns.links_as(LinkRole::Uplink).filter(|link| !link.addresses.is_empty());
         let are_all_down = uplinks().all(|link| !link.carrier);
         devices.extend(uplinks().filter(|link| are_all_down || is_toward(link)).map(in_host_netns));
         devices.extend(devices::answering(case, next));

@@ -77,7 +77,7 @@ impl BlackHole<'_, '_> {
         };
         let carriers = case.recording.known_hosts().filter(|(name, _)| case.is_node(name));
         for (node, _) in
-            carriers.filter(|(_, host)| host.host_netns().link(device).is_some_and(|link| link.mtu > passes))
+            carriers.filter(|(_, host)| host.netns.link(device).is_some_and(|link| link.mtu > passes))
         {
             hypothesis =
                 hypothesis.run_on(Some(node), [format!("ip link set dev {} mtu {passes}", quote(device))]);

@@ -239,7 +239,7 @@ fn proxy_arp(case: &Case, journey: &Journey, gateway: IpAddr, what: &str) -> Opt
 /// Whether one end is a pod that has no port on the node, and the other is the node.
 fn shares_uplink(case: &Case, journey: &Journey, next: IpAddr) -> bool {
     case.recording.owner(next).is_some_and(|owner| {
-        let (host, ends) = (owner.host.host_netns().id, [owner.netns.id, journey.end().netns]);
+        let (host, ends) = (owner.host.netns.id, [owner.netns.id, journey.end().netns]);
         ends.contains(&host)
             && ends
                 .iter()

@@ -70,12 +70,7 @@ fn detect<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<NoRoute<'a>> {
         (Lookup::Route(route), expected) => Gap::RefusingRoute(route, expected),
         (Lookup::Nothing, None) if !journey.is_in_host_netns(end) => Gap::NoDefaultInPod,
         (Lookup::Nothing, None) => Gap::NoDefault {
-            uplink: case
-                .recording
-                .host(node)?
-                .host_netns()
-                .links_as(LinkRole::Uplink)
-                .find(|link| link.carrier),
+            uplink: case.recording.host(node)?.netns.links_as(LinkRole::Uplink).find(|link| link.carrier),
         },
     };
     Some(NoRoute { to, is_for_reply, gap })

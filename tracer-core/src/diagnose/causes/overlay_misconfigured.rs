@@ -75,9 +75,9 @@ fn detect<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Misconfigured<'a
             .filter(|&receiver| receiver != hop.node)?;
         let far_host = case.recording.host(receiver)?;
         let far = far_host
-            .host_netns()
+            .netns
             .link(&near.name)
-            .or_else(|| far_host.host_netns().links.iter().find(|link| link.vxlan.is_some()))?;
+            .or_else(|| far_host.netns.links.iter().find(|link| link.vxlan.is_some()))?;
         Some(Tunnel {
             sender: hop.node,
             near,
@@ -109,7 +109,7 @@ fn parameters<'a>(case: &Case, tunnel: &Tunnel<'a>) -> Option<Mismatch<'a>> {
     let votes = |wanted: &(u32, u16)| {
         case.recording
             .known_hosts()
-            .filter(|(_, host)| host.host_netns().links.iter().any(|link| of(link).as_ref() == Some(wanted)))
+            .filter(|(_, host)| host.netns.links.iter().any(|link| of(link).as_ref() == Some(wanted)))
             .count()
     };
     let (node, link, found, expected) = if votes(&near) < votes(&far) {
@@ -169,12 +169,8 @@ fn destination<'a>(case: &Case, journey: &Journey, tunnel: &Tunnel<'a>) -> Optio
     if arrived || found.map_or(entry(ANY_MAC).is_some(), |found| is_its_own(found) || is_public(found)) {
         return None;
     }
-    let uplinks = tunnel
-        .far_host
-        .host_netns()
-        .links_as(LinkRole::Uplink)
-        .flat_map(|link| &link.addresses)
-        .map(IpNet::addr);
+    let uplinks =
+        tunnel.far_host.netns.links_as(LinkRole::Uplink).flat_map(|link| &link.addresses).map(IpNet::addr);
     let preferred = tunnel
         .far
         .vxlan

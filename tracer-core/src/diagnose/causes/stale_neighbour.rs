@@ -53,8 +53,7 @@ fn detect<'a>(case: &Case<'a>, journey: &Journey<'a>, hop: &Hop<'a>) -> Option<S
         None if is_on_lan && entry.permanent => as_other_nodes_have_it(case, hop.node, next)?,
         None => return None,
     };
-    let is_some_devices =
-        case.recording.host(hop.node)?.host_netns().links.iter().any(|own| own.mac == entry.mac);
+    let is_some_devices = case.recording.host(hop.node)?.netns.links.iter().any(|own| own.mac == entry.mac);
     let is_proven = entry.permanent
         || !is_routers
             && (!is_on_lan

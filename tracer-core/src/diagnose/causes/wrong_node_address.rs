@@ -47,7 +47,7 @@ fn detect<'a>(case: &Case<'a>, journey: &Journey) -> Option<WrongAddress<'a>> {
         return Some(WrongAddress::Shared(shared));
     }
     // An address that a cloud translates is on no device either, but then the packet would arrive.
-    let host = case.recording.host(name).filter(|host| !host.host_netns().has(address))?;
+    let host = case.recording.host(name).filter(|host| !host.netns.has(address))?;
     let has_arrived =
         journey.hops.iter().any(|hop| hop.node == name && hop.node != journey.probe.source.host);
     (!has_arrived && journey.ending() != Ending::Netfilter).then_some(WrongAddress::OnNoDevice(node, host))
@@ -82,7 +82,7 @@ impl WrongAddress<'_> {
             Self::OnNoDevice(node, host) => (node, host),
         };
         let (name, address) = (&node.name, journey.probe.to.ip());
-        let own = list(host.host_netns().links_as(LinkRole::Uplink).flat_map(|link| &link.addresses));
+        let own = list(host.netns.links_as(LinkRole::Uplink).flat_map(|link| &link.addresses));
         let what = format!(
             "the kubelet registered {address}, which is on none of the node's devices, so the API server \
              cannot reach it."
@@ -181,9 +181,9 @@ fn better_address(case: &Case, node: &Node) -> Option<IpAddr> {
         case.recording
             .known_hosts()
             .filter(|(name, _)| *name != node.name)
-            .flat_map(|(_, host)| host.host_netns().addresses())
+            .flat_map(|(_, host)| host.netns.addresses())
     };
-    let links = host.host_netns().links.iter().filter(|link| link.role == LinkRole::Uplink && link.up);
+    let links = host.netns.links.iter().filter(|link| link.role == LinkRole::Uplink && link.up);
     let own = links.flat_map(|link| &link.addresses).filter(|own| is_free(&own.addr()));
     own.min_by_key(|own| !others().any(|other| own.contains(&other.addr()))).map(IpNet::addr)
 }

@@ -85,7 +85,6 @@ impl<'a> Digest<'a> {
         self.parts.values().flat_map(Diagnosis::repeats)
     }
 
-    #[doc(hidden)]
     pub fn tested(&self) -> Vec<Tested> {
         self.parts.values().flat_map(Diagnosis::tested).sorted().dedup().collect()
     }

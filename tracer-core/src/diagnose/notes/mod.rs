@@ -8,7 +8,7 @@ mod visibility;
 
 pub use self::{
     untested::untested_udp_ports,
-    visibility::{of_agents, visibility},
+    visibility::{limits_of_view, visibility},
 };
 use super::{Case, Cause, Finding, Note, Verdict, causes::wrong_node_address};
 use crate::{

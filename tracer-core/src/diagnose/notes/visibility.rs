@@ -11,10 +11,11 @@ use itertools::Itertools as _;
 pub fn visibility(case: &Case) -> Vec<Note> {
     let cut_short = (!case.recording.finished)
         .then(|| Note::new("cut-short", "The recording was cut short, and is read up to the cut."));
-    of_agents(case).into_iter().chain(cut_short).collect()
+    limits_of_view(case).into_iter().chain(cut_short).collect()
 }
 
-pub fn of_agents(case: &Case) -> Vec<Note> {
+/// What limits the agents' view of this case.
+pub fn limits_of_view(case: &Case) -> Vec<Note> {
     let (recording, cluster) = (case.recording, case.cluster());
     let mut notes = Vec::new();
     if case.service().is_some_and(|service| service.from_rules) {

@@ -97,7 +97,6 @@ impl Tested {
 }
 
 impl<'a> Diagnosis<'a> {
-    #[doc(hidden)]
     pub fn tested(&self) -> Vec<Tested> {
         let of_part = |part: &Self| {
             let is_dns_step = part.is_dns_step();
@@ -125,7 +124,6 @@ impl<'a> Diagnosis<'a> {
         self.parts().flat_map(of_part).chain(of_requests).chain(of_dials).sorted().dedup().collect()
     }
 
-    #[doc(hidden)]
     pub fn requests(&self) -> Vec<ClientRequest<'_, 'a>> {
         let (recording, goal) = (self.case.recording, &self.case.setup.subject.goal);
         let url = recording.steps.call.as_ref().map(|call| call.url.to_string());

@@ -28,7 +28,6 @@ pub fn render(page: &Page) -> String {
 }
 
 /// The verdict and the causes first, then what shows them.
-#[doc(hidden)]
 pub fn of_answer(answer: &Answer, verbose: bool) -> String {
     let (whole, doubts, notes) = match answer {
         Answer::Single(diagnosis) => (&diagnosis.case, &diagnosis.doubts, &diagnosis.notes),

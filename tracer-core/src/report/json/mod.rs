@@ -1,6 +1,5 @@
 //! The answer as one JSON document. Scripts depend on these names: add to them, never change them.
 
-#[doc(hidden)]
 pub mod follow;
 mod measurement;
 mod requests;

@@ -1,7 +1,6 @@
 //! The answer for people: what was traced, the table, a path, the cause and the fix.
 
 pub mod digest;
-#[doc(hidden)]
 pub mod follow;
 pub(super) mod measurement;
 mod names;

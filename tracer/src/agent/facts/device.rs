@@ -1,7 +1,5 @@
 //! The qdisc and the BPF programs on one device.
 
-use std::collections::HashMap;
-
 use anyhow::{Context as _, Result};
 use aya::programs::{ProgramInfo, SchedClassifier, TcAttachType, loaded_programs};
 use netlink_packet_route::{
@@ -12,9 +10,6 @@ use netlink_sys::protocols::NETLINK_ROUTE;
 use nettrace_core::model::{AttachedProgram, DeviceHooks, Link, ProgramAttachment, Qdisc};
 
 use crate::agent::netlink::{Netlink, attribute};
-
-/// The place of a clsact or ingress qdisc.
-pub const INGRESS: TcHandle = TcHandle::INGRESS;
 
 const OUR_PREFIX: &str = "nt_tc_";
 
@@ -35,24 +30,17 @@ pub fn hooks(link: &Link) -> Result<DeviceHooks> {
     programs.extend(xdp.map(|info| described(&info, false, ProgramAttachment::Xdp)));
     programs.retain(|program| !program.name.starts_with(OUR_PREFIX));
     Ok(DeviceHooks {
-        root_qdisc: qdiscs(&netlink, TcHandle::ROOT)?.remove(&link.index),
+        root_qdisc: find_root_qdisc(&netlink, link)?.map(|qdisc| qdisc.kind),
         programs,
         has_other_filters,
     })
 }
 
-/// The kind of qdisc that each device has at this place.
-pub fn qdiscs(netlink: &Netlink, parent: TcHandle) -> Result<HashMap<u32, String>> {
-    let of_place = |message| match message {
-        Message::NewQueueDiscipline(qdisc) if qdisc.header.parent == parent => {
-            attribute!(qdisc.attributes, TcAttribute::Kind(kind) => (qdisc.header.index.cast_unsigned(), kind.clone()))
-        }
-        _ => None,
-    };
-    Ok(netlink.dump_some(Message::GetQueueDiscipline(TcMessage::default()), of_place)?.into_iter().collect())
+pub fn root_qdisc(link: &Link) -> Result<Qdisc> {
+    find_root_qdisc(&Netlink::open(NETLINK_ROUTE)?, link)?.context("it has no qdisc")
 }
 
-pub fn root_qdisc(link: &Link) -> Result<Qdisc> {
+fn find_root_qdisc(netlink: &Netlink, link: &Link) -> Result<Option<Qdisc>> {
     let of_link = |message| match message {
         Message::NewQueueDiscipline(qdisc)
             if (qdisc.header.parent, qdisc.header.index) == (TcHandle::ROOT, link.index.cast_signed()) =>
@@ -64,17 +52,13 @@ pub fn root_qdisc(link: &Link) -> Result<Qdisc> {
         }
         _ => None,
     };
-    let netlink = Netlink::open(NETLINK_ROUTE)?;
-    netlink
-        .dump_some(Message::GetQueueDiscipline(TcMessage::default()), of_link)?
-        .pop()
-        .context("it has no qdisc")
+    Ok(netlink.dump_some(Message::GetQueueDiscipline(TcMessage::default()), of_link)?.pop())
 }
 
-pub fn filters(netlink: &Netlink, device: u32, egress: bool) -> Result<Vec<TcMessage>> {
+fn filters(netlink: &Netlink, device: u32, egress: bool) -> Result<Vec<TcMessage>> {
     let mut request = TcMessage::with_index(device.cast_signed());
     request.header.parent = TcHandle {
-        major: INGRESS.major,
+        major: TcHandle::INGRESS.major,
         minor: if egress { TcHandle::MIN_EGRESS } else { TcHandle::MIN_INGRESS },
     };
     let filters = netlink.dump(Message::GetTrafficFilter(request))?.into_iter();
@@ -83,10 +67,6 @@ pub fn filters(netlink: &Netlink, device: u32, egress: bool) -> Result<Vec<TcMes
             |message| if let Message::NewTrafficFilter(filter) = message { Some(filter) } else { None },
         )
         .collect())
-}
-
-pub fn is_ours(filter: &TcMessage) -> bool {
-    filter_program(filter, false).is_some_and(|program| program.name.starts_with(OUR_PREFIX))
 }
 
 pub fn program_with_id(id: u32) -> Option<ProgramInfo> {

@@ -59,7 +59,7 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         | Query::OvnBalancers(_)
         | Query::SwitchReplay(_)
         | Query::HttpProxy { of: None, .. }
-        | Query::Conntrack { .. } => inventory.host.host_netns().id,
+        | Query::Conntrack { .. } => inventory.host.netns.id,
         Query::Rules { netns, .. }
         | Query::Network(netns)
         | Query::Listeners(netns)
@@ -80,8 +80,7 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
             proxy::read(&inventory.host, selector, known).map(Fact::ProxyRules)
         }
         Query::Rules { table, chain: Some(chain), .. }
-            if let Some(listing) =
-                known.listing(table, chain).filter(|_| id == inventory.host.host_netns().id) =>
+            if let Some(listing) = known.listing(table, chain).filter(|_| id == inventory.host.netns.id) =>
         {
             Ok(Fact::Rules(listing))
         }
@@ -126,8 +125,7 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
 
 fn network(inventory: &Inventory, netns: &Netns) -> Result<Network> {
     let names: DeviceNames = netns.links.iter().map(|link| (link.index, link.name.clone())).collect();
-    let earlier_errors =
-        if netns.id == inventory.host.host_netns().id { inventory.checksum_errors } else { 0 };
+    let earlier_errors = if netns.id == inventory.host.netns.id { inventory.checksum_errors } else { 0 };
     Ok(Network {
         routes: routes::read(&names).context("cannot read the routes")?,
         rules: routes::rules().context("cannot read the routing rules")?,

@@ -93,10 +93,10 @@ impl Tracer {
             arming.debug.then(|| EbpfLogger::init_with_logger(&mut programs, LogForwarder(outbox.clone())));
 
         let drop_reasons = types.as_ref().map(|types| types.drop_reasons.clone()).unwrap_or_default();
-        let decoder = Decoder::new(&mut programs, arming, host.host_netns(), drop_reasons)?;
+        let decoder = Decoder::new(&mut programs, arming, &host.netns, drop_reasons)?;
         hooks::attach(&mut programs, types.as_ref(), &decoder.symbols, arming, report);
         let is_reduced = Attachment::why_reduced(report).is_some();
-        let edges = devices::edges(host.host_netns(), is_reduced);
+        let edges = devices::edges(&host.netns, is_reduced);
         report.extend(match &arming.filter {
             Some(filter) => {
                 devices.attach_filter(&mut programs, (!is_reduced && !filter.is_deep).then_some(edges))
@@ -231,7 +231,7 @@ impl Tracer {
     }
 
     pub fn admit(&mut self, host: &Host) -> Result<()> {
-        self.decoder.learn_devices(host.host_netns());
+        self.decoder.learn_devices(&host.netns);
         admit(&mut self.programs, host)
     }
 
@@ -279,7 +279,7 @@ fn load(host: &Host, arming: &Arming, layout: Layout) -> Result<Ebpf> {
     let buffer_bytes = arming.buffer_kib.saturating_mul(1024);
     let config = Config {
         tag: arming.tag(),
-        home_netns: host.host_netns().id.0,
+        home_netns: host.netns.id.0,
         follow_tuples: follow_tuples.into(),
         subject: match arming.watch {
             None if arming.names.is_empty() => config::PROBES,

@@ -29,7 +29,7 @@ pub fn passed(types: KernelTypes, host: &Host, arming: &Arming) -> Result<Kernel
         .send_to(&dns_query(&tag, tag.probe(0))?, socket.local_addr()?)
         .context("--btf cannot be checked over loopback")?;
     let mut events = RingBuf::try_from(programs.take_map("EVENTS").context("no such map")?)?;
-    let mut decoder = Decoder::new(&mut programs, &arming, host.host_netns(), types.drop_reasons.clone())?;
+    let mut decoder = Decoder::new(&mut programs, &arming, &host.netns, types.drop_reasons.clone())?;
     let device = events.next().and_then(|event| decoder.decode(&event)?.sighting?.device);
     ensure!(
         device.as_deref() == Some("lo"),

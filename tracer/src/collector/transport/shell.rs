@@ -34,16 +34,11 @@ pub async fn start_agent(
     bundles: &Bundles,
     event_sender: &EventSender,
 ) -> Result<AgentIo> {
-    let is_same = node.installed.as_deref() == Some(RELEASE);
-    let bundle = if is_same { None } else { Some(bundles.for_machine(&node.machine).await) };
-    let bundle = match (bundle, &node.installed) {
-        // Another release may still speak our protocol, and says so if it does not.
-        (None, _) | (Some(Err(_)), Some(_)) => {
-            // Not `exec`: a container runtime kills the process that it started when the stream breaks.
-            return stream.greeted_after(b"nettrace agent; exit\n", event_sender).await;
-        }
-        (Some(bundle), _) => bundle?,
-    };
+    if node.installed.as_deref() == Some(RELEASE) {
+        // Not `exec`: a container runtime kills the process that it started when the stream breaks.
+        return stream.greeted_after(b"nettrace agent; exit\n", event_sender).await;
+    }
+    let bundle = bundles.for_machine(&node.machine).await?;
     if let Some(version) = &node.installed {
         log::warn!(
             "{} has nettrace {version} and this is {RELEASE}, so it is sent this one",

@@ -33,7 +33,7 @@ impl fmt::Display for Ending {
 
 impl std::error::Error for Ending {}
 
-/// The version of an agent that speaks another protocol.
+/// The version of an agent of another release.
 #[derive(Debug)]
 pub struct Mismatch(String);
 
@@ -98,7 +98,7 @@ impl AgentIo {
     pub async fn greeted_after(mut self, bytes: &[u8], event_sender: &EventSender) -> Result<Self> {
         let greeting: Greeting =
             self.exchange(bytes, |line| serde_json::from_str(&line[line.rfind('{')?..]).ok()).await?;
-        if greeting.protocol != protocol::VERSION {
+        if greeting.version != protocol::RELEASE || greeting.protocol != protocol::VERSION {
             bail!(Mismatch(greeting.version));
         }
         event_sender.waiting("it started, and went silent").await;

@@ -202,7 +202,7 @@ impl<'a> Watcher<'a> {
 
     fn follow(&mut self) -> Result<()> {
         let current = targets::of(&self.fleet.recording, &self.subject);
-        self.sample_joiner.failure_counts().counts.unfollowed = current.len().saturating_sub(MAX_TARGETS);
+        self.sample_joiner.failure_counts.counts.unfollowed = current.len().saturating_sub(MAX_TARGETS);
         let room = (current.len() + FORMER_TARGETS).min(MAX_TARGETS);
         self.followed =
             current.into_iter().chain(self.followed.iter().copied()).unique().take(room).collect();
@@ -222,7 +222,7 @@ impl<'a> Watcher<'a> {
     }
 
     fn record_counts(&mut self, seconds: f64) -> Result<()> {
-        let counts = self.sample_joiner.failure_counts().counts(seconds);
+        let counts = self.sample_joiner.failure_counts.counts(seconds);
         self.fleet.record(Entry::Counts(Box::new(counts)))
     }
 
@@ -251,7 +251,7 @@ impl<'a> Watcher<'a> {
             // Endpoints that never stop changing must not put it off for good.
             if is_caught_up || Instant::now() >= next_counts {
                 self.investigator
-                    .open(self.fleet, self.sample_joiner.failure_counts(), &self.subject)
+                    .open(self.fleet, &mut self.sample_joiner.failure_counts, &self.subject)
                     .await?;
             }
             let has_findings = self.investigator.advance(self.fleet, false).await?;
@@ -275,7 +275,7 @@ impl<'a> Watcher<'a> {
             true,
         );
         for _ in 0..2 {
-            self.investigator.open(self.fleet, self.sample_joiner.failure_counts(), &self.subject).await?;
+            self.investigator.open(self.fleet, &mut self.sample_joiner.failure_counts, &self.subject).await?;
             self.investigator.advance(self.fleet, true).await?;
         }
         self.record_counts(seconds)?;

@@ -22,7 +22,7 @@ const MAX_CONNECTIONS: usize = 200_000;
 /// `None` where IPVS holds no Service.
 pub fn read(host: &Host, selector: &ServiceSelector) -> Option<VirtualServers> {
     let service_addresses: HashSet<IpAddr> =
-        host.host_netns().links.iter().flat_map(|link| &link.service_addresses).copied().collect();
+        host.netns.links.iter().flat_map(|link| &link.service_addresses).copied().collect();
     // Without the module there is nothing to read, and asking would load it.
     if service_addresses.is_empty() || !Path::new("/proc/thread-self/net/ip_vs").exists() {
         return None;

@@ -1,7 +1,5 @@
 //! What a killed agent leaves where the kernel cannot take it back, and how it is told from a live one's.
 
-mod tc_filters;
-
 use std::io;
 
 use anyhow::Result;
@@ -29,11 +27,7 @@ impl Claim {
 /// the node too, so the pods are searched only then, or if `thorough`.
 pub fn sweep(inventory: &Inventory, thorough: bool) -> Result<Vec<String>> {
     let host = &inventory.host;
-    let mut removed = firewall::sweep(inventory.namespace(host.host_netns().id)?)?;
-    // Removing a qdisc costs the device a few packets, which no trace may do unasked.
-    if thorough {
-        removed.extend(tc_filters::sweep(host.host_netns())?);
-    }
+    let mut removed = firewall::sweep(inventory.namespace(host.netns.id)?)?;
     if thorough || !removed.is_empty() {
         for pod in &host.pods {
             let namespace = inventory.namespace(pod.id)?;
