@@ -25,6 +25,8 @@ pub enum Stage {
     /// The first round's fates are known.
     Flushing,
     Reading,
+    /// The rules that dropped a probe are known, and their table has not been listed.
+    Listing,
     Leaving,
 }
 
@@ -36,6 +38,7 @@ impl Stage {
             Self::Probing => r#"'{"probe"'*"#,
             Self::Flushing => r#"'"flush"'"#,
             Self::Reading => r#"'{"ask":[{"'[rn]*"#,
+            Self::Listing => r#"'{"ask":'*'{"rules":'*'"chain":null'*"#,
             Self::Leaving => r#"'"leave"'"#,
         }
     }

@@ -77,7 +77,7 @@ fn reload(lab: &mut Lab) -> Result<()> {
         run(lab, "iptables -I FORWARD -p tcp --dport 8082 -j DROP")?;
         let reloaded =
             "iptables -I FORWARD -p tcp --dport 23 -j DROP; iptables-save -t filter | iptables-restore";
-        let answer = lab.trace_around("svc jira", Stage::Flushing, |lab| run(lab, reloaded))?;
+        let answer = lab.trace_around("svc jira", Stage::Listing, |lab| run(lab, reloaded))?;
         let answer = answer.is("inconclusive")?;
         contains(&answer.note("inconclusive")?.summary, &["the firewall on nuc3 was rewritten"])?;
         ensure!(!answer.digest().contains("--dport 23"), "{}", answer.digest());

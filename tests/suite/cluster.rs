@@ -174,7 +174,7 @@ fn over_ssh(machines: &Machines) -> Result<()> {
 
 fn killed(machines: &Machines) -> Result<()> {
     import_image(machines)?;
-    let arguments = format!("addr 192.168.56.77:80 --launch --image {IMAGE} --setup-timeout 60");
+    let arguments = format!("addr 192.168.56.77:80 -v --launch --image {IMAGE} --setup-timeout 60");
     let mut collector = machines.command(built("nettrace")?, &arguments).stdout(Stdio::null()).spawn()?;
     let attached = machines.sh(
         "nuc2",

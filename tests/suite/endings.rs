@@ -14,6 +14,7 @@ use nettrace_lab::{
     lab::{Lab, NODES},
     meddling::{Held, Stage},
     system::{built, eventually},
+    world::Mode,
 };
 use nix::{
     sys::signal::{Signal, kill, killpg},
@@ -28,14 +29,19 @@ pub const TESTS: &[Test] = &[
     test("nothing_is_left_after_a_closed_pipe", closed_pipe),
     test("agents_leave_when_their_connection_goes_silent", silent_connection),
     test("what_a_killed_run_leaves_is_harmless_and_is_removed", killed),
+    test("a_healthy_trace_changes_no_ruleset", healthy_trace).shaped(|world| world.mode = Mode::Nftables),
+    test("only_the_node_that_drops_gets_a_table", dropping_node),
 ];
 
-/// Puts both rule engines to use, and returns a target with an unanswered ARP to wait for.
+const WITH_TABLE: &str = "-v --kprobes never";
+
+/// Puts both rule engines to use, and returns a target with an unanswered ARP to wait for. Its trace adds the tracing
+/// table from the start.
 fn prepare_slow_trace(lab: &Lab) -> Result<String> {
     NODES.iter().try_for_each(|&node| {
         lab.node(node).sh("iptables-legacy -A INPUT -p tcp --dport 23 -j DROP").map(drop)
     })?;
-    Ok(format!("addr {}:80", lab.world.on_lan(77)))
+    Ok(format!("addr {}:80 {WITH_TABLE}", lab.world.on_lan(77)))
 }
 
 /// Starts that trace and holds it still once its probe is out, so that a slow machine cannot finish it unseen.
@@ -109,7 +115,7 @@ fn signals(lab: &mut Lab) -> Result<()> {
     let endings =
         [(Signal::SIGINT, true), (Signal::SIGHUP, true), (Signal::SIGKILL, false), (Signal::SIGKILL, true)];
     for (stage, (signal, reaches_agents)) in iproduct!(stages, endings) {
-        let held = lab.hold("svc jira --timeout 1m", stage)?;
+        let held = lab.hold(&format!("svc jira --timeout 1m {WITH_TABLE}"), stage)?;
         let programs = lab.agents_programs()?;
         ensure!(
             programs.is_empty() == matches!(stage, Stage::Greeting | Stage::Attaching),
@@ -146,7 +152,7 @@ fn closed_pipe(lab: &mut Lab) -> Result<()> {
     let status = lab.master.directory.join("status");
     for (arguments, reader, expected) in [
         ("svc jira", "true", "0"),
-        ("svc jira --debug", "true", "0"),
+        ("svc jira --debug -v --kprobes never", "true", "0"),
         ("watch svc jira -o jsonl", "head -n 1", "3"),
     ] {
         let line = format!(
@@ -167,7 +173,7 @@ fn silent_connection(lab: &mut Lab) -> Result<()> {
     prepare_slow_trace(lab)?;
     let before = lab.footprint()?;
     let stop = |stage: Stage| -> Result<Held> {
-        let held = lab.hold("svc jira --timeout 8s --setup-timeout 5s", stage)?;
+        let held = lab.hold(&format!("svc jira --timeout 8s --setup-timeout 5s {WITH_TABLE}"), stage)?;
         kill(held.id(), Signal::SIGSTOP)?;
         Ok(held)
     };
@@ -180,4 +186,64 @@ fn silent_connection(lab: &mut Lab) -> Result<()> {
         held.finish()?;
     }
     left
+}
+
+/// The nodes on which `nft monitor` sees a tracing table come while `act` runs.
+fn nodes_given_a_table(lab: &Lab, act: impl FnOnce() -> Result<()>) -> Result<Vec<usize>> {
+    let log = |node: usize| lab.master.directory.join(format!("monitor-{node}"));
+    // Once a monitor has shown this table, it is listening, and has shown all earlier changes.
+    let catch_up = |table: &str| {
+        NODES.into_iter().try_for_each(|node| {
+            eventually("nft monitor has caught up", || {
+                lab.node(node).sh(&format!("nft add table ip {table}; nft delete table ip {table}"))?;
+                contains(&fs::read_to_string(log(node))?, &[table])
+            })
+        })
+    };
+    let mut monitors = Vec::new();
+    for node in NODES {
+        let mut command = lab.node(node).command("stdbuf");
+        monitors.push(
+            command.args(["-oL", "nft", "monitor", "tables"]).stdout(fs::File::create(log(node))?).spawn()?,
+        );
+    }
+    let acted = catch_up("before").and_then(|()| act()).and_then(|()| catch_up("after"));
+    for mut monitor in monitors {
+        monitor.kill()?;
+        monitor.wait()?;
+    }
+    acted?;
+    let has_table = |&node: &usize| fs::read_to_string(log(node)).is_ok_and(|log| log.contains("nettrace-"));
+    Ok(NODES.into_iter().filter(has_table).collect())
+}
+
+fn healthy_trace(lab: &mut Lab) -> Result<()> {
+    prepare_slow_trace(lab)?;
+    let address = format!("addr {}", lab.cluster_ip());
+    let nodes = nodes_given_a_table(lab, || {
+        for arguments in ["svc jira", "svc jira --count 20", "pod jira-0", "node nuc2", &address, "check"] {
+            lab.trace(arguments)?.is("healthy").context(arguments.to_owned())?;
+        }
+        lab.watch("svc jira")?.stop()?.blames_nothing()
+    })?;
+    ensure!(nodes.is_empty(), "nodes {nodes:?} got a table");
+
+    let held = lab.hold("svc jira --timeout 1m", Stage::Flushing)?;
+    let settings = lab.node(2).sh("cat /proc/sys/net/netfilter/nf_log/2");
+    let restored = lab.node(2).sh("{ echo flush ruleset; nft list ruleset; } | nft --check --file -");
+    held.finish()?;
+    ensure!(!settings?.contains("nfnetlink_log"), "the trace has changed nf_log");
+    restored.map(drop)
+}
+
+fn dropping_node(lab: &mut Lab) -> Result<()> {
+    for iptables in ["iptables-nft", "iptables-legacy"] {
+        lab.node(2).sh(&format!("{iptables} -I FORWARD -p tcp --dport 8082 -j DROP"))?;
+        let nodes = nodes_given_a_table(lab, || {
+            contains(&lab.trace("svc jira")?.only("firewall")?.text(), &[iptables, "--dport 8082 -j DROP"])
+        })?;
+        ensure!(nodes == [2], "nodes {nodes:?} got a table");
+        lab.node(2).sh(&format!("{iptables} -D FORWARD 1"))?;
+    }
+    Ok(())
 }

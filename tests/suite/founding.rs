@@ -29,8 +29,13 @@ fn healthy(lab: &mut Lab) -> Result<()> {
         answer.probes
     );
 
-    let hops = &answer.probe("node/nuc1", "cluster-ip")?.hops;
-    for (kind, word) in [("dnat", "10.5.124.202:8082"), ("snat", "masquerade")] {
+    // kube-proxy's listed rules name a DNAT. Only a rule trace names a masquerade.
+    let traced = lab.trace("svc jira -v")?.is("healthy")?;
+    let dnat = "10.5.124.202:8082";
+    for (answer, kind, word) in
+        [(&answer, "dnat", dnat), (&traced, "dnat", dnat), (&traced, "snat", "masquerade")]
+    {
+        let hops = &answer.probe("node/nuc1", "cluster-ip")?.hops;
         let rule = &hops.iter().find(|hop| hop["kind"] == kind).context(kind)?["rule"];
         ensure!(
             rule["backend"] == lab.world.mode.name()

@@ -78,7 +78,7 @@ fn one_bad_backend(lab: &mut Lab) -> Result<()> {
 fn ends_at_its_fate(lab: &mut Lab) -> Result<()> {
     lab.node(2).sh("nft 'table ip wall { chain forward { type filter hook forward priority 0; tcp flags \
                      syn counter drop; }; }'")?;
-    let answer = lab.trace(&format!("svc jira --timeout {}", patience(600.0).as_secs()))?;
+    let answer = lab.trace(&format!("svc jira --no-rule-trace --timeout {}", patience(600.0).as_secs()))?;
     let dropped = answer.probes.iter().filter(|probe| probe.outcome == "dropped").count();
     ensure!(dropped > 0, "{}", answer.digest());
     contains(&lab.node(2).sh("nft list table ip wall")?, &[format!("packets {dropped} ")])

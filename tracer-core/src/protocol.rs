@@ -50,7 +50,7 @@ pub enum Request {
     /// Leave this many seconds from now, or from a later `Arm` or `Poll`. A connection that is lost does not close.
     Lease(u64),
     Arm(Arming),
-    /// Also trace the firewall inside this pod.
+    /// Trace the firewall rules that probes meet in this namespace: the node's own, or a pod's.
     TraceRules(NetnsId),
     /// Where the tracepoints are missing, put TC programs on these pods' ports.
     WatchPods(Vec<NetnsId>),
@@ -125,6 +125,7 @@ pub struct Arming {
     pub tag: u16,
     pub udp: bool,
     pub outside_clients: bool,
+    /// The node's rules are traced from the start, and not only on [`Request::TraceRules`].
     pub rule_trace: bool,
     pub debug: bool,
     pub buffer_kib: u32,

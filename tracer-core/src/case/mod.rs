@@ -312,7 +312,7 @@ impl<'a> Case<'a> {
         let hop = journey.last_dnat().or_else(|| Some(journey.rewritten_in_connect()?.0))?;
         let called =
             if let HopKind::Translate(_, before) = hop.kind { before.destination } else { journey.probe.to };
-        let rule = rules::rule_behind(self.recording, hop).map(|rule| rule.to_string());
+        let rule = rules::printed(journey, hop).map(|rule| rule.to_string());
         let rule =
             rule.or_else(|| translator(journey, hop)).map_or(String::new(), |rule| format!(" ({rule})"));
         Some(format!("{} translated {called} to {}{rule}", hop.node, hop.packet.flow.destination))

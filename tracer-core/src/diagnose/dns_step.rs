@@ -172,11 +172,14 @@ impl<'s, 'a> DnsStep<'s, 'a> {
         let recording = self.whole.recording;
         let mut settled: HashSet<ProbeId> =
             recording.dns.questions.keys().copied().filter(|id| !open.contains(id)).collect();
-        let is_repeat = |id: Option<ProbeId>, of: &HashSet<ProbeId>| id.is_some_and(|id| of.contains(&id));
+        // A repeat can have repeats of its own, which come later.
         let repeats =
-            recording.probes_sent().filter(|each| is_repeat(each.replaces.or(each.confirms), &settled));
-        let repeats = repeats.map(|each| each.id).collect_vec();
-        settled.extend(repeats);
+            recording.probes_sent().filter_map(|each| Some((each.id, each.replaces.or(each.confirms)?)));
+        for (id, earlier) in repeats.sorted() {
+            if settled.contains(&earlier) {
+                settled.insert(id);
+            }
+        }
         settled
     }
 

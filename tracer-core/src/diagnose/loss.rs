@@ -120,7 +120,10 @@ fn lossy<'m, 'a>(case: &Case<'a>, measurement: &'m Measurement<'a>) -> Vec<Lossy
             place,
             lost,
             sent,
-            example: &here[0].1.journey,
+            example: here
+                .iter()
+                .map(|(_, repeat)| &repeat.journey)
+                .min_by_key(|each| each.lacks_rule_trace())?,
         })
     };
     lost().map(|(loss, _)| loss.place).unique().filter_map(describe).collect()

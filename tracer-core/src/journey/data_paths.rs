@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 
-use super::{Hop, HopKind, Journey, Translation, rules};
-use crate::model::{Aim, Link, Style, SwitchPort, VirtualServer};
+use super::{Hop, HopKind, Journey, Translation};
+use crate::model::{Aim, Fact, Link, Protocol, Query, Style, SwitchPort, VirtualServer};
 
 impl<'a> Journey<'a> {
     /// From here on the packet is encrypted, and cannot be seen until the far end unwraps it.
@@ -72,20 +72,44 @@ impl<'a> Journey<'a> {
             && self.rewritten_in_connect().is_some()
     }
 
-    /// The translation that happened before there was a packet, and the programs that can have done it.
-    pub fn rewritten_in_connect(&self) -> Option<(&Hop<'a>, &'a [String])> {
+    /// A translation that no hook saw the packet before, on a node with programs in `connect()`. With those programs.
+    fn translation_at_socket(&self) -> Option<(&Hop<'a>, &'a [String])> {
         let hop =
             self.hops.get(1).filter(|hop| matches!(hop.kind, HopKind::Translate(Translation::Dnat, _)))?;
-        let programs = &self
-            .recording
-            .host(hop.node)
-            .filter(|_| self.hops[0].kind == HopKind::Send && self.probe.style != Style::RawSyn)?
-            .connect_programs;
-        let met_the_firewall = !self.recording.hits(hop.node, hop.netns, self.hops[0].packet.flow).is_empty();
-        let has_rules = self.recording.proxy_rules(hop.node).is_some_and(|rules| !rules.frontends.is_empty());
-        // With no rule trace to tell, the node's own rules are the likelier.
-        let is_the_nodes = met_the_firewall
-            || (has_rules && self.is_in_host_netns(hop) && !rules::are_traced(self.recording, hop.node));
-        (!programs.is_empty() && hop.is_beside(&self.hops[0]) && !is_the_nodes).then_some((hop, programs))
+        let programs = &self.recording.host(hop.node)?.connect_programs;
+        let has_connected = self.hops[0].kind == HopKind::Send && self.probe.style != Style::RawSyn;
+        (has_connected && !programs.is_empty() && hop.is_beside(&self.hops[0])).then_some((hop, programs))
+    }
+
+    /// Whether both a program in `connect()` and the node's rules can have translated it, and no rule trace tells which.
+    pub(super) fn may_be_rewritten_in_connect(&self) -> bool {
+        self.translation_at_socket().is_some_and(|(hop, _)| {
+            let rules = self.recording.proxy_rules(hop.node);
+            rules.is_some_and(|rules| !rules.frontends.is_empty())
+                && self.is_in_host_netns(hop)
+                && self.is_untraced(hop)
+        })
+    }
+
+    /// What tells those two apart for an answered probe: conntrack knows the address that was called only if the rules saw it.
+    pub(crate) fn translation_query(&self) -> Option<(&'a str, Query)> {
+        let sent = &self.hops[0];
+        let is_tracked = self.outcome.is_success() && self.probe.protocol == Protocol::Tcp;
+        (is_tracked && self.may_be_rewritten_in_connect())
+            .then_some((sent.node, Query::Translation { netns: sent.netns, flow: sent.packet.flow }))
+    }
+
+    /// The translation that happened before there was a packet, and the programs that can have done it.
+    pub fn rewritten_in_connect(&self) -> Option<(&Hop<'a>, &'a [String])> {
+        let (hop, programs) = self.translation_at_socket()?;
+        let is_the_nodes = if self.may_be_rewritten_in_connect() {
+            // Unless conntrack says otherwise, the node's own rules are the likelier.
+            let tracked =
+                self.translation_query().and_then(|(node, query)| self.recording.fact(node, &query));
+            !matches!(tracked, Some(Fact::Unknown(_)))
+        } else {
+            !self.recording.hits(hop.node, hop.netns, self.hops[0].packet.flow).is_empty()
+        };
+        (!is_the_nodes).then_some((hop, programs))
     }
 }

@@ -14,6 +14,7 @@ pub(crate) mod needs;
 mod order;
 pub(crate) mod real_connections;
 pub(crate) mod redirects;
+mod retries;
 pub(crate) mod routes;
 pub mod rules;
 pub mod sizes;
@@ -104,8 +105,8 @@ impl Outcome {
 /// The journey of every probe that no later one replaces, and of every real packet, by id. Repeats are
 /// in [`measurement`].
 pub fn all(recording: &Recording) -> Vec<Journey<'_>> {
-    let replaced: HashSet<ProbeId> =
-        recording.probes.values().filter_map(|record| record.probe.replaces).collect();
+    let successors = recording.probes.values().filter(|record| record.probe.retried().is_none());
+    let replaced: HashSet<ProbeId> = successors.filter_map(|record| record.probe.replaces).collect();
     let current = recording.probes.values().filter(|record| {
         !replaced.contains(&record.probe.id) && !recording.repeats.is_repeat(record.probe.id)
     });
@@ -116,9 +117,11 @@ pub fn all(recording: &Recording) -> Vec<Journey<'_>> {
             || journey.drop().is_some()
             || source.is_none_or(|host| host.blind.is_none())
     };
-    let sent = current.map(|record| Journey::of(recording, record)).filter(is_tested);
+    let mut sent = current.map(|record| Journey::of(recording, record)).filter(is_tested).collect();
+    retries::keep_most_telling(&mut sent);
     let seen = recording.observations().map(|observation| Journey::seen(recording, observation));
-    itertools::Itertools::merge_by(sent, seen, |one, other| one.probe.id <= other.probe.id).collect()
+    itertools::Itertools::merge_by(sent.into_iter(), seen, |one, other| one.probe.id <= other.probe.id)
+        .collect()
 }
 
 impl<'a> Journey<'a> {
@@ -221,9 +224,16 @@ impl<'a> Journey<'a> {
         Origin::of(self.record)
     }
 
-    /// `None` for a probe that asks no real name.
+    /// `None` for a probe that asks no real name. A retry that failed stands for its original's question.
     pub(crate) fn question(&self) -> Option<&'a Question> {
-        self.recording.dns.questions.get(&self.probe.id)
+        let original = self.probe.retried().filter(|_| self.has_failed());
+        self.recording.dns.questions.get(&original.unwrap_or(self.probe.id))
+    }
+
+    /// Whether its socket closed before TCP would have sent again.
+    pub(crate) fn ended_at_once(&self) -> bool {
+        let closed = self.record.closed.as_ref();
+        closed.is_some_and(|(_, at_ns)| at_ns.saturating_sub(self.record.sent_ns) < BEFORE_RESENDING_NS)
     }
 
     pub(crate) fn dns_reply(&self) -> Option<Reply<'a>> {

@@ -4,9 +4,13 @@
 
 use std::{fmt, hash::Hash};
 
-use super::{Hop, HopKind, Translation};
+use itertools::Itertools as _;
+
+use super::{Hop, HopKind, Journey, Translation};
 use crate::{
-    model::{Backend, Chain, Engine, Hook, Listing, Position, Query, Rule, RuleHit, RuleVerdict},
+    model::{
+        Backend, Chain, Engine, Hook, Listing, Position, PrintedRule, Query, Rule, RuleHit, RuleVerdict,
+    },
     recording::{Mode, Recording},
     ruleset::{Action, Terms},
 };
@@ -84,6 +88,15 @@ impl<'a> NamedRule<'a> {
         }
     }
 
+    pub fn printed(&self) -> PrintedRule {
+        PrintedRule {
+            backend: self.tool(),
+            table: self.table(),
+            chain: self.hit.chain.clone(),
+            text: self.text(),
+        }
+    }
+
     pub fn text(&self) -> String {
         match (self.rule(), self.position) {
             (Some((_, rule)), _) => rule.text.clone(),
@@ -98,7 +111,7 @@ impl<'a> NamedRule<'a> {
 
 impl fmt::Display for NamedRule<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}, table {}, chain {}: {}", self.backend(), self.table(), self.hit.chain, self.text())
+        self.printed().fmt(out)
     }
 }
 
@@ -148,4 +161,24 @@ pub fn rule_behind<'a>(recording: &'a Recording, hop: &Hop) -> Option<NamedRule<
             _ => rule.hit.verdict.is_some() || matches!(rule.action(), Some(Action::Drop | Action::Reject)),
         }
     })
+}
+
+/// The rule to show for a hop: the one that the kernel named, or else the Service proxy's only rule for that translation.
+pub fn printed(journey: &Journey, hop: &Hop) -> Option<PrintedRule> {
+    if let Some(rule) = rule_behind(journey.recording, hop) {
+        return Some(rule.printed());
+    }
+    let may_be_the_proxys =
+        journey.is_in_host_netns(hop) && journey.is_untraced(hop) && journey.rewritten_in_connect().is_none();
+    listed_dnat(journey.recording, hop).filter(|_| may_be_the_proxys).cloned()
+}
+
+fn listed_dnat<'a>(recording: &'a Recording, hop: &Hop) -> Option<&'a PrintedRule> {
+    let HopKind::Translate(Translation::Dnat, before) = hop.kind else { return None };
+    let rules = recording.proxy_rules(hop.node)?;
+    let serving = rules.frontends.iter().filter(|each| each.serves(before.protocol, before.destination));
+    let of_frontends =
+        serving.flat_map(|frontend| rules.dnat_rules.iter().filter(|each| each.is_for(frontend)));
+    let matching = of_frontends.filter(|each| each.to.contains(&hop.packet.flow.destination));
+    matching.map(|each| &each.rule).all_equal_value().ok()
 }

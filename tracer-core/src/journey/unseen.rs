@@ -84,13 +84,18 @@ impl<'a> Journey<'a> {
 
     /// The rules that the packet met after its last hop, if it got no further than a reduced node.
     fn last_hits(&self) -> &'a [RuleHit] {
+        if !self.ended_on_reduced_node() {
+            return &[];
+        }
+        let end = self.end();
+        self.recording.hits(end.node, end.netns, end.packet.outer())
+    }
+
+    pub(super) fn ended_on_reduced_node(&self) -> bool {
         let end = self.end();
         let has_gone_on =
             end.kind == HopKind::Transmit || matches!(self.socket_end(), Some(SocketEnd::Answered { .. }));
-        if has_gone_on || !self.recording.is_reduced(end.node) {
-            return &[];
-        }
-        self.recording.hits(end.node, end.netns, end.packet.outer())
+        !has_gone_on && self.recording.is_reduced(end.node)
     }
 
     /// The reduced node where a SYN came in twice and then got through. The first died before

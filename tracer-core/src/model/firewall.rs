@@ -151,6 +151,41 @@ pub struct ProxyRules {
     pub pod_ranges: Vec<IpNet>,
     /// Every `namespace/name`, or in IPVS every address, but only if the selector matched none.
     pub other_services: Vec<String>,
+    /// The rules that translate to the frontends' backends. Left out where many Services are selected.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dnat_rules: Vec<DnatRule>,
+}
+
+/// The rule that sends a frontend's packets to some of its backends.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DnatRule {
+    pub protocol: Protocol,
+    /// The [`ProxiedFrontend::address`].
+    pub frontend: SocketAddr,
+    pub to: Vec<SocketAddr>,
+    pub rule: PrintedRule,
+}
+
+/// A rule as an answer shows it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PrintedRule {
+    pub backend: Backend,
+    /// The family is part of a native table's name.
+    pub table: String,
+    pub chain: String,
+    pub text: String,
+}
+
+impl fmt::Display for PrintedRule {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}, table {}, chain {}: {}", self.backend, self.table, self.chain, self.text)
+    }
+}
+
+impl DnatRule {
+    pub fn is_for(&self, frontend: &ProxiedFrontend) -> bool {
+        (self.protocol, self.frontend) == (frontend.protocol, frontend.address)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

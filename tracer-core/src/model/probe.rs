@@ -35,6 +35,18 @@ pub struct Probe {
     pub part: Option<u32>,
 }
 
+impl Probe {
+    /// The earlier probe that this one tries again with the firewall's rules traced. Such a retry has both `replaces`
+    /// and `confirms`, since its own fate decides which it does.
+    pub fn retried(&self) -> Option<ProbeId> {
+        self.replaces.filter(|_| self.confirms.is_some())
+    }
+
+    pub const fn is_confirmation(&self) -> bool {
+        self.confirms.is_some() && self.replaces.is_none()
+    }
+}
+
 /// Where probes start.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Source {

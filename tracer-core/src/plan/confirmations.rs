@@ -3,28 +3,21 @@
 
 use itertools::Itertools as _;
 
-use super::{UNSENT, met_firewall_in_a_pod};
+use super::{UNSENT, rule_traces};
 use crate::{
-    journey::{BEFORE_RESENDING_NS, Journey},
+    journey::Journey,
     model::{Aim, Probe},
 };
 
 const MAX_PROBES: usize = 64;
 
 pub fn wanted(journeys: &[Journey]) -> Vec<Probe> {
-    let was_quick = |journey: &Journey| {
-        let record = journey.record;
-        record
-            .closed
-            .as_ref()
-            .is_some_and(|(_, at_ns)| at_ns.saturating_sub(record.sent_ns) < BEFORE_RESENDING_NS)
-    };
     let failed = journeys.iter().filter(|journey| {
         journey.has_failed()
-            && was_quick(journey)
-            && journey.probe.confirms.is_none()
+            && journey.ended_at_once()
+            && !journey.probe.is_confirmation()
             && journey.probe.aim != Aim::Tunnel
-            && !met_firewall_in_a_pod(journey)
+            && !rule_traces::needs_retry(journey)
     });
     // A probe of the Service may draw another backend the second time.
     let direct_first = failed.sorted_by_key(|journey| journey.probe.aim.is_frontend());

@@ -25,6 +25,7 @@ pub fn wanted<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&'
             }
         }
         wanted.extend(queues(journey));
+        wanted.extend(journey.translation_query());
         wanted.extend(journey.translated_from_node().map(|hop| (hop.node, Query::Listeners(hop.netns))));
         for (hop, hits) in journey.one_way_stays() {
             let filters = hits.iter().filter(|hit| hit.table.name != "nat");

@@ -64,6 +64,8 @@ pub fn wanted(recording: &Recording, setup: &Setup, journeys: &[Journey]) -> Vec
         planned.extend(sizes.into_iter().map(|size| Probe {
             id: UNSENT,
             style: Style::Padded(size),
+            replaces: None,
+            confirms: None,
             ..path.full.probe.clone()
         }));
     }

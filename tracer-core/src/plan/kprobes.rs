@@ -60,7 +60,10 @@ impl SecondRound {
         let is_attached = |node: &String| recording.hosts[node].attached(Hook::Kprobe, FIRST_FUNCTION);
         // What has been sent is taken off the plan, and some of these have had a second try already.
         let with_earlier = |probe: Probe| {
-            let earlier = recording.probes_sent().filter(|sent| sent.confirms == probe.confirms).count();
+            let earlier = recording
+                .probes_sent()
+                .filter(|sent| sent.is_confirmation() && sent.confirms == probe.confirms)
+                .count();
             std::iter::repeat_n(probe, earlier + 1)
         };
         let probes = self.probes.into_iter().filter(|(node, _)| is_attached(node));
@@ -81,7 +84,7 @@ fn may_gain(journey: &Journey) -> bool {
     };
     journey.has_failed()
         && journey.origin() == Origin::Sent
-        && probe.confirms.is_none()
+        && !probe.is_confirmation()
         && probe.aim != Aim::Tunnel
         && probe.style != Style::Http
         && matches!(journey.ending(), Ending::Netfilter | Ending::Kernel | Ending::Unknown)

@@ -16,20 +16,21 @@ pub mod pairs;
 pub mod probes;
 mod proxies;
 pub mod repeats;
+pub mod rule_traces;
 pub mod services;
 pub mod sources;
 #[cfg(test)]
 mod tests;
 pub mod tunnels;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use itertools::Itertools as _;
 use tracer_ebpf::identity::{FIRST_OUTSIDE_SERIAL, OUTSIDE_SERIALS, Tag};
 
 pub use self::breadth::is_large;
 use crate::{
-    journey::{self, Journey, rules},
+    journey::{self, Journey},
     model::{Host, Probe, ProbeId, SourceKind, Style},
     protocol::Request,
     recording::{Mode, Recording, Role, Setup},
@@ -57,33 +58,27 @@ pub fn next(recording: &Recording, may_probe: bool) -> Round {
     };
     let queries = cases.iter().flat_map(|(case, journeys)| facts::wanted(case, journeys));
     let queries = queries.unique().filter(is_new).into_group_map();
-    if !queries.is_empty() || !may_probe {
-        return queries
-            .into_iter()
-            .sorted()
-            .map(|(host, queries)| (host.to_owned(), Request::Ask(queries)))
-            .collect();
+    let questions =
+        queries.into_iter().sorted().map(|(host, queries)| (host.to_owned(), Request::Ask(queries)));
+    if !may_probe {
+        return questions.collect();
     }
-
-    let journeys = cases.iter().flat_map(|(_, journeys)| journeys);
-    let in_pods = journeys.filter(|journey| setup.options.rule_trace && met_firewall_in_a_pod(journey));
-    let taken = cases.iter().flat_map(|(_, journeys)| proxies::taken_at_source(journeys));
-    let untraced = in_pods.clone().map(|journey| (journey.end().node, journey.end().netns)).unique();
-    let untraced = untraced.filter(|(host, netns)| {
-        recording.is_live(host) && !recording.hosts[*host].rules_traced_in.contains(netns)
-    });
-    let round: Round = untraced
-        .take(8)
-        .map(|(host, netns)| (host.to_owned(), Request::TraceRules(netns)))
-        .chain(proxies::requests(recording, taken.clone()))
-        .collect();
+    let mut round = rule_traces::requests(recording, cases.iter().flat_map(|(_, journeys)| journeys));
+    round.extend(questions);
     if !round.is_empty() {
         return round;
     }
 
-    let repeats = in_pods.chain(taken).map(|journey| Probe {
+    let taken = cases.iter().flat_map(|(_, journeys)| proxies::taken_at_source(journeys));
+    let round = proxies::requests(recording, taken.clone());
+    if !round.is_empty() {
+        return round;
+    }
+
+    let repeats = taken.map(|journey| Probe {
         id: UNSENT,
         replaces: Some(journey.probe.id),
+        confirms: None,
         ..journey.probe.clone()
     });
     let skipped =
@@ -93,6 +88,7 @@ pub fn next(recording: &Recording, may_probe: bool) -> Round {
         .map(|journey| Probe {
             id: UNSENT,
             replaces: Some(journey.probe.id),
+            confirms: None,
             style: Style::RawSyn,
             ..journey.probe.clone()
         });
@@ -111,6 +107,7 @@ fn planned(case: &Recording, journeys: &[Journey]) -> Vec<Probe> {
         return Vec::new();
     };
     let all = [
+        rule_traces::retries(case, journeys),
         probes::wanted(case, setup, journeys),
         tunnels::wanted(journeys),
         full_size::wanted(case, setup, journeys),
@@ -148,18 +145,6 @@ pub fn pods_to_watch(recording: &Recording) -> Round {
     reduced.into_iter().map(request).collect()
 }
 
-/// Pods' firewalls are traced only once one of them has dropped a probe.
-fn met_firewall_in_a_pod(journey: &Journey) -> bool {
-    let end = journey.end();
-    journey.has_failed()
-        && journey.probe.replaces.or(journey.probe.confirms).is_none()
-        && journey.origin() == journey::Origin::Sent
-        && journey.probe.style != Style::Http
-        && journey.dropped_by_netfilter()
-        && !journey.is_in_host_netns(end)
-        && rules::are_traced(journey.recording, end.node)
-}
-
 /// Whether a probe may have gone unsent for want of a serial number.
 pub fn is_exhausted(recording: &Recording) -> bool {
     let outside = recording.probes_sent().filter(|probe| is_marked_by_mss(probe)).count();
@@ -195,12 +180,15 @@ fn send(
     let mut outside_serials = (FIRST_OUTSIDE_SERIAL..FIRST_OUTSIDE_SERIAL + OUTSIDE_SERIALS).skip(outside);
 
     let mut budget = crate::case::rate_limits::Budget::left(recording, cases);
+    let mut retried = HashSet::new();
     let mut by_host: BTreeMap<String, Vec<Probe>> = BTreeMap::new();
     for planned_probe in planned.filter(|planned_probe| recording.is_live(&planned_probe.source.host)) {
+        // A rate limit that has dropped a probe is used up already, and only a retry can name it.
+        let is_first_retry = planned_probe.retried().is_some_and(|original| retried.insert(original));
         if let Some(count) = done.get_mut(&planned_probe).filter(|count| **count > 0) {
             *count -= 1;
         } else if by_host.get(&planned_probe.source.host).map_or(0, Vec::len) < MAX_PROBES_PER_ROUND
-            && budget.take(cases, &planned_probe)
+            && (is_first_retry || budget.take(cases, &planned_probe))
             && let Some(serial) =
                 if is_marked_by_mss(&planned_probe) { outside_serials.next() } else { serials.next() }
         {

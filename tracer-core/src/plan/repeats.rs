@@ -132,8 +132,9 @@ pub fn queries(recording: &Recording) -> Vec<(String, Query)> {
     let of_case = |case: &Recording| {
         let repeats = Measurement::of(case, &journey::all(case)).repeats;
         let (lost, passed): (Vec<_>, Vec<_>) = repeats.into_iter().partition(|each| each.loss.is_some());
+        let traced_first = lost.into_iter().sorted_by_key(|each| each.journey.lacks_rule_trace());
         let samples =
-            lost.into_iter().unique_by(|each| each.loss.map(|loss| loss.place)).map(|each| each.journey);
+            traced_first.unique_by(|each| each.loss.map(|loss| loss.place)).map(|each| each.journey);
         let queries = facts::wanted(case, &samples.collect_vec());
         let queues = passed.iter().flat_map(|each| facts::queues(&each.journey));
         let served =

@@ -178,6 +178,7 @@ pub struct Recording {
     observations: BTreeMap<ProbeId, Arc<Observation>>,
     pub finished: bool,
     pub changes: Arc<Vec<Change>>,
+    pub rules_traced_in: TracedNamespaces,
     /// Each node's rules for many Services at once. A part has only its own.
     rules_of_many: BTreeMap<String, ProxyRules>,
     open: Vec<Arc<Part>>,
@@ -197,13 +198,15 @@ pub struct Recording {
     outer: Option<Box<Recording>>,
 }
 
+/// The namespaces, with their hosts, whose agents have been asked to trace the firewall rules that probes meet.
+pub type TracedNamespaces = Arc<BTreeSet<(String, NetnsId)>>;
+
 #[derive(Clone, Debug, Default)]
 pub struct HostRecord {
     /// `None` if its agent never answered.
     pub host: Option<Arc<Host>>,
     pub blind: Option<String>,
     pub attachments: Vec<Attachment>,
-    pub rules_traced_in: BTreeSet<NetnsId>,
     pub cleaned: Vec<String>,
     pub lost_events: u64,
     /// `None` for a question that is not answered yet.
@@ -221,9 +224,16 @@ pub struct ProbeRecord {
     pub closed: Option<(SocketEnd, u64)>,
     /// With the host that saw each.
     pub sightings: Vec<(String, Sighting)>,
+    /// When it was sent.
+    #[serde(skip)]
+    pub rules_traced_in: TracedNamespaces,
 }
 
 impl ProbeRecord {
+    fn new(probe: Probe, rules_traced_in: TracedNamespaces) -> Self {
+        Self { probe, from: None, sent_ns: 0, closed: None, sightings: Vec::new(), rules_traced_in }
+    }
+
     /// The kernel takes an echoed datagram for a request wherever NAT gives it a tuple that no hook saw on the way there.
     fn recognise_replies(&mut self, first: usize) {
         for (_, Sighting { packet, .. }) in &mut self.sightings[first..] {
@@ -303,6 +313,16 @@ impl Recording {
             &Request::SendAsProxy(netns, proxy) => {
                 Arc::make_mut(&mut self.steps).as_proxy.insert((host.clone(), netns), proxy);
             }
+            Request::Arm(arming) if arming.rule_trace => {
+                let own = self.host(&host).map(|known| (host.clone(), known.netns.id));
+                Arc::make_mut(&mut self.rules_traced_in).extend(own);
+            }
+            &Request::TraceRules(netns) => {
+                Arc::make_mut(&mut self.rules_traced_in).insert((host.clone(), netns));
+            }
+            Request::TraceStreams(_) => {
+                Arc::make_mut(&mut self.rules_traced_in).retain(|(own, _)| *own != host)
+            }
             _ => {}
         }
         let record = self.host_mut(host);
@@ -312,9 +332,6 @@ impl Recording {
                     queries.into_iter().filter(|query| !is_for_many(query)).map(|query| (query, None)),
                 );
             }
-            Request::TraceRules(netns) => {
-                record.rules_traced_in.insert(netns);
-            }
             Request::Probe(_) | Request::Resolve(_) | Request::Fetch(_) => {
                 // Once is enough for a round, which can have thousands of these requests. Only a host that has flushed gets one.
                 if !record.unflushed {
@@ -323,13 +340,13 @@ impl Recording {
                     }
                 }
                 for probe in request.probes().into_iter().cloned() {
-                    let record =
-                        ProbeRecord { probe, from: None, sent_ns: 0, closed: None, sightings: Vec::new() };
+                    let record = ProbeRecord::new(probe, self.rules_traced_in.clone());
                     self.probes.insert(record.probe.id, Arc::new(record));
                 }
             }
             Request::Lease(_)
             | Request::Arm(_)
+            | Request::TraceRules(_)
             | Request::WatchPods(_)
             | Request::AttachKprobes
             | Request::FollowNewFlows(_)

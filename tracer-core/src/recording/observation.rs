@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::ProbeRecord;
+use super::{ProbeRecord, TracedNamespaces};
 use crate::model::{Aim, Probe, ProbeId, Protocol, Sighting, Source, Style, Symptom};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,7 +52,15 @@ impl Observation {
             part,
         };
         let sent_ns = sightings.first().map_or(0, |(_, first)| first.at_ns);
-        Self { symptom, record: ProbeRecord { probe, from, sent_ns, closed: None, sightings } }
+        Self {
+            symptom,
+            record: ProbeRecord {
+                from,
+                sent_ns,
+                sightings,
+                ..ProbeRecord::new(probe, TracedNamespaces::default())
+            },
+        }
     }
 
     /// From the form that format version 2 has. `None` for a probe that was sent.

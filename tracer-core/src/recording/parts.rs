@@ -131,6 +131,7 @@ impl Recording {
                 observations: seen.into_iter().map(|(&id, each)| (id, each.clone())).collect(),
                 finished: true,
                 changes: self.changes.clone(),
+                rules_traced_in: self.rules_traced_in.clone(),
                 rules_of_many: self.rules_for(part),
                 part: Some(part.clone()),
                 dns: self.dns.clone(),
@@ -145,14 +146,21 @@ impl Recording {
 
     fn rules_for(&self, part: &Part) -> BTreeMap<String, ProxyRules> {
         let Some(service) = &part.subject.service else { return BTreeMap::new() };
-        let narrowed = |all: &ProxyRules| ProxyRules {
-            backends: all.backends.clone(),
-            frontends: (all.frontends.iter())
-                .filter(|each| each.name == service.name && each.namespace == service.namespace)
-                .cloned()
-                .collect(),
-            pod_ranges: all.pod_ranges.clone(),
-            other_services: Vec::new(),
+        let narrowed = |all: &ProxyRules| {
+            let own = all
+                .frontends
+                .iter()
+                .filter(|each| each.name == service.name && each.namespace == service.namespace);
+            let frontends = own.cloned().collect_vec();
+            let dnat_rules =
+                all.dnat_rules.iter().filter(|rule| frontends.iter().any(|each| rule.is_for(each)));
+            ProxyRules {
+                backends: all.backends.clone(),
+                dnat_rules: dnat_rules.cloned().collect(),
+                frontends,
+                pod_ranges: all.pod_ranges.clone(),
+                other_services: Vec::new(),
+            }
         };
         self.rules_of_many.iter().map(|(host, all)| (host.clone(), narrowed(all))).collect()
     }
@@ -162,6 +170,7 @@ impl Recording {
         let outer = std::mem::take(self);
         (self.setup, self.title, self.hosts) = (Some(setup), Some(title), outer.hosts.clone());
         self.rules_of_many.clone_from(&outer.rules_of_many);
+        self.rules_traced_in = outer.rules_traced_in.clone();
         self.outer = Some(Box::new(outer));
     }
 
@@ -170,6 +179,7 @@ impl Recording {
         let Some(outer) = self.outer.take() else { return };
         let inner = std::mem::replace(self, *outer);
         self.hosts = inner.hosts.clone();
+        self.rules_traced_in = inner.rules_traced_in.clone();
         self.sealed.extend(is_finished.then_some(Self { finished: true, ..inner }));
     }
 
@@ -192,7 +202,6 @@ impl Recording {
             host: record.host.clone(),
             blind: record.blind.clone(),
             attachments: record.attachments.clone(),
-            rules_traced_in: record.rules_traced_in.clone(),
             lost_events: record.lost_events,
             facts: [Query::Containers, Query::RateLimits]
                 .into_iter()

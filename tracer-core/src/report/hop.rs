@@ -34,8 +34,8 @@ pub fn names(journey: &Journey, hop: &Hop) -> (&'static str, &'static str) {
 
 pub fn detail(case: &Case, journey: &Journey, hop: &Hop) -> String {
     let flow = hop.packet.flow;
-    let rule = rules::rule_behind(case.recording, hop);
-    let by = rule.as_ref().map(|rule| format!("{} ({})", rule.hit.chain, rule.backend()));
+    let rule = rules::printed(journey, hop);
+    let by = rule.as_ref().map(|rule| format!("{} ({})", rule.chain, rule.backend));
     let by = by.or_else(|| translator(journey, hop)).map_or(String::new(), |by| format!("  {by}"));
     if let Some(icmp) = hop.packet.icmp {
         return format!("ICMP {}, {} -> {}", icmp.meaning(), icmp.from, icmp.to);
@@ -57,7 +57,7 @@ pub fn detail(case: &Case, journey: &Journey, hop: &Hop) -> String {
             }
         }),
         HopKind::Drop(drop_info) => match rule {
-            Some(rule) => format!("{} {} ({})", rule.hit.chain, rule.text(), rule.backend()),
+            Some(rule) => format!("{} {} ({})", rule.chain, rule.text, rule.backend),
             None => drop_info.to_string(),
         },
         HopKind::Deliver if hop.packet.leg == Leg::Request => {

@@ -12,7 +12,8 @@ use itertools::Itertools as _;
 
 use super::{Terms, ipvs, nft};
 use crate::model::{
-    Backend, Chain, FrontendKind, Protocol, ProxiedFrontend, ProxyRules, Rule, ServiceSelector,
+    Backend, Chain, DnatRule, FrontendKind, PrintedRule, Protocol, ProxiedFrontend, ProxyRules, Rule,
+    ServiceSelector,
 };
 
 pub const ENTRY_CHAINS: [&str; 3] = ["KUBE-SERVICES", "KUBE-NODEPORTS", "KUBE-EXTERNAL-SERVICES"];
@@ -121,7 +122,7 @@ impl<'a> Reader<'a> {
         let chains: Chains = chains.iter().map(|chain| (chain.name.as_str(), chain)).collect();
         for (mut frontend, chain) in entrances {
             if wanted.contains(&(frontend.namespace.clone(), frontend.name.clone())) {
-                self.follow(&chains, &chain, &mut frontend);
+                self.follow(backend, &chains, &chain, &mut frontend);
                 self.rules.frontends.push(frontend);
             } else {
                 self.rules.other_services.push(format!("{}/{}", frontend.namespace, frontend.name));
@@ -129,7 +130,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn follow(&mut self, chains: &Chains, start: &str, frontend: &mut ProxiedFrontend) {
+    fn follow(&mut self, backend: Backend, chains: &Chains, start: &str, frontend: &mut ProxiedFrontend) {
         let mut pending = vec![start.to_owned()];
         let mut visited = HashSet::new();
         while let Some(name) = pending.pop() {
@@ -140,14 +141,30 @@ impl<'a> Reader<'a> {
             frontend.local_only |= name.starts_with("KUBE-SVL-") || name.starts_with("local-");
             let is_dispatcher =
                 ["KUBE-SVC-", "KUBE-SVL-", "service-", "local-"].iter().any(|p| name.starts_with(p));
-            for terms in chain.rules.iter().map(|rule| Terms::of(&rule.text)) {
-                frontend.backends.extend(terms.dnat_targets());
+            for rule in &chain.rules {
+                let terms = Terms::of(&rule.text);
+                let targets = terms.dnat_targets();
+                frontend.backends.extend(&targets);
+                if !targets.is_empty() && self.keeps_dnat_rules() {
+                    let table = nat_table(backend, frontend.address.is_ipv6()).to_owned();
+                    self.rules.dnat_rules.push(DnatRule {
+                        protocol: frontend.protocol,
+                        frontend: frontend.address,
+                        to: targets,
+                        rule: PrintedRule { backend, table, chain: name.clone(), text: rule.text.clone() },
+                    });
+                }
                 frontend.sticky |= terms.has("recent") || terms.after(&["update"]).is_some();
                 self.rules.pod_ranges.extend(terms.excluded_source().filter(|_| is_dispatcher));
                 pending.extend(terms.jumps().map(str::to_owned));
             }
         }
         frontend.backends = frontend.backends.iter().copied().sorted().dedup().collect();
+    }
+
+    fn keeps_dnat_rules(&self) -> bool {
+        const MOST_SERVICES: usize = 64;
+        !matches!(self.selector, ServiceSelector::Many(services) if services.len() > MOST_SERVICES)
     }
 
     pub fn finish(mut self) -> ProxyRules {
@@ -182,6 +199,14 @@ fn frontend(
         sticky: false,
         ipvs: None,
     })
+}
+
+const fn nat_table(backend: Backend, ipv6: bool) -> &'static str {
+    match backend {
+        Backend::Nftables if ipv6 => "ip6 kube-proxy",
+        Backend::Nftables => "ip kube-proxy",
+        _ => "nat",
+    }
 }
 
 fn any_address(ipv6: bool) -> IpAddr {

@@ -51,6 +51,8 @@ impl Armed {
     }
 
     pub fn trace_rules(&mut self, inventory: &Inventory, netns: NetnsId) -> Vec<Attachment> {
+        // One for streams may be running there.
+        self.rule_traces.retain(|trace| trace.netns() != netns);
         let links = inventory.host.netns(netns).map_or(&[][..], |netns| &netns.links);
         self.start_rule_trace(inventory, netns, &Marking::of_probes(&self.arming, links))
     }

@@ -42,6 +42,8 @@ pub struct Fleet {
     pub deadline: Option<Instant>,
     /// The agents have no kprobes, and may be asked for them.
     pub may_add_kprobes: bool,
+    /// How much longer it may wait for another trace to stop reading a node's legacy rules.
+    pub time_for_turns: Duration,
     started: (SystemTime, Instant),
     lease: Duration,
     polls: Vec<(String, Poll)>,
@@ -74,6 +76,7 @@ impl Fleet {
             is_interrupted: false,
             deadline: None,
             may_add_kprobes: false,
+            time_for_turns: Duration::ZERO,
             started: (SystemTime::now(), Instant::now()),
             lease,
             polls: Vec::new(),

@@ -53,11 +53,12 @@ pub async fn trace(
     // The last quarter is kept for reading the facts that explain what the probes met.
     let probing_ends = deadline - timeout / 4;
     let wait_timeout = (timeout / 4).max(Duration::from_secs(1));
-    let limits = round::TimeLimits { probing_ends, deadline, wait_timeout, shortest_round: timeout / 20 };
-    round::until_done(fleet, &limits, &progress).await?;
+    let mut limits = round::TimeLimits { probing_ends, deadline, wait_timeout, shortest_round: timeout / 20 };
+    round::until_done(fleet, &mut limits, &progress).await?;
     if fleet.may_add_kprobes {
-        round::again_with_kprobes(fleet, &limits, &progress).await?;
+        round::again_with_kprobes(fleet, &mut limits, &progress).await?;
     }
+    let round::TimeLimits { probing_ends, deadline, .. } = limits;
     repeats::run(fleet, (probing_ends, deadline), wait_timeout, &progress).await?;
     recheck::proxy_rules(fleet, start, deadline).await?;
     let Some(api) = api else { return Ok(()) };

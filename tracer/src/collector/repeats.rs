@@ -6,7 +6,10 @@ use anyhow::Result;
 use itertools::Itertools as _;
 use nettrace_core::{
     model::ProbeId,
-    plan::repeats::{self, PlannedRepeat},
+    plan::{
+        repeats::{self, PlannedRepeat},
+        rule_traces,
+    },
     protocol::Request,
     recording::Entry,
 };
@@ -85,7 +88,8 @@ impl Sender<'_> {
 
     async fn receive_until(&mut self, time: Instant) -> Result<()> {
         loop {
-            self.fleet.receive(time).await?;
+            let moved = self.fleet.receive(time).await?;
+            self.fleet.send_round(rule_traces::where_dropped(&self.fleet.recording, moved))?;
             if Instant::now() >= time {
                 return self.close_overdue();
             }
@@ -97,6 +101,10 @@ impl Sender<'_> {
         self.open.retain(|(id, _)| probes.get(id).is_some_and(|record| record.closed.is_none()));
         let overdue = self.open.extract_if(.., |(_, at)| *at <= now).map(|(id, _)| id);
         let by_host = overdue.into_group_map_by(|id| probes[id].probe.source.host.clone());
+        self.fleet.send_round(rule_traces::where_stalled(
+            &self.fleet.recording,
+            by_host.values().flatten().copied(),
+        ))?;
         by_host.into_iter().try_for_each(|(host, ids)| self.fleet.send(&host, Request::End(ids)))
     }
 }

@@ -17,7 +17,10 @@ use nettrace_core::{
 };
 use tokio::time::Instant;
 
-use super::{Fleet, SILENT};
+use super::{Fleet, SILENT, arming};
+
+/// A packet that has not left a node by then has stalled there. It leaves time to trace the rules before TCP sends again.
+const STALLED: Duration = Duration::from_millis(500);
 
 pub struct TimeLimits {
     pub probing_ends: Instant,
@@ -29,7 +32,11 @@ pub struct TimeLimits {
 }
 
 /// Until the planner has nothing left to ask, or the time is up.
-pub async fn until_done(fleet: &mut Fleet, limits: &TimeLimits, progress: &impl Fn(String)) -> Result<()> {
+pub async fn until_done(
+    fleet: &mut Fleet,
+    limits: &mut TimeLimits,
+    progress: &impl Fn(String),
+) -> Result<()> {
     while Instant::now() < limits.deadline {
         let may_probe =
             fleet.recording.probes.is_empty() || Instant::now() + limits.shortest_round < limits.probing_ends;
@@ -38,6 +45,12 @@ pub async fn until_done(fleet: &mut Fleet, limits: &TimeLimits, progress: &impl 
             break;
         }
         run(fleet, requests, limits, progress).await?;
+        // Waiting for another trace is part of the set-up, and takes none of the probes' time.
+        let waited =
+            arming::take_turns(fleet, limits.deadline - Instant::now() + limits.wait_timeout).await?;
+        limits.probing_ends += waited;
+        limits.deadline += waited;
+        fleet.deadline = Some(limits.deadline);
     }
     Ok(())
 }
@@ -45,7 +58,7 @@ pub async fn until_done(fleet: &mut Fleet, limits: &TimeLimits, progress: &impl 
 /// Only if its probes get as long as they had the first time, since one that is cut short says less.
 pub async fn again_with_kprobes(
     fleet: &mut Fleet,
-    limits: &TimeLimits,
+    limits: &mut TimeLimits,
     progress: &impl Fn(String),
 ) -> Result<()> {
     let round = SecondRound::of(&fleet.recording);
@@ -99,7 +112,10 @@ pub async fn await_outcomes(
     let mut must_speak_by = Instant::now() + wait_timeout;
     let mut open: BTreeMap<ProbeId, Pending> =
         probes.into_iter().map(|id| (id, Pending { hops: 0, give_up_at: deadline })).collect();
+    let is_reduced = fleet.recording.hosts.values().any(HostRecord::is_reduced);
+    let mut stalled_at = is_reduced.then(|| Instant::now() + STALLED);
     while let Some(wake) = open.values().map(|pending| pending.give_up_at).min() {
+        let wake = stalled_at.map_or(wake, |stalled_at| stalled_at.min(wake));
         progress(format!("waiting for {}", count(open.len(), "probe")));
         let moved: BTreeSet<ProbeId> =
             fleet.receive(if silent.is_empty() { wake } else { wake.min(must_speak_by) }).await?;
@@ -111,9 +127,11 @@ pub async fn await_outcomes(
         for host in silent.extract_if(.., |_| must_speak_by <= Instant::now()) {
             fleet.lose(&host, SILENT.to_owned())?;
         }
+        if stalled_at.take_if(|at| *at <= Instant::now()).is_some() {
+            fleet.send_round(plan::rule_traces::where_stalled(&fleet.recording, open.keys().copied()))?;
+        }
         let (recording, now) = (&fleet.recording, Instant::now());
-        // There a rule's verdict can end a probe, and it does not say which.
-        let is_reduced = recording.hosts.values().any(HostRecord::is_reduced);
+        // On a reduced node a rule's verdict can end a probe, and it does not say which.
         for (id, pending) in open.iter_mut().filter(|(id, _)| is_reduced || moved.contains(id)) {
             let journey = Journey::of(recording, &recording.probes[id]);
             // A retransmission adds no hop, and earns no more time.

@@ -7,7 +7,7 @@ use itertools::Itertools as _;
 use nettrace_core::{
     journey::{Journey, rules},
     model::{Followed, Goal, NetnsId, Source, Stream, Subject},
-    plan::calls,
+    plan::{calls, rule_traces},
     protocol::Request,
     recording::{Call, Entry, Observation, Recording, Role, StepEntry},
     watch::{drops_in_a_trace, observations},
@@ -46,6 +46,10 @@ pub async fn receive(
             continue;
         }
         next_look = Instant::now() + LOOK_INTERVAL;
+        if traced.is_empty() {
+            let requests = fleet.recording.steps.requests.keys().copied();
+            fleet.send_round(rule_traces::where_dropped(&fleet.recording, requests))?;
+        }
         let recording = &fleet.recording;
         let drops = drops_in_a_trace::of(recording, |client| is_wanted(recording, client));
         let journeys = drops

@@ -234,7 +234,7 @@ pub fn arming(setup: &Setup, recording: &Recording, flags: &Flags, udp: bool) ->
         tag: setup.options.tag,
         udp: udp || has_wireguard,
         outside_clients: setup.sources.iter().any(|source| source.kind == SourceKind::Here),
-        rule_trace: setup.options.rule_trace,
+        rule_trace: setup.options.rule_trace && flags.verbose,
         debug: flags.debug,
         buffer_kib: flags.buffer_kib(),
         btf: flags.btf.clone(),

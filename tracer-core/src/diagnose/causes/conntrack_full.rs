@@ -28,7 +28,7 @@ fn detect<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<FullTable> {
     if check.is_some_and(|check| *check != KernelCheck::Conntrack) {
         return None;
     }
-    let was_seen = check.is_some() || rules::are_traced(case.recording, hop.node);
+    let was_seen = check.is_some() || journey.was_traced_at(hop);
     let network = case.network(hop)?;
     let (count, limit) = (network.setting("net/netfilter/nf_conntrack_count")?, network.setting(LIMIT)?);
     // Some entries have expired since the drop. A limit of zero is none.

@@ -8,6 +8,9 @@ use crate::{
 };
 
 pub const RULE: CauseRule = CauseRule::new(Of(Cause::Firewall), Endings::NETFILTER, |case, journey| {
+    if let Some(traced) = traced_alike(case, journey) {
+        return super::explain(case, traced);
+    }
     Some(detect(case, journey)?.describe(case, journey).into())
 })
 .needs(&[Need::DroppingRule, Need::Networks]);
@@ -20,6 +23,20 @@ enum Unnamed<'a> {
     NotDroppedAgain,
     UnmarkedReply,
     EventsLost,
+}
+
+/// For a probe that was dropped before the rules were traced, and whose retries drew other backends: one that was
+/// dropped in the same way afterwards.
+fn traced_alike<'j, 'a>(case: &'j Case<'a>, journey: &Journey<'a>) -> Option<&'j Journey<'a>> {
+    if !journey.lacks_rule_trace() {
+        return None;
+    }
+    case.journeys.iter().find(|each| {
+        each.manner() == journey.manner()
+            && each.dropped_by_netfilter()
+            && each.was_traced_at(each.end())
+            && !each.lacks_rule_trace()
+    })
 }
 
 fn detect<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Unnamed<'a>> {
@@ -46,7 +63,7 @@ fn detect<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<Unnamed<'a>> {
     let unnamed = match failure.or(unreadable) {
         Some(error) => Unnamed::Failed(error),
         None if !case.setup.options.rule_trace => Unnamed::TraceOff,
-        None if journey.origin() != Origin::Sent => Unnamed::NotDroppedAgain,
+        None if journey.origin() != Origin::Sent || journey.is_untraced(hop) => Unnamed::NotDroppedAgain,
         None if is_untraced_reply => Unnamed::UnmarkedReply,
         None if host.lost_events > 0 => Unnamed::EventsLost,
         None => return None,

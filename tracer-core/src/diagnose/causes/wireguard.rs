@@ -78,7 +78,7 @@ fn blocked<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<TunnelFault<'a>
         // Only those of a single trace, and not their repeats.
         probe.aim == Aim::Tunnel
             && probe.part.is_none()
-            && probe.replaces.is_none()
+            && (probe.replaces.is_none() || probe.retried().is_some())
             && endpoints.contains(&(probe.source.host.as_str(), probe.to))
     };
     let failed = case.journeys.iter().filter(|each| each.has_failed() && took_its_way(each));

@@ -255,7 +255,7 @@ fn hop(case: &Case, journey: &Journey, hop: &Hop) -> Value {
         "seen_by": hop.seen_by,
     });
     let drop_info = if let HopKind::Drop(drop_info) = hop.kind { Some(drop_info) } else { None };
-    let rule = rules::rule_behind(case.recording, hop);
+    let rule = rules::printed(journey, hop);
     let place = case.pod_at(hop.node, hop.netns);
     let place = place.as_ref().and_then(|place| place.split_once(' '));
     let optional = [
@@ -269,7 +269,7 @@ fn hop(case: &Case, journey: &Journey, hop: &Hop) -> Value {
         ("in_device", json!(journey.in_device(hop))),
         ("reason", json!(drop_info.and_then(|drop_info| drop_info.reason.as_ref()))),
         ("function", json!(drop_info.and_then(|drop_info| drop_info.function.as_ref()))),
-        ("rule", json!(rule.as_ref().map(named_rule))),
+        ("rule", json!(rule)),
     ];
     for (name, value) in optional.into_iter().filter(|(_, value)| !value.is_null()) {
         fields[name] = value;
@@ -278,5 +278,5 @@ fn hop(case: &Case, journey: &Journey, hop: &Hop) -> Value {
 }
 
 fn named_rule(rule: &rules::NamedRule) -> Value {
-    json!({"backend": rule.backend(), "table": rule.table(), "chain": rule.hit.chain, "text": rule.text()})
+    json!(rule.printed())
 }

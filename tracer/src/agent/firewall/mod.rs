@@ -16,7 +16,7 @@ use std::os::fd::{AsFd as _, BorrowedFd};
 
 use anyhow::{Result, ensure};
 use nettrace_core::{
-    model::{Attachment, Hook},
+    model::{Attachment, Hook, NetnsId},
     protocol::Report,
 };
 
@@ -60,6 +60,10 @@ impl RuleTrace {
         });
         attachments.push(Attachment::new(Hook::RuleTrace, "nftables", &trace));
         (trace.ok(), attachments)
+    }
+
+    pub const fn netns(&self) -> NetnsId {
+        self.namespace.id
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
