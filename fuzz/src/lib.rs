@@ -8,6 +8,8 @@ pub mod frames;
 pub mod packets;
 pub mod recordings;
 pub mod rule_text;
+#[cfg(test)]
+mod secrets;
 pub mod targets;
 #[cfg(test)]
 mod tests;

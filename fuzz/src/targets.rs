@@ -29,9 +29,9 @@ pub fn check(input: &[u8]) {
         assert_eq!(origin.to_string().parse::<Origin>().ok(), Some(origin), "{text:?}");
     }
     let _ = text.parse::<Via>().map(|via| via.to_string());
-    if let Ok(words) = "ssh {node}".parse::<Via>().unwrap().to(&text, None) {
+    if let Ok(prefix) = "ssh {node}".parse::<Via>().unwrap().to(&text, None) {
         assert_eq!(
-            shlex::split(&words[1]),
+            shlex::split(prefix.words[1].expose()),
             Some(vec![text.into_owned()]),
             "the far shell would read more into it"
         );

@@ -30,7 +30,7 @@ fn damaged(target: &str) -> impl Strategy<Value = Vec<u8>> + use<> {
     })
 }
 
-fn seeded(cases: u32) -> ProptestConfig {
+pub fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig {
         cases,
         rng_seed: RngSeed::Fixed(1),

@@ -16,6 +16,7 @@ use crate::{Test, test};
 pub const TESTS: &[Test] = &[
     test("an_outside_address_is_called_by_pods_and_nodes_and_tested_one_way", outside_address).with_dns(),
     test("the_runtime_has_a_proxy_and_the_pod_does_not", only_through_a_proxy).with_dns(),
+    test("a_proxy_is_read_as_curl_reads_it_and_never_ignored", odd_passwords).with_dns(),
     test("a_watch_finds_large_replies_that_are_lost_outside", watched_large_replies).with_dns(),
     test("a_balancer_with_only_a_name", named_balancer).with_dns(),
     test("silence_at_a_private_address_proves_nothing", private_address).with_dns(),
@@ -95,6 +96,33 @@ fn only_through_a_proxy(lab: &mut Lab) -> Result<()> {
         &trace(lab, &format!("request https://{SHOP}"))?.only("http-error")?.text(),
         &["the client's proxy", "407"],
     )
+}
+
+/// `far` stands for the proxy, and logs the credentials that it gets.
+fn odd_passwords(lab: &mut Lab) -> Result<()> {
+    let (pod, far) = (&lab.app_pods()[0], lab.world.far());
+    lab.serve("proxy", &lab.netns("far"), "--http 0.0.0.0:3128")?;
+    let request = format!("request http://{SHOP} --from pod/app-0 --nodes nuc1 --debug");
+    let proxy = format!("http://zqmark:a^{{ä%2F%z@{far}");
+    pod.netns.sh(&format!("http_proxy='{proxy}:3128' curl --fail --silent http://{SHOP}"))?;
+    lab.restart_with_variables(pod, &format!("http_proxy={proxy}:3128"))?;
+    lab.trace(&request)?.is("healthy")?.note("http-proxy")?;
+    let log = fs::read_to_string(lab.log("proxy"))?;
+    let logins: Vec<&str> =
+        log.lines().filter_map(|line| line.split_once("Basic ")?.1.split(';').next()).collect();
+    ensure!(logins.len() == 2 && logins[0] == logins[1], "{log}");
+
+    lab.restart_with_variables(pod, &format!("http_proxy={proxy}:3129"))?;
+    contains(&lab.trace(&request)?.is("inconclusive")?.digest(), &["refused", "proxy 198.51.100.80:3129"])?;
+
+    for password in ["a#b", "a/b", "a?b", "12/b"] {
+        lab.restart_with_variables(pod, &format!("http_proxy=http://zqmark:{password}@{far}:3128"))?;
+        let run = Run::of(&mut lab.nettrace_everywhere(&request)?)?;
+        run.refused(&["its http_proxy cannot be used", "%2F"])?;
+        ensure!(!run.stderr.contains("zqmark"), "{}", run.stderr);
+    }
+    ensure!(!fs::read_to_string(lab.log("upstream"))?.contains("zqmark"), "the user was looked up");
+    Ok(())
 }
 
 fn watched_large_replies(lab: &mut Lab) -> Result<()> {

@@ -1,12 +1,15 @@
 //! Calls through real Traefik. Their faults are in the catalogue.
 
+use std::fs;
+
 use anyhow::{Result, ensure};
 use nettrace_lab::{
     answer::{Answer, Run, contains},
-    lab::{FRONT, Lab},
+    lab::{FRONT, Lab, SHOP},
     scenarios::ingress::URL,
     system::eventually,
 };
+use serde_json::json;
 
 use crate::{
     Test,
@@ -18,10 +21,12 @@ pub const TESTS: &[Test] = &[
     test("a_url_a_name_and_a_request_are_followed_to_the_backend", healthy).with_dns(),
     test("a_504_is_traced_to_the_rule_on_the_backends_node", gateway_timeout).with_dns(),
     test("what_cannot_be_followed_is_never_healthy", unfollowed).with_dns(),
+    test("a_route_that_the_call_does_not_take_is_not_followed", claimed).with_dns(),
     test("an_httproute_is_followed", http_route).with_dns(),
 ];
 
 const CONTROLLER: &str = "pod/kube-system/traefik-0";
+const INGRESS: &str = "/apis/networking.k8s.io/v1/namespaces/wittlesouth/ingresses/front";
 
 fn follows(lab: &Lab, arguments: &str) -> Result<Answer> {
     let answer = lab.trace(arguments)?.is("healthy")?;
@@ -112,6 +117,26 @@ fn unfollowed(lab: &mut Lab) -> Result<()> {
         Answer::of(&mut as_user_with(lab, &earlier_role(), &format!("{URL}shop"))?)?,
         &["may not list ingresses"],
     )
+}
+
+fn claimed(lab: &mut Lab) -> Result<()> {
+    lab.add_working_ingress()?;
+    let pod = lab.backend();
+    lab.serve(&pod.name, &pod.netns, "--http 0.0.0.0:8082 --answer guarded")?;
+    let secrets = "?key=hunter2 -H 'Authorization: hunter2' --expect 200 --from pod/app-0";
+    follows(lab, &format!("request {URL}{secrets}"))?;
+    let log = fs::read_to_string(lab.log("jira-0"))?;
+    let is_direct = |line: &&str| line.starts_with("GET") && !line.contains("X-Forwarded-For");
+    let direct: Vec<&str> = log.lines().filter(is_direct).collect();
+    ensure!(direct.len() == 1 && !direct[0].contains("hunter2"), "{log}");
+
+    let paths = lab.master.request("GET", INGRESS, None)?["spec"]["rules"][0]["http"].clone();
+    lab.master.patch(INGRESS, &json!({"spec": {"rules": [{"host": SHOP, "http": paths}]}}))?;
+    lab.serve_tls_at_far(SHOP, 1)?;
+    let answer = lab.trace(&format!("request https://{SHOP}/{secrets} --insecure"))?.is("healthy")?;
+    contains(&answer.note("not-tested")?.summary, &["Ingress wittlesouth/front", "was not followed"])?;
+    ensure!(fs::read_to_string(lab.log("jira-0"))? == log, "the Ingress's backend was called");
+    contains(&fs::read_to_string(lab.log("far-tls"))?, &["GET /?key=hunter2", "authorization: hunter2"])
 }
 
 fn http_route(lab: &mut Lab) -> Result<()> {

@@ -12,6 +12,9 @@ use crate::{Test, as_nobody, test};
 
 pub const TESTS: &[Test] = &[
     test("no_secret_and_no_body_reaches_any_output", secrets).with_dns(),
+    test("a_marked_secret_is_in_no_output_and_no_dns_query", marked_secrets).with_dns(),
+    test("backends_get_the_secrets_only_on_request", backends),
+    test("what_curl_takes_is_healthy", like_curl),
     test("it_ends_at_a_redirect_the_cap_or_the_time_out", endings),
     test("a_rule_that_drops_large_replies_is_named", large_replies),
     test("a_certificate_that_is_its_own_authority", self_signed).with_dns(),
@@ -58,6 +61,85 @@ fn secrets(lab: &mut Lab) -> Result<()> {
         );
     }
     Ok(())
+}
+
+fn marked_secrets(lab: &mut Lab) -> Result<()> {
+    const FORMS: [&str; 16] = [
+        "request 'http://ann:$@shop.example/?t=$#$'",
+        "request 'http://$@shop.example/' -H 'X-Token: $'",
+        "request shop.example -H X-Token: '$'",
+        "request --expect 'http://ann:$@shop.example/'",
+        "addr 'ann:$@shop.example:80'",
+        "'shop.example:80/a?t=$'",
+        "'host=db password=$'",
+        "addr host=db 'password=$'",
+        "'app:$@tcp(db.prod:5432)/shop'",
+        "dns 'postgres://app:$@db.prod/shop'",
+        "svc 'jdbc:postgresql://db.prod/shop?password=$'",
+        "pod 'ann:$@jira-0'",
+        "ingress 'front?t=$'",
+        "svc jira --from 'http://ann:$@shop.example/'",
+        "explain 'http://ann:$@shop.example/'",
+        "wach 'http://ann:$@shop.example/'",
+    ];
+    lab.serve("far", &lab.netns("far"), "--http 0.0.0.0:80")?;
+    let record = lab.master.directory.join("marked.ntr");
+    let mut random = fastrand::Rng::with_seed(1);
+    for form in FORMS {
+        let awkward = random.choice("/?#@:; ^{ä".chars().collect::<Vec<char>>()).unwrap_or('/');
+        for secret in ["ZqMark".to_owned(), format!("ZqMark{awkward}ZqMark")] {
+            let typed = form.replace('$', &secret);
+            let arguments =
+                format!("{typed} --nodes nuc1 --from pod/app-0 --debug --record {}", record.display());
+            let run = Run::of(&mut lab.nettrace_everywhere(&arguments)?)?;
+            let shown = [run.stdout, run.stderr, fs::read_to_string(&record).unwrap_or_default()].concat();
+            ensure!(!shown.to_lowercase().contains("zqmark"), "{typed} shows it: {shown}");
+        }
+    }
+    let mut queries = fs::read_to_string(lab.log("upstream"))?;
+    for replica in lab.replicas() {
+        queries += &lab.container_log(&replica.name)?;
+    }
+    contains(&queries, &["shop.example.wittlesouth.svc", "db.prod"])?;
+    ensure!(!queries.to_lowercase().contains("zqmark"), "{queries}");
+    contains(&fs::read_to_string(lab.log("far"))?, &["GET /?t=ZqMark ", "x-token: ZqMark"])
+}
+
+fn backends(lab: &mut Lab) -> Result<()> {
+    let flags = "-H 'Authorization: hunter2' --expect 200";
+    let with_secret =
+        |lab: &Lab| Ok::<_, anyhow::Error>(fs::read_to_string(lab.log("jira-0"))?.matches("hunter2").count());
+    let answer = answering(lab, "guarded", flags)?.is("healthy")?;
+    answer.note("secrets-withheld")?;
+    ensure!(answer.step("10.5.124.202:8082", "http")?.status == Some(401), "{:#?}", answer.requests);
+    ensure!(with_secret(lab)? == 1, "only the client's own request has it");
+
+    let answer = lab
+        .trace(&format!("request {JIRA} --from pod/shell-0 {flags} --secrets-to-backends"))?
+        .is("healthy")?;
+    ensure!(answer.step("10.5.124.202:8082", "http")?.status == Some(200), "{:#?}", answer.requests);
+
+    let answer = lab.trace(&format!("request {JIRA} {flags}"))?.is("healthy")?;
+    let senders =
+        answer.requests.iter().filter(|request| request.steps.iter().any(|step| step.status == Some(200)));
+    let senders: Vec<&str> = senders.map(|request| request.from.as_str()).collect();
+    ensure!(
+        senders == ["node/nuc1", "node/nuc2", "node/nuc3"],
+        "a pod that nobody named got it: {senders:?}"
+    );
+
+    contains(&answering(lab, "unavailable", flags)?.only("http-error")?.summary, &["jira-0", "answers 503"])
+}
+
+fn like_curl(lab: &mut Lab) -> Result<()> {
+    answering(lab, "odd-headers", "")?.is("healthy")?;
+    lab.shell_pod(0).netns.sh(&format!("curl --fail --silent {JIRA}"))?;
+    let answer = answering(lab, "download", "--timeout 8")?.is("healthy")?;
+    contains(&answer.note("long-body")?.summary, &["still arriving"])?;
+    contains(
+        &answering(lab, "stall", "--timeout 6")?.only("http-error")?.summary,
+        &["stops after 10000 bytes"],
+    )
 }
 
 fn endings(lab: &mut Lab) -> Result<()> {

@@ -31,6 +31,7 @@ pub mod report;
 pub mod ruleset;
 #[cfg(test)]
 mod samples;
+pub mod secret;
 pub mod target;
 pub mod via;
 pub mod watch;

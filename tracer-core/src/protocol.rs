@@ -9,7 +9,8 @@ use std::{net::SocketAddr, path::PathBuf};
 use anyhow::{Context as _, Result, anyhow};
 use bytes::Bytes;
 use futures_util::StreamExt as _;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, Serializer, de::DeserializeOwned};
+use serde_json::{Value, json};
 use tokio::io::AsyncRead;
 use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
 use tracer_ebpf::identity::Tag;
@@ -17,8 +18,9 @@ use tracer_ebpf::identity::Tag;
 use crate::{
     model::{
         Attachment, DnsAnswer, Fact, Filter, Followed, Host, HttpRequest, HttpResult, NetnsId, NewFlow, Poll,
-        Probe, ProbeId, Query, Question, Rates, RuleHit, Scope, Sighting, SocketEnd, Stream,
+        Private, Probe, ProbeId, Query, Question, Rates, RuleHit, Scope, Sighting, SocketEnd, Stream,
     },
+    secret::Secret,
     words::printable,
 };
 
@@ -93,16 +95,6 @@ impl Request {
         }
     }
 
-    /// As it may be recorded.
-    pub fn redacted(mut self) -> Self {
-        if let Self::Fetch(requests) = &mut self {
-            for (_, request) in requests {
-                request.private = None;
-            }
-        }
-        self
-    }
-
     pub const fn is_answered(&self) -> bool {
         !matches!(
             self,
@@ -117,6 +109,28 @@ impl Request {
                 | Self::Leave
         )
     }
+}
+
+/// A request on its way to an agent. Only in this form is it serialised with its secrets, and no recording can
+/// hold this type. The agent reads it as a [`Request`].
+pub struct ToAgent(pub Request);
+
+impl Serialize for ToAgent {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        let Request::Fetch(requests) = &self.0 else { return self.0.serialize(output) };
+        let requests: Vec<_> =
+            requests.iter().map(|(probe, request)| (probe, with_secrets(request))).collect();
+        json!({"fetch": requests}).serialize(output)
+    }
+}
+
+fn with_secrets(request: &HttpRequest) -> Value {
+    let Private { query, headers, authorities } = &request.private;
+    let headers: Vec<_> = headers.iter().map(|(name, value)| (name, value.expose())).collect();
+    let mut whole = json!(request);
+    whole["private"] =
+        json!({"query": query.as_ref().map(Secret::expose), "headers": headers, "authorities": authorities});
+    whole
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -23,6 +23,7 @@ mod progress;
 mod resolve;
 mod run;
 mod signals;
+mod typed_words;
 
 /// Breaks a line in an error message. A newline from anywhere else is escaped.
 const LINE_BREAK: char = '\u{2028}';

@@ -102,7 +102,7 @@ impl<'a> Fetch<'_, 'a> {
     pub fn is_ok(&self) -> bool {
         let is_admitted = |status: u16| {
             self.expected().is_some_and(|expected| expected.admits(status))
-                || (self.is_behind_controller() && status < 500)
+                || ((self.is_behind_controller() || self.request.lacks_secrets) && status < 500)
         };
         self.result.status.is_some_and(is_admitted)
             && (self.result.failure.is_none() || self.result.is_stream())

@@ -1,4 +1,4 @@
-//! Real requests, and how each ended. Nothing here that is recorded holds a body, a query or a header's value.
+//! Real requests, and how each ended. A body is never kept, and a query or a header's value is a [`Secret`].
 
 use std::{fmt, net::SocketAddr, ops::RangeInclusive, str::FromStr, time::Duration};
 
@@ -7,6 +7,7 @@ use itertools::Itertools as _;
 use serde::{Deserialize, Serialize};
 
 use super::FilesOf;
+use crate::secret::Secret;
 
 /// How much of a body is read.
 pub const MAX_BODY_BYTES: u64 = 1 << 20;
@@ -71,8 +72,7 @@ impl FromStr for Expected {
                 None => word.parse().map(|code| code..=code),
             };
             let range = range.ok().filter(|range| (100..600).contains(range.start()));
-            range
-                .with_context(|| format!("{word:?} is not a status code such as 200, or a class such as 3xx"))
+            range.context("that is not a status code such as 200, or a class such as 3xx")
         };
         text.to_lowercase().split(',').map(str::trim).map(range).try_collect().map(Self)
     }
@@ -115,22 +115,31 @@ impl fmt::Display for HttpProxy {
     }
 }
 
-/// What goes to the agent and to the server, and nowhere else.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+/// What goes to the agent and to the server, and nowhere else. It cannot be serialised, so no recording has it.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 pub struct Private {
-    pub query: Option<String>,
-    pub headers: Vec<(String, String)>,
+    /// What follows the path, from its `?` or `;` on.
+    pub query: Option<Secret>,
+    /// Their names are in lower case.
+    pub headers: Vec<(String, Secret)>,
     /// In PEM, from `--cacert`.
     pub authorities: Option<String>,
 }
 
-impl fmt::Debug for Private {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("Private")
+impl Private {
+    /// The value of the `Host` header, which chooses the route.
+    pub fn host(&self) -> Option<&str> {
+        self.headers.iter().rfind(|(name, _)| name == "host").map(|(_, value)| value.expose())
+    }
+
+    /// Whether it has a query, or any header but `Host`.
+    pub fn has_secrets(&self) -> bool {
+        self.query.is_some() || self.headers.iter().any(|(name, _)| name != "host")
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "independent switches")]
 pub struct HttpRequest {
     pub url: Url,
     pub purpose: Purpose,
@@ -141,8 +150,21 @@ pub struct HttpRequest {
     /// Whose certificate authorities and proxy variables apply.
     pub files: FilesOf,
     pub wait: Duration,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub private: Option<Private>,
+    #[serde(default, skip_serializing)]
+    pub private: Private,
+    /// The user gave a query or headers, and this request goes without them.
+    #[serde(default)]
+    pub lacks_secrets: bool,
+}
+
+impl HttpRequest {
+    /// The same request with no query, and no header but `Host`.
+    pub fn without_secrets(mut self) -> Self {
+        self.lacks_secrets |= self.private.has_secrets();
+        self.private.query = None;
+        self.private.headers.retain(|(name, _)| name == "host");
+        self
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -180,6 +202,9 @@ pub struct HttpResult {
     pub bytes: u64,
     /// The response said how long its body is, so it is no stream.
     pub has_length: bool,
+    /// The body was still arriving when the time was up, which is no failure.
+    #[serde(default)]
+    pub is_cut_short: bool,
     /// The other end's kernel has acknowledged all that was sent.
     pub is_acknowledged: bool,
     pub failure: Option<(Stage, HttpFailure)>,

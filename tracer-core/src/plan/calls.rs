@@ -44,8 +44,19 @@ pub struct Planned {
     pub followed: Vec<Followed>,
 }
 
+/// Who is given the query and the headers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    /// The address that the client calls. No pod is trusted with them unless the user named it: its owner can
+    /// read its traffic, and decides what a name resolves to in it.
+    Front,
+    /// Also each backend and each pod of a controller, and the pods that nettrace chose as sources.
+    Everyone,
+}
+
 /// Along the paths whose handshake has worked. `model` is the request to the front.
-pub fn first(recording: &Recording, model: &HttpRequest) -> Planned {
+pub fn first(recording: &Recording, model: &HttpRequest, audience: Audience) -> Planned {
+    let is_guarded = audience == Audience::Front && model.private.has_secrets();
     let mut planned = Planned { parts: Vec::new(), requests: Vec::new(), followed: Vec::new() };
     let (mut clients, mut backends): (Vec<Source>, Vec<SocketAddr>) = Default::default();
     for case in recording.cases() {
@@ -72,7 +83,8 @@ pub fn first(recording: &Recording, model: &HttpRequest) -> Planned {
             let source = &journey.probe.source;
             let has_room =
                 source.requested || clients.contains(source) || clients.len() < MAX_DEFAULT_CLIENTS;
-            if has_room && planned.requests.len() + own.len() < MAX_FRONT_REQUESTS {
+            let is_trusted = !is_guarded || source.requested || source.kind != SourceKind::Pod;
+            if is_trusted && has_room && planned.requests.len() + own.len() < MAX_FRONT_REQUESTS {
                 clients.extend((!clients.contains(source)).then(|| source.clone()));
                 own.push(request(journey, index, model.clone(), setup));
             }
@@ -105,6 +117,11 @@ pub fn first(recording: &Recording, model: &HttpRequest) -> Planned {
                 clashes: 0,
             });
             planned.requests.extend(own);
+        }
+    }
+    if is_guarded {
+        for (_, request) in planned.requests.iter_mut().filter(|(_, each)| each.purpose != Purpose::Front) {
+            *request = request.clone().without_secrets();
         }
     }
     planned

@@ -5,7 +5,7 @@ use std::{fmt, net::IpAddr};
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools as _;
 
-use super::{Origin, SERVICE, Target, TypedUrl, typed::Typed};
+use super::{Origin, Pasted, SERVICE, Target, TypedUrl, typed::Typed};
 use crate::{
     dns,
     model::{HostName, RecordType},
@@ -34,7 +34,7 @@ impl Target {
             let known = RecordType::ALL.into_iter().find(|each| each.to_string().eq_ignore_ascii_case(word));
             known.ok_or_else(|| {
                 anyhow::anyhow!(
-                    "{word} is not a record type that can be traced: {}",
+                    "what follows the colon is not a record type that can be traced: {}",
                     RecordType::ALL.iter().join(", ")
                 )
             })
@@ -54,8 +54,7 @@ impl Target {
             }
             _ => ensure!(
                 is_host_name(&name),
-                "{:?} is not a host name, which has up to 253 {}, and at most 63 between two dots",
-                name.chars().take(60).collect::<String>(),
+                "that is not a host name, which has up to 253 {}, and at most 63 between two dots",
                 list(["letters", "digits", "dashes", "dots"])
             ),
         }
@@ -96,8 +95,7 @@ impl Call {
             || typed.is_object
             || (namespace.is_some() && !typed.name.contains('.'))
         {
-            let is_proxy_url = super::typed::proxied_service(&text.to_lowercase()).is_some();
-            return Ok(Self { is_proxy_url, ..target.into() });
+            return Ok(Self { is_proxy_url: typed.is_proxy_url, ..target.into() });
         }
         Self::with_name(target, typed, from)
     }
@@ -113,7 +111,7 @@ impl Call {
             Self::with_name(target, typed, from)?
         };
         Ok(Self {
-            url: TypedUrl::read(text).filter(|_| matches!(call.target, Target::Address { .. })),
+            url: TypedUrl::of(&Pasted::read(text)?).filter(|_| matches!(call.target, Target::Address { .. })),
             ..call
         })
     }
@@ -122,10 +120,9 @@ impl Call {
     fn with_name(target: Target, typed: Typed, from: &[Origin]) -> Result<Self> {
         let name = Some(typed.host_name())
             .filter(|name| matches!(target, Target::Service(..)) && is_host_name(name));
-        let has_port =
-            typed.port.as_ref().map_or(matches!(typed.scheme.as_deref(), Some("http" | "https")), |port| {
-                typed.scheme.is_some() && port.name_or_number.parse::<u16>().is_ok()
-            });
+        let has_port = typed.port.as_ref().map_or(typed.web_port.is_some(), |port| {
+            typed.scheme.is_some() && port.name_or_number.parse::<u16>().is_ok()
+        });
         if name.is_some() && has_port && from.iter().any(Origin::is_pods) {
             return Target::at_port(typed).map(Self::from);
         }

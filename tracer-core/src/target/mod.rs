@@ -1,6 +1,9 @@
 //! Targets and sources, as people type them.
 
 mod host_name;
+mod pasted;
+mod proxy;
+mod schemes;
 #[cfg(test)]
 mod tests;
 mod typed;
@@ -14,8 +17,8 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 
-use self::typed::{Typed, proxied_service, without_kind};
-pub use self::{host_name::Call, url::TypedUrl};
+use self::typed::{Typed, without_kind};
+pub use self::{host_name::Call, pasted::Pasted, proxy::ProxySetting, url::TypedUrl};
 use crate::{
     model::{HostName, IngressKind, Protocol},
     names::Name,
@@ -71,7 +74,8 @@ const HTTP_ROUTE: [&str; 3] = ["httproute", "httproutes", "httproute.gateway.net
 impl Target {
     /// The command that a target implies by its shape alone, such as `svc` for `svc/jira`.
     pub fn command_for(text: &str) -> Option<&'static str> {
-        let typed = Typed::read(text, &[]).ok()?;
+        // No command's name fails to be read, and `addr` says what is wrong.
+        let Ok(typed) = Typed::read(text, &[]) else { return Some("addr") };
         let named = [SERVICE, POD, NODE].into_iter().find(|kind| without_kind(&typed.name, kind).is_some());
         let is_address = typed.port.is_some() || typed.scheme.is_some() || typed.name.contains(['.', ':']);
         // `ingress/NAME` is a Service in the namespace `ingress`, which many clusters have.
@@ -80,8 +84,7 @@ impl Target {
         named
             .map(|kind| kind[0])
             .or(is_route.then_some("ingress"))
-            .or((typed.name.contains('/') || proxied_service(&text.to_lowercase()).is_some())
-                .then_some("svc"))
+            .or((typed.name.contains('/') || typed.is_proxy_url).then_some("svc"))
             .or(is_address.then_some("addr"))
     }
 
@@ -110,7 +113,7 @@ impl Target {
 
     pub fn ingress(text: &str, namespace: Option<&str>) -> Result<Self> {
         ensure!(!text.contains("://"), "that is a URL: use `nettrace URL`, which finds its Ingress");
-        let text = text.trim().to_lowercase();
+        let text = Pasted::read(text)?.place.to_lowercase();
         let (kind, name) = match (without_kind(&text, &INGRESS), without_kind(&text, &HTTP_ROUTE)) {
             (Some(name), _) => (Some(IngressKind::Ingress), name),
             (_, Some(name)) => (Some(IngressKind::HttpRoute), name),
@@ -131,32 +134,35 @@ impl Target {
     }
 
     fn at_port(typed: Typed) -> Result<Self> {
+        let host = typed.address().map_or(typed.host_name(), |address| address.to_string());
+        ensure!(
+            host_name::is_host_name(&host) || typed.address().is_some(),
+            "that is not a host name, or an address such as 10.0.0.1 or [fd00::1]"
+        );
         let parts: Vec<&str> = typed.name.split('.').collect();
         let is_numeric = parts.iter().all(|part| part.bytes().all(|byte| byte.is_ascii_digit()));
         ensure!(
             !is_numeric || !parts.iter().any(|part| part.len() > 1 && part.starts_with('0')),
-            "{} has leading zeros, which some programs read as octal and others as decimal. Leave them out",
-            typed.name
+            "{host} has leading zeros, which some programs read as octal and others as decimal. Leave them out"
         );
-        let number = typed.port.as_ref().map(|port| port.name_or_number.parse::<u16>().map_err(|_| port));
-        let port = match (number, typed.scheme.as_deref(), typed.address()) {
-            (Some(Ok(number)), ..) => number,
-            (None, Some("http"), _) => 80,
-            (None, Some("https"), _) => 443,
-            (.., Some(address)) => return Ok(Self::ServiceAt(address, typed.port)),
-            (Some(Err(port)), ..) => {
-                bail!("{port} is not a port number. For a Service's named port, use `nettrace svc`")
+        let number = typed.port.as_ref().map_or(typed.web_port, |port| port.name_or_number.parse().ok());
+        let port = match (number, &typed.port, typed.address()) {
+            (Some(number), ..) => number,
+            (None, None, _) if typed.scheme.is_some() => {
+                bail!(
+                    "nettrace knows no default port for that scheme. Add the port that the client calls on {host}"
+                )
             }
-            (None, ..) => {
+            (.., Some(address)) => return Ok(Self::ServiceAt(address, typed.port)),
+            (None, Some(_), None) => {
+                bail!(
+                    "what follows the colon is not a port number. For a Service's named port, use `nettrace svc`"
+                )
+            }
+            (None, None, None) => {
                 bail!("{0} needs a port, as in {0}:443. For a Service, use `nettrace svc`", typed.name)
             }
         };
-        let host = typed.address().map_or(typed.host_name(), |address| address.to_string());
-        let is_name = host_name::is_host_name(&host);
-        ensure!(
-            is_name || typed.address().is_some(),
-            "{host:?} is not a host name, or an address such as 10.0.0.1 or [fd00::1]"
-        );
         let protocol = typed
             .port
             .and_then(|port| port.protocol)
@@ -292,11 +298,12 @@ impl fmt::Display for Origin {
 
 fn parse_name(text: &str, flag: Option<&str>) -> Result<Name> {
     let (own, name) = text.split_once('/').map_or((None, text), |(namespace, name)| (Some(namespace), name));
-    let flag = flag.map(|namespace| namespace.trim().to_lowercase());
-    if let (Some(own), Some(flag)) = (own, &flag) {
+    let (own, name) = (own.map(checked).transpose()?, checked(name)?);
+    let flag = flag.map(namespace).transpose()?;
+    if let (Some(own), Some(flag)) = (&own, &flag) {
         ensure!(own == flag, "the target says namespace {own}, and -n says {flag}");
     }
-    Ok(Name { namespace: own.or(flag.as_deref()).map(checked).transpose()?, name: checked(name)? })
+    Ok(Name { namespace: own.or(flag), name })
 }
 
 pub fn namespace(text: &str) -> Result<String> {
@@ -306,10 +313,6 @@ pub fn namespace(text: &str) -> Result<String> {
 fn checked(name: &str) -> Result<String> {
     let is_valid = (1..=253).contains(&name.len())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-    ensure!(
-        is_valid,
-        "{:?} is not a Kubernetes name, which has letters, digits, dashes and dots",
-        name.chars().take(60).collect::<String>()
-    );
+    ensure!(is_valid, "that is not a Kubernetes name, which has letters, digits, dashes and dots");
     Ok(name.to_owned())
 }

@@ -59,7 +59,7 @@ fn mistakes_are_named() {
         (Target::address(&"a".repeat(4097)), "at most 4096"),
         (Target::service("a/jira", Some("b")), "-n says b"),
         (Target::pod("10.5.0.1:443", None), "nettrace addr"),
-        (Target::service("jira,metadata.namespace=x", None), "not a Kubernetes name"),
+        (Target::service("jira,other", None), "not a Kubernetes name"),
     ];
     for (result, expected) in cases {
         let message = result.unwrap_err().to_string();
@@ -106,5 +106,56 @@ fn with_a_pod_to_call_from_a_name_means_what_it_means_to_that_pod() {
             (call.target.to_string().as_str(), call.name.as_ref().map(|each| each.name.as_str())),
             (target, name)
         );
+    }
+}
+
+#[test]
+fn a_clients_own_form_is_taken_as_that_client_takes_it() {
+    for (text, expected) in [
+        ("\"https://shop.example/a\",", "shop.example:443"),
+        ("<http://shop.example>", "shop.example:80"),
+        ("bücher.example:80", "xn--bcher-kva.example:80"),
+        ("https://faß.example/", "xn--fa-hia.example:443"),
+        ("ann:x@shop.example:80", "shop.example:80"),
+        ("shop.example:81/a?t=x", "shop.example:81"),
+        ("postgres://db/shop", "db:5432"),
+        ("postgres://10.0.0.1/shop", "10.0.0.1:5432"),
+        ("postgres:///shop?host=db&port=6432&password=p@ss", "db:6432"),
+        ("DATABASE_URL='postgresql+psycopg2://app:x@db/shop'", "db:5432"),
+        ("redis://:x@cache/0", "cache:6379"),
+        ("amqps://broker", "broker:5671"),
+        ("git+ssh://git@code.example/a.git", "code.example:22"),
+        ("jdbc:mysql://db/shop?user=app&password=x", "db:3306"),
+        ("jdbc:sqlserver://db;port=1444;password=p@s/s", "db:1444"),
+        ("jdbc:oracle:thin:app/x@//db/shop", "db:1521"),
+        ("jdbc:oracle:thin:@db:1522:SHOP", "db:1522"),
+        ("app:x/y@tcp(db:3307)/shop?tls=true", "db:3307"),
+        ("dns:///payments:80", "payments:80"),
+        ("dns:///payments", "payments:443"),
+        ("dns:payments:80", "payments:80"),
+        ("passthrough:///payments:80", "payments:80"),
+        ("ipv4:10.0.0.1:50051", "10.0.0.1:50051"),
+        ("dns:53/udp", "dns:53/udp"),
+    ] {
+        assert_eq!(read(text).unwrap().to_string(), format!("addr {expected}"), "{text}");
+    }
+    assert_eq!(read("postgres://db.prod.svc/shop").unwrap().to_string(), "svc prod/db:5432");
+}
+
+#[test]
+fn a_form_that_names_no_one_place_is_refused_with_the_reason() {
+    for (text, expected) in [
+        ("thrift://db/shop", "no default port"),
+        ("thrift://10.0.0.1", "no default port"),
+        ("mongodb://a:1,b:2/shop", "several hosts"),
+        ("mongodb+srv://cluster.example", "SRV records"),
+        ("unix:///run/app.sock", "own machine"),
+        ("xds:///payments", "control plane"),
+        ("dns://10.0.0.2/payments:80", "own DNS server"),
+        ("host=db password=x", "connection string"),
+        ("http://ann:12/x@shop.example/", "%2F"),
+    ] {
+        let message = read(text).unwrap_err().to_string();
+        assert!(message.contains(expected), "{text}: {message}");
     }
 }

@@ -1,51 +1,55 @@
-//! Takes a target apart, whether it was typed or pasted.
+//! Takes apart what is left of a target once its secrets are set aside.
 
 use std::net::IpAddr;
 
 use anyhow::{Context as _, Result, ensure};
 
-use super::{Port, SERVICE, checked};
+use super::{Pasted, Port, SERVICE, checked, schemes};
 use crate::model::Protocol;
 
-/// Longer than any URL that people paste.
-const MAX_BYTES: usize = 4096;
-
-/// A target's parts in lower case, without a URL's user and path, or kubectl's `kind/`.
+/// A target's parts in lower case, without a URL's user and path, or kubectl's `kind/`. The name is not yet
+/// known to be valid, so no error may quote it.
 pub struct Typed {
     pub scheme: Option<String>,
     pub name: String,
     pub port: Option<Port>,
+    /// That of an HTTP or HTTPS URL without one. Other schemes' defaults are in `port`.
+    pub web_port: Option<u16>,
     /// It had a last dot, which keeps a resolver from searching.
     is_absolute: bool,
     /// It names a Service as kubectl or the API server's proxy does, and not as a client would.
     pub is_object: bool,
+    /// It is a Service's URL at the API server's proxy.
+    pub is_proxy_url: bool,
 }
 
 impl Typed {
     pub fn read(text: &str, kind: &[&str]) -> Result<Self> {
-        ensure!(text.len() <= MAX_BYTES, "a target has at most {MAX_BYTES} bytes");
-        let text = text.trim().to_lowercase();
-        let (scheme, rest) = text
-            .split_once("://")
-            .map_or((None, text.as_str()), |(scheme, rest)| (Some(scheme.to_owned()), rest));
-        let proxied = proxied_service(rest).filter(|_| kind == SERVICE);
-        let is_object = proxied.is_some() || (scheme.is_none() && without_kind(rest, kind).is_some());
-        let rest = match (&proxied, &scheme) {
-            (Some(service), _) => service,
-            (None, Some(_)) => rest
-                .split(['/', '?', '#'])
-                .next()
-                .and_then(|host| host.rsplit('@').next())
-                .unwrap_or_default(),
-            (None, None) => without_kind(rest, kind).unwrap_or(rest).trim_end_matches('/'),
-        };
-        let (name, port) = split_port(rest)?;
+        Self::of(&Pasted::read(text)?, kind)
+    }
+
+    pub fn of(pasted: &Pasted, kind: &[&str]) -> Result<Self> {
+        let place = pasted.place.to_ascii_lowercase();
+        let proxied = proxied_service(&format!("{place}{}", pasted.path.to_ascii_lowercase()));
+        let is_proxy_url = proxied.is_some();
+        let object = proxied.as_deref().filter(|_| kind == SERVICE).or(without_kind(&place, kind));
+        let (mut name, mut port) = split_port(object.unwrap_or(&place).trim_end_matches('/'))?;
+        if !name.is_ascii() && (kind.is_empty() || pasted.scheme.is_some()) {
+            name =
+                idna::domain_to_ascii(&name).ok().context("that is not a valid international host name")?;
+        }
+        let is_web = pasted.scheme.as_deref().is_some_and(schemes::is_web);
+        if let Some(number) = pasted.default_port.filter(|_| !is_web) {
+            port.get_or_insert(Port { name_or_number: number.to_string(), protocol: None });
+        }
         Ok(Self {
-            scheme,
+            scheme: pasted.scheme.clone(),
             name: name.trim_end_matches('.').to_owned(),
             port,
+            web_port: pasted.default_port.filter(|_| is_web),
             is_absolute: name.ends_with('.'),
-            is_object,
+            is_object: object.is_some(),
+            is_proxy_url,
         })
     }
 
@@ -73,7 +77,7 @@ pub fn without_kind<'a>(text: &'a str, kind: &[&str]) -> Option<&'a str> {
 }
 
 /// From the API server's `/api/v1/namespaces/NS/services/[SCHEME:]NAME[:PORT]/proxy`.
-pub fn proxied_service(url: &str) -> Option<String> {
+fn proxied_service(url: &str) -> Option<String> {
     let (namespace, rest) = url.split_once("/api/v1/namespaces/")?.1.split_once("/services/")?;
     let service = rest.split('/').next()?;
     let service = if service.matches(':').count() == 2 { service.split_once(':')?.1 } else { service };
@@ -89,13 +93,21 @@ fn split_port(text: &str) -> Result<(String, Option<Port>)> {
     let (port, protocol) =
         port.split_once('/').map_or((port, None), |(port, protocol)| (port, Some(protocol)));
     let protocol = protocol.map(|name| {
-        Protocol::named(name).with_context(|| format!("{name} cannot be traced, only tcp and udp"))
+        Protocol::named(name).context(
+            "only tcp and udp can follow the port, as in :53/udp. A URL begins with its scheme, such as http://",
+)
     });
     if port.chars().all(|c| c.is_ascii_digit()) {
         ensure!(
             port.parse::<u16>().is_ok_and(|number| number != 0),
-            "the port in {text} must be a name, or a number from 1 to 65535"
+            "the port must be a name, or a number from 1 to 65535"
         );
     }
-    Ok((name.to_owned(), Some(Port { name_or_number: checked(port)?, protocol: protocol.transpose()? })))
+    Ok((
+        name.to_owned(),
+        Some(Port {
+            name_or_number: checked(port).ok().context("the port must be a name or a number")?,
+            protocol: protocol.transpose()?,
+        }),
+    ))
 }

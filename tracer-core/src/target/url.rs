@@ -1,11 +1,14 @@
 //! URLs, with the parts that may be secret set apart.
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, ensure};
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-use super::{Call, Target, typed::Typed};
-use crate::model::{Private, Protocol, Url};
+use super::{Call, Pasted, Target, schemes, typed::Typed};
+use crate::{
+    model::{Private, Protocol, Url},
+    secret::Secret,
+};
 
 /// What a browser would encode of a pasted URL.
 const UNSAFE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
@@ -18,57 +21,46 @@ pub struct TypedUrl {
 
 impl TypedUrl {
     /// `None` unless it is an HTTP or HTTPS URL with a port number or none.
-    pub(super) fn read(text: &str) -> Option<Self> {
-        let typed = Typed::read(text, &[]).ok()?;
-        let is_tls = match typed.scheme.as_deref()? {
-            "http" => false,
-            "https" => true,
-            _ => return None,
-        };
-        let Target::Address { host, port, protocol: Protocol::Tcp } = Target::at_port(typed).ok()? else {
-            return None;
-        };
-        let rest = text.trim().split_once("://")?.1.split('#').next()?;
-        let (rest, query) = rest.split_once('?').map_or((rest, None), |(rest, query)| (rest, Some(query)));
-        let (authority, path) = rest.find('/').map_or((rest, "/"), |start| rest.split_at(start));
-        let encoded = |text: &str| utf8_percent_encode(text, UNSAFE).to_string();
-        let credentials = authority.rsplit_once('@').map(|(user, _)| {
-            let pair = if user.contains(':') { user.to_owned() } else { format!("{user}:") };
-            let pair: Vec<u8> = percent_decode_str(&pair).collect();
-            ("authorization".to_owned(), format!("Basic {}", BASE64_STANDARD.encode(pair)))
-        });
+    pub(super) fn of(pasted: &Pasted) -> Option<Self> {
+        let scheme = pasted.scheme.as_deref().filter(|scheme| schemes::is_web(scheme))?;
+        let target = Typed::of(pasted, &[]).and_then(Target::at_port).ok()?;
+        let Target::Address { host, port, protocol: Protocol::Tcp } = target else { return None };
+        let path = if pasted.path.is_empty() { "/".to_owned() } else { encoded(&pasted.path) };
+        let authorization = pasted.login.as_ref().map(|login| basic_authorization(login.expose()));
         Some(Self {
-            url: Url { is_tls, host, port, path: encoded(path) },
+            url: Url { is_tls: scheme == "https", host, port, path },
             private: Private {
-                query: query.map(encoded),
-                headers: credentials.into_iter().collect(),
+                query: pasted.query.as_ref().map(|query| encoded(query.expose()).into()),
+                headers: authorization.map(|value| ("authorization".to_owned(), value)).into_iter().collect(),
                 authorities: None,
             },
         })
     }
 }
 
+fn encoded(text: &str) -> String {
+    utf8_percent_encode(text, UNSAFE).to_string()
+}
+
+/// The header's value for a URL's `USER[:PASSWORD]`.
+pub fn basic_authorization(login: &str) -> Secret {
+    let mut pair: Vec<u8> = percent_decode_str(login).collect();
+    if !login.contains(':') {
+        pair.push(b':');
+    }
+    format!("Basic {}", BASE64_STANDARD.encode(pair)).into()
+}
+
 impl Call {
-    /// For `request`. Without a scheme it is HTTP, or HTTPS on port 443. No error quotes what may be secret.
+    /// For `request`. Without a scheme it is HTTP, or HTTPS on port 443.
     pub fn request(text: &str) -> Result<Self> {
-        let text = text.trim();
-        let has_scheme = text.split(['/', '?']).next().is_some_and(|first| first.ends_with(':'));
-        let whole = match text.split(['/', '?', '#']).next() {
-            _ if has_scheme => text.to_owned(),
-            Some(authority) if authority.ends_with(":443") => format!("https://{text}"),
-            _ => format!("http://{text}"),
-        };
-        let typed = Typed::read(&whole, &[])?;
-        let scheme = typed.scheme.as_deref().unwrap_or_default();
-        if !["http", "https"].contains(&scheme) {
-            bail!(
-                "request speaks only http:// and https://. `nettrace addr` tests the handshake of any other \
-                 protocol"
-            );
-        }
-        ensure!(!typed.name.is_empty(), "the URL names no host");
-        let target = Target::at_port(typed)?;
-        let url = TypedUrl::read(&whole).context("a URL's port is a number, as in http://shop:8080/")?;
+        let pasted = Pasted::url(text)?;
+        ensure!(
+            pasted.scheme.as_deref().is_some_and(schemes::is_web),
+            "request speaks only http:// and https://. `nettrace addr` tests the handshake of any other protocol"
+        );
+        let target = Target::at_port(Typed::of(&pasted, &[])?)?;
+        let url = TypedUrl::of(&pasted).context("a URL's port is a number, as in http://shop:8080/")?;
         Ok(Self { target, name: None, url: Some(url), is_proxy_url: false })
     }
 }
@@ -85,8 +77,8 @@ mod tests {
     fn a_url_keeps_its_paths_case_and_sets_its_secrets_apart() {
         let typed = read(" HTTPS://ann:p%40ss@Shop.Example:8443/Cart/a b?token=T#top ");
         assert_eq!(typed.url.to_string(), "https://shop.example:8443/Cart/a%20b");
-        assert_eq!(typed.private.query.as_deref(), Some("token=T"));
-        assert_eq!(typed.private.headers, [("authorization".to_owned(), "Basic YW5uOnBAc3M=".to_owned())]);
+        assert_eq!(typed.private.query, Some("?token=T".into()));
+        assert_eq!(typed.private.headers, [("authorization".to_owned(), "Basic YW5uOnBAc3M=".into())]);
         assert!(!format!("{typed:?}").contains("token"));
     }
 
@@ -96,6 +88,10 @@ mod tests {
             ("shop.example", "http://shop.example/"),
             ("shop.example:443/a", "https://shop.example/a"),
             ("shop.example/?next=http://other", "http://shop.example/"),
+            ("'https://Bücher.example:/a;jsessionid=1'", "https://xn--bcher-kva.example/a"),
+            ("https://registry.example:8443/@scope/name", "https://registry.example:8443/@scope/name"),
+            ("http://shop.example/users/ann@corp.example", "http://shop.example/users/ann@corp.example"),
+            ("ann:x@shop:81/find?mail=ann@corp.example", "http://shop:81/find"),
             ("http://[fd00::1]:81", "http://[fd00::1]:81/"),
             ("http://jira.prod.svc:8082?x", "http://jira.prod.svc:8082/"),
         ] {

@@ -4,7 +4,10 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use nettrace_core::target::{Call, Target};
+use nettrace_core::{
+    secret::Secret,
+    target::{Call, Target},
+};
 
 use crate::flags::{Flags, long_duration};
 
@@ -71,40 +74,40 @@ pub enum TraceCommand {
     Svc {
         /// The Service's name, DNS name or address. Without a namespace, all are searched. Without a port, all are tested
         #[arg(value_name = "[NS/]NAME[:PORT]")]
-        target: String,
+        target: Secret,
     },
     /// Trace to a pod, its hostPort and its node's kubelet
     #[command(aliases = ["po", "pods"])]
     Pod {
         /// The pod's name. Without a namespace, all are searched. The port is a number or a name
         #[arg(value_name = "[NS/]NAME[:PORT]")]
-        target: String,
+        target: Secret,
     },
     /// Trace to a node's kubelet, which kubectl logs, exec and port-forward need
     #[command(aliases = ["no", "nodes"])]
     Node {
         /// As `kubectl get nodes` lists it
-        name: String,
+        name: Secret,
     },
     /// Trace an Ingress or an HTTPRoute: to its controller, and from there to each backend
     #[command(aliases = ["ing", "ingresses"])]
     Ingress {
         /// The object's name. Without a namespace, all are searched
         #[arg(value_name = "[httproute/][NS/]NAME")]
-        name: String,
+        name: Secret,
     },
     /// Resolve a name as a pod would, and follow the queries to each DNS replica and upstream
     Dns {
         /// The name as the application asks for it. The type is A, AAAA, CNAME, MX, NS, PTR, SOA, SRV or TXT
         #[arg(value_name = "NAME[:TYPE]")]
-        name: String,
+        name: Secret,
     },
     /// Trace to any address, name or URL, with or without Kubernetes
     #[command(alias = "address")]
     Addr {
         /// An IP address or a host name, with its port; or a URL. TCP, unless it ends in /udp
         #[arg(value_name = "HOST:PORT[/udp]")]
-        target: String,
+        target: Secret,
     },
 }
 
@@ -115,30 +118,30 @@ pub enum WatchTarget {
     Svc {
         /// The Service's name, DNS name or address. Without a namespace, all are searched. Without a port, all are tested
         #[arg(value_name = "[NS/]NAME[:PORT]")]
-        target: String,
+        target: Secret,
     },
     /// All that a pod sends and receives, or one of its ports
     #[command(aliases = ["po", "pods"])]
     Pod {
         /// The pod's name. Without a namespace, all are searched. The port is a number or a name
         #[arg(value_name = "[NS/]NAME[:PORT]")]
-        target: String,
+        target: Secret,
     },
     /// Any address, with or without Kubernetes
     #[command(alias = "address")]
     Addr {
         /// An IP address or a host name, with its port; or a URL. TCP, unless it ends in /udp
         #[arg(value_name = "HOST:PORT[/udp]")]
-        target: String,
+        target: Secret,
     },
 }
 
 impl WatchTarget {
     pub fn target(&self, flags: &Flags) -> Result<Target> {
         match self {
-            Self::Svc { target } => Target::service(target, flags.namespace.as_deref()),
-            Self::Pod { target } => Target::pod(target, flags.namespace.as_deref()),
-            Self::Addr { target } => Target::address(target),
+            Self::Svc { target } => Target::service(target.expose(), flags.namespace.as_deref()),
+            Self::Pod { target } => Target::pod(target.expose(), flags.namespace.as_deref()),
+            Self::Addr { target } => Target::address(target.expose()),
         }
     }
 }
@@ -147,12 +150,12 @@ impl TraceCommand {
     pub fn call(&self, flags: &Flags) -> Result<Call> {
         let namespace = flags.namespace.as_deref();
         match self {
-            Self::Svc { target } => Call::service(target, namespace, &flags.from),
-            Self::Pod { target } => Target::pod(target, namespace).map(Call::from),
-            Self::Node { name } => Target::node(name).map(Call::from),
-            Self::Ingress { name } => Target::ingress(name, namespace).map(Call::from),
-            Self::Dns { name } => Target::dns(name).map(Call::from),
-            Self::Addr { target } => Call::address(target, &flags.from),
+            Self::Svc { target } => Call::service(target.expose(), namespace, &flags.from),
+            Self::Pod { target } => Target::pod(target.expose(), namespace).map(Call::from),
+            Self::Node { name } => Target::node(name.expose()).map(Call::from),
+            Self::Ingress { name } => Target::ingress(name.expose(), namespace).map(Call::from),
+            Self::Dns { name } => Target::dns(name.expose()).map(Call::from),
+            Self::Addr { target } => Call::address(target.expose(), &flags.from),
         }
     }
 }

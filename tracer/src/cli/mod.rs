@@ -25,6 +25,7 @@ use crate::{
     flags::{Flags, Format},
     run,
     signals::until_interrupted,
+    typed_words,
 };
 
 /// Bad usage, or no trace could be made. clap uses the same.
@@ -48,7 +49,7 @@ pub fn run() -> ExitCode {
             },
         );
     outcome.unwrap_or_else(|error| {
-        let message = format!("{error:#}");
+        let message = typed_words::hide_urls(format!("{error:#}"));
         let lines = message.split(LINE_BREAK).map(printable);
         // After a hang-up there is no terminal to tell.
         let _ = writeln!(

@@ -5,7 +5,7 @@ use std::{fs::File, io::Read as _, path::PathBuf};
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use http::{HeaderName, HeaderValue};
-use nettrace_core::{model::Expected, target::Call};
+use nettrace_core::{model::Expected, plan::calls::Audience, secret::Secret, target::Call};
 use rustls::pki_types::{CertificateDer, pem::PemObject as _};
 
 use crate::{flags::Flags, run::request::RequestOptions};
@@ -15,7 +15,7 @@ const MAX_BUNDLE_MIB: u64 = 1;
 #[derive(Args)]
 pub struct RequestArguments {
     /// An http:// or https:// URL. The response's body is never shown or recorded
-    url: String,
+    url: Secret,
     /// The status codes that count as success, such as 200,3xx [default: those below 500]
     #[arg(long, value_name = "CODES")]
     expect: Option<Expected>,
@@ -24,7 +24,10 @@ pub struct RequestArguments {
     head: bool,
     /// Add a header, as 'Name: value'. It is never shown or recorded. Repeatable
     #[arg(short = 'H', long, value_name = "HEADER")]
-    header: Vec<String>,
+    header: Vec<Secret>,
+    /// Also send the query and the headers straight to each backend and controller pod, unencrypted if its port is
+    #[arg(long)]
+    secrets_to_backends: bool,
     /// Trust only these authorities, in PEM. The default is the source's own bundle
     #[arg(long, value_name = "FILE")]
     cacert: Option<PathBuf>,
@@ -36,9 +39,9 @@ pub struct RequestArguments {
 impl RequestArguments {
     pub fn read(&self, flags: &Flags) -> Result<(Call, RequestOptions)> {
         ensure!(!flags.payload, "request keeps no body and no header, so --payload does not go with it");
-        let mut call = Call::request(&self.url)?;
+        let mut call = Call::request(self.url.expose())?;
         let private = &mut call.url.as_mut().context("it is not a URL")?.private;
-        let given: Vec<(String, String)> =
+        let given: Vec<(String, Secret)> =
             (1..).zip(&self.header).map(|(number, text)| header(number, text)).collect::<Result<_>>()?;
         // As with curl, a header wins over the URL's user.
         private.headers.retain(|(name, _)| !given.iter().any(|(own, _)| own == name));
@@ -54,16 +57,20 @@ impl RequestArguments {
                 expected: self.expect.clone().unwrap_or_default(),
                 is_head: self.head,
                 is_insecure: self.insecure,
+                audience: if self.secrets_to_backends { Audience::Everyone } else { Audience::Front },
             },
         ))
     }
 }
 
-fn header(number: usize, text: &str) -> Result<(String, String)> {
-    let parts =
-        text.split_once(':').map(|(name, value)| (name.trim().to_lowercase(), value.trim().to_owned()));
-    let valid = parts
-        .filter(|(name, value)| name.parse::<HeaderName>().is_ok() && value.parse::<HeaderValue>().is_ok());
+fn header(number: usize, text: &Secret) -> Result<(String, Secret)> {
+    let valid = text
+        .expose()
+        .split_once(':')
+        .map(|(name, value)| (name.trim().to_lowercase(), Secret::from(value.trim())))
+        .filter(|(name, value)| {
+            name.parse::<HeaderName>().is_ok() && value.expose().parse::<HeaderValue>().is_ok()
+        });
     valid.with_context(|| format!("header {number} is not of the form 'Name: value', on one line"))
 }
 

@@ -1,13 +1,14 @@
-//! Reads the command line, also where its command is in capitals or is left to the target to imply.
+//! Reads the command line, also where its command is in capitals or is left to the target to imply. No error
+//! repeats a word that may be a secret.
 
 use std::ffi::OsString;
 
 use clap::{
     CommandFactory as _, FromArgMatches as _,
-    error::{ContextKind, ErrorKind},
+    error::{ContextKind, ContextValue, ErrorKind},
 };
 use itertools::Itertools as _;
-use nettrace_core::{filter, target::Target, words::quote};
+use nettrace_core::{filter, secret::MASK, target::Target, words::quote};
 
 use super::{commands::Cli, help};
 use crate::program;
@@ -29,8 +30,32 @@ pub fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {
         {
             Err(clap::Error::raw(error.kind(), advice))
         }
-        Err(error) => respelt(words, &error).map_or(Err(error), |words| parse(&words)),
+        Err(error) => match respelt(words, &error) {
+            Some(words) => parse(&words),
+            None => Err(without_secrets(error)),
+        },
     }
+}
+
+/// Masks what clap would quote, unless it is an option's name or a plain value. A stray argument is never shown,
+/// since it may be the rest of a header or a connection string that lacked its quotes.
+fn without_secrets(mut error: clap::Error) -> clap::Error {
+    let kind = match error.kind() {
+        ErrorKind::UnknownArgument => ContextKind::InvalidArg,
+        ErrorKind::InvalidSubcommand => ContextKind::InvalidSubcommand,
+        _ => ContextKind::InvalidValue,
+    };
+    let Some(word) = error.get(kind).map(ToString::to_string) else { return error };
+    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./,%".contains(c));
+    let is_stray = kind == ContextKind::InvalidArg && !word.starts_with('-');
+    if is_plain && !is_stray {
+        return error;
+    }
+    error.insert(kind, ContextValue::String(MASK.to_owned()));
+    let mut tips = vec![format!("{MASK} stands for a word that is not shown, as it may be a secret").into()];
+    tips.extend(is_stray.then(|| "a value with spaces needs quotes around it".into()));
+    error.insert(ContextKind::Suggested, ContextValue::StyledStrs(tips));
+    error
 }
 
 /// For a tcpdump filter where `watch` takes a target.

@@ -1,7 +1,7 @@
 //! The collector's end of one agent, from starting it until it has cleaned up.
 
 use anyhow::Result;
-use nettrace_core::protocol::{Report, Request};
+use nettrace_core::protocol::{Report, Request, ToAgent};
 use tokio::{
     sync::{Semaphore, mpsc, oneshot},
     task::JoinHandle,
@@ -39,7 +39,7 @@ impl EventSender {
 }
 
 pub struct Connection {
-    requests: Option<Outbox<Request>>,
+    requests: Option<Outbox<ToAgent>>,
     /// Dropping it calls off a start. Sending on it also gives up an agent that has started.
     abandon: Option<oneshot::Sender<()>>,
     /// Ends when the agent has.
@@ -74,7 +74,7 @@ impl Connection {
     /// If the stream is broken, the reading side reports it.
     pub fn send(&self, request: Request) {
         if let Some(requests) = &self.requests {
-            requests.send(request);
+            requests.send(ToAgent(request));
         }
     }
 
@@ -95,7 +95,7 @@ impl Connection {
 /// Returns when the agent has closed its output, which it does after cleaning up.
 async fn converse(
     stream: AgentIo,
-    writer: Writer<Request>,
+    writer: Writer<ToAgent>,
     event_sender: &EventSender,
 ) -> Result<std::convert::Infallible> {
     let AgentIo { mut input, output, ending } = stream;

@@ -131,7 +131,7 @@ impl Fleet {
         if matches!(request, Request::Poll(_) | Request::Recall(_)) {
             return Ok(());
         }
-        self.record(Entry::Request { host: host.to_owned(), request: request.redacted() })
+        self.record(Entry::Request { host: host.to_owned(), request })
     }
 
     pub fn send_to_all(&mut self, request: &Request) -> Result<()> {

@@ -133,8 +133,13 @@ impl Route {
         Self { routing, backends, service, pods }
     }
 
+    /// The addresses and host names at which its controller serves it.
+    pub fn addresses(&self) -> impl Iterator<Item = &String> {
+        self.routing.rules.iter().flat_map(|rule| &rule.addresses).unique()
+    }
+
     pub fn serves(&self, address: &str) -> bool {
-        self.routing.rules.iter().any(|rule| rule.addresses.iter().any(|own| own == address))
+        self.addresses().any(|own| own == address)
     }
 
     pub fn names_host(&self) -> bool {

@@ -10,9 +10,10 @@ use nettrace_core::{
 
 use super::{
     sources::Start,
-    this_machine::{arguments, local_node, require_root},
+    this_machine::{local_node, require_root},
     transports::Reach,
 };
+use crate::typed_words::arguments;
 use crate::{LINE_BREAK, cluster::local_node::Machine, flags::Flags, program};
 
 const MAX_DEFAULT_NODES: usize = 10;

@@ -382,11 +382,7 @@ impl Draft {
 fn routed_call<'c>(target: &'c Target, url: Option<&'c TypedUrl>) -> Option<(&'c str, Option<&'c str>)> {
     match (url, target) {
         (Some(TypedUrl { url, private }), _) => {
-            let given = private
-                .headers
-                .iter()
-                .rfind(|(name, _)| name == "host")
-                .and_then(|(_, value)| value.split(':').next());
+            let given = private.host().and_then(|value| value.split(':').next());
             Some((given.unwrap_or(&url.host), Some(&url.path)))
         }
         (None, Target::Address { host, protocol: Protocol::Tcp, .. }) if is_name(host) => Some((host, None)),

@@ -34,6 +34,8 @@ struct Front {
     port: Option<u16>,
     service: Option<Service>,
     pods: Vec<Pod>,
+    /// One of its addresses is a node's, where a controller may have a host port.
+    is_on_node: bool,
 }
 
 impl Front {
@@ -49,6 +51,8 @@ impl Front {
                 Goal::Address { to, protocol: Protocol::Tcp } => {
                     front.names.push(to.ip().to_string());
                     front.port = Some(to.port());
+                    front.is_on_node |=
+                        cluster.nodes_with(to.ip()).count() > 0 || recording.owner(to.ip()).is_some();
                     front.service = front.service.or(service.clone());
                     let is_pods = |pod: &&Pod| {
                         pod.addresses.contains(&to.ip())
@@ -79,17 +83,52 @@ impl Front {
             || self.pods.iter().any(|pod| route.pods.iter().any(|its| its.full_name() == pod.full_name()))
     }
 
-    /// A CDN may stand before a controller. Another Service of the cluster does not.
+    /// Whether the route's load balancer has only a name, which resolves to an address that the clients call.
+    async fn is_balancer_of(&self, route: &Route, deadline: Instant) -> bool {
+        for name in route.addresses().filter(|each| each.parse::<IpAddr>().is_err()) {
+            if let Ok(Ok(mut found)) = timeout_at(deadline, tokio::net::lookup_host((name.as_str(), 0))).await
+                && found.any(|address| self.names.contains(&address.ip().to_string()))
+            {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// The route that the call takes. That an object names the host is not enough: anyone can write one.
+    async fn route<'r>(&self, routes: &'r Routes, deadline: Instant) -> Option<&'r Route> {
+        let own = routes.matching.iter().find(|route| self.is_controller_of(route));
+        if let Some(route) = own.or_else(|| routes.matching.iter().find(|route| self.may_lead_to(route))) {
+            return Some(route);
+        }
+        for route in routes.matching.iter().filter(|route| self.is_claimed_by(route)) {
+            if self.is_balancer_of(route, deadline).await {
+                return Some(route);
+            }
+        }
+        None
+    }
+
+    fn is_web(&self) -> bool {
+        self.port.is_some_and(|port| [80, 443].contains(&port))
+    }
+
+    /// Whether the route names the host of a call that reaches no Service.
+    fn is_claimed_by(&self, route: &Route) -> bool {
+        self.service.is_none() && self.is_web() && route.names_host()
+    }
+
+    /// Whether the call reaches something in the cluster that may be the route's controller.
     fn may_lead_to(&self, route: &Route) -> bool {
         let is_backend =
             |own: &Service| route.backends.iter().any(|(_, backend)| backend.full_name() == own.full_name());
-        let is_web = self.port.is_some_and(|port| [80, 443].contains(&port));
         let is_proxy = self.pods.iter().any(is_known_proxy);
         match &self.service {
             Some(own) => {
-                !is_backend(own) && (is_proxy || (route.names_host() && route.service.is_none() && is_web))
+                !is_backend(own)
+                    && (is_proxy || (route.names_host() && route.service.is_none() && self.is_web()))
             }
-            None => is_proxy || (route.names_host() && is_web),
+            None => is_proxy || (self.is_on_node && self.is_claimed_by(route)),
         }
     }
 }
@@ -152,24 +191,11 @@ impl Steps<'_> {
             }
         }
 
-        let is_named = matches!(self.setup.subject.goal, Goal::Ingress(_));
-        let own = routes.matching.iter().find(|route| is_named || front.is_controller_of(route));
-        if let Some(route) = own.or_else(|| routes.matching.iter().find(|route| front.may_lead_to(route))) {
-            let served = route.routing.rules.iter().flat_map(|rule| &rule.addresses).unique().collect_vec();
-            // A balancer's name may have addresses that no object lists.
-            if own.is_none()
-                && front.pods.is_empty()
-                && !served.is_empty()
-                && served.iter().all(|each| each.parse::<IpAddr>().is_ok())
-            {
-                let why = format!(
-                    "The call goes to {}, and its route is served at {}. A CDN or NAT may lie between, or \
-                     the DNS record may be wrong.",
-                    list(front.names.iter().filter(|each| each.parse::<IpAddr>().is_ok())),
-                    list(served)
-                );
-                fleet.record_step(StepEntry::Untested(why))?;
-            }
+        let route = match self.setup.subject.goal {
+            Goal::Ingress(_) => routes.matching.first(),
+            _ => front.route(routes, deadline).await,
+        };
+        if let Some(route) = route {
             let pods = if front.pods.is_empty() { &route.pods } else { &front.pods };
             cluster.add_pods(pods.iter().cloned());
             let controller =
@@ -196,6 +222,8 @@ impl Steps<'_> {
                 };
                 (Role::Backend(object.clone()), service.clone(), sources)
             }));
+        } else if let Some(route) = routes.matching.iter().find(|route| front.is_claimed_by(route)) {
+            fleet.record_step(not_taken(&front, route))?;
         } else if let Some(entry) = unrouted(&front, routes).filter(|_| !is_proxied) {
             fleet.record_step(entry)?;
         }
@@ -254,9 +282,23 @@ fn controller_sources(recording: &Recording, pods: &[Pod]) -> Vec<Source> {
         .collect()
 }
 
+/// What to say of a route that names the host, while the call goes elsewhere.
+fn not_taken(front: &Front, route: &Route) -> StepEntry {
+    let served = match route.addresses().collect_vec()[..] {
+        [] => "has no address".to_owned(),
+        ref addresses => format!("is served at {}", list(addresses)),
+    };
+    StepEntry::Untested(format!(
+        "The call goes to {}. {} names the same host but {served}, so it was not followed. A CDN or NAT may \
+         lie between, or the DNS record may be wrong. `nettrace ingress` traces that route.",
+        list(front.names.iter().filter(|each| each.parse::<IpAddr>().is_ok())),
+        list(route.routing.rules.iter().map(|rule| &rule.object).unique())
+    ))
+}
+
 /// What to say where no rule matches.
 fn unrouted(front: &Front, routes: &Routes) -> Option<StepEntry> {
-    let is_web = front.port.is_some_and(|port| [80, 443].contains(&port));
+    let is_web = front.is_web();
     let is_controller = routes.is_looked_up
         && (front.pods.iter().any(is_known_proxy)
             || (is_web && front.names.iter().any(|name| routes.addresses.contains(name))));

@@ -37,7 +37,7 @@ pub async fn adopt(fleet: &mut Fleet, started: &mut Started, url: &Url) -> Resul
         match fleet.recording.fact(&source.host, &query) {
             Some(Fact::HttpProxy(proxy)) => proxies.push((source, proxy.clone())),
             Some(Fact::Unknown(why)) => anyhow::bail!(
-                "--from {}: {why}. `nettrace addr HOST:PORT` traces the way to that proxy",
+                "--from {}: {why}. `nettrace addr HOST:PORT` traces the way to a proxy, or past it",
                 source.label()
             ),
             _ => {}

@@ -3,11 +3,10 @@
 use std::{net::SocketAddr, time::Duration};
 
 use anyhow::Result;
-use itertools::Itertools as _;
 use nettrace_core::{
     diagnose::Diagnosis,
     model::{Expected, FilesOf, HttpRequest, Leg, Probe, ProbeId, Purpose},
-    plan::calls,
+    plan::calls::{self, Audience},
     recording::{Entry, Recording, Role, StepEntry},
     target::TypedUrl,
     watch::drops_in_a_trace,
@@ -28,6 +27,7 @@ pub struct RequestOptions {
     pub expected: Expected,
     pub is_head: bool,
     pub is_insecure: bool,
+    pub audience: Audience,
 }
 
 /// A proxy that the requests pass, or one of their own connections.
@@ -56,9 +56,18 @@ impl Steps<'_> {
             is_proxied: fleet.recording.steps.call.as_ref().is_some_and(|call| call.proxy.is_some()),
             files: FilesOf::Node,
             wait: if has_cause { wait.min(WAIT_FOR_A_SYMPTOM) } else { wait },
-            private: Some(typed.private.clone()),
+            private: typed.private.clone(),
+            lacks_secrets: false,
         };
-        let planned = calls::first(&fleet.recording, &model);
+        let planned = calls::first(&fleet.recording, &model, options.audience);
+        let has_client = planned.requests.iter().any(|(_, request)| request.purpose == Purpose::Front);
+        if !has_client && !has_cause && typed.private.has_secrets() && options.audience == Audience::Front {
+            fleet.record_step(StepEntry::Untested(
+                "The query and the headers are sent only from a node or a source that --from names, and none \
+                 of those reached the URL."
+                    .to_owned(),
+            ))?;
+        }
         if planned.requests.is_empty() {
             return Ok(());
         }
@@ -79,11 +88,7 @@ impl Steps<'_> {
             has_failed && !has_cause && is_wanted(&fleet.recording, client)
         });
         while drops.is_empty() && !has_cause {
-            // The recording holds no query and no header, so a repeat gets them again.
-            let repeats = calls::repeats(&fleet.recording, wait / 3).into_iter();
-            let repeats = repeats
-                .map(|(probe, request)| (probe, HttpRequest { private: model.private.clone(), ..request }))
-                .collect_vec();
+            let repeats = calls::repeats(&fleet.recording, wait / 3);
             if repeats.is_empty() || !self.send(fleet, repeats).await? {
                 break;
             }

@@ -49,6 +49,14 @@ enum Answer {
     /// A line now and then, for ever
     Trickle,
     Redirect,
+    /// Ten megabytes of a stated length, at 100 kB/s
+    Download,
+    /// A little of a stated length, and then nothing
+    Stall,
+    /// With 120 headers, a folded one, and one with a space in its name
+    OddHeaders,
+    /// 401 without an Authorization header
+    Guarded,
 }
 
 impl WebServers {
@@ -118,7 +126,21 @@ fn respond(mut stream: impl Read + Write, answer: Answer) -> Result<()> {
                     .to_string(),
             )
         }
-        (Answer::Page, _) => reply("200 OK", &format!("{request}\n{}", ".".repeat(8000))),
+        (Answer::Guarded, _) if !request.to_lowercase().contains("authorization:") => {
+            reply("401 Unauthorized", "")
+        }
+        (Answer::OddHeaders, _) => {
+            reply(&format!("200 OK{}\r\nFolded: a\r\n b\r\nOdd name: c", "\r\nX-Many: a".repeat(120)), "")
+        }
+        (Answer::Download | Answer::Stall, _) => {
+            stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 10000000\r\n\r\n")?;
+            for _ in 0..if matches!(answer, Answer::Stall) { 1 } else { 1000 } {
+                stream.write_all(&[b'.'; 10_000])?;
+                std::thread::sleep(Duration::from_millis(100));
+            }
+            Ok(io::copy(&mut stream, &mut io::sink()).map(drop)?)
+        }
+        (Answer::Page | Answer::Guarded, _) => reply("200 OK", &format!("{request}\n{}", ".".repeat(8000))),
         (Answer::Unavailable, _) => reply("503 Service Unavailable", "try later"),
         (Answer::Redirect, _) => reply("302 Found\r\nLocation: /elsewhere", ""),
         (Answer::Hang, _) => Ok(io::copy(&mut stream, &mut io::sink()).map(drop)?),

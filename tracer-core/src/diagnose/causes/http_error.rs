@@ -34,6 +34,8 @@ enum Failure<'a> {
     /// It may speak another protocol to its controller, such as gRPC or a mesh's TLS.
     OtherProtocol,
     Unacknowledged,
+    /// The body began so late that its silence shows nothing.
+    OutOfTime,
     NotSent(&'a str),
 }
 
@@ -43,7 +45,10 @@ fn detect<'a>(steps: &LaterSteps, fetch: &Fetch<'_, 'a>) -> Option<Failure<'a>> 
     let is_passed_on = |status: u16| {
         steps.fetches().any(|front| front.is_front() && !front.is_ok() && front.result.status == Some(status))
     };
-    let is_served = |each: &Fetch| each.result.status.is_some_and(|status| status < 400);
+    let is_served = |each: &Fetch| match each.result.status {
+        Some(401 | 403) => each.request.lacks_secrets,
+        status => status.is_some_and(|status| status < 400),
+    };
     let is_unrouted = |status: u16| {
         status == 404
             && fetch.expected().is_some_and(Expected::is_default)
@@ -55,7 +60,7 @@ fn detect<'a>(steps: &LaterSteps, fetch: &Fetch<'_, 'a>) -> Option<Failure<'a>> 
                 && steps.fetches().any(|other| is_replica(&other) && is_served(&other));
             is_odd.then_some(Failure::Status(status))?
         }
-        _ if is_replica(fetch) => return None,
+        _ if is_replica(fetch) || may_want_secrets(steps, fetch) => return None,
         (Some(status), _) if fetch.is_front() && is_unrouted(status) && is_served_directly(steps) => {
             Failure::Status(status)
         }
@@ -70,11 +75,29 @@ fn detect<'a>(steps: &LaterSteps, fetch: &Fetch<'_, 'a>) -> Option<Failure<'a>> 
         (Some(status), _) if !fetch.expected()?.admits(status) => Failure::Status(status),
         (_, Some((_, HttpFailure::TimedOut))) if !result.is_acknowledged => Failure::Unacknowledged,
         (_, Some((Stage::Tunnel, failure))) => Failure::NoTunnel(failure),
+        (_, Some((Stage::Body, HttpFailure::TimedOut)))
+            if result.time(&[Stage::Body]) < Some(fetch.request.wait / 2) =>
+        {
+            Failure::OutOfTime
+        }
         (_, Some((stage, HttpFailure::TimedOut))) => Failure::Hangs(*stage),
         (None, Some(_)) if fetch.is_behind_controller() => Failure::OtherProtocol,
         (_, Some((_, HttpFailure::Error(error)))) => Failure::BreaksOff(error),
         _ => return None,
     })
+}
+
+/// Whether a backend may have answered so only because it got no query and no headers. A 5xx or no answer still
+/// counts if the client's request fails too, or if another pod of that Service answers the same request.
+fn may_want_secrets(steps: &LaterSteps, fetch: &Fetch) -> bool {
+    let is_answered = |each: &Fetch| each.result.status.is_some_and(|status| status < 500);
+    let client_fails = steps.fetches().any(|each| each.is_front() && !each.is_ok() && !is_answered(&each));
+    let sibling_answers = steps.fetches().any(|each| {
+        each.request.lacks_secrets && each.journey.probe.part == fetch.journey.probe.part && each.is_ok()
+    });
+    let was_read = fetch.result.time(&[Stage::Response]).is_some();
+    let is_confirmed = !is_answered(fetch) && (client_fails || sibling_answers);
+    fetch.request.lacks_secrets && was_read && !is_confirmed
 }
 
 /// Whether it was put to one of the controller's own pods.
@@ -89,10 +112,13 @@ fn is_replica(fetch: &Fetch) -> bool {
             .is_some_and(|own| pods.any(|(name, _)| *name == own.full_name()))
 }
 
-/// Whether each backend that was asked serves the URL.
+/// Whether each backend that was asked serves the client's very request.
 fn is_served_directly(steps: &LaterSteps) -> bool {
     let backends = steps.fetches().filter(|each| !each.is_front() && !is_replica(each)).collect_vec();
-    !backends.is_empty() && backends.iter().all(|each| each.result.status.is_some_and(|status| status < 400))
+    !backends.is_empty()
+        && backends
+            .iter()
+            .all(|each| !each.request.lacks_secrets && each.result.status.is_some_and(|status| status < 400))
 }
 
 /// Advice, if a node has sent a call for an outside load balancer straight to a pod.
@@ -126,6 +152,12 @@ impl Failure<'_> {
         let waited = |stage: Stage| time(fetch.result.time(&[stage]).unwrap_or_default());
         let does = match self {
             Self::NotSent(why) => return unclear(format!("{who} could not send the request: {why}.")),
+            Self::OutOfTime => {
+                return unclear(format!(
+                    "{server} began to answer shortly before nettrace's time was up. A larger --timeout \
+                     shows whether it finishes."
+                ));
+            }
             Self::Unacknowledged => {
                 return unclear(format!(
                     "The connection from {who} to {server} opens, and what is sent on it is never \
@@ -239,6 +271,8 @@ impl Failure<'_> {
             ("", advice)
         } else if matches!(self, Self::BreaksOff(_)) && !fetch.request.url.is_tls {
             ("", format!("Check that this port speaks plain HTTP and not TLS, and read {log}."))
+        } else if matches!(self, Self::Hangs(_)) {
+            ("", format!("Read {log}. If its clients wait longer than this, raise --timeout."))
         } else {
             ("", format!("The fault is the application's. Read {log}."))
         }

@@ -124,10 +124,22 @@ pub fn about(steps: &LaterSteps) -> Vec<Note> {
             "long-body",
             format!("The body was read up to the cap of {} MiB.", MAX_BODY_BYTES >> 20),
         ));
+    } else if fronts().any(|fetch| fetch.result.is_cut_short) {
+        notes.push(Note::new(
+            "long-body",
+            "The body was still arriving, and had not ended when the time was up.",
+        ));
     } else if fronts().any(|fetch| fetch.result.is_stream()) {
         notes.push(Note::new(
             "long-body",
             "The body has no stated length, and had not ended when the time was up.",
+        ));
+    }
+    if steps.fetches().any(|fetch| fetch.request.lacks_secrets) {
+        notes.push(Note::new(
+            "secrets-withheld",
+            "The backends were asked without the query and the headers, so their answers may differ from \
+             the client's. --secrets-to-backends sends those too.",
         ));
     }
     if let Some(proxy) =

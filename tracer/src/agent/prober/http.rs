@@ -3,7 +3,7 @@
 use std::{io, sync::Arc, time::Instant};
 
 use anyhow::{Context as _, Result};
-use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, header};
+use http::{HeaderName, HeaderValue, Method, Request, Response, header};
 use http_body_util::{BodyExt as _, Empty};
 use hyper::{
     body::{Body as _, Bytes, Incoming},
@@ -13,6 +13,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use nettrace_core::{
     model::{HttpFailure, HttpRequest, HttpResult, MAX_BODY_BYTES, Probe, Purpose, SocketEnd, Stage},
     protocol::{RELEASE, Report},
+    secret::Secret,
 };
 use socket2::Socket;
 use tokio::{
@@ -28,6 +29,10 @@ use super::{
     tls,
 };
 use crate::agent::{Outbox, facts::http_proxy, netns::Namespace, now_ns, socket_options};
+
+/// curl's limits on a response's headers.
+const MAX_HEADERS: usize = 5000;
+const MAX_HEADER_BYTES: u32 = 300 << 10;
 
 pub struct Job {
     pub probe: Probe,
@@ -45,12 +50,19 @@ struct Progress {
     result: HttpResult,
     stage: Stage,
     since: Instant,
+    /// When a part of the body last came.
+    last_data: Option<Instant>,
 }
 
 impl Progress {
     fn enter(&mut self, next: Stage) {
         self.result.times.push((self.stage, self.since.elapsed()));
         (self.stage, self.since) = (next, Instant::now());
+    }
+
+    /// Whether some of the body came in the second half of the time that it has had.
+    fn is_flowing(&self) -> bool {
+        self.last_data.is_some_and(|last| last.elapsed() < self.since.elapsed() / 2)
     }
 }
 
@@ -81,6 +93,7 @@ impl Job {
         let proxy =
             request.is_proxied.then(|| http_proxy::of_client(&request.files, &request.url)).transpose()?;
         let credentials = proxy.flatten().and_then(|(_, credentials)| credentials);
+        let credentials = credentials.as_ref().map(sensitive).transpose()?;
         let socket = ProbeSocket::prepare(&self.probe, None, &self.tag)?;
         if let Purpose::Repeat { mss: Some(mss), .. } = request.purpose {
             socket.inner().set_tcp_mss(mss)?;
@@ -89,7 +102,7 @@ impl Job {
         let kept: Socket = socket.inner().try_clone()?;
 
         let result = HttpResult { trust: trust.flatten(), ..HttpResult::default() };
-        let mut progress = Progress { result, stage: Stage::Connect, since: Instant::now() };
+        let mut progress = Progress { result, stage: Stage::Connect, since: Instant::now(), last_data: None };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let outcome = runtime.block_on(async {
             tokio::select! {
@@ -106,7 +119,10 @@ impl Job {
         if outcome.is_err() || progress.result.bytes >= MAX_BODY_BYTES {
             kept.set_linger(Some(std::time::Duration::ZERO))?;
         }
-        progress.result.failure = outcome.err().map(|failure| (progress.stage, failure));
+        progress.result.is_cut_short = outcome == Err(HttpFailure::TimedOut) && progress.is_flowing();
+        if !progress.result.is_cut_short {
+            progress.result.failure = outcome.err().map(|failure| (progress.stage, failure));
+        }
         progress.enter(progress.stage);
         Ok(progress.result)
     }
@@ -163,6 +179,7 @@ impl Job {
         {
             let length = frame.map_err(failure)?.data_ref().map_or(0, Bytes::len);
             progress.result.bytes = MAX_BODY_BYTES.min(progress.result.bytes + length as u64);
+            progress.last_data = Some(Instant::now());
         }
         Ok(())
     }
@@ -177,7 +194,7 @@ impl Job {
             Request::connect(&server).header(header::HOST, &server).body(Empty::new()).map_err(not_sent)?;
         message.headers_mut().extend(credentials.map(|value| (header::PROXY_AUTHORIZATION, value)));
         let response = send(stream, message, false).await.map_err(failure)?;
-        if response.status() != StatusCode::OK {
+        if !response.status().is_success() {
             return Err(HttpFailure::Refused(response.status().as_u16()));
         }
         Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await.map_err(failure)?)))
@@ -188,15 +205,10 @@ impl Job {
         is_http2: bool,
         credentials: Option<HeaderValue>,
     ) -> Result<Request<Empty<Bytes>>, http::Error> {
-        let (request, url, private) =
-            (&self.request, &self.request.url, self.request.private.clone().unwrap_or_default());
-        let given_host = private.headers.iter().rfind(|(name, _)| name == header::HOST.as_str());
-        let host = given_host.map_or_else(|| url.authority(), |(_, value)| value.clone());
-        let path = format!(
-            "{}{}",
-            url.path,
-            private.query.as_ref().map_or(String::new(), |query| format!("?{query}"))
-        );
+        let request = &self.request;
+        let (url, private) = (&request.url, &request.private);
+        let host = private.host().map_or_else(|| url.authority(), str::to_owned);
+        let path = format!("{}{}", url.path, private.query.as_ref().map_or("", Secret::expose));
         let target = match () {
             () if is_http2 => format!("https://{host}{path}"),
             () if request.is_proxied && !url.is_tls => format!("http://{}{path}", url.authority()),
@@ -207,7 +219,7 @@ impl Job {
         let headers = message.headers_mut();
         headers.extend((!is_http2).then(|| host.parse()).transpose()?.map(|value| (header::HOST, value)));
         for (name, value) in private.headers.iter().filter(|(name, _)| name != header::HOST.as_str()) {
-            headers.append(name.parse::<HeaderName>()?, value.parse()?);
+            headers.append(name.parse::<HeaderName>()?, sensitive(value)?);
         }
         headers.entry(header::USER_AGENT).or_insert(format!("nettrace/{RELEASE}").parse()?);
         headers.entry(header::ACCEPT).or_insert(HeaderValue::from_static("*/*"));
@@ -216,17 +228,34 @@ impl Job {
     }
 }
 
+/// Its `Debug` shows nothing.
+fn sensitive(secret: &Secret) -> Result<HeaderValue, header::InvalidHeaderValue> {
+    let mut value: HeaderValue = secret.expose().parse()?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+/// It is as lenient with the response's headers as curl is.
 async fn send(
     stream: Box<dyn Stream>,
     message: Request<Empty<Bytes>>,
     is_http2: bool,
 ) -> hyper::Result<Response<Incoming>> {
     if is_http2 {
-        let (mut sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
+        let (mut sender, connection) = http2::Builder::new(TokioExecutor::new())
+            .max_header_list_size(MAX_HEADER_BYTES)
+            .handshake(TokioIo::new(stream))
+            .await?;
         tokio::spawn(connection);
         return sender.send_request(message).await;
     }
-    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+    let (mut sender, connection) = http1::Builder::new()
+        .max_headers(MAX_HEADERS)
+        .allow_obsolete_multiline_headers_in_responses(true)
+        .allow_spaces_after_header_name_in_responses(true)
+        .ignore_invalid_headers_in_responses(true)
+        .handshake(TokioIo::new(stream))
+        .await?;
     tokio::spawn(connection.with_upgrades());
     sender.send_request(message).await
 }

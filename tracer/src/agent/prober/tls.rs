@@ -38,7 +38,7 @@ pub fn config(request: &HttpRequest) -> Result<(ClientConfig, Option<String>)> {
 
 /// Those of `--cacert`, else the client's own, else its node's.
 fn authorities(request: &HttpRequest) -> Result<(String, String)> {
-    if let Some(given) = request.private.as_ref().and_then(|private| private.authorities.clone()) {
+    if let Some(given) = request.private.authorities.clone() {
         return Ok((given, "--cacert".to_owned()));
     }
     let own = clients::processes(&request.files)

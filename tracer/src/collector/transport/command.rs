@@ -4,7 +4,7 @@ use std::{process::Stdio, time::Duration};
 
 use anyhow::{Context as _, Result};
 use itertools::Itertools as _;
-use nettrace_core::via::without_secrets;
+use nettrace_core::{secret::Secret, via::Prefix};
 use tokio::{process::Command, time::timeout};
 
 use super::{AgentIo, Ending, last_words};
@@ -14,8 +14,8 @@ use crate::signals::Running;
 /// For a program that has closed its output, to exit.
 const EXIT_TIME: Duration = Duration::from_secs(1);
 
-pub fn start(prefix: &[String], program: &[&str]) -> Result<AgentIo> {
-    let words = prefix.iter().map(String::as_str).chain(program.iter().copied()).collect_vec();
+pub fn start(prefix: &Prefix, program: &[&str]) -> Result<AgentIo> {
+    let words = prefix.words.iter().map(Secret::expose).chain(program.iter().copied()).collect_vec();
     // With a prefix that stays on this machine, this spares copying the binary.
     let beside_us = std::env::current_exe()?.parent().map(ToOwned::to_owned);
     let path = std::env::var_os("PATH").unwrap_or_default();
@@ -24,11 +24,13 @@ pub fn start(prefix: &[String], program: &[&str]) -> Result<AgentIo> {
         .args(&words[1..])
         .env("PATH", std::env::join_paths(std::env::split_paths(&path).chain(beside_us))?);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = Running(command.spawn().with_context(|| format!("cannot run {}", words[0]))?);
+    let line = format!("{} {}", prefix.shown, program.join(" "));
+    let name = line.split(' ').next().unwrap_or_default();
+    let mut child = Running(command.spawn().with_context(|| format!("cannot run {name}"))?);
 
     let pipes = child.0.stdout.take().zip(child.0.stdin.take()).zip(child.0.stderr.take());
     let ((input, output), errors) = pipes.context("the command has no pipes")?;
-    let (said, line) = (tokio::spawn(last_words(errors)), without_secrets(&words).join(" "));
+    let said = tokio::spawn(last_words(errors));
     Ok(AgentIo::new(input, output, async move {
         let mut child = child;
         let status = timeout(EXIT_TIME, child.0.wait()).await.ok().and_then(Result::ok);

@@ -8,7 +8,7 @@ mod stream;
 use std::sync::Arc;
 
 use anyhow::Result;
-use nettrace_core::protocol::Station;
+use nettrace_core::{protocol::Station, via::Prefix};
 
 use self::stream::Mismatch;
 pub use self::{
@@ -28,7 +28,7 @@ pub enum Transport {
     InProcess(Station),
     /// Without a `program`, the node's own nettrace is tried first, and ours is sent if need be.
     Command {
-        prefix: Vec<String>,
+        prefix: Prefix,
         program: Option<String>,
         bundles: Arc<Bundles>,
     },
@@ -75,7 +75,7 @@ fn in_process(station: Station) -> AgentIo {
 
 /// `nettrace agent` comes first, since sudo may allow that and no shell.
 async fn installed_or_sent(
-    prefix: &[String],
+    prefix: &Prefix,
     bundles: &Bundles,
     event_sender: &EventSender,
 ) -> Result<AgentIo> {
