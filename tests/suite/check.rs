@@ -1,5 +1,7 @@
 //! Every Service at once.
 
+mod large;
+
 use anyhow::{Result, ensure};
 use nettrace_lab::{
     answer::{Answer, Run, contains},
@@ -16,6 +18,8 @@ pub const IN_EACH_MODE: &[Test] = &[test("forty_services_broken_by_one_node_are_
 pub const TESTS: &[Test] = &[
     test("different_faults_stay_apart", different_faults),
     test("running_out_of_probes_is_not_healthy", out_of_probes),
+    // It takes a control plane of its own.
+    test("two_thousand_services_take_under_200_mib", |_| large::stays_small()),
     test("progress_dry_run_and_refusals", usage),
     test("probes_on_many_nodes_are_sampled_and_widen_around_a_fault", many_nodes)
         .shaped(|world| *world = world.clone().grown_to(12)),

@@ -23,5 +23,5 @@ pub fn check(input: &[u8]) {
     for form in [text, html::render(&page), json::document(&answer.json(true))] {
         assert!(!form.contains(|c| is_unprintable(c) && c != '\n'), "{form:?}");
     }
-    let _ = pcap::write(&answer);
+    let _ = pcap::write(&answer, |_| Ok(()));
 }

@@ -22,7 +22,7 @@ pub struct FixCommand {
     pub run: String,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Finding {
     pub cause: Cause,
     /// Where the fix goes. `None` for a fault in an API object or between nodes.

@@ -36,7 +36,7 @@ use serde::Serialize;
 pub(crate) use self::digest::PairState;
 pub use self::{
     codes::Cause,
-    digest::Digest,
+    digest::{Digest, PartResult},
     finding::{Finding, Note},
     notes::limits_of_view,
     requests::{ClientRequest, RequestStep, StepKind, StepOutcome, Tested},

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashSet},
     net::{IpAddr, SocketAddr},
+    sync::Arc,
 };
 
 use ipnet::IpNet;
@@ -225,5 +226,6 @@ pub struct PodPort {
 pub struct Policy {
     pub namespace: String,
     pub name: String,
-    pub spec: NetworkPolicySpec,
+    /// Shared, since each part of a check has the policies of its pods' namespaces.
+    pub spec: Arc<NetworkPolicySpec>,
 }

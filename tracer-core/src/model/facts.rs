@@ -3,6 +3,7 @@
 use std::{
     fmt,
     net::{IpAddr, SocketAddr},
+    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
@@ -92,7 +93,7 @@ pub enum Query {
 pub enum Fact {
     ProxyRules(ProxyRules),
     Pods(Vec<Pod>),
-    Rules(Listing),
+    Rules(Arc<Listing>),
     Network(Network),
     Listeners(Vec<Listener>),
     Device(DeviceHooks),

@@ -36,6 +36,22 @@ pub struct Service {
 }
 
 impl Service {
+    /// From 0 to 1: how likely it is that the selector was meant to match this pod.
+    pub(crate) fn likeness(&self, pod: &super::Pod) -> f64 {
+        let of_label = |(key, wanted): (&String, &String)| match pod.labels.get(key) {
+            Some(own) if own.contains(wanted) || wanted.contains(own) => {
+                strsim::normalized_damerau_levenshtein(own, wanted).max(0.75)
+            }
+            Some(own) => strsim::normalized_damerau_levenshtein(own, wanted),
+            None => 0.75 * f64::from(pod.labels.values().any(|own| own == wanted)),
+        };
+        self.selector
+            .iter()
+            .map(of_label)
+            .fold(1.0, f64::min)
+            .max(0.7 * f64::from(pod.name.starts_with(&self.name)))
+    }
+
     pub fn full_name(&self) -> String {
         // IPVS may not tell the namespace.
         if self.namespace.is_empty() {

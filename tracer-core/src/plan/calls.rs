@@ -115,6 +115,7 @@ pub fn first(recording: &Recording, model: &HttpRequest, audience: Audience) -> 
                 is_thorough: false,
                 packets: 0,
                 clashes: 0,
+                excerpt: None,
             });
             planned.requests.extend(own);
         }

@@ -123,7 +123,7 @@ pub fn first_probes(recording: &Recording) -> Vec<Probe> {
     let first = |case: &Recording| planned(case, &[]);
     let mut probes = match recording.mode() {
         Mode::Trace if !recording.has_open_parts() => first(recording),
-        _ => recording.open_parts().iter().flat_map(first).collect(),
+        _ => recording.each_open_part().flat_map(|part| first(&part)).collect(),
     };
     probes.extend(names::unsent(recording).into_iter().map(|(probe, _)| probe));
     probes.retain(|probe| recording.is_live(&probe.source.host));

@@ -45,6 +45,7 @@ pub(super) fn part(
         is_thorough: true,
         packets: 0,
         clashes: 0,
+        excerpt: None,
     }
 }
 

@@ -113,7 +113,7 @@ impl<'a> Pairs<'a> {
         let pods = involved.clone().filter_map(|each| Some(each.pod?.1)).chain(requested).cloned().collect();
         let cluster = all.narrowed(pods, involved.map(|each| each.name));
         let subject = Subject { goal: Goal::Address { to, protocol }, service: None, cluster };
-        Part { index: 0, subject, sources, command, is_thorough: true, packets: 0, clashes: 0 }
+        Part { index: 0, subject, sources, command, is_thorough: true, packets: 0, clashes: 0, excerpt: None }
     }
 }
 

@@ -65,6 +65,28 @@ impl<'a> ServiceBatcher<'a> {
             && port.endpoints.iter().all(is_public)
     }
 
+    /// For a Service without endpoints: the pods that it selects, or else the nearest miss.
+    fn meant_for(&self, service: &Service) -> Vec<&'a Pod> {
+        let Some(nearby) = self.by_namespace.get(&service.namespace).filter(|_| service.lacks_endpoints())
+        else {
+            return Vec::new();
+        };
+        let nearby = nearby.iter().copied();
+        let is_selected =
+            |pod: &&Pod| service.selector.iter().all(|(key, value)| pod.labels.get(key) == Some(value));
+        if service.selector.is_empty() {
+            return Vec::new();
+        }
+        let selected = nearby.clone().filter(is_selected).take(MAX_NEARBY_PODS).collect_vec();
+        if !selected.is_empty() {
+            return selected;
+        }
+        let candidates =
+            nearby.k_smallest_by_key(MAX_NEARBY_PODS, |pod| !pod.name.starts_with(&service.name));
+        let scored = candidates.map(|pod| (pod, service.likeness(pod)));
+        scored.max_by(|one, other| one.1.total_cmp(&other.1)).map(|(pod, _)| pod).into_iter().collect()
+    }
+
     pub fn part(&mut self, index: u32, mut service: Service, command: String) -> Part {
         service.ports =
             service.ports.iter().filter(|port| !self.leads_only_outside(&service, port)).cloned().collect();
@@ -91,18 +113,6 @@ impl<'a> ServiceBatcher<'a> {
             .filter_map(|endpoint| self.by_address.get(&endpoint.address.ip()))
             .copied()
             .take(MAX_NAMED_ENDPOINTS);
-        let is_selected =
-            |pod: &Pod| service.selector.iter().all(|(key, value)| pod.labels.get(key) == Some(value));
-        let nearby = self
-            .by_namespace
-            .get(&service.namespace)
-            .filter(|_| service.lacks_endpoints())
-            .into_iter()
-            .flatten()
-            .copied();
-        let nearby = nearby.k_smallest_by_key(MAX_NEARBY_PODS, |pod| {
-            (!is_selected(pod), !pod.name.starts_with(&service.name))
-        });
         let requested = self
             .setup
             .subject
@@ -111,7 +121,7 @@ impl<'a> ServiceBatcher<'a> {
             .iter()
             .filter(|pod| self.setup.sources.iter().any(|source| source.name == pod.full_name()));
         let pods = behind
-            .chain(nearby)
+            .chain(self.meant_for(&service))
             .chain(requested)
             .chain(clients)
             .unique_by(|pod| (&pod.namespace, &pod.name))
@@ -135,6 +145,6 @@ impl<'a> ServiceBatcher<'a> {
         } else {
             self.setup.sources.clone()
         };
-        Part { index, subject, sources, command, is_thorough, packets: 0, clashes: 0 }
+        Part { index, subject, sources, command, is_thorough, packets: 0, clashes: 0, excerpt: None }
     }
 }

@@ -10,7 +10,7 @@ use crate::protocol::{MAX_FRAME_BYTES, frame};
 
 const FORMAT: &str = "nettrace-recording";
 /// Each version has only added to the one before, so one reader serves all.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 const MAX_BYTES: u64 = 1 << 30;
 /// An entry is a frame and the name of its host.
 const MAX_LINE_BYTES: u64 = MAX_FRAME_BYTES as u64 + 1024;

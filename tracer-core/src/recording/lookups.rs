@@ -140,7 +140,7 @@ impl Recording {
 
     pub fn proxy_rules(&self, host: &str) -> Option<&ProxyRules> {
         if self.part.is_some() {
-            self.rules_of_many.get(host)
+            self.rules_of_many.get(host).map(AsRef::as_ref)
         } else {
             Some(self.hosts.get(host)?.proxy_rules()?.1)
         }
@@ -150,7 +150,7 @@ impl Recording {
     pub fn listing(&self, host: &str, netns: NetnsId, table: &Table, chain: &str) -> Option<&Listing> {
         [None, Some(chain.to_owned())].into_iter().find_map(|chain| {
             match self.fact(host, &Query::Rules { netns, table: table.clone(), chain })? {
-                Fact::Rules(listing) => Some(listing),
+                Fact::Rules(listing) => Some(listing.as_ref()),
                 _ => None,
             }
         })

@@ -4,8 +4,10 @@ mod dns;
 pub mod format;
 mod lookups;
 mod observation;
+mod packing;
 mod parts;
 mod repeats;
+mod sharing;
 mod steps;
 
 use std::{
@@ -21,12 +23,14 @@ pub use self::{
     observation::{Call, Observation},
     parts::{BackendCount, Count, Counts, Part},
     repeats::{Limits, RepeatRecord},
+    sharing::{Excerpt, Repeated, SharedPods},
     steps::{Role, StepEntry, StepRecord},
 };
 use crate::{
     model::{
-        Attachment, Change, Cni, DNS_PORT, DnsSetup, Fact, Flow, Host, Leg, NetnsId, Probe, ProbeId,
-        Protocol, ProxyRules, Query, RuleHit, ServiceSelector, Sighting, SocketEnd, Source, Style, Subject,
+        Attachment, Change, Cluster, Cni, DNS_PORT, DnsSetup, Fact, Flow, Host, Leg, NetnsId, Pod, Probe,
+        ProbeId, Protocol, ProxyRules, Query, RuleHit, ServiceSelector, Sighting, SocketEnd, Source, Style,
+        Subject,
     },
     protocol::{Report, Request},
 };
@@ -81,6 +85,9 @@ pub enum Entry {
     EndTrace,
     /// This host's agent runs on another machine, so nothing that it has said counts.
     Refused(String),
+    /// More of the pods that a check's parts refer to by their [`Excerpt`].
+    Pods(Vec<Pod>),
+    Repeated(Repeated),
 }
 
 /// Which release ran, when, and for how long.
@@ -180,9 +187,14 @@ pub struct Recording {
     pub changes: Arc<Vec<Change>>,
     pub rules_traced_in: TracedNamespaces,
     /// Each node's rules for many Services at once. A part has only its own.
-    rules_of_many: BTreeMap<String, ProxyRules>,
+    rules_of_many: Arc<BTreeMap<String, Arc<ProxyRules>>>,
+    /// What the parts' excerpts are taken from.
+    shared_cluster: Option<Arc<Cluster>>,
+    readings: sharing::Readings,
+    /// For a sealed part of a check: what its probes met.
+    packed: Option<packing::Packed>,
     open: Vec<Arc<Part>>,
-    /// Each reads as a trace of its own.
+    /// Each reads as a trace of its own, once it is unpacked.
     pub sealed: Vec<Recording>,
     /// What this is a part of a check or a watch for.
     pub part: Option<Arc<Part>>,
@@ -257,7 +269,7 @@ impl Recording {
                 self.host_mut(host).blind.get_or_insert(reason);
             }
             Entry::Refused(host) => {
-                self.rules_of_many.remove(&host);
+                Arc::make_mut(&mut self.rules_of_many).remove(&host);
                 let record = self.host_mut(host);
                 *record = HostRecord { blind: record.blind.take(), ..HostRecord::default() };
             }
@@ -273,7 +285,9 @@ impl Recording {
             Entry::Changed(changes) => Arc::make_mut(&mut self.changes).extend(changes),
             Entry::Dns(setup) => Arc::make_mut(&mut self.dns).setup = Some(*setup),
             Entry::Step(entry) => Arc::make_mut(&mut self.steps).apply(*entry),
-            Entry::Cni(cni) => Arc::make_mut(&mut self.cni).extend(*cni),
+            Entry::Cni(cni) => self.add_cni(cni.into()),
+            Entry::Pods(pods) => self.add_shared_pods(pods),
+            Entry::Repeated(repeated) => self.apply_repeated(repeated),
             Entry::Limits(limits) => Arc::make_mut(&mut self.repeats).limits = limits,
             Entry::Repeat { id, of } => drop(Arc::make_mut(&mut self.repeats).originals.insert(id, of)),
             Entry::BeginTrace { title, setup } => self.begin_trace(title, *setup),
@@ -379,11 +393,14 @@ impl Recording {
             }
             Report::Facts(facts) => {
                 for (query, fact) in facts {
+                    self.note_fact(&query, &fact);
                     match fact {
                         Fact::ProxyRules(rules) if is_for_many(&query) => {
-                            self.rules_of_many.insert(host.clone(), rules);
+                            Arc::make_mut(&mut self.rules_of_many).insert(host.clone(), Arc::new(rules));
                         }
-                        _ if is_for_many(&query) => drop(self.rules_of_many.remove(&host)),
+                        _ if is_for_many(&query) => {
+                            drop(Arc::make_mut(&mut self.rules_of_many).remove(&host))
+                        }
                         fact => drop(self.host_mut(host.clone()).facts.insert(query, Some(fact))),
                     }
                 }

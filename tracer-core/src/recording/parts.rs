@@ -1,19 +1,28 @@
 //! A check or a watch is many small cases, and so are the steps of a request. Each is cut out as a recording of its own, so that one
 //! planner and one set of rules serve them and a single trace.
 
-use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    net::SocketAddr,
+    sync::Arc,
+};
 
 use itertools::Itertools as _;
 use serde::{Deserialize, Serialize};
 
-use super::{HostRecord, Mode, Observation, Recording, Setup};
-use crate::model::{DnsFailure, DropInfo, Point, ProxyRules, Query, RuleHit, Source, Stream, Subject};
+use super::{Excerpt, HostRecord, Mode, Observation, Recording, Setup, packing};
+use crate::model::{
+    Cluster, DnsFailure, DropInfo, Point, ProxyRules, Query, RuleHit, Source, Stream, Subject,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Part {
     pub index: u32,
     /// With only as much of the cluster as bears on it.
     pub subject: Subject,
+    /// In a check: which of the cluster bears on it. The subject's own cluster then has only its gaps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub excerpt: Option<Excerpt>,
     pub sources: Vec<Source>,
     /// The command that traces this part alone.
     pub command: String,
@@ -111,10 +120,20 @@ impl Recording {
 
     /// As they stand now.
     pub fn open_parts(&self) -> Vec<Self> {
+        self.each_open_part().collect()
+    }
+
+    /// The same, one at a time.
+    pub(crate) fn each_open_part(&self) -> impl Iterator<Item = Self> {
+        self.cut_out().map(Self::with_own_surroundings)
+    }
+
+    /// The open parts, each still with the cluster and the Service rules that all share.
+    fn cut_out(&self) -> impl Iterator<Item = Self> {
         let mut probes = self.probes.iter().into_group_map_by(|(_, record)| record.probe.part);
         let mut observations =
             self.observations.iter().into_group_map_by(|(_, each)| each.record().probe.part);
-        let cut_out = |part: &Arc<Part>| {
+        let cut_out = move |part: &Arc<Part>| {
             let own = probes.remove(&Some(part.index)).unwrap_or_default();
             let seen = observations.remove(&Some(part.index)).unwrap_or_default();
             Self {
@@ -132,7 +151,8 @@ impl Recording {
                 finished: true,
                 changes: self.changes.clone(),
                 rules_traced_in: self.rules_traced_in.clone(),
-                rules_of_many: self.rules_for(part),
+                rules_of_many: self.rules_of_many.clone(),
+                shared_cluster: self.shared_cluster.clone(),
                 part: Some(part.clone()),
                 dns: self.dns.clone(),
                 steps: self.steps.clone(),
@@ -141,10 +161,22 @@ impl Recording {
                 ..Self::default()
             }
         };
-        self.open.iter().map(cut_out).collect()
+        self.open.iter().map(cut_out)
     }
 
-    fn rules_for(&self, part: &Part) -> BTreeMap<String, ProxyRules> {
+    /// Gives a part that was cut out its own piece of the cluster, and its own Service's rules.
+    pub(super) fn with_own_surroundings(mut self) -> Self {
+        let Some(part) = self.part.clone() else { return self };
+        self.rules_of_many = Arc::new(self.rules_for(&part));
+        if let (Some(excerpt), Some(shared), Some(setup)) =
+            (&part.excerpt, &self.shared_cluster, &mut self.setup)
+        {
+            setup.subject.cluster = Cluster { gaps: part.subject.cluster.gaps.clone(), ..excerpt.of(shared) };
+        }
+        self
+    }
+
+    fn rules_for(&self, part: &Part) -> BTreeMap<String, Arc<ProxyRules>> {
         let Some(service) = &part.subject.service else { return BTreeMap::new() };
         let narrowed = |all: &ProxyRules| {
             let own = all
@@ -162,7 +194,14 @@ impl Recording {
                 other_services: Vec::new(),
             }
         };
-        self.rules_of_many.iter().map(|(host, all)| (host.clone(), narrowed(all))).collect()
+        // Most nodes share their rules with others.
+        let mut done: HashMap<*const ProxyRules, Arc<ProxyRules>> = HashMap::new();
+        let mut own = BTreeMap::new();
+        for (host, all) in self.rules_of_many.iter() {
+            let rules = done.entry(Arc::as_ptr(all)).or_insert_with(|| Arc::new(narrowed(all)));
+            own.insert(host.clone(), rules.clone());
+        }
+        own
     }
 
     pub(super) fn begin_trace(&mut self, title: String, setup: Setup) {
@@ -188,8 +227,22 @@ impl Recording {
         self.outer.as_ref().map_or(0, |outer| outer.probes_sent().count())
     }
 
+    /// A measurement is made across parts, so those with repeats stay as they are.
+    fn packed_parts(&self) -> Vec<Self> {
+        let hosts = Arc::new(packing::without_hits(&self.hosts));
+        let pack = |part: Self| {
+            let has_repeats = part.probes.keys().any(|&id| self.repeats.is_repeat(id));
+            if has_repeats { part.with_own_surroundings() } else { part.pack(hosts.clone()) }
+        };
+        self.cut_out().map(pack).collect()
+    }
+
     pub(super) fn seal(&mut self) {
-        self.sealed.extend(self.open_parts());
+        if let Some(earlier) = self.sealed.last().filter(|earlier| earlier.cni == self.cni) {
+            self.cni = earlier.cni.clone();
+        }
+        let parts = if self.mode() == Mode::Check { self.packed_parts() } else { self.open_parts() };
+        self.sealed.extend(parts);
         self.open.clear();
         self.observations.clear();
         // The steps of one request follow each other within moments, and share what was read.

@@ -17,14 +17,14 @@ enum Outcome<'a> {
 }
 
 pub fn render(answer: &Answer) -> String {
-    let results = answer.results().into_iter().map(|(name, part)| {
-        let outcome = match part.verdict {
-            _ if answer.is_untested(part) => Outcome::Skipped,
-            Verdict::Healthy => Outcome::Passed,
-            Verdict::Broken => Outcome::Failed(&part.findings),
-            Verdict::Inconclusive => Outcome::Unclear(&part.doubts),
+    let results = answer.results().into_iter().map(|result| {
+        let outcome = match result.verdict {
+            None => Outcome::Skipped,
+            Some(Verdict::Healthy) => Outcome::Passed,
+            Some(Verdict::Broken) => Outcome::Failed(result.findings),
+            Some(Verdict::Inconclusive) => Outcome::Unclear(result.doubts),
         };
-        (name, outcome)
+        (result.name, outcome)
     });
     let mut cases = results.collect_vec();
     // A check that was cut short has no part that says so.

@@ -19,8 +19,9 @@ use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 
 use crate::{
-    diagnose::{Case, Diagnosis, Digest, Verdict},
-    model::Goal,
+    diagnose::{Case, Diagnosis, Digest, Finding, Note, PartResult, Verdict},
+    journey::{Journey, measurement::Repeat},
+    model::{Goal, ProbeId},
     recording::{Mode, Recording},
 };
 
@@ -30,6 +31,27 @@ const UNSURE: Style = AnsiColor::Yellow.on_default().bold();
 const STRONG: Style = Style::new().bold();
 const FAINT: Style = Style::new().dimmed();
 const PLAIN: Style = Style::new();
+
+/// What a CI server or a metric has a result for: the target, or a part of a check.
+struct TargetResult<'r> {
+    name: String,
+    /// `None` if it was not tested.
+    verdict: Option<Verdict>,
+    findings: &'r [Finding],
+    doubts: &'r [Note],
+}
+
+impl<'r> TargetResult<'r> {
+    fn of_part(part: &'r PartResult) -> Self {
+        let name = match part.setup.subject.goal {
+            // A node has a part for each address family.
+            Goal::Address { to, .. } if to.is_ipv6() => format!("{} (IPv6)", part.name()),
+            _ => part.name(),
+        };
+        let verdict = (!part.is_untested() && !part.is_isolated()).then_some(part.verdict);
+        Self { name, verdict, findings: &part.findings, doubts: &part.doubts }
+    }
+}
 
 /// A recording's diagnosis, whichever command made it.
 pub enum Answer<'a> {
@@ -52,43 +74,52 @@ impl<'a> Answer<'a> {
         }
     }
 
-    pub fn findings(&self) -> &[crate::diagnose::Finding] {
+    pub fn findings(&self) -> &[Finding] {
         match self {
             Self::Single(diagnosis) => &diagnosis.findings,
             Self::Digest(digest) => &digest.findings,
         }
     }
 
-    fn cases(&self) -> Vec<&Case<'a>> {
+    /// Lends each case in turn, up to the first error.
+    fn try_for_each_case(&self, mut read: impl FnMut(&Case) -> Result<()>) -> Result<()> {
+        let mut read_steps = |diagnosis: &Diagnosis| diagnosis.parts().try_for_each(|step| read(&step.case));
         match self {
-            Self::Single(diagnosis) => diagnosis.parts().map(|part| &part.case).collect(),
+            Self::Single(diagnosis) => read_steps(diagnosis),
             Self::Digest(digest) => {
-                digest.parts.values().flat_map(Diagnosis::parts).map(|part| &part.case).collect()
+                digest.parts.values().try_for_each(|part| part.with_diagnosis(&mut read_steps))
             }
         }
     }
 
-    /// What a CI server or a metric has a result for: the target, or each part of a check.
-    fn results(&self) -> Vec<(String, &Diagnosis<'a>)> {
+    fn with_journey(&self, id: ProbeId, read: impl FnOnce(&Case, &Journey)) {
         match self {
             Self::Single(diagnosis) => {
-                vec![(text::title_of(diagnosis.case.recording, diagnosis.case.setup), diagnosis)]
+                if let Some((case, journey)) = diagnosis.journey(id) {
+                    read(case, journey);
+                }
             }
-            Self::Digest(digest) => {
-                let named = digest.parts.values().map(|part| match part.case.setup.subject.goal {
-                    // A node has a part for each address family.
-                    Goal::Address { to, .. } if to.is_ipv6() => {
-                        (format!("{} (IPv6)", Digest::name(part)), part)
-                    }
-                    _ => (Digest::name(part), part),
-                });
-                named.collect()
-            }
+            Self::Digest(digest) => digest.with_journey(id, read),
         }
     }
 
-    fn is_untested(&self, part: &Diagnosis) -> bool {
-        matches!(self, Self::Digest(_)) && (Digest::is_untested(part) || Digest::is_isolated(part))
+    fn repeats(&self) -> Vec<&Repeat<'a>> {
+        match self {
+            Self::Single(diagnosis) => diagnosis.repeats().map(|(_, repeat)| repeat).collect(),
+            Self::Digest(digest) => digest.repeats().map(|(_, repeat)| repeat).collect(),
+        }
+    }
+
+    fn results(&self) -> Vec<TargetResult<'_>> {
+        match self {
+            Self::Single(diagnosis) => vec![TargetResult {
+                name: text::title_of(diagnosis.case.recording, diagnosis.case.setup),
+                verdict: Some(diagnosis.verdict),
+                findings: &diagnosis.findings,
+                doubts: &diagnosis.doubts,
+            }],
+            Self::Digest(digest) => digest.parts.values().map(TargetResult::of_part).collect(),
+        }
     }
 
     const fn recording(&self) -> &'a Recording {
@@ -102,6 +133,14 @@ impl<'a> Answer<'a> {
         match self {
             Self::Single(diagnosis) => text::answer(diagnosis, verbose),
             Self::Digest(digest) => text::digest::answer(digest, verbose),
+        }
+    }
+
+    /// The same as [`Self::json`], as a document that is never whole in memory.
+    pub fn write_json(&self, verbose: bool, out: impl std::io::Write) -> std::io::Result<()> {
+        match self {
+            Self::Single(diagnosis) => json::write_document(&json::answer(diagnosis), out),
+            Self::Digest(digest) => json::write_document(&json::Document { digest, verbose }, out),
         }
     }
 

@@ -36,9 +36,10 @@ pub struct Capture {
 }
 
 /// Each probe's packets are in the order of its hops, with the times of the nodes' own clocks.
-pub fn write(answer: &Answer) -> Result<Vec<u8>> {
+/// `write` gets the file piece by piece.
+pub fn write(answer: &Answer, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
     let mut capture = Capture::new(DataLink::RAW)?;
-    for case in answer.cases() {
+    answer.try_for_each_case(|case| {
         for journey in &case.journeys {
             let probe = journey.probe;
             capture.add(
@@ -47,8 +48,9 @@ pub fn write(answer: &Answer) -> Result<Vec<u8>> {
                 &format!("#{} {} -> {}", probe.id.0 & 0xffff, probe.source.short_label(), probe.to),
             )?;
         }
-    }
-    capture.take()
+        write(&capture.take()?)
+    })?;
+    write(&capture.take()?)
 }
 
 impl Capture {

@@ -41,13 +41,13 @@ pub fn render(answer: &Answer) -> String {
     gauge(&mut text, "verdict", "1 for the verdict of the run.", verdicts);
     let seconds = answer.recording().run.iter().map(|run| (String::new(), run.seconds));
     gauge(&mut text, "duration_seconds", "How long the run took.", seconds);
-    let tested = results.iter().filter(|(_, part)| !answer.is_untested(part));
-    let targets =
-        tested.map(|(name, part)| (label("target", name), (part.verdict == Verdict::Healthy).into()));
+    let targets = results
+        .iter()
+        .filter_map(|each| Some((label("target", &each.name), (each.verdict? == Verdict::Healthy).into())));
     gauge(&mut text, "target_healthy", "1 if healthy, 0 if broken or inconclusive.", targets);
-    let findings = results.iter().flat_map(|(name, part)| {
-        part.findings.iter().map(move |each| {
-            (format!("{},{}", label("target", name), label("cause", &each.cause.code())), 1.0)
+    let findings = results.iter().flat_map(|result| {
+        result.findings.iter().map(move |each| {
+            (format!("{},{}", label("target", &result.name), label("cause", &each.cause.code())), 1.0)
         })
     });
     gauge(&mut text, "finding", "1 for each cause that was found for a target.", findings);
@@ -56,10 +56,11 @@ pub fn render(answer: &Answer) -> String {
         let pairs = tested.map(|((from, to), state)| (ends(from, to), (state == PairState::Ok).into()));
         gauge(&mut text, "pair_healthy", "1 if the pod network leads from one node to the other.", pairs);
     }
-    let repeats = || results.iter().flat_map(|(_, part)| part.repeats()).map(|(_, repeat)| repeat);
-    let links = by_link(repeats()).into_iter().map(|((from, to), tally)| (ends(from, to), tally));
+    let repeats = answer.repeats();
+    let links =
+        by_link(repeats.iter().copied()).into_iter().map(|((from, to), tally)| (ends(from, to), tally));
     tallies(&mut text, "link", &links.collect_vec());
-    let backends = by_backend(repeats())
+    let backends = by_backend(repeats)
         .into_iter()
         .map(|(address, tally)| (label("address", &address.to_string()), tally));
     tallies(&mut text, "backend", &backends.collect_vec());

@@ -145,7 +145,7 @@ impl<'a> Reader<'a> {
                 let terms = Terms::of(&rule.text);
                 let targets = terms.dnat_targets();
                 frontend.backends.extend(&targets);
-                if !targets.is_empty() && self.keeps_dnat_rules() {
+                if !targets.is_empty() && !self.is_for_a_cluster() {
                     let table = nat_table(backend, frontend.address.is_ipv6()).to_owned();
                     self.rules.dnat_rules.push(DnatRule {
                         protocol: frontend.protocol,
@@ -162,12 +162,17 @@ impl<'a> Reader<'a> {
         frontend.backends = frontend.backends.iter().copied().sorted().dedup().collect();
     }
 
-    fn keeps_dnat_rules(&self) -> bool {
+    /// Whether so many Services are selected that the size of the answer matters.
+    fn is_for_a_cluster(&self) -> bool {
         const MOST_SERVICES: usize = 64;
-        !matches!(self.selector, ServiceSelector::Many(services) if services.len() > MOST_SERVICES)
+        matches!(self.selector, ServiceSelector::Many(services) if services.len() > MOST_SERVICES)
     }
 
     pub fn finish(mut self) -> ProxyRules {
+        if self.is_for_a_cluster() {
+            // Nodes with the same rules list them in different orders, and equal answers are recorded once.
+            self.rules.frontends.sort_by_key(|each| (each.address, each.protocol));
+        }
         let rules = &mut self.rules;
         rules.pod_ranges = rules.pod_ranges.iter().copied().unique().collect();
         let others = rules.other_services.drain(..).sorted().dedup().collect();

@@ -1,7 +1,7 @@
 //! Standard output for the answer, standard error for the log.
 
 use std::{
-    io::{ErrorKind, IsTerminal as _, Write as _},
+    io::{BufWriter, ErrorKind, IsTerminal as _, Write as _},
     process::ExitCode,
     time::{Duration, Instant, SystemTime},
 };
@@ -26,12 +26,15 @@ const ATTACH_TIME: Duration = Duration::from_secs(15);
 /// The files come after the answer, which is not to be lost for their sake.
 pub fn answer(recording: &Recording, flags: &Flags, exports: Exports) -> Result<ExitCode> {
     let answer = Answer::of(recording)?;
-    print(&match flags.output {
-        Format::Text => terminal::render(&answer.page(flags.verbose), width()),
-        Format::Json | Format::Jsonl => json::document(&answer.json(flags.verbose)),
-        Format::Junit => junit::render(&answer),
-        Format::Prometheus => prometheus::render(&answer),
-    })?;
+    match flags.output {
+        Format::Text => print(&terminal::render(&answer.page(flags.verbose), width()))?,
+        Format::Json | Format::Jsonl => {
+            let mut out = BufWriter::new(std::io::stdout());
+            is_read(answer.write_json(flags.verbose, &mut out).and_then(|()| out.flush()))?;
+        }
+        Format::Junit => print(&junit::render(&answer))?,
+        Format::Prometheus => print(&prometheus::render(&answer))?,
+    }
     exports.write(&answer, flags.verbose)?;
     Ok(ExitCode::from(answer.verdict().exit_status()))
 }
@@ -89,7 +92,11 @@ pub fn print(text: &str) -> Result<()> {
 
 /// Returns whether anything still reads. Colour is kept only on a terminal, and not under `NO_COLOR`.
 pub fn print_if_read(text: &str) -> Result<bool> {
-    match anstream::stdout().write_all(text.as_bytes()) {
+    is_read(anstream::stdout().write_all(text.as_bytes()))
+}
+
+fn is_read(written: std::io::Result<()>) -> Result<bool> {
+    match written {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write the answer"),
         written => Ok(written.is_ok()),
     }

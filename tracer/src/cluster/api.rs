@@ -1,6 +1,6 @@
 //! A line to the API server, on which nothing waits long.
 
-use std::{fmt, fmt::Debug, time::Duration};
+use std::{convert::identity, fmt, fmt::Debug, time::Duration};
 
 use anyhow::Result;
 use k8s_openapi::{NamespaceResourceScope, api::authorization::v1::SelfSubjectAccessReview};
@@ -141,7 +141,7 @@ impl Api {
     }
 
     pub async fn list<K: Object>(&self, filter: ListParams) -> Result<Vec<K>, Unavailable> {
-        self.pages(kube::Api::all(self.client.clone()), &K::plural(&()), filter).await
+        self.pages(kube::Api::all(self.client.clone()), &K::plural(&()), filter, identity).await
     }
 
     /// `None` if the API does not have that kind.
@@ -163,9 +163,14 @@ impl Api {
                 Err(error) => return Err(self.unavailable(&name, error)),
             }
         }
-        self.pages(kube::Api::all_with(self.client.clone(), kind), name.trim_end_matches('.'), filter)
-            .await
-            .map(Some)
+        self.pages(
+            kube::Api::all_with(self.client.clone(), kind),
+            name.trim_end_matches('.'),
+            filter,
+            identity,
+        )
+        .await
+        .map(Some)
     }
 
     /// With `None`, in every namespace.
@@ -173,29 +178,40 @@ impl Api {
     where
         K: Object + Resource<Scope = NamespaceResourceScope>,
     {
-        match namespace {
-            Some(namespace) => self.pages(self.objects(namespace), &K::plural(&()), filter).await,
-            None => self.list(filter).await,
-        }
+        self.list_as(namespace, filter, identity).await
+    }
+
+    /// The same, converted page by page. The API's objects are many times larger than what is kept of them.
+    pub(super) async fn list_as<K, T>(
+        &self,
+        namespace: Option<&str>,
+        filter: ListParams,
+        convert: impl Fn(K) -> T,
+    ) -> Result<Vec<T>, Unavailable>
+    where
+        K: Object + Resource<Scope = NamespaceResourceScope>,
+    {
+        let api = namespace.map_or_else(|| kube::Api::all(self.client.clone()), |name| self.objects(name));
+        self.pages(api, &K::plural(&()), filter, convert).await
     }
 
     /// A filter's limit is on the whole, since a page may hold fewer than was asked for.
-    async fn pages<K: Resource + Clone + Debug + DeserializeOwned>(
+    async fn pages<K: Resource + Clone + Debug + DeserializeOwned, T>(
         &self,
         api: kube::Api<K>,
         kinds: &str,
         mut filter: ListParams,
-    ) -> Result<Vec<K>, Unavailable> {
+        convert: impl Fn(K) -> T,
+    ) -> Result<Vec<T>, Unavailable> {
         let (wanted, deadline) = (filter.limit.map_or(usize::MAX, |limit| limit as usize), self.deadline());
         // The cache has no pages, and kube asks etcd if it is given a limit.
         filter.limit = filter.limit.or(Some(PAGE)).filter(|_| filter.resource_version.is_none());
         let mut objects = Vec::new();
         loop {
             let page = self.page(&api, kinds, &filter, deadline).await?;
-            objects.extend(page.items);
+            objects.extend(page.items.into_iter().take(wanted - objects.len()).map(&convert));
             filter.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if filter.continue_token.is_none() || objects.len() >= wanted {
-                objects.truncate(wanted);
                 return Ok(objects);
             }
             if objects.len() >= MAX_OBJECTS {

@@ -27,6 +27,12 @@ const MAX_CANDIDATES: u32 = 2000;
 const MAX_COMPLETED: usize = 8;
 const OWNER_LABEL: &str = "kubernetes.io/service-name";
 
+/// They are most of an object.
+fn without_managed_fields<K: Resource>(mut object: K) -> K {
+    object.meta_mut().managed_fields = None;
+    object
+}
+
 impl Api {
     pub async fn nodes(&self) -> Result<Vec<Node>, Unavailable> {
         Ok(self.list(ListParams::default()).await?.into_iter().map(convert::node).collect())
@@ -54,8 +60,8 @@ impl Api {
     ) -> Result<Vec<Service>, Unavailable> {
         let chosen = ListParams { label_selector: selector.map(str::to_owned), ..ListParams::default() };
         let (services, slices) = tokio::try_join!(
-            self.list_in::<core::Service>(namespace, chosen),
-            self.list_in::<EndpointSlice>(namespace, ListParams::default())
+            self.list_as(namespace, chosen, without_managed_fields::<core::Service>),
+            self.list_as(namespace, ListParams::default(), without_managed_fields::<EndpointSlice>)
         )?;
         let mut slices = slices
             .into_iter()
@@ -68,7 +74,7 @@ impl Api {
     }
 
     pub async fn pods(&self, namespace: Option<&str>) -> Result<Vec<Pod>, Unavailable> {
-        Ok(self.list_in(namespace, ListParams::default()).await?.into_iter().map(convert::pod).collect())
+        self.list_as(namespace, ListParams::default(), convert::pod).await
     }
 
     /// The API finds a pod only by its first address.

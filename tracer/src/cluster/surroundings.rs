@@ -25,7 +25,7 @@ impl Api {
     pub async fn add_surroundings(&self, cluster: &mut Cluster, service: Option<&Service>, nodes: &[String]) {
         let on_node = |node: &String| {
             let running = cached().fields(&format!("spec.nodeName={node},status.phase=Running"));
-            self.list::<Pod>(running.limit(MAX_PODS_PER_NODE))
+            self.list_as(None, running.limit(MAX_PODS_PER_NODE), convert::pod)
         };
         let (behind, on_nodes, policies) = tokio::join!(
             self.pods_behind(service),
@@ -35,9 +35,10 @@ impl Api {
                 .collect::<Vec<_>>(),
             self.policies(service)
         );
+        let behind = behind.map(|pods| pods.into_iter().map(convert::pod).collect());
         for pods in [behind].into_iter().chain(on_nodes) {
             let pods = note_gap(cluster, pods);
-            cluster.add_pods(pods.into_iter().map(convert::pod));
+            cluster.add_pods(pods);
         }
 
         cluster.policies = note_gap(cluster, policies.map(|(policies, _)| policies));
@@ -91,7 +92,7 @@ impl Api {
             (policies, _) => (policies, false),
         };
         let policy = |each: NetworkPolicy| {
-            Some(Policy { namespace: each.namespace()?, name: each.name_any(), spec: each.spec? })
+            Some(Policy { namespace: each.namespace()?, name: each.name_any(), spec: each.spec?.into() })
         };
         Ok((policies?.into_iter().filter_map(policy).collect(), is_one_namespace))
     }

@@ -30,6 +30,22 @@ pub struct Scalable {
     pub wants_pods: bool,
 }
 
+impl Scalable {
+    fn new(
+        kind: &str,
+        metadata: ObjectMeta,
+        replicas: Option<i32>,
+        template: core::PodTemplateSpec,
+    ) -> Option<Self> {
+        Some(Self {
+            name: format!("{kind}/{}", metadata.name?),
+            namespace: metadata.namespace?,
+            labels: template.metadata?.labels?,
+            wants_pods: replicas != Some(0),
+        })
+    }
+}
+
 impl Api {
     async fn selector(&self, workload: Workload, name: &Name) -> Result<(ObjectMeta, Option<LabelSelector>)> {
         Ok(match workload {
@@ -65,22 +81,14 @@ impl Api {
     /// What cannot be listed is left out, and its Services then lack endpoints like any other.
     pub async fn scalable(&self, namespace: Option<&str>) -> Vec<Scalable> {
         let (deployments, sets) = tokio::join!(
-            self.list_in::<Deployment>(namespace, ListParams::default()),
-            self.list_in::<StatefulSet>(namespace, ListParams::default())
+            self.list_as(namespace, ListParams::default(), |it: Deployment| {
+                it.spec.and_then(|spec| Scalable::new("deploy", it.metadata, spec.replicas, spec.template))
+            }),
+            self.list_as(namespace, ListParams::default(), |it: StatefulSet| {
+                it.spec.and_then(|spec| Scalable::new("sts", it.metadata, spec.replicas, spec.template))
+            })
         );
-        let deployments = deployments
-            .into_iter()
-            .flatten()
-            .filter_map(|it| it.spec.map(|spec| ("deploy", it.metadata, spec.replicas, spec.template)));
-        let sets = sets
-            .into_iter()
-            .flatten()
-            .filter_map(|it| it.spec.map(|spec| ("sts", it.metadata, spec.replicas, spec.template)));
-        let all = deployments.chain(sets).filter_map(|(kind, metadata, replicas, template)| {
-            let (name, labels) = (format!("{kind}/{}", metadata.name?), template.metadata?.labels?);
-            Some(Scalable { name, namespace: metadata.namespace?, labels, wants_pods: replicas != Some(0) })
-        });
-        all.collect()
+        [deployments, sets].into_iter().flatten().flatten().flatten().collect()
     }
 
     /// Those that have a node and an address, ready or not: a pod may be unready because its calls fail.

@@ -88,8 +88,10 @@ impl Fleet {
     }
 
     pub fn record(&mut self, entry: Entry) -> Result<()> {
-        self.file.as_mut().map_or(Ok(()), |file| file.add(&entry))?;
-        self.recording.apply(entry);
+        for entry in self.recording.abridged(entry) {
+            self.file.as_mut().map_or(Ok(()), |file| file.add(&entry))?;
+            self.recording.apply(entry);
+        }
         Ok(())
     }
 

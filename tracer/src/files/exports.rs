@@ -30,20 +30,23 @@ impl Exports {
 
     /// For a file that is written as the packets come. The first call empties it.
     pub fn add_packets(&mut self, bytes: &[u8]) -> Result<()> {
+        let Some(path) = self.pcap.as_ref().map(|file| file.path.clone()) else { return Ok(()) };
+        self.write_packets(bytes).with_context(|| complaint(&path))
+    }
+
+    fn write_packets(&mut self, bytes: &[u8]) -> std::io::Result<()> {
         let Some(file) = &mut self.pcap else { return Ok(()) };
         if std::mem::replace(&mut self.has_packets, true) { file.append(bytes) } else { file.replace(bytes) }
-            .with_context(|| complaint(&file.path))
     }
 
-    pub fn write(self, answer: &Answer, verbose: bool) -> Result<()> {
-        fill(self.html, || Ok(html::of_answer(answer, verbose).into_bytes()))?;
-        fill(self.pcap, || pcap::write(answer))
+    pub fn write(mut self, answer: &Answer, verbose: bool) -> Result<()> {
+        if let Some(mut file) = self.html.take() {
+            file.replace(html::of_answer(answer, verbose).as_bytes())
+                .with_context(|| complaint(&file.path))?;
+        }
+        let Some(path) = self.pcap.as_ref().map(|file| file.path.clone()) else { return Ok(()) };
+        pcap::write(answer, |bytes| Ok(self.write_packets(bytes)?)).with_context(|| complaint(&path))
     }
-}
-
-fn fill(file: Option<OutputFile>, contents: impl FnOnce() -> Result<Vec<u8>>) -> Result<()> {
-    let Some(mut file) = file else { return Ok(()) };
-    contents().and_then(|contents| Ok(file.replace(&contents)?)).with_context(|| complaint(&file.path))
 }
 
 fn complaint(path: &Path) -> String {

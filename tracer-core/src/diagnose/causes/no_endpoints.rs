@@ -79,8 +79,7 @@ fn of_port<'a>(case: &Case<'a>, service: &'a Service, port: &'a ServicePort) -> 
         [] if !port.endpoints.is_empty() => Reason::EndpointsUnready,
         [] if case.cluster().lacks("pods") => Reason::PodsUnread,
         [] => Reason::NoPodSelected {
-            nearest: nearby()
-                .max_by(|one, other| likeness(service, one).total_cmp(&likeness(service, other))),
+            nearest: nearby().max_by(|one, other| service.likeness(one).total_cmp(&service.likeness(other))),
         },
         _ if selected.iter().all(|pod| pod.unready.is_some()) => Reason::PodsUnready(selected),
         [pod, ..] => {
@@ -100,22 +99,6 @@ fn of_port<'a>(case: &Case<'a>, service: &'a Service, port: &'a ServicePort) -> 
 fn differences<'a>(service: &'a Service, pod: &'a Pod) -> Vec<(&'a String, &'a String, Option<&'a String>)> {
     let labels = service.selector.iter().map(|(key, wanted)| (key, wanted, pod.labels.get(key)));
     labels.filter(|(_, wanted, own)| Some(*wanted) != *own).collect()
-}
-
-fn likeness(service: &Service, pod: &Pod) -> f64 {
-    let of_label = |(key, wanted): (&String, &String)| match pod.labels.get(key) {
-        Some(own) if own.contains(wanted) || wanted.contains(own) => {
-            strsim::normalized_damerau_levenshtein(own, wanted).max(0.75)
-        }
-        Some(own) => strsim::normalized_damerau_levenshtein(own, wanted),
-        None => 0.75 * f64::from(pod.labels.values().any(|own| own == wanted)),
-    };
-    service
-        .selector
-        .iter()
-        .map(of_label)
-        .fold(1.0, f64::min)
-        .max(0.7 * f64::from(pod.name.starts_with(&service.name)))
 }
 
 impl NoEndpoints<'_> {
@@ -244,7 +227,7 @@ fn correct_selector(case: &Case, service: &Service, nearest: Option<&Pod>, fault
     });
     let fault = fault.evidence(evidence.collect_vec());
     // Pointing a Service at some unrelated pod would do harm.
-    if likeness(service, pod) < LIKENESS_OF_A_TYPO {
+    if service.likeness(pod) < LIKENESS_OF_A_TYPO {
         return fault.advice(
             "No pod there looks like the one that is meant. Start the workload, or correct the selector.",
         );

@@ -1,66 +1,32 @@
 //! What a check leaves unclear, and its notes.
 
-use crate::diagnose::{Diagnosis, Note, Verdict, inconclusive};
+use crate::diagnose::{Note, Verdict, inconclusive};
 use crate::{
-    model::{Aim, DialEnd, Service},
     recording::Role,
     words::{count, list},
 };
 use itertools::{Either, Itertools as _};
 
-use super::{Digest, MAX_UNCLEAR};
+use super::{Digest, MAX_UNCLEAR, PartResult};
 
 impl<'a> Digest<'a> {
-    /// In a check: policies stopped all that it sent to another node.
-    pub(crate) fn is_isolated(part: &Diagnosis) -> bool {
-        let mut probes = part
-            .case
-            .journeys
-            .iter()
-            .filter(|each| !each.is_padded() && each.probe.aim == Aim::Pair)
-            .peekable();
-        probes.peek().is_some() && probes.all(|each| part.by_design.contains(&each.probe.id))
-    }
-
-    /// In a check: its Service, or what else it tests.
-    pub(crate) fn name(part: &Diagnosis) -> String {
-        match part.case.recording.role() {
-            _ if let Some(title) = &part.case.recording.title => title.clone(),
-            Some(Role::Pair(node)) => format!("the pod network to {node}"),
-            Some(Role::Egress(host)) => format!("egress to {host}"),
-            _ => part.case.service().map(Service::full_name).unwrap_or_default(),
-        }
-    }
-
-    pub(crate) fn service_parts(&self) -> impl Iterator<Item = &Diagnosis<'a>> + Clone {
-        self.parts
-            .values()
-            .filter(|part| part.case.service().is_some() && part.case.recording.title.is_none())
-    }
-
-    /// In a check: nothing was sent to it, and the API shows no fault.
-    pub fn is_untested(part: &Diagnosis) -> bool {
-        let dials = &part.case.recording.steps.dials;
-        part.parts().all(|each| each.case.journeys.is_empty())
-            && part.findings.is_empty()
-            && dials.iter().all(|dial| matches!(dial.end, DialEnd::NotMade(_)))
+    pub(crate) fn service_parts(&self) -> impl Iterator<Item = &PartResult<'a>> + Clone {
+        self.parts.values().filter(|part| part.service().is_some() && part.recording.title.is_none())
     }
 
     pub(super) fn conclude_check(&mut self) {
-        let name = |part: &Diagnosis| Self::name(part);
-        let (untested, tested): (Vec<_>, Vec<_>) =
-            self.parts.values().partition(|part| Self::is_untested(part));
+        let (untested, tested): (Vec<_>, Vec<_>) = self.parts.values().partition(|part| part.is_untested());
         let unclear = tested.iter().filter(|part| part.verdict == Verdict::Inconclusive).collect_vec();
         let mut reasons = (unclear.iter().take(MAX_UNCLEAR))
             .map(|part| Note {
-                summary: format!("{}: {}", name(part), part.doubts[0].summary),
+                summary: format!("{}: {}", part.name(), part.doubts[0].summary),
                 ..part.doubts[0].clone()
             })
             .collect_vec();
         if let Some(rest) = unclear.get(MAX_UNCLEAR..).filter(|rest| !rest.is_empty()) {
             reasons.push(Note::new(
                 inconclusive::CODE,
-                format!("As unclear: {}.", list(rest.iter().map(|part| name(part)))),
+                format!("As unclear: {}.", list(rest.iter().map(|part| part.name()))),
             ));
         }
         if tested.is_empty() {
@@ -73,23 +39,24 @@ impl<'a> Digest<'a> {
             .into_group_map();
         let notes = by_code.into_iter().sorted_by_key(|(code, _)| *code).map(|(code, alike)| {
             let (part, first) = alike[0];
-            let others = alike.iter().map(|(part, _)| name(part)).unique().count() - 1;
+            let others = alike.iter().map(|(part, _)| part.name()).unique().count() - 1;
             let more = if others == 0 {
                 String::new()
             } else {
                 format!(" The like holds for {}.", count(others, "more target"))
             };
-            Note::new(code, format!("{}: {}{more}", name(part), first.summary))
+            Note::new(code, format!("{}: {}{more}", part.name(), first.summary))
         });
         let mut notes = notes.collect_vec();
-        let idle = |part: &Diagnosis| match part.case.recording.role() {
-            Some(Role::ScaledToZero(workload)) => Some(format!("{} ({workload})", name(part))),
+        let idle = |part: &PartResult| match part.recording.role() {
+            Some(Role::ScaledToZero(workload)) => Some(format!("{} ({workload})", part.name())),
             _ => None,
         };
         let (traces, untested): (Vec<_>, Vec<_>) =
-            untested.into_iter().partition(|part| part.case.recording.title.is_some());
-        let unmade =
-            |part: &Diagnosis| Some(format!("Not tested: {}. {}", name(part), part.doubts.first()?.summary));
+            untested.into_iter().partition(|part| part.recording.title.is_some());
+        let unmade = |part: &PartResult| {
+            Some(format!("Not tested: {}. {}", part.name(), part.doubts.first()?.summary))
+        };
         notes.extend(traces.into_iter().filter_map(unmade).map(|what| Note::new("not-tested", what)));
         let (idle, untested): (Vec<_>, Vec<_>) =
             untested.into_iter().partition_map(|part| idle(part).map_or(Either::Right(part), Either::Left));
@@ -101,7 +68,7 @@ impl<'a> Digest<'a> {
         }
         notes.extend(self.whole.recording.steps.unchecked.iter().map(|what| Note::new("not-tested", what)));
         if !untested.is_empty() {
-            let names = list(untested.iter().map(|part| name(part)));
+            let names = list(untested.iter().map(|part| part.name()));
             notes.push(Note::new(
                 "not-tested",
                 format!(

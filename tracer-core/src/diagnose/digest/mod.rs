@@ -2,6 +2,7 @@
 
 mod check;
 mod pairs;
+mod part;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -9,7 +10,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context as _, Result};
 use itertools::Itertools as _;
 
-pub use self::pairs::PairState;
+pub use self::{pairs::PairState, part::PartResult};
 use super::{Case, Diagnosis, Finding, Note, Tested, Verdict, hypothesis::merge, inconclusive, notes};
 use crate::{
     journey::{Journey, measurement::Repeat},
@@ -22,7 +23,7 @@ const MAX_UNCLEAR: usize = 5;
 pub struct Digest<'a> {
     /// Has no journeys.
     pub whole: Case<'a>,
-    pub parts: BTreeMap<u32, Diagnosis<'a>>,
+    pub parts: BTreeMap<u32, PartResult<'a>>,
     pub verdict: Verdict,
     pub findings: Vec<Finding>,
     pub doubts: Vec<Note>,
@@ -32,18 +33,16 @@ pub struct Digest<'a> {
 impl<'a> Digest<'a> {
     pub fn of(recording: &'a Recording) -> Result<Self> {
         let setup = recording.setup.as_ref().context("the recording ends before its trace began")?;
+        let (mut parts, mut hypotheses) = (BTreeMap::new(), Vec::new());
         // A whole trace has no number, and goes last.
-        let diagnose = |(spare, part): (u32, &'a Recording)| {
-            Ok((part.part.as_ref().map_or(spare, |part| part.index), Diagnosis::of(part)?))
-        };
-        let parts: BTreeMap<u32, Diagnosis> =
-            (1 << 31..).zip(&recording.sealed).map(diagnose).collect::<Result<_>>()?;
-        let hypotheses = parts
-            .iter()
-            .flat_map(|(&index, part)| {
-                part.hypotheses.iter().map(move |each| each.clone().in_part(Some(index)))
-            })
-            .collect();
+        let numbered = (1 << 31..).zip(&recording.sealed);
+        let numbered =
+            numbered.map(|(spare, each)| (each.part.as_ref().map_or(spare, |part| part.index), each));
+        for (index, sealed) in numbered.collect::<BTreeMap<_, _>>() {
+            let (part, own) = PartResult::of(sealed)?;
+            hypotheses.extend(own.into_iter().map(|each| each.in_part(Some(index))));
+            parts.insert(index, part);
+        }
         let whole = Case { recording, setup, journeys: Vec::new() };
         let mut digest = Self {
             notes: notes::visibility(&whole),
@@ -77,22 +76,32 @@ impl<'a> Digest<'a> {
         Ok(digest)
     }
 
-    pub fn journey(&self, id: ProbeId) -> Option<(&Case<'a>, &Journey<'a>)> {
-        self.parts.values().find_map(|part| part.journey(id))
+    /// Lends a probe's journey, if a part has it.
+    pub fn with_journey(&self, id: ProbeId, read: impl FnOnce(&Case, &Journey)) {
+        let has_it = |part: &&PartResult| match &part.diagnosis {
+            Some(diagnosis) => diagnosis.journey(id).is_some(),
+            None => part.recording.probes.contains_key(&id),
+        };
+        let Some(part) = self.parts.values().find(has_it) else { return };
+        part.with_diagnosis(|diagnosis| {
+            if let Some((case, journey)) = diagnosis.journey(id) {
+                read(case, journey);
+            }
+        });
     }
 
     pub(crate) fn repeats(&self) -> impl Iterator<Item = (&Case<'a>, &Repeat<'a>)> + Clone {
-        self.parts.values().flat_map(Diagnosis::repeats)
+        self.parts.values().filter_map(|part| part.diagnosis.as_deref()).flat_map(Diagnosis::repeats)
     }
 
     pub fn tested(&self) -> Vec<Tested> {
-        self.parts.values().flat_map(Diagnosis::tested).sorted().dedup().collect()
+        self.parts.values().flat_map(|part| part.tested.iter().copied()).sorted().dedup().collect()
     }
 
     pub fn services(&self, parts: &[u32]) -> Vec<String> {
         parts
             .iter()
-            .filter_map(|part| self.parts[part].case.service())
+            .filter_map(|part| self.parts[part].service())
             .map(Service::full_name)
             .sorted()
             .dedup()
@@ -115,6 +124,6 @@ impl<'a> Digest<'a> {
     }
 
     fn symptom(&self, part: u32) -> Option<Symptom> {
-        self.parts[&part].case.recording.observations().next().map(Observation::symptom)
+        self.parts[&part].recording.observations().next().map(Observation::symptom)
     }
 }

@@ -25,7 +25,10 @@ impl PairState {
         }
     }
 
-    fn of(part: &Diagnosis, journey: &Journey) -> Option<Self> {
+    pub(super) fn of(part: &Diagnosis, journey: &Journey) -> Option<Self> {
+        if journey.probe.aim != Aim::Pair {
+            return None;
+        }
         let id = journey.probe.id;
         if part.findings.iter().any(|finding| finding.probes.contains(&id)) {
             return Some(Self::Failed);
@@ -44,10 +47,10 @@ impl<'a> Digest<'a> {
     pub(crate) fn pairs(&self) -> BTreeMap<(&'a str, &'a str), PairState> {
         let mut pairs = BTreeMap::new();
         for part in self.parts.values() {
-            let Some(Role::Pair(to)) = part.case.recording.role() else { continue };
-            for journey in part.case.journeys.iter().filter(|each| each.probe.aim == Aim::Pair) {
-                let Some(state) = PairState::of(part, journey) else { continue };
-                let known = pairs.entry((journey.probe.source.host.as_str(), to.as_str())).or_insert(state);
+            let Some(Role::Pair(to)) = part.recording.role() else { continue };
+            for each in &part.probes {
+                let Some(state) = each.pair_state else { continue };
+                let known = pairs.entry((each.probe.source.host.as_str(), to.as_str())).or_insert(state);
                 *known = state.max(*known);
             }
         }

@@ -16,6 +16,7 @@ impl Digest<'_> {
     fn counted(&self, notes_of: for<'d> fn(&'d Diagnosis) -> Vec<(Key, &'d Note)>) -> Vec<Note> {
         let parts = self.parts.iter().filter(|(_, part)| part.findings.is_empty());
         let all = parts
+            .filter_map(|(index, part)| Some((index, part.diagnosis.as_deref()?)))
             .flat_map(|(&index, part)| notes_of(part).into_iter().map(move |(key, note)| (key, note, index)))
             .collect_vec();
         let with_count = |&(key, note, _): &(Key, &Note, u32)| {

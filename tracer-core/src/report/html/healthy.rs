@@ -7,7 +7,7 @@ use maud::{Markup, html};
 
 use super::section;
 use crate::{
-    diagnose::{Case, Diagnosis, Digest, PairState, StepKind, StepOutcome, Verdict},
+    diagnose::{Case, Diagnosis, Digest, PairState, PartResult, StepKind, StepOutcome, Verdict},
     journey::Journey,
     model::{Aim, ProbeId},
     report::{Answer, text},
@@ -78,8 +78,8 @@ fn of_check(digest: &Digest) -> Vec<String> {
         return Vec::new();
     }
     let healthy =
-        digest.service_parts().filter(|part| part.verdict == Verdict::Healthy && !Digest::is_untested(part));
-    let (services, pairs) = (healthy.map(Digest::name).collect_vec(), digest.pairs());
+        digest.service_parts().filter(|part| part.verdict == Verdict::Healthy && !part.is_untested());
+    let (services, pairs) = (healthy.map(PartResult::name).collect_vec(), digest.pairs());
     let working = pairs.values().filter(|&&state| state == PairState::Ok).count();
     let lines = [
         sentence(&format!("{}:", count(services.len(), "Service")), services),

@@ -169,13 +169,9 @@ fn note(note: &Note) -> Markup {
 }
 
 fn path(answer: &Answer, probe: Option<ProbeId>, verbose: bool) -> Markup {
-    let journey = probe.and_then(|id| match answer {
-        Answer::Single(diagnosis) => diagnosis.journey(id),
-        Answer::Digest(digest) => digest.journey(id),
-    });
     let mut page = Page::default();
-    if let Some((case, journey)) = journey {
-        text::path::write(&mut page, case, journey, verbose);
+    if let Some(id) = probe {
+        answer.with_journey(id, |case, journey| text::path::write(&mut page, case, journey, verbose));
     }
     page.blocks.retain(|block| !matches!(block, Block::Gap));
     blocks::draw(&page.blocks)

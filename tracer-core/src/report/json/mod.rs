@@ -1,21 +1,23 @@
 //! The answer as one JSON document. Scripts depend on these names: add to them, never change them.
 
+mod digest;
 pub mod follow;
 mod measurement;
 mod requests;
 
-use std::fmt::Write as _;
+use std::{fmt::Write as _, io};
 
 use itertools::Itertools as _;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+pub(super) use self::digest::Document;
 use super::hop;
 use crate::{
-    diagnose::{Case, Diagnosis, Digest, Finding, Note, PairState, Verdict},
+    diagnose::{Case, Diagnosis, Digest, Finding, Note, Verdict},
     dns::exchange::Reply,
     journey::{Hop, HopKind, Journey, Origin, rules, timing::Lapse},
-    model::{Aim, Probe, Service, SocketEnd, Style, Symptom},
+    model::{Aim, Probe, SocketEnd, Style, Symptom},
     recording::{Counts, Mode, Recording},
     words::is_unprintable,
 };
@@ -27,46 +29,16 @@ pub fn answer(diagnosis: &Diagnosis) -> Value {
     let findings = diagnosis.findings.iter().map(finding).collect();
     let journeys =
         diagnosis.parts().flat_map(|part| part.case.journeys.iter().map(move |each| (&part.case, each)));
-    let probes = journeys.clone().map(|(case, each)| journey(diagnosis, case, each, true)).collect();
+    let probes = journeys.map(|(case, each)| journey(diagnosis, case, each, true)).collect();
     let mut fields = outline(&diagnosis.case, diagnosis.verdict, findings, notes, probes);
     fields["tested"] = json!(diagnosis.tested());
     measurement::add(&mut fields, diagnosis.repeats().map(|(_, repeat)| repeat));
-    fields["requests"] = requests::all([diagnosis].into_iter(), journeys.map(|(_, each)| each));
+    fields["requests"] = requests::all(diagnosis, 0).into();
     fields
 }
 
 pub fn digest(digest: &Digest, verbose: bool) -> Value {
-    let (whole, notes) = (&digest.whole, digest.doubts.iter().chain(&digest.notes));
-    let journeys = digest.parts.values().flat_map(|part| {
-        part.parts().flat_map(move |step| step.case.journeys.iter().map(move |each| (part, &step.case, each)))
-    });
-    let probes = journeys.clone().map(|(part, case, each)| {
-        let mut fields = journey(part, case, each, verbose || !each.outcome.is_success());
-        fields["service"] = json!(case.service().map(Service::full_name));
-        fields
-    });
-    let findings = digest.findings.iter().map(|each| digest_finding(digest, each)).collect();
-    let mut fields = outline(whole, digest.verdict, findings, notes, probes.collect());
-    fields["tested"] = json!(digest.tested());
-    measurement::add(&mut fields, digest.repeats().map(|(_, repeat)| repeat));
-    fields["requests"] = requests::all(digest.parts.values(), journeys.map(|(.., each)| each));
-    if whole.setup.mode == Mode::Watch {
-        fields["traffic"] = traffic(&whole.recording.counts);
-        fields["lost_events"] = json!(whole.recording.counts.lost_events);
-    } else {
-        let service = |part: &Diagnosis| {
-            json!({
-                "name": part.case.service().map(Service::full_name),
-                "verdict": (!Digest::is_untested(part)).then_some(part.verdict),
-                "causes": part.findings.iter().map(|finding| finding.cause).unique().collect_vec(),
-            })
-        };
-        fields["services"] = digest.service_parts().map(service).collect();
-        let pair =
-            |((from, to), state): (_, PairState)| json!({"from": from, "to": to, "state": state.word()});
-        fields["pairs"] = digest.pairs().into_iter().map(pair).collect();
-    }
-    fields
+    json!(Document { digest, verbose })
 }
 
 pub fn digest_finding(digest: &Digest, each: &Finding) -> Value {
@@ -163,17 +135,23 @@ pub fn plan(recording: &Recording, probes: &[Probe]) -> String {
 }
 
 pub fn document(value: &impl Serialize) -> String {
-    harmless(&serde_json::to_string_pretty(value).expect("all keys are strings"))
+    harmless(&serde_json::to_string_pretty(value).expect("all keys are strings")) + "\n"
+}
+
+/// Writes what [`document`] returns, piece by piece.
+pub(super) fn write_document(value: &impl Serialize, mut out: impl io::Write) -> io::Result<()> {
+    serde_json::to_writer_pretty(Harmless(&mut out), value)?;
+    out.write_all(b"\n")
 }
 
 pub fn line(value: &Value) -> String {
-    harmless(&value.to_string())
+    harmless(&value.to_string()) + "\n"
 }
 
 /// JSON escapes only the lowest controls, and it is printed to terminals too.
 fn harmless(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len() + 1);
-    for c in json.chars().chain(['\n']) {
+    for c in json.chars() {
         if c > '~' && is_unprintable(c) {
             let _ = write!(escaped, "\\u{:04x}", u32::from(c));
         } else {
@@ -181,6 +159,24 @@ fn harmless(json: &str) -> String {
         }
     }
     escaped
+}
+
+/// Applies [`harmless`] to what `serde_json` writes, which is whole characters each time.
+struct Harmless<W>(W);
+
+impl<W: io::Write> io::Write for Harmless<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if bytes.is_ascii() && !bytes.contains(&0x7f) {
+            self.0.write_all(bytes)?;
+        } else {
+            self.0.write_all(harmless(&String::from_utf8_lossy(bytes)).as_bytes())?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 fn agents(recording: &Recording) -> Value {

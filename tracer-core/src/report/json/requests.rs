@@ -12,17 +12,14 @@ use crate::{
     model::{DnsAnswer, ProbeId},
 };
 
-/// `journeys` are in the order of the document's `probes`, into which the steps point.
-pub fn all<'j, 'a: 'j>(
-    parts: impl Iterator<Item = &'j Diagnosis<'a>>,
-    journeys: impl Iterator<Item = &'j Journey<'a>>,
-) -> Value {
+/// The steps point into the document's `probes`, where this diagnosis's journeys start at `first_probe`.
+pub fn all(diagnosis: &Diagnosis, first_probe: usize) -> Vec<Value> {
     let mut positions: HashMap<ProbeId, usize> = HashMap::new();
-    for (position, journey) in journeys.enumerate() {
+    for (position, journey) in (first_probe..).zip(diagnosis.parts().flat_map(|step| &step.case.journeys)) {
         positions
             .extend(journey.probe.replaces.into_iter().chain([journey.probe.id]).map(|id| (id, position)));
     }
-    let requests = parts.flat_map(Diagnosis::requests).map(|request| {
+    let requests = diagnosis.requests().into_iter().map(|request| {
         let steps = request.steps.iter().map(|each| step(each, &positions)).collect_vec();
         json!({"from": request.source.label(), "to": request.to, "steps": steps})
     });

@@ -4,7 +4,7 @@ use itertools::Itertools as _;
 
 use super::{heading, measurement, note, pairs, path};
 use crate::{
-    diagnose::{Digest, Finding, Verdict},
+    diagnose::{Digest, Finding, PartResult, Verdict},
     model::{ProbeId, Service, SourceKind, Style},
     recording::{BackendCount, Count, Counts, Mode, Recording, Role, Setup},
     report::{BAD, FAINT, GOOD, PLAIN, STRONG, UNSURE, page::Page},
@@ -59,8 +59,8 @@ pub(in crate::report) fn tables(page: &mut Page, digest: &Digest) {
 }
 
 fn show_path(page: &mut Page, digest: &Digest, probe: Option<ProbeId>, verbose: bool) {
-    if let Some((case, journey)) = probe.and_then(|id| digest.journey(id)) {
-        path::write(page, case, journey, verbose);
+    if let Some(id) = probe {
+        digest.with_journey(id, |case, journey| path::write(page, case, journey, verbose));
     }
     page.gap();
 }
@@ -95,23 +95,22 @@ fn services(page: &mut Page, digest: &Digest, verbose: bool) {
     let shown = digest
         .parts
         .values()
-        .filter(|part| !matches!(part.case.recording.role(), Some(Role::Pair(_))))
-        .filter(|part| verbose || !(part.verdict == Verdict::Healthy || Digest::is_untested(part)));
+        .filter(|part| !matches!(part.recording.role(), Some(Role::Pair(_))))
+        .filter(|part| verbose || !(part.verdict == Verdict::Healthy || part.is_untested()));
     let mut rows = shown.map(|part| {
-        let probes =
-            || part.parts().flat_map(|step| &step.case.journeys).filter(|journey| !journey.is_padded());
+        let probes = || part.probes.iter().filter(|each| !each.is_padded);
         let (style, state) = match part.verdict {
-            _ if Digest::is_untested(part) => (FAINT, "not probed".to_owned()),
+            _ if part.is_untested() => (FAINT, "not probed".to_owned()),
             Verdict::Healthy => (GOOD, "healthy".to_owned()),
             Verdict::Broken => {
                 (BAD, part.findings.iter().map(|finding| finding.cause.code()).unique().join(", "))
             }
             Verdict::Inconclusive => (UNSURE, "unclear".to_owned()),
         };
-        let failed = probes().filter(|journey| journey.has_failed()).collect_vec();
-        let from = failed.iter().map(|journey| &journey.probe.source.host).sorted().collect_vec();
+        let failed = probes().filter(|each| each.has_failed).collect_vec();
+        let from = failed.iter().map(|each| &each.probe.source.host).sorted().collect_vec();
         vec![
-            (PLAIN, Digest::name(part)),
+            (PLAIN, part.name()),
             (style, state),
             (PLAIN, format!("{}/{}", failed.len(), probes().count())),
             (PLAIN, if from.is_empty() { String::new() } else { list(from) }),
@@ -134,8 +133,8 @@ fn services(page: &mut Page, digest: &Digest, verbose: bool) {
 }
 
 fn checked(digest: &Digest) -> String {
-    let word = |part| match part {
-        _ if Digest::is_untested(part) => "not probed",
+    let word = |part: &PartResult| match part {
+        _ if part.is_untested() => "not probed",
         _ if part.verdict == Verdict::Healthy => "healthy",
         _ if part.verdict == Verdict::Broken => "broken",
         _ => "unclear",
@@ -161,27 +160,21 @@ fn checked(digest: &Digest) -> String {
 
 /// What a check probed besides Services and pairs of nodes: a sentence after a space, or nothing.
 fn covered(digest: &Digest) -> String {
-    let probes = || {
-        digest.parts.values().flat_map(|part| {
-            part.parts().flat_map(|step| &step.case.journeys).map(move |each| (part, each.probe))
-        })
-    };
+    let probes =
+        || digest.parts.values().flat_map(|part| part.probes.iter().map(move |each| (part, each.probe)));
     let asking =
         probes().filter(|(_, probe)| probe.style == Style::DnsQuery && probe.source.kind == SourceKind::Pod);
     let asking = asking.map(|(_, probe)| &probe.source.host).unique().count();
     let called = probes().filter(|(_, probe)| probe.source.kind == SourceKind::ApiServer);
-    let dialled = digest
-        .parts
-        .values()
-        .filter(|part| !part.case.recording.steps.dials.is_empty() && !Digest::is_untested(part));
-    let called = called.map(|(part, _)| part).chain(dialled).map(Digest::name).unique().count();
-    let outside =
-        digest.parts.values().filter(|part| matches!(part.case.recording.role(), Some(Role::Egress(_))));
+    let dialled =
+        digest.parts.values().filter(|part| !part.recording.steps.dials.is_empty() && !part.is_untested());
+    let called = called.map(|(part, _)| part).chain(dialled).map(PartResult::name).unique().count();
+    let outside = digest.parts.values().filter(|part| matches!(part.recording.role(), Some(Role::Egress(_))));
     let all = [
         (asking > 0).then(|| format!("DNS from a pod on {}", count(asking, "node"))),
         (called > 0).then(|| format!("{} from the API server", count(called, "Service"))),
     ];
-    let all = all.into_iter().flatten().chain(outside.map(Digest::name)).collect_vec();
+    let all = all.into_iter().flatten().chain(outside.map(PartResult::name)).collect_vec();
     if all.is_empty() { String::new() } else { format!(" Also probed: {}.", list(all)) }
 }
 

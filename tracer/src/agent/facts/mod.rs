@@ -82,9 +82,11 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         Query::Rules { table, chain: Some(chain), .. }
             if let Some(listing) = known.listing(table, chain).filter(|_| id == inventory.host.netns.id) =>
         {
-            Ok(Fact::Rules(listing))
+            Ok(Fact::Rules(listing.into()))
         }
-        Query::Rules { table, chain, .. } => listing::read(table, chain.as_deref()).map(Fact::Rules),
+        Query::Rules { table, chain, .. } => {
+            listing::read(table, chain.as_deref()).map(|listing| Fact::Rules(listing.into()))
+        }
         Query::Pods => Ok(Fact::Pods(pods::read(&inventory.host))),
         Query::Conntrack { of, current } => conntrack::udp_flows(of, current).map(Fact::Conntrack),
         Query::Network(_) => network(inventory, netns).map(Fact::Network),

@@ -132,13 +132,15 @@ async fn check(
         outside,
         dns,
     };
-    let Parts { of_services, others, traces, entries } =
+    let Parts { of_services, others, traces, entries, pods } =
         parts::cut(&fleet.recording, &setup, inventory, flags);
     for entry in entries.into_iter().chain(remarks.into_iter().map(StepEntry::Unchecked)) {
         fleet.record_step(entry)?;
     }
+    pods.entries().try_for_each(|entry| fleet.record(entry))?;
+    drop(pods);
     let total = of_services.len();
-    let parts = [others, of_services].concat();
+    let parts = others.into_iter().chain(of_services).collect_vec();
     if flags.dry_run {
         return fleet.record(Entry::Open(parts));
     }

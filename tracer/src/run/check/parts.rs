@@ -5,7 +5,7 @@ use nettrace_core::{
     model::{ApiCaller, ControlPlane, DnsSetup, Pod, Protocol, Service},
     names::Name,
     plan::{pairs::Pairs, services::ServiceBatcher},
-    recording::{Mode, Part, Recording, Role, Setup, StepEntry},
+    recording::{Mode, Part, Recording, Role, Setup, SharedPods, StepEntry},
     target::Target,
     words::list,
 };
@@ -35,6 +35,7 @@ pub struct Parts {
     pub traces: Vec<Trace>,
     /// To be recorded before the parts are opened.
     pub entries: Vec<StepEntry>,
+    pub pods: SharedPods,
 }
 
 pub fn cut(recording: &Recording, setup: &Setup, inventory: Inventory, flags: &Flags) -> Parts {
@@ -58,7 +59,7 @@ pub fn cut(recording: &Recording, setup: &Setup, inventory: Inventory, flags: &F
     let first = parts.of_services.last().map_or(0, |part| part.index + 1);
     for (index, (role, part)) in (first..).zip(between_nodes.into_iter().chain(outside)) {
         parts.entries.push(StepEntry::Role(index, role));
-        parts.others.push(Part { index, ..part });
+        parts.others.push(parts.pods.share(Part { index, ..part }));
     }
     parts
 }
@@ -67,6 +68,8 @@ impl Parts {
     fn add_services(&mut self, recording: &Recording, setup: &Setup, inventory: &Inventory, flags: &Flags) {
         let mut batcher = ServiceBatcher::new(recording, setup, &inventory.pods);
         let api_servers = control_plane::sources(recording, &inventory.control_plane);
+        let called = (&inventory.callers[..], &inventory.control_plane);
+        let mut dials = 0;
         for (index, mut service) in (0..).zip(inventory.services.iter().cloned()) {
             let (name, idle) = (Name::of(&service), scaled_to_zero(&service, &inventory.workloads));
             // An alias has no endpoints of its own to lack.
@@ -82,20 +85,19 @@ impl Parts {
             let command = command_line::nettrace(Mode::Trace, &Target::Service(name, None), flags);
             let mut part = batcher.part(index, service, command);
             part.sources.extend(api_servers.iter().filter(|_| is_called).cloned());
-            self.of_services.push(part);
+            if api_servers.is_empty()
+                && let Some(trace) = Trace::dials(setup, &part, called, flags)
+            {
+                dials += 1;
+                self.traces.extend((dials <= MAX_DIALLED).then_some(trace));
+            }
+            self.of_services.push(self.pods.share(part));
         }
         if inventory.callers.is_empty() {
             return;
         }
         self.entries.push(StepEntry::ControlPlane(inventory.control_plane.clone()));
-        let called = (&inventory.callers[..], &inventory.control_plane);
-        let mut dials = self
-            .of_services
-            .iter()
-            .filter(|_| api_servers.is_empty())
-            .filter_map(|part| Trace::dials(setup, part, called, flags));
-        self.traces.extend(dials.by_ref().take(MAX_DIALLED));
-        if let rest @ 1.. = dials.count() {
+        if let rest @ 1.. = dials.saturating_sub(MAX_DIALLED) {
             self.entries.push(StepEntry::Unchecked(format!(
                 "Not tested: the API server's own calls to {rest} more Services. `nettrace svc NAME` has it \
                  dial one."

@@ -129,6 +129,7 @@ impl<'a> Investigator<'a> {
                 is_thorough: false,
                 packets: failure.packets,
                 clashes: failure.clashes,
+                excerpt: None,
             });
             counts.mark_recorded(failure, self.parts);
             examples.push(Entry::Observation(Box::new(example)));
