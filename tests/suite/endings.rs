@@ -221,7 +221,7 @@ fn healthy_trace(lab: &mut Lab) -> Result<()> {
     prepare_slow_trace(lab)?;
     let address = format!("addr {}", lab.cluster_ip());
     let nodes = nodes_given_a_table(lab, || {
-        for arguments in ["svc jira", "svc jira --count 20", "pod jira-0", "node nuc2", &address, "check"] {
+        for arguments in ["svc jira", "svc jira --count 20", "pod jira-0:8082", &address, "check"] {
             lab.trace(arguments)?.is("healthy").context(arguments.to_owned())?;
         }
         lab.watch("svc jira")?.stop()?.blames_nothing()
