@@ -18,6 +18,7 @@ pub const TESTS: &[Test] = &[
     test("a_pod_that_does_not_run_is_explained", not_running),
     test("a_broken_path_to_the_kubelet_is_named", kubelet_path),
     test("the_manifest_applies_and_its_roles_are_enough", manifest),
+    test("the_manifest_leaves_a_foreign_namespace_as_it_is", foreign_namespace),
     test("a_terminal_is_offered_a_launch", offer),
 ];
 
@@ -121,17 +122,37 @@ fn kubelet_path(lab: &mut Lab) -> Result<()> {
     contains(&silence, &words).and(contains(&silence, &["no answer"]))
 }
 
-fn manifest(lab: &mut Lab) -> Result<()> {
+/// Gives the manifest that these arguments print to `kubectl apply` or `kubectl delete`.
+fn kubectl(lab: &Lab, verb: &str, arguments: &str) -> Result<String> {
     let (client, file) = (lab.netns("client"), lab.master.directory.join("manifest.yaml"));
-    fs::write(&file, output(&mut lab.nettrace(&client, "manifest")?)?)?;
-    let mut apply = client.command("kubectl");
+    fs::write(&file, output(&mut lab.nettrace(&client, arguments)?)?)?;
     output(
-        apply
-            .args(["apply", "-f"])
+        client
+            .command("kubectl")
+            .args([verb, "--wait=false", "-f"])
             .arg(&file)
             .env("KUBECONFIG", lab.kubeconfig())
             .env("HOME", &lab.master.directory),
-    )?;
+    )
+}
+
+fn foreign_namespace(lab: &mut Lab) -> Result<()> {
+    const GUARDED: &str = "/api/v1/namespaces/guarded";
+    lab.ensure_namespace("guarded");
+    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    let before = lab.master.patch(GUARDED, &json!({"metadata": {"labels": labels}}))?;
+    for arguments in ["manifest -n guarded", "manifest --agent-namespace guarded -o json"] {
+        for verb in ["apply", "delete"] {
+            contains(&kubectl(lab, verb, arguments)?, &["daemonset.apps"])?;
+            let after = lab.master.request("GET", GUARDED, None)?;
+            ensure!(after == before, "{verb} of {arguments} left {after}");
+        }
+    }
+    Ok(())
+}
+
+fn manifest(lab: &mut Lab) -> Result<()> {
+    kubectl(lab, "apply", "manifest")?;
 
     // No DaemonSet controller runs here.
     let set = lab.master.request("GET", "/apis/apps/v1/namespaces/nettrace/daemonsets/nettrace", None)?;

@@ -85,8 +85,8 @@ fn capture(lab: &mut Lab) -> Result<()> {
     contains(
         &packets,
         &[
-            "nuc1/eth0\traw:ip:udp:",
-            "nuc3/flannel.1\traw:ip:tcp",
+            "nuc1/eth0\teth:ethertype:ip:udp:",
+            "nuc3/flannel.1\teth:ethertype:ip:tcp",
             "nuc1/pod shell-0/eth0",
             "DNAT -> 10.5.124.202:8082 (pod jira-0)",
             "DROPPED FORWARD policy DROP",

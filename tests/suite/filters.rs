@@ -21,7 +21,10 @@ use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, sendto, sock
 
 use crate::{Test, test, without_api};
 
-pub const TESTS: &[Test] = &[test("each_matches_what_it_does_in_tcpdump", as_in_tcpdump)];
+pub const TESTS: &[Test] = &[
+    test("each_matches_what_it_does_in_tcpdump", as_in_tcpdump),
+    test("ifindex_picks_one_of_the_nodes_devices", ifindex),
+];
 
 const FILTERS: &[&str] = &[
     "host 10.1.0.1",
@@ -61,6 +64,21 @@ const FILTERS: &[&str] = &[
     "ether proto 0x88cc",
     "ether proto \\arp",
     "stp",
+    "not stp",
+    "not arp and not stp and not ip",
+    "proto ipip",
+    "ip proto l2tp",
+    "ip6 proto ipv6-frag",
+    "net 0x0a01",
+    "wlan dst 2:0:0:0:ff:1",
+    "llc",
+    "llc ui",
+    "isis",
+    "iso proto \\clnp or l2",
+    "iih",
+    "atalk or aarp",
+    "ipx",
+    "netbeui or lat",
     "ether dst 2:0:0:0:ff:1",
     "ether host 02:00:00:00:00:05",
     "broadcast",
@@ -200,6 +218,8 @@ impl Frames {
             (false, 47, 0),
             (false, 132, 80),
             (true, 50, 0),
+            (false, 94, 0),
+            (false, 115, 0),
         ];
         for (index, (is_ipv6, protocol, port)) in with_ports.chain(others).enumerate() {
             let packet = frames.packet(is_ipv6, protocol, port)?;
@@ -232,6 +252,19 @@ impl Frames {
         let (lldp, stp) = (frames.body(50), [&[0x42, 0x42, 3][..], &frames.body(43)].concat());
         frames.add(MULTICAST, 0x88cc, &lldp, "")?;
         frames.add(MULTICAST, 46, &stp, "")?;
+        let behind_llc: [&[u8]; 7] = [
+            &[0xfe, 0xfe, 3, 0x83, 27, 1, 0, 15],
+            &[0xfe, 0xfe, 3, 0x83, 27, 1, 0, 20],
+            &[0xfe, 0xfe, 3, 0x81],
+            &[0xaa, 0xaa, 3, 8, 0, 7, 0x80, 0x9b],
+            &[0xe0, 0xe0, 3],
+            &[0xff, 0xff],
+            &[0xf0, 0xf0, 0],
+        ];
+        for header in behind_llc {
+            let body = [header, &frames.body(46 - header.len())].concat();
+            frames.add(MULTICAST, 46, &body, "")?;
+        }
         for (number, protocol, port) in
             [(7, 17, 53), (7, 6, 80), (11, 17, 53), (11, 6, 80), (100, 17, 53), (100, 6, 80)]
         {
@@ -327,5 +360,23 @@ fn as_in_tcpdump(lab: &mut Lab) -> Result<()> {
         }
     }
     ensure!(differences.is_empty(), "{}", differences.join("\n"));
+    Ok(())
+}
+
+/// tcpdump takes this keyword only in a live capture.
+fn ifindex(lab: &mut Lab) -> Result<()> {
+    let node = lab.node(0);
+    let uplink = node.sh("ip -o link show eth0 | cut -d: -f1")?;
+    let start = |index: &str| Follow::start(&mut lab.nettrace(&node, &format!("follow 'icmp and ifindex {index}' -o json"))?);
+    let on_uplink = start(uplink.trim())?;
+    let on_loopback = start("1")?;
+    node.sh(&format!("ping -c 1 {}; ping -c 1 127.0.0.1", lab.world.on_lan(1)))?;
+    sleep(patience(1.0));
+    for (follow, expected) in [(on_uplink, lab.world.on_lan(1).to_string()), (on_loopback, "127.0.0.1".to_owned())] {
+        let journeys = follow.stop()?.journeys()?;
+        let requests = journeys.iter().filter(|each| each["kind"] == "ICMP echo request");
+        let called = requests.map(|each| each["destination"].to_string()).collect_vec();
+        ensure!(called.len() == 1 && called[0].contains(&expected), "{expected}: {called:?}");
+    }
     Ok(())
 }

@@ -2,7 +2,8 @@
 
 use std::{
     io::Write as _,
-    net::{IpAddr, SocketAddr, TcpStream},
+    net::{IpAddr, SocketAddr, TcpStream, UdpSocket},
+    path::Path,
     process::Command,
     thread::sleep,
 };
@@ -18,6 +19,7 @@ use nettrace_lab::{
     traffic::{self, Sender, during, udp_socket},
 };
 use serde_json::Value;
+use socket2::{Domain, Socket, Type};
 
 use crate::{Test, test, without_api};
 
@@ -29,6 +31,7 @@ pub const TESTS: &[Test] = &[
     test("ipv6_pings_and_neighbour_discovery", ipv6).shaped(|world| world.dual_stack = true),
     test("an_inner_header_matches_where_the_tunnel_is_dropped", inner_header),
     test("a_payload_in_pages_matches", payload),
+    test("only_headers_are_kept_of_any_protocol", headers_only),
     test("a_loss_between_nodes_is_told_from_a_packet_that_left", lost),
     test("alike_journeys_are_grouped_unless_verbose", grouped),
     test("a_flood_is_sampled_in_flat_memory", flood),
@@ -204,6 +207,30 @@ fn payload(lab: &mut Lab) -> Result<()> {
     call(lab)?;
     let journey = only(&follow.wait()?, "TCP ACK", "arrived", "nuc3")?;
     ensure!(is_whole(&journey), "{journey}");
+    Ok(())
+}
+
+fn headers_only(lab: &mut Lab) -> Result<()> {
+    const MARK: &str = "Zq";
+    let (client, to) = (lab.shell_pod(0).netns, lab.backend().address);
+    let files = ["headers.pcapng", "whole.pcapng"].map(|name| lab.master.directory.join(name));
+    let headers = lab.follow(&format!("host {to} -o json --pcap {}", files[0].display()))?;
+    let whole = lab.follow(&format!("host {to} --payload --pcap {}", files[1].display()))?;
+    // Both get an ICMP error that quotes them, and the datagram travels in fragments.
+    client.run(|| {
+        let raw = Socket::new(Domain::IPV4, Type::RAW, Some(253.into()))?;
+        raw.send_to(MARK.repeat(20).as_bytes(), &SocketAddr::from((to, 0)).into())?;
+        Ok(UdpSocket::bind("0.0.0.0:0")?.send_to(MARK.repeat(1000).as_bytes(), (to, 9))?)
+    })?;
+    client.sh(&format!("ping -q -c 1 -p 5a71 {to}"))?;
+    pause(1.5);
+    whole.stop()?;
+    contains(&headers.stop()?.stdout, &["IP protocol 253", "IP fragment", "ICMP port unreachable", "ICMP echo reply"])?;
+    let marked = |file: &Path| {
+        output(Command::new("tshark").arg("-r").arg(file).args(["-Y", &format!("frame contains \"{MARK}{MARK}\"")]))
+    };
+    let leaked = marked(&files[0])?;
+    ensure!(leaked.is_empty() && !marked(&files[1])?.is_empty(), "{leaked}");
     Ok(())
 }
 

@@ -14,6 +14,7 @@ use crate::{Test, programs, test};
 
 pub const TESTS: &[Test] = &[
     test("files_as_editors_leave_them", untidy),
+    test("what_kubectl_takes_is_taken_and_what_it_refuses_is_refused", as_kubectl),
     test("a_self_signed_server_and_a_version_1_client", old_certificates),
     test("a_plugin_runs_once_and_is_ended_if_it_hangs", plugins),
 ];
@@ -46,6 +47,56 @@ fn untidy(lab: &mut Lab) -> Result<()> {
     uses_the_api(&run(lab, &json!({"tls-server-name": "", "insecure-skip-tls-verify": true}), &oidc, "")?)?;
     run(lab, &json!({"server": format!("{}:6443", lab.api_address)}), &oidc, "")?
         .refused(&["its server has no scheme"])
+}
+
+fn as_kubectl(lab: &mut Lab) -> Result<()> {
+    let token = lab.master.token_of("admin");
+    let server = format!("    server: https://{}:6443\n", lab.api_address);
+    let plain = format!(
+        "apiVersion: v1\nkind: Config\ncurrent-context: lab\nclusters:\n- name: lab\n  cluster:\n{server}    \
+         certificate-authority: api.crt\ncontexts:\n- name: lab\n  context: {{cluster: lab, user: me}}\nusers:\n- \
+         name: me\n  user:\n    token: {token}\n"
+    );
+    let elsewhere = plain.replace(":6443", ":1");
+    let taken = [
+        ("a repeated key", plain.replace(&server, &format!("    server: https://127.0.0.1:1\n{server}"))),
+        ("two files joined by cat", format!("{elsewhere}{plain}")),
+        ("a second document", format!("{plain}---\n{elsewhere}---\n[: x")),
+        ("a BOM and CRLF", format!("\u{feff}{}", plain.replace('\n', "\r\n"))),
+        ("empty values", format!("{plain}    tokenFile: ''\n    client-key: ''\n    exec: null\npreferences: ~\n")),
+        ("empty entries", format!("{plain}- null\n- user: {{}}\nextensions:\n- name: bare\n")),
+        ("a context without a cluster", plain.replace("contexts:\n", "contexts:\n- {name: new, context: {}}\n")),
+        ("anchors", format!("shared: &shared\n{server}{}", plain.replace(&server, "    <<: *shared\n"))),
+    ];
+    let utf16 = format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let taken = taken.map(|(what, text)| (what, text.into_bytes())).into_iter().chain([("UTF-16", utf16)]);
+
+    let (file, empty) = (lab.master.directory.join("edited"), lab.master.directory.join("empty"));
+    fs::write(&empty, "# nothing yet\n")?;
+    let list = format!("{}::/nonexistent:/dev/null:{}", empty.display(), file.display());
+    let both = |text: &[u8]| {
+        fs::write(&file, text)?;
+        let client = lab.netns("client");
+        let mut kubectl = client.command("kubectl");
+        kubectl.args(["get", "--raw", "/api/v1/nodes"]).env("HOME", &lab.master.directory);
+        let mut nettrace = lab.nettrace(&client, "svc jira --launch --dry-run")?;
+        anyhow::Ok((Run::of(kubectl.env("KUBECONFIG", &list))?, Run::of(nettrace.env("KUBECONFIG", &list))?))
+    };
+    for (what, text) in taken {
+        let (kubectl, nettrace) = both(&text)?;
+        ensure!(kubectl.status == Some(0), "{what}: {}", kubectl.stderr);
+        ensure!(nettrace.stdout.contains(&lab.cluster_ip().to_string()), "{what}: {}", nettrace.stderr);
+    }
+    for (text, words) in [
+        (format!("{plain}- name: me\n"), "two of its users are named me"),
+        (format!("{plain}    as-groups: {token}\n"), "where a sequence is expected"),
+        (plain.replace("token: ", "token: \""), "not valid YAML at line"),
+    ] {
+        let (kubectl, nettrace) = both(text.as_bytes())?;
+        ensure!(kubectl.status == Some(1) && !nettrace.stderr.contains(&token), "{}", nettrace.stderr);
+        nettrace.refused(&[words])?;
+    }
+    Ok(())
 }
 
 /// haproxy stands before the API server, and demands the client's certificate.

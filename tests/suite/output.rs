@@ -1,13 +1,13 @@
 //! The answer on a terminal, and in a recording.
 
-use std::{fs, os::unix::fs::PermissionsExt as _};
+use std::{fs, net::TcpStream, os::unix::fs::PermissionsExt as _, process::Command};
 
 use anyhow::{Result, ensure};
 use nettrace_lab::{
     answer::{Answer, Run, contains},
     lab::Lab,
     meddling::Stage,
-    system::built,
+    system::{built, output, patience},
 };
 use nix::sys::signal::{Signal, killpg};
 
@@ -15,6 +15,7 @@ use crate::{Test, as_nobody, test};
 
 pub const TESTS: &[Test] = &[
     test("explain_gives_the_live_answer_without_root", explain),
+    test("every_capture_opens_whole_in_tcpdump_and_tshark", captures).shaped(|world| world.dual_stack = true),
     test("colour_and_progress_only_on_a_terminal", terminal),
     test("a_rules_comment_cannot_drive_the_terminal", injection),
     test("a_recording_is_written_as_it_goes_and_holds_no_secret", as_it_goes),
@@ -49,6 +50,30 @@ fn explain(lab: &mut Lab) -> Result<()> {
     fs::write(&file, &kept[..kept.len() - 5])?;
     let cut = Answer::of(&mut lab.nettrace(&client, &format!("explain {path}"))?)?;
     cut.only("firewall").and(cut.note("cut-short")).map(drop)
+}
+
+fn captures(lab: &mut Lab) -> Result<()> {
+    let file = |name: &str| lab.master.directory.join(name).display().to_string();
+    lab.trace(&format!("svc jira --udp --pcap {} --record {}", file("trace"), file("trace.ntr")))?;
+    lab.trace(&format!("check --pcap {}", file("check")))?;
+    let explain = format!("explain {} --pcap {}", file("trace.ntr"), file("explain"));
+    Run::of(&mut lab.nettrace(&lab.netns("client"), &explain)?)?;
+    lab.node(2).sh("iptables-nft -I FORWARD -j DROP")?;
+    let watch = lab.watch(&format!("svc jira --pcap {}", file("watch")))?;
+    let follow = lab.follow(&format!("host {} --count 1 --pcap {}", lab.cluster_ip().ip(), file("follow")))?;
+    let (client, to) = (lab.shell_pod(0).netns, lab.cluster_ip());
+    ensure!(client.run(|| Ok(TcpStream::connect_timeout(&to, patience(3.5))?)).is_err(), "the rule does not drop");
+    follow.wait()?;
+    watch.stop()?;
+    for name in ["trace", "check", "explain", "watch", "follow"] {
+        let lengths = output(Command::new("tcpdump").args(["-Z", "root", "-tenq", "-r", &file(name)]))?;
+        let read = lengths.lines().filter(|line| line.contains(", length ")).count();
+        let fields = ["-Y", "tcp or udp", "-T", "fields", "-e", "frame.interface_name"];
+        let interfaces = output(Command::new("tshark").args(["-r", &file(name)]).args(fields))?;
+        ensure!(read == interfaces.lines().count(), "{name}: {lengths}{interfaces}");
+        contains(&interfaces, &["nuc1/", "nuc3/"])?;
+    }
+    Ok(())
 }
 
 fn as_it_goes(lab: &mut Lab) -> Result<()> {

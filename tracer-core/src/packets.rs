@@ -1,5 +1,7 @@
 //! From raw headers to a [`Packet`], and the body of a UDP probe.
 
+pub mod header_length;
+
 use std::net::{IpAddr, SocketAddr};
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
@@ -29,23 +31,23 @@ pub fn packet(bytes: &[u8], tag: &Tag, reply: bool) -> Option<Packet> {
 }
 
 pub fn real_packet(bytes: &[u8], reply: bool) -> Option<(Packet, PacketKind)> {
-    let located = headers::locate_any(bytes)?;
+    let located = innermost(bytes)?;
     Some((read(bytes, &located, reply)?, Traits::of(bytes, &located.inner)?.kind.into()))
 }
 
-/// Without `payload`, nothing past the innermost TCP or UDP header is kept.
+/// The innermost TCP or UDP header. A payload that looks like a tunnel is not read as one.
+fn innermost(bytes: &[u8]) -> Option<Located> {
+    headers::locate_any(&bytes[..header_length::of_ip(bytes)])
+}
+
+/// Without `payload`, only the headers are kept.
 pub fn capture(bytes: &[u8], payload: bool) -> Option<Capture> {
-    let inner = headers::locate_any(bytes)?.inner;
-    let header = match bytes.read::<TcpHdr>(inner.payload) {
-        Some(tcp) if inner.protocol == headers::TCP => TcpHdr::LEN.max(4 * usize::from(tcp.doff())),
-        _ => UdpHdr::LEN,
-    };
     let length = if Layer::at(bytes, 0)?.ipv6 {
         40 + u32::from(bytes.read::<Ipv6Hdr>(0)?.payload_len())
     } else {
         bytes.read::<Ipv4Hdr>(0)?.tot_len().into()
     };
-    let kept = bytes.len().min(if payload { length as usize } else { inner.payload + header });
+    let kept = bytes.len().min(if payload { length as usize } else { header_length::of_ip(bytes) });
     Some(Capture { length, bytes: BASE64_STANDARD.encode(&bytes[..kept]) })
 }
 
@@ -136,7 +138,7 @@ fn ends(bytes: &[u8], layer: &Layer) -> Option<(SocketAddr, SocketAddr)> {
 
 /// The same for a packet that a selector for DNS has picked. With it come the first bytes of a datagram's body.
 pub fn dns_packet(bytes: &[u8], reply: bool) -> Option<(Packet, &[u8])> {
-    let located = headers::locate_any(bytes)?;
+    let located = innermost(bytes)?;
     let body =
         bytes.get(located.inner.payload + UdpHdr::LEN..).filter(|_| located.inner.protocol == headers::UDP);
     Some((read(bytes, &located, reply)?, body.unwrap_or_default()))

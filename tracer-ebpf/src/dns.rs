@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// How many names one trace can ask.
-pub const MAX_NAMES: usize = 4;
+pub const MAX_NAMES: usize = 6;
 pub const PORT: u16 = 53;
 pub const TLS_PORT: u16 = 853;
 pub const PREFIX_BYTES: usize = 8;
@@ -31,6 +31,9 @@ impl NamePrefix {
     pub fn of(name: &str) -> Self {
         let labels = name.split('.').filter(|label| !label.is_empty());
         let wire = labels.flat_map(|label| [label.len().to_le_bytes()[0]].into_iter().chain(label.bytes()));
+        // The root is one zero byte, which too many datagrams have. So its type and class count too: NS and IN.
+        let root: &[u8] = if name == "." { &[0, 0, 2, 0, 1] } else { &[] };
+        let wire = wire.chain(root.iter().copied());
         let (mut bytes, mut mask) = ([0; PREFIX_BYTES], [0; PREFIX_BYTES]);
         for (index, byte) in wire.take(PREFIX_BYTES).enumerate() {
             (bytes[index], mask[index]) = (byte, u8::MAX);

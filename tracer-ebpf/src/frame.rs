@@ -35,6 +35,8 @@ pub struct FilterInput {
     pub vlan: u32,
     /// Zero, one or [`UNKNOWN`].
     pub outbound: u32,
+    /// The index of one of the node's own devices, or [`UNKNOWN`].
+    pub ifindex: u32,
 }
 
 /// A filter that asks for what the hook cannot know does not match there.

@@ -175,9 +175,10 @@ impl Assembler {
                         Input::Ethertype => offset_of!(FilterInput, ethertype),
                         Input::Vlan => offset_of!(FilterInput, vlan),
                         Input::Outbound => offset_of!(FilterInput, outbound),
+                        Input::Device => offset_of!(FilterInput, ifindex),
                     },
                 )?;
-                if matches!(input, Input::Vlan | Input::Outbound) {
+                if matches!(input, Input::Vlan | Input::Outbound | Input::Device) {
                     self.no_match_if(RESULT, Comparison::Equal, Operand::Number(UNKNOWN));
                 }
             }

@@ -1,9 +1,13 @@
 //! The names that a filter may use, and their numbers.
 
 pub const PROTOCOLS: &[&str] = &[
-    "ether", "link", "ip", "ip6", "arp", "rarp", "stp", "tcp", "udp", "sctp", "icmp", "icmp6", "igmp",
-    "igrp", "pim", "vrrp", "carp", "ah", "esp",
+    "ip", "ip6", "arp", "rarp", "stp", "tcp", "udp", "sctp", "icmp", "icmp6", "igmp",
+    "igrp", "pim", "vrrp", "carp", "ah", "esp", "atalk", "aarp", "decnet", "lat", "sca", "moprc", "mopdl", "ipx",
+    "netbeui", "iso", "esis", "es-is", "isis", "is-is", "clnp", "l1", "l2", "iih", "lsp", "snp", "csnp", "psnp",
 ];
+
+/// Each means the frame's own link layer, and is read as `ether`.
+pub const LINK_LAYERS: &[&str] = &["ether", "link", "fddi", "tr", "wlan", "ppp", "slip"];
 
 /// Never a host's or a port's name.
 pub const RESERVED: &[&str] = &[
@@ -33,30 +37,35 @@ pub fn ethertype(name: &str) -> Option<u32> {
         "arp" => 0x0806,
         "rarp" => 0x8035,
         "loopback" => 0x9000,
-        // A service access point of LLC, as is any number up to 1500.
+        "atalk" => 0x809b,
+        "aarp" => 0x80f3,
+        "mopdl" => 0x6001,
+        "moprc" => 0x6002,
+        "decnet" => 0x6003,
+        "lat" => 0x6004,
+        "sca" => 0x6007,
+        // Service access points of LLC, as is any number up to 1500.
         "stp" => 0x42,
+        "ipx" => 0xe0,
+        "netbeui" => 0xf0,
+        "iso" => 0xfe,
         _ => return None,
     })
 }
 
+/// The names in `/etc/protocols`, which an image may lack, with their aliases and libpcap's own keywords.
+const IP_PROTOCOLS: &str = "0 ip hopopt, 1 icmp, 2 igmp, 3 ggp, 4 ipencap ip-encap ipv4, 5 st, 6 tcp, 8 egp, 9 igp \
+    igrp, 12 pup, 17 udp, 20 hmp, 22 xns-idp, 27 rdp, 29 iso-tp4, 33 dccp, 36 xtp, 37 ddp, 38 idpr-cmtp, 41 ipv6, \
+    43 ipv6-route, 44 ipv6-frag, 45 idrp, 46 rsvp, 47 gre, 50 esp ipsec-esp, 51 ah ipsec-ah, 57 skip, 58 ipv6-icmp \
+    icmp6, 59 ipv6-nonxt, 60 ipv6-opts, 73 rspf cphb, 81 vmtp, 88 eigrp, 89 ospf ospfigp, 93 ax.25, 94 ipip, 97 \
+    etherip, 98 encap, 103 pim, 108 ipcomp, 112 vrrp carp, 115 l2tp, 124 isis, 132 sctp, 133 fc, 135 \
+    mobility-header, 136 udplite, 137 mpls-in-ip, 138 manet, 139 hip, 140 shim6, 141 wesp, 142 rohc, 143 ethernet, \
+    262 mptcp";
+
 pub fn ip_protocol(name: &str) -> Option<u32> {
-    Some(match name {
-        "icmp" => 1,
-        "igmp" => 2,
-        "ipencap" => 4,
-        "tcp" => 6,
-        "igrp" => 9,
-        "udp" => 17,
-        "ipv6" => 41,
-        "gre" => 47,
-        "esp" => 50,
-        "ah" => 51,
-        "icmp6" | "ipv6-icmp" => 58,
-        "ospf" => 89,
-        "pim" => 103,
-        "vrrp" | "carp" => 112,
-        "sctp" => 132,
-        _ => return None,
+    IP_PROTOCOLS.split(", ").find_map(|entry| {
+        let (number, names) = entry.split_once(' ')?;
+        names.split(' ').any(|own| own == name).then(|| number.parse().ok())?
     })
 }
 
@@ -70,7 +79,10 @@ pub fn named(name: &str) -> Option<u32> {
                                   multicastlistenerdone routersolicit routeradvert neighborsolicit \
                                   neighboradvert redirect routerrenum nodeinformationquery \
                                   nodeinformationresponse ineighbordiscoverysolicit \
-                                  ineighbordiscoveryadvert multicastlistenerreportv2";
+                                  ineighbordiscoveryadvert multicastlistenerreportv2 \
+                                  homeagentdiscoveryrequest homeagentdiscoveryreply mobileprefixsolicit \
+                                  mobileprefixadvert certpathsolicit certpathadvert . multicastrouteradvert \
+                                  multicastroutersolicit multicastrouterterm";
     let (family, member) = name.split_once('-').unwrap_or((name, ""));
     let place_in = |names: &str| {
         (0..).zip(names.split(' ')).find(|&(_, own)| own == member && own != ".").map(|(place, _)| place)

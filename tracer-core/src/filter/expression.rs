@@ -35,6 +35,7 @@ pub enum Input {
     Ethertype,
     Vlan,
     Outbound,
+    Device,
 }
 
 #[derive(Clone)]

@@ -9,6 +9,7 @@ use super::{
     Names, constants,
     expression::{Comparison, Test, Value},
     headers::{ARP, Headers, IPV4, IPV6, RARP},
+    link,
     syntax::{Direction, Id, Kind, Mask, Qualifiers, number},
 };
 
@@ -19,7 +20,7 @@ pub fn test(headers: &Headers, names: &dyn Names, qualifiers: &Qualifiers, id: &
         "only a net has a mask, as in \"net 10.0.0.0/8\""
     );
     match (qualifiers.kind, protocol) {
-        (Kind::Host, Some("ether" | "link")) => {
+        (Kind::Host, Some("ether")) => {
             let mac = mac(text).with_context(|| format!("\"{text}\" is not an Ethernet address"))?;
             Ok(toward(qualifiers.direction, |is_source| {
                 has_bytes(&headers.link, if is_source { 6 } else { 0 }, &mac, &[0xff; 6])
@@ -37,9 +38,13 @@ pub fn test(headers: &Headers, names: &dyn Names, qualifiers: &Qualifiers, id: &
             Ok(Test::any(tests))
         }
         (Kind::Port | Kind::PortRange, _) => ports(headers, names, qualifiers, text),
-        (Kind::Protocol, Some("ether" | "link")) => {
+        (Kind::Protocol, Some("ether")) => {
             let ethertype = number(text).or(constants::ethertype(text));
-            Ok(headers.is(ethertype.with_context(|| format!("unknown ether proto \"{text}\""))?))
+            Ok(link::has_type(headers, ethertype.with_context(|| format!("unknown ether proto \"{text}\""))?))
+        }
+        (Kind::Protocol, Some("iso")) => {
+            let wanted = number(text).or(link::iso_protocol(text));
+            Ok(link::in_iso(headers, wanted.with_context(|| format!("unknown iso proto \"{text}\""))?))
         }
         (Kind::Protocol | Kind::ProtocolChain, _) => {
             let wanted = number(text)
@@ -105,7 +110,12 @@ fn networks(names: &dyn Names, kind: Kind, Id { text, mask }: &Id) -> Result<Vec
         IpAddr::V6(address) => (address.octets().to_vec(), 128),
     };
     let addresses = match (number(text), dotted(text), text.parse::<Ipv6Addr>()) {
-        (Some(whole), ..) if kind == Kind::Host || whole > 255 => vec![of(Ipv4Addr::from(whole).into())],
+        // A net's number leaves out the zeros at its end.
+        (Some(short @ 1..), ..) if kind == Kind::Net => {
+            let missing = short.leading_zeros() / 8 * 8;
+            vec![((short << missing).to_be_bytes().to_vec(), 32 - missing)]
+        }
+        (Some(whole), ..) if kind == Kind::Host => vec![of(Ipv4Addr::from(whole).into())],
         (_, Some(address), _) => vec![address],
         (.., Ok(address)) => vec![of(address.into())],
         _ if mac(text).is_some() && text.contains(':') => {

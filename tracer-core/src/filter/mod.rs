@@ -8,6 +8,7 @@ mod constants;
 mod expression;
 mod headers;
 mod ids;
+mod link;
 mod primitives;
 mod syntax;
 #[cfg(test)]

@@ -7,7 +7,7 @@ use super::{
     Names, constants,
     expression::{Comparison, Input, Operator, Test, Value},
     headers::{Headers, IPV4, IPV6, IPV6_HEADER, PPPOE_DISCOVERY},
-    ids,
+    ids, link,
     syntax::{Arithmetic, Cast, Kind, Qualifiers, Syntax},
 };
 
@@ -51,7 +51,7 @@ impl<'a> Lowering<'a> {
                 self.qualifiers = Some(qualifiers.clone());
                 self.is_deep |= qualifiers.kind == Kind::ProtocolChain;
                 self.is_local |= qualifiers.kind == Kind::Host
-                    && matches!(qualifiers.protocol.as_deref(), Some("ether" | "link"));
+                    && qualifiers.protocol.as_deref() == Some("ether");
                 return self.test(ids);
             }
             Syntax::Id(id) => {
@@ -68,6 +68,8 @@ impl<'a> Lowering<'a> {
             Syntax::Everything => Test::always(),
             Syntax::Protocol(name) => self.protocol(name)?,
             Syntax::Keyword(word, number) => self.keyword(word, *number)?,
+            Syntax::Llc(kind) => link::llc(&self.headers, kind.as_deref())
+                .with_context(|| format!("unknown LLC type \"{}\"", kind.as_deref().unwrap_or_default()))?,
             Syntax::Cast(protocol, cast) => self.cast(protocol.as_deref(), *cast)?,
             Syntax::Relation(comparison, left, right) => {
                 let mut tests = Vec::new();
@@ -82,8 +84,11 @@ impl<'a> Lowering<'a> {
 
     fn protocol(&self, name: &str) -> Result<Test> {
         let headers = &self.headers;
+        if let Some(test) = link::osi(headers, name) {
+            return Ok(test);
+        }
         Ok(match (constants::ethertype(name), constants::ip_protocol(name), name) {
-            (Some(ethertype), ..) => headers.is(ethertype),
+            (Some(ethertype), ..) => link::has_type(headers, ethertype),
             (_, Some(number), "icmp6") => headers.in_ipv6(number),
             (_, Some(number), "icmp" | "igmp" | "igrp" | "vrrp" | "carp") => headers.in_ipv4(number),
             (_, Some(number), _) => headers.in_ipv4(number) | headers.in_ipv6(number),
@@ -107,7 +112,10 @@ impl<'a> Lowering<'a> {
             "inbound" => outbound.is(0),
             "outbound" => outbound.is(1),
             "pppoed" => self.headers.is(PPPOE_DISCOVERY),
-            "llc" => self.headers.is_llc(),
+            "ifindex" => {
+                self.is_deep = true;
+                Value::Input(Input::Device).is(number.unwrap_or(0))
+            }
             // The kernel takes the tag out of the frame, so no offset moves.
             "vlan" => {
                 require_below(12)?;
@@ -134,10 +142,10 @@ impl<'a> Lowering<'a> {
     fn cast(&self, protocol: Option<&str>, cast: Cast) -> Result<Test> {
         let Headers { link, network, .. } = &self.headers;
         Ok(match (protocol, cast) {
-            (None | Some("ether" | "link"), Cast::Broadcast) => {
+            (None | Some("ether"), Cast::Broadcast) => {
                 ids::has_bytes(link, 0, &[0xff; 6], &[0xff; 6])
             }
-            (None | Some("ether" | "link"), Cast::Multicast) => (link.load(0, 1) & 1).is(1),
+            (None | Some("ether"), Cast::Multicast) => (link.load(0, 1) & 1).is(1),
             (Some("ip"), Cast::Broadcast) => {
                 self.headers.is(IPV4) & network.load(16, 4).is_any(&[0, u32::MAX])
             }
@@ -175,18 +183,19 @@ impl<'a> Lowering<'a> {
                     constants::ethertype(protocol),
                     constants::ip_protocol(protocol),
                 ) {
-                    ("ether" | "link", ..) => (headers.link.clone(), 14),
+                    ("ether", ..) => (headers.link.clone(), 14),
                     (_, Some(ethertype), _) => {
-                        tests.push(headers.is(ethertype));
+                        tests.push(link::has_type(headers, ethertype));
                         (headers.network.clone(), if ethertype == IPV4 { 20 } else { IPV6_HEADER })
                     }
+                    (name, ..) if link::osi(headers, name).is_some() => bail!("{name}[] cannot be read"),
                     // As in libpcap, all but ICMPv6 are read only in IPv4.
                     (name, _, number) => {
                         tests.push(headers.has_transport(name == "icmp6", number.as_slice()));
                         (headers.transport(name == "icmp6"), if name == "tcp" { 20 } else { 8 })
                     }
                 };
-                self.is_local |= constants::ip_protocol(protocol).is_none();
+                self.is_local |= protocol == "ether" || constants::ethertype(protocol).is_some();
                 self.is_deep |= !matches!(index, Value::Number(index) if index <= length - size);
                 Value::Load((start + index).into(), *size)
             }

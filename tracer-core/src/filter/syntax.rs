@@ -20,6 +20,8 @@ pub enum Syntax {
     Protocol(String),
     /// A word such as `vlan` or `less`, with its number.
     Keyword(String, Option<u32>),
+    /// With the kind of frame.
+    Llc(Option<String>),
     /// With the protocol before it.
     Cast(Option<String>, Cast),
     Relation(Comparison, Arithmetic, Arithmetic),
@@ -104,6 +106,7 @@ peg::parser!(grammar grammar() for str {
     rule or() = is("or") / "||" _
     rule not() = is("not") / "!" !"=" _
     rule protocol() -> String = word:one_of(constants::PROTOCOLS) { word.to_owned() }
+        / one_of(constants::LINK_LAYERS) { "ether".to_owned() }
 
     pub rule filter() -> Syntax = _ syntax:expression()? ![_] { syntax.unwrap_or(Syntax::Everything) }
 
@@ -125,9 +128,10 @@ peg::parser!(grammar grammar() for str {
         / qualifiers:qualifiers() ids:negated(<ids()>) { Syntax::Qualified(qualifiers, ids.into()) }
         / protocol:protocol()? cast:cast() { Syntax::Cast(protocol, cast) }
         / protocol:protocol() { Syntax::Protocol(protocol) }
-        / word:one_of(&["less", "greater"]) length:number() { Syntax::Keyword(word.to_owned(), Some(length)) }
+        / word:one_of(&["less", "greater", "ifindex"]) value:number() { Syntax::Keyword(word.to_owned(), Some(value)) }
         / word:one_of(&["vlan", "mpls", "pppoes", "geneve", "vxlan"]) id:number()? { Syntax::Keyword(word.to_owned(), id) }
-        / word:one_of(&["inbound", "outbound", "pppoed", "llc"]) { Syntax::Keyword(word.to_owned(), None) }
+        / word:one_of(&["inbound", "outbound", "pppoed"]) { Syntax::Keyword(word.to_owned(), None) }
+        / is("llc") kind:(!one_of(constants::RESERVED) kind:name() { kind })? { Syntax::Llc(kind) }
         / ids()
 
     rule cast() -> Cast = is("broadcast") { Cast::Broadcast } / is("multicast") { Cast::Multicast }

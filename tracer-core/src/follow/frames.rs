@@ -11,10 +11,10 @@ use tracer_ebpf::{
 
 use crate::{
     model::{Capture, Flow, Frame, IcmpError, Leg, Packet, PacketKind, Protocol},
-    packets,
+    packets::{self, header_length},
 };
 
-/// Of UDP and ICMP, and the most that is kept of another protocol's header.
+/// Of UDP and ICMP.
 const SHORT_HEADER: usize = 8;
 
 pub struct Parsed {
@@ -28,14 +28,14 @@ pub struct Parsed {
 pub fn parse(frame: &[u8], is_match: bool, payload: bool) -> Option<Parsed> {
     let (&ethernet, bytes) = frame.split_first_chunk::<ETHERNET>()?;
     let ethertype = u16::from_be_bytes([ethernet[12], ethernet[13]]);
-    let contents = Contents::of(bytes, ethertype, bytes.len());
+    let headers = header_length::of_frame(bytes, ethertype);
+    let contents = Contents::of(&bytes[..headers], ethertype, headers);
     let (start, end) = (contents.start, contents.end(bytes));
     let layer = contents.ip(bytes).filter(|layer| layer.payload + SHORT_HEADER <= bytes.len());
-    let (flow, kind, headers) = match layer {
+    let (flow, kind) = match layer {
         Some(layer) => {
             let flow = packets::flow(bytes, &layer)?;
-            let (kind, header) = transport(bytes, &layer, flow)?;
-            (flow, kind, layer.payload + header)
+            (flow, transport_kind(bytes, &layer, flow)?)
         }
         None => without_transport(bytes, &contents),
     };
@@ -71,43 +71,32 @@ pub fn parse(frame: &[u8], is_match: bool, payload: bool) -> Option<Parsed> {
     })
 }
 
-/// What it is, and the length of its header.
-fn transport(bytes: &[u8], layer: &Layer, flow: Flow) -> Option<(String, usize)> {
+/// Such as "TCP SYN" or "ICMP echo request".
+fn transport_kind(bytes: &[u8], layer: &Layer, flow: Flow) -> Option<String> {
     const FLAGS: [(u8, &str); 4] = [(0x02, "SYN"), (0x01, "FIN"), (0x04, "RST"), (0x10, "ACK")];
-    let [kind, code, .., offset, flags]: [u8; 14] = bytes.read(layer.payload)?;
+    let [kind, code, .., flags]: [u8; 14] = bytes.read(layer.payload)?;
     Some(match flow.protocol {
         Protocol::Tcp => {
             let set = FLAGS.iter().filter(|(bit, _)| flags & bit != 0).map(|(_, name)| name);
-            (
-                format!("TCP {}", itertools::join(set, "-")).trim_end().to_owned(),
-                4 * usize::from(offset >> 4).max(5),
-            )
+            format!("TCP {}", itertools::join(set, "-")).trim_end().to_owned()
         }
-        Protocol::Udp => ("UDP".to_owned(), SHORT_HEADER),
-        Protocol::Icmp => {
-            let (name, header) = match (layer.ipv6, kind) {
-                (false, 8) | (true, 128) => ("echo request".to_owned(), SHORT_HEADER),
-                (false, 0) | (true, 129) => ("echo reply".to_owned(), SHORT_HEADER),
-                (true, 135) => ("neighbour solicitation".to_owned(), SHORT_HEADER + 16),
-                (true, 136) => ("neighbour advertisement".to_owned(), SHORT_HEADER + 16),
-                _ => {
-                    let error = IcmpError { from: flow.source.ip(), to: flow.destination.ip(), kind, code };
-                    let is_error = if layer.ipv6 { kind < 128 } else { matches!(kind, 3 | 5 | 11 | 12) };
-                    let quoted = Layer::at(bytes, layer.payload + SHORT_HEADER).filter(|_| is_error);
-                    (
-                        error.meaning(),
-                        quoted.map_or(0, |quoted| quoted.payload - layer.payload) + SHORT_HEADER,
-                    )
-                }
-            };
-            (format!("ICMP {name}"), header)
-        }
-        _ => (format!("IP protocol {}", layer.protocol), SHORT_HEADER),
+        Protocol::Udp => "UDP".to_owned(),
+        Protocol::Icmp => match (layer.ipv6, kind) {
+            (false, 8) | (true, 128) => "ICMP echo request".to_owned(),
+            (false, 0) | (true, 129) => "ICMP echo reply".to_owned(),
+            (true, 135) => "ICMP neighbour solicitation".to_owned(),
+            (true, 136) => "ICMP neighbour advertisement".to_owned(),
+            _ => {
+                let error = IcmpError { from: flow.source.ip(), to: flow.destination.ip(), kind, code };
+                format!("ICMP {}", error.meaning())
+            }
+        },
+        _ => format!("IP protocol {}", layer.protocol),
     })
 }
 
-/// Its ends, what it is, and where its headers end.
-fn without_transport(bytes: &[u8], contents: &Contents) -> (Flow, String, usize) {
+/// Its ends, and what it is.
+fn without_transport(bytes: &[u8], contents: &Contents) -> (Flow, String) {
     let start = contents.start;
     let v4 = |offset: usize| IpAddr::from(bytes.read::<[u8; 4]>(start + offset).unwrap_or_default());
     let v6 = |offset: usize| {
@@ -115,18 +104,17 @@ fn without_transport(bytes: &[u8], contents: &Contents) -> (Flow, String, usize)
     };
     let nowhere = IpAddr::from(Ipv4Addr::UNSPECIFIED);
     let fragment = || if contents.ip(bytes).is_some() { "IP, cut short" } else { "IP fragment" }.to_owned();
-    let (protocol, source, destination, kind, header) = match contents.ethertype {
+    let (protocol, source, destination, kind) = match contents.ethertype {
         ARP => {
             let kind = if bytes.get(start + 7) == Some(&1) { "ARP request" } else { "ARP reply" };
-            (Protocol::Arp, v4(14), v4(24), kind.to_owned(), 28)
+            (Protocol::Arp, v4(14), v4(24), kind.to_owned())
         }
-        IPV4 => (Protocol::Other, v4(12), v4(16), fragment(), 20),
-        IPV6 => (Protocol::Other, v6(8), v6(24), fragment(), 48),
-        other => (Protocol::Other, nowhere, nowhere, format!("ethertype {other:#06x}"), SHORT_HEADER),
+        IPV4 => (Protocol::Other, v4(12), v4(16), fragment()),
+        IPV6 => (Protocol::Other, v6(8), v6(24), fragment()),
+        other => (Protocol::Other, nowhere, nowhere, format!("ethertype {other:#06x}")),
     };
     (
         Flow { protocol, source: SocketAddr::new(source, 0), destination: SocketAddr::new(destination, 0) },
         kind,
-        start + header,
     )
 }

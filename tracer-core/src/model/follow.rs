@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 pub struct Filter {
     /// eBPF instructions.
     pub code: Vec<u64>,
-    /// It reads a payload or a VLAN tag, which only a packet socket's program always can.
+    /// It reads a payload, a VLAN tag or a device's index, which only a packet socket's program always can.
     pub is_deep: bool,
     /// It may match a frame as it leaves one node, and not as it gets to the next: it reads what the way changes.
     pub is_local: bool,

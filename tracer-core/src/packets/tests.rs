@@ -213,3 +213,70 @@ fn a_capture_ends_with_the_headers_unless_the_payload_is_asked_for() {
     let kept = |payload| BASE64_STANDARD.decode(capture(&bytes, payload).unwrap().bytes).unwrap();
     assert_eq!((kept(false), kept(true)), (bytes.strip_suffix(b"secret").unwrap().to_vec(), bytes.clone()));
 }
+
+/// What `follow` keeps of an IP packet, and what a trace or a watch keeps, which must be the same.
+fn headers_kept(packet: &[u8]) -> Vec<u8> {
+    let ethertype: [u8; 2] = if packet[0] >> 4 == 6 { [0x86, 0xdd] } else { [8, 0] };
+    let followed = crate::follow::frames::parse(&[&[0; 12][..], &ethertype, packet].concat(), true, false);
+    let kept = followed.unwrap().capture;
+    assert_eq!(Some(&kept), capture(packet, false).as_ref());
+    BASE64_STANDARD.decode(kept.bytes).unwrap()
+}
+
+fn of_protocol(ipv6: bool, protocol: u8, body: &[u8]) -> Vec<u8> {
+    let mut bytes = built!(ip(ipv6).udp(1, 2), &body[8..]);
+    let start = bytes.len() - body.len();
+    bytes[start..].copy_from_slice(body);
+    bytes[if ipv6 { 6 } else { 9 }] = protocol;
+    bytes
+}
+
+#[test]
+fn every_protocol_is_cut_where_its_payload_begins() {
+    // It begins as an IPv4 header does.
+    const SECRET: &[u8] = b"Every byte of this belongs to somebody else";
+    let after = |header: &[u8]| [header, SECRET].concat();
+    let udp_header = [0, 1, 0, 2, 0, 51, 0, 0];
+    let mut later_fragment = of_protocol(false, 17, SECRET);
+    later_fragment[7] = 100;
+    let mut packets = vec![
+        later_fragment,
+        built!(ip(false).icmpv4_echo_request(1, 2), SECRET),
+        built!(ip(true).icmpv6_echo_reply(1, 2), SECRET),
+        of_protocol(true, 44, &after(&[17, 0, 0, 8, 0, 0, 0, 1])),
+        of_protocol(true, 44, &after(&[[17, 0, 0, 1, 0, 0, 0, 1], udp_header].concat())),
+        of_protocol(true, 0, &after(&[[60, 0, 1, 4, 0, 0, 0, 0], [17, 0, 1, 4, 0, 0, 0, 0], udp_header].concat())),
+        of_protocol(true, 60, &after(&[253, 0, 1, 4, 0, 0, 0, 0])),
+        of_protocol(false, 4, &built!(ip(false).udp(1, 2), SECRET)),
+        of_protocol(false, 41, &built!(ip(true).udp(1, 2), SECRET)),
+    ];
+    for ipv6 in [false, true] {
+        packets.extend([253, 4, 41, 115].map(|protocol| of_protocol(ipv6, protocol, SECRET)));
+        packets.push(built!(ip(ipv6).tcp(1, 2, 3, 4).ack(5), SECRET));
+        packets.push(built!(ip(ipv6).udp(1, 2), SECRET));
+    }
+    for plain in packets {
+        let ipv6 = plain[0] >> 4 == 6;
+        let tunnelled = in_vxlan(!ipv6, &plain);
+        let error = in_icmp(ipv6, &plain);
+        for packet in [in_icmp(!ipv6, &tunnelled), in_vxlan(ipv6, &error), tunnelled, error, plain] {
+            assert_eq!(headers_kept(&packet), packet.strip_suffix(SECRET).unwrap());
+        }
+    }
+}
+
+#[test]
+fn a_datagram_that_only_looks_like_a_tunnel_is_not_read_as_one() {
+    let mut body = built!(ip(false).tcp(7, 8, 3, 4).ack(5), b"data");
+    body.extend([0; 30]);
+    let datagram = in_vxlan(false, &body);
+    assert_eq!(headers_kept(&datagram), datagram[..28]);
+    let (packet, _) = real_packet(&datagram, false).unwrap();
+    assert_eq!((packet.tunnel, packet.flow.destination.port()), (None, 8472));
+}
+
+#[test]
+fn nothing_is_kept_of_a_frame_of_another_type() {
+    let frame = [&[2; 12][..], &[0x88, 0xb5], b"somebody's data"].concat();
+    assert_eq!(crate::follow::frames::parse(&frame, true, false).unwrap().capture.bytes, "");
+}

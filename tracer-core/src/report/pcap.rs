@@ -1,8 +1,10 @@
 //! The packets as pcapng: an interface for each node and device, and each hop as a comment.
+//!
+//! Every interface is Ethernet, since libpcap stops reading at the second one whose link type is raw IP.
 
 use std::{collections::HashMap, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result};
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use itertools::Itertools as _;
 use pcap_file::{
@@ -16,6 +18,7 @@ use pcap_file::{
         },
     },
 };
+use tracer_ebpf::frame::{ETHERNET, IPV4, IPV6};
 
 use super::{Answer, hop};
 use crate::{
@@ -32,13 +35,12 @@ const MAX_TEXT_CHARS: usize = 2000;
 pub struct Capture {
     file: PcapNgWriter<Vec<u8>>,
     interfaces: HashMap<String, u32>,
-    link_type: DataLink,
 }
 
 /// Each probe's packets are in the order of its hops, with the times of the nodes' own clocks.
 /// `write` gets the file piece by piece.
 pub fn write(answer: &Answer, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-    let mut capture = Capture::new(DataLink::RAW)?;
+    let mut capture = Capture::new()?;
     answer.try_for_each_case(|case| {
         for journey in &case.journeys {
             let probe = journey.probe;
@@ -54,13 +56,8 @@ pub fn write(answer: &Answer, mut write: impl FnMut(&[u8]) -> Result<()>) -> Res
 }
 
 impl Capture {
-    fn new(link_type: DataLink) -> Result<Self> {
-        Ok(Self { file: PcapNgWriter::new(Vec::new())?, interfaces: HashMap::new(), link_type })
-    }
-
-    /// For followed packets, which have an Ethernet header.
-    pub fn of_frames() -> Result<Self> {
-        Self::new(DataLink::ETHERNET)
+    pub fn new() -> Result<Self> {
+        Ok(Self { file: PcapNgWriter::new(Vec::new())?, interfaces: HashMap::new() })
     }
 
     fn interface(&mut self, name: String) -> Result<u32> {
@@ -70,9 +67,9 @@ impl Capture {
         let options = Some(name.clone())
             .filter(|name| !name.is_empty())
             .map(|name| InterfaceDescriptionOption::IfName(name.into()));
-        let (linktype, id) = (self.link_type, u32::try_from(self.interfaces.len())?);
+        let id = u32::try_from(self.interfaces.len())?;
         self.file.write_pcapng_block(InterfaceDescriptionBlock {
-            linktype,
+            linktype: DataLink::ETHERNET,
             snaplen: 0,
             options: options.into_iter().collect(),
         })?;
@@ -85,9 +82,12 @@ impl Capture {
         for (_, hops) in &seen.chunk_by(|(_, sighting)| std::ptr::from_ref(*sighting)) {
             let (hops, sightings): (Vec<&Hop>, Vec<&Sighting>) = hops.unzip();
             let (node, sighting) = (hops[0].node, sightings[0]);
-            let ethernet = sighting.frame.as_ref().map_or(&[][..], |frame| &frame.ethernet);
-            let data = [ethernet, &BASE64_STANDARD.decode(&sighting.capture.bytes)?].concat();
-            ensure!(!data.is_empty(), "the recording holds no packets, since an earlier release wrote it");
+            let packet = BASE64_STANDARD.decode(&sighting.capture.bytes)?;
+            let ethernet = match &sighting.frame {
+                Some(frame) => frame.ethernet,
+                None => blank_ethernet(&packet)?,
+            };
+            let data = [&ethernet[..], &packet].concat();
             let place = [Some(node.to_owned()), case.pod_at(node, sighting.netns), sighting.device.clone()];
             let interface_id = self.interface(text(&place.into_iter().flatten().join("/")))?;
             let epoch_ns = case.recording.host(node).map_or(0, |host| host.epoch_ns);
@@ -115,6 +115,15 @@ impl Capture {
         }
         Ok(std::mem::take(self.file.get_mut()))
     }
+}
+
+/// An Ethernet header without addresses, for an IP packet.
+fn blank_ethernet(packet: &[u8]) -> Result<[u8; ETHERNET]> {
+    let first = packet.first().context("the recording holds no packets, since an earlier release wrote it")?;
+    let ethertype = if first >> 4 == 6 { IPV6 } else { IPV4 };
+    let mut header = [0; ETHERNET];
+    header[ETHERNET - 2..].copy_from_slice(&ethertype.to_be_bytes());
+    Ok(header)
 }
 
 fn text(text: &str) -> String {

@@ -117,6 +117,7 @@ fn observe(skb: usize, hook_context: &HookContext, slot: u32) -> Option<()> {
     scratch.input.captured = captured as u32;
     scratch.input.length = (data + length + ETHERNET).wrapping_sub(start) as u32;
     scratch.input.vlan = UNKNOWN;
+    scratch.input.ifindex = UNKNOWN;
     scratch.input.outbound = match hook_context.point {
         Point::Receive => 0,
         Point::Transmit => 1,
@@ -154,6 +155,7 @@ fn observe_on_socket(frame: &Frame) -> Option<()> {
     scratch.input.captured = (captured + ETHERNET) as u32;
     scratch.input.length = (length + ETHERNET) as u32;
     scratch.input.outbound = is_outgoing.into();
+    scratch.input.ifindex = device;
     let point = if is_outgoing { Point::Transmit } else { Point::Receive };
     report(frame, scratch, &HookContext::new(point, Hook::Tc), device)
 }

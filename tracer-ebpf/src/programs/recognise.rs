@@ -90,8 +90,10 @@ fn report_dns(packet: &impl PacketBuffer, hook_context: &HookContext) -> Option<
         let is_asked = setting!(CONFIG.names[0]).begins(&message)
             || setting!(CONFIG.names[1]).begins(&message)
             || setting!(CONFIG.names[2]).begins(&message)
-            || setting!(CONFIG.names[3]).begins(&message);
-        const { assert!(dns::MAX_NAMES == 4) };
+            || setting!(CONFIG.names[3]).begins(&message)
+            || setting!(CONFIG.names[4]).begins(&message)
+            || setting!(CONFIG.names[5]).begins(&message);
+        const { assert!(dns::MAX_NAMES == 6) };
         is_asked.then_some((setting!(CONFIG.tag).probe_of_dns_id(message.id), message.is_response))?
     };
     let length = packet.length().filter(|&length| length >= inner.payload + Message::SHORTEST)?;

@@ -69,7 +69,7 @@ impl FollowPrinter {
             told: HashSet::new(),
 
             exports: flags.exports(None)?,
-            capture: flags.pcap.is_some().then(Capture::of_frames).transpose()?,
+            capture: flags.pcap.is_some().then(Capture::new).transpose()?,
         })
     }
 

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use itertools::Itertools as _;
-use nettrace_core::dataplane::object_kinds;
+use nettrace_core::{dataplane::object_kinds, words::printable};
 use serde_json::{Value, json};
 
 use super::output;
@@ -32,7 +32,12 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     };
     output::print(&text)?;
     if namespace != spec::STANDING_NAMESPACE {
-        log::warn!("traces find these agents only with --agent-namespace {namespace}");
+        log::warn!(
+            "the manifest leaves namespace {0} as it is, so the agents start only if it already admits \
+             privileged pods. The group {GROUP} may exec into every pod there, and traces need \
+             --agent-namespace {0}. Without that flag, the agents get a namespace of their own",
+            printable(namespace)
+        );
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -68,20 +73,30 @@ fn objects(namespace: &str, image: &str) -> Vec<Value> {
     reading.as_array_mut().into_iter().for_each(|rules| rules.extend(cni_rules()));
     // A WebSocket opens with GET, and newer API servers ask for `create` as well.
     let exec = json!([{"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["get", "create"]}]);
-    let agents = [
+    let agents = json!({
+        "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": within,
+        "spec": {
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": spec::standing(image)},
+        },
+    });
+    own_namespace(namespace)
+        .into_iter()
+        .chain([agents])
+        .chain(role("ClusterRole", &everywhere, reading))
+        .chain(role("Role", &within, exec))
+        .collect()
+}
+
+/// `None` for anybody else's: applying it would change what that namespace admits, and `kubectl delete -f` would
+/// delete it with all that is in it.
+fn own_namespace(namespace: &str) -> Option<Value> {
+    (namespace == spec::STANDING_NAMESPACE).then(|| {
         json!({
             "apiVersion": "v1", "kind": "Namespace",
             "metadata": {"name": namespace, "labels": {"pod-security.kubernetes.io/enforce": "privileged"}},
-        }),
-        json!({
-            "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": within,
-            "spec": {
-                "selector": {"matchLabels": labels},
-                "template": {"metadata": {"labels": labels}, "spec": spec::standing(image)},
-            },
-        }),
-    ];
-    [agents, role("ClusterRole", &everywhere, reading), role("Role", &within, exec)].concat()
+        })
+    })
 }
 
 /// For the kinds that CNIs add. It may read no ConfigMap but those named.

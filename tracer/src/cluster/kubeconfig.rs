@@ -2,16 +2,15 @@
 
 use std::{env, path::PathBuf, time::Duration};
 
-use anyhow::{Context as _, Result, anyhow, bail};
+use anyhow::{Context as _, Result, bail};
 use kube::{
     Config,
-    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
+    config::{KubeConfigOptions, Kubeconfig},
 };
 use nettrace_core::names;
 use nix::unistd::{User, geteuid};
-use secrecy::ExposeSecret as _;
 
-use super::{Unavailable, in_pod};
+use super::{Unavailable, in_pod, kubeconfig_file};
 
 /// Where kubeadm, k3s and RKE2 leave the administrator's, then a worker's own, which can read nodes.
 const ON_NODES: [&str; 4] = [
@@ -55,7 +54,6 @@ impl Access {
             run_plugins_as(&user, &mut kubeconfig);
         }
         let options = KubeConfigOptions { context: Some(context.clone()), ..KubeConfigOptions::default() };
-        read_as_kubectl(&mut kubeconfig);
         let config =
             Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(Into::into).and_then(checked);
         Ok((config.with_context(|| format!("cannot use the kubeconfig's context {context}"))?, context))
@@ -63,13 +61,7 @@ impl Access {
 
     fn find(&self) -> Result<Option<Kubeconfig>> {
         let read = |path: &PathBuf| {
-            // The lines after the first quote the file, secrets and all.
-            let why = |error: KubeconfigError| error.to_string().lines().take(1).collect::<String>();
-            let mut kubeconfig = Kubeconfig::read_from(path)
-                .map_err(|error| anyhow!("cannot read the kubeconfig {}: {}", path.display(), why(error)))?;
-            // kubectl writes an empty one, which must not hide the next file's.
-            kubeconfig.current_context.take_if(|name| name.is_empty());
-            anyhow::Ok(kubeconfig)
+            kubeconfig_file::read(path).with_context(|| format!("cannot read the kubeconfig {}", path.display()))
         };
         if let Some(path) = &self.kubeconfig {
             return read(path).map(Some);
@@ -77,31 +69,15 @@ impl Access {
         // As in kubectl, a listed file that does not exist is passed over.
         let listed = env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty());
         if let Some(paths) = listed {
-            let mut files = env::split_paths(&paths).filter(|path| path.is_file()).map(|path| read(&path));
-            return files
-                .next()
-                .map(|first| files.try_fold(first?, |all, next| Ok(all.merge(next?)?)))
-                .transpose();
+            let mut merged = Kubeconfig::default();
+            for path in env::split_paths(&paths).filter(|path| path.exists()) {
+                merged = merged.merge(read(&path)?)?;
+            }
+            return Ok(Some(merged).filter(|merged| !merged.contexts.is_empty() || merged.current_context.is_some()));
         }
         let homes = sudo_user().map(|user| user.home).into_iter().chain(env::home_dir());
         let mut candidates = homes.map(|home| home.join(".kube/config")).chain(ON_NODES.map(PathBuf::from));
         candidates.find(|path| std::fs::File::open(path).is_ok()).as_ref().map(read).transpose()
-    }
-}
-
-/// kubectl takes base64 in several lines, and an empty value for none.
-fn read_as_kubectl(kubeconfig: &mut Kubeconfig) {
-    let unwrapped =
-        |data: &str| Some(data.split_whitespace().collect::<String>()).filter(|data| !data.is_empty());
-    for cluster in kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
-        cluster.tls_server_name.take_if(|name| name.is_empty());
-        cluster.certificate_authority_data =
-            cluster.certificate_authority_data.as_deref().and_then(unwrapped);
-    }
-    for user in kubeconfig.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
-        user.client_certificate_data = user.client_certificate_data.as_deref().and_then(unwrapped);
-        user.client_key_data =
-            user.client_key_data.as_ref().and_then(|key| unwrapped(key.expose_secret())).map(Into::into);
     }
 }
 

@@ -10,6 +10,7 @@ mod gateways;
 pub mod in_pod;
 pub mod ingresses;
 mod kubeconfig;
+mod kubeconfig_file;
 pub mod local_node;
 mod lookup;
 mod plugin;

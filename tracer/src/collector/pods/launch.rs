@@ -108,9 +108,10 @@ impl Launch {
                 let level = status.message.split_once("violates PodSecurity ").map(|(_, rest)| rest);
                 let level = level.and_then(|rest| rest.split('"').nth(1)).unwrap_or_default();
                 anyhow!(
-                    "Pod Security ({level}) refuses privileged pods in namespace {namespace}. Name a \
-                     namespace with the label pod-security.kubernetes.io/enforce=privileged in \
-                     --agent-namespace"
+                    "Pod Security ({level}) refuses privileged pods in namespace {namespace}. Name one that \
+                     already admits them in --agent-namespace, or install the agents of `{} manifest`, which \
+                     get a namespace of their own",
+                    crate::program()
                 )
             }
             kube::Error::Api(status)
