@@ -66,6 +66,7 @@ mod tests {
             addresses: Vec::new(),
             refusal: None,
             controller: None,
+            manager: None,
         }
     }
 

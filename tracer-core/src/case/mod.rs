@@ -1,11 +1,13 @@
 //! What every rule may look at, and the questions that several of them ask.
 
 pub mod balancers;
+pub mod clients;
 pub mod devices;
 pub mod neighbours;
 pub mod new_rules;
 pub mod patch;
 pub mod pod_ranges;
+pub mod proposal;
 pub(crate) mod rate_limits;
 pub mod routing;
 pub(crate) mod status;
@@ -14,7 +16,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context as _, Result};
 
-use self::patch::Patch;
+use self::patch::{ObjectName, Patch};
 use crate::{
     journey::{self, Hop, HopKind, Journey, rules},
     model::{
@@ -231,27 +233,6 @@ impl<'a> Case<'a> {
     }
 
     /// A `kubectl patch` that replaces one value.
-    pub fn patch(
-        &self,
-        namespace: &str,
-        kind: &str,
-        name: &str,
-        path: &str,
-        value: impl serde::Serialize,
-    ) -> String {
-        self.replacement(namespace, kind, name, path, value).to_string()
-    }
-
-    pub fn patch_with(
-        &self,
-        operation: &str,
-        (namespace, kind, name): (&str, &str, &str),
-        path: &str,
-        value: impl serde::Serialize,
-    ) -> String {
-        self.patch_of(Some(namespace), kind, name).with(operation, path, value).to_string()
-    }
-
     pub(crate) fn replacement(
         &self,
         namespace: &str,
@@ -270,7 +251,7 @@ impl<'a> Case<'a> {
             || format!("{} {arguments}", self.setup.kubectl),
             |namespace| self.kubectl(namespace, &arguments),
         );
-        Patch { command, operations: Vec::new() }
+        Patch { object: ObjectName::new(kind, namespace, name), command, operations: Vec::new() }
     }
 
     /// The TC programs that were the first to get a packet that a device received.

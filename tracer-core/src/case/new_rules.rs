@@ -4,7 +4,10 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::Case;
+use super::{
+    Case,
+    proposal::{Edits, Opens, Proposal},
+};
 use crate::{
     model::{Backend, Engine},
     words::quote,
@@ -42,8 +45,8 @@ fn nft(table: &str, address: IpAddr, chains: &[(&str, &str, String)]) -> String 
     format!("nft 'table {family} {table} {{ {} }}'", itertools::join(chains, " "))
 }
 
-pub fn masquerade(case: &Case, node: &str, pods: IpNet, to: IpAddr) -> Option<String> {
-    Some(match tool(case, node, to)? {
+pub fn masquerade(case: &Case, node: &str, pods: IpNet, to: IpAddr) -> Option<Proposal> {
+    let run = match tool(case, node, to)? {
         Tool::Iptables(program) => format!("{program} -t nat -I POSTROUTING -s {pods} -d {to} -j MASQUERADE"),
         Tool::Nft => {
             let family = if to.is_ipv6() { "ip6" } else { "ip" };
@@ -53,12 +56,13 @@ pub fn masquerade(case: &Case, node: &str, pods: IpNet, to: IpAddr) -> Option<St
                 &[("postrouting", "nat", format!("saddr {pods} {family} daddr {to} masquerade"))],
             )
         }
-    })
+    };
+    Some(Proposal::opening(Edits::Addition, run, Opens::new(format!("every port of {to}"), pods.to_string())))
 }
 
 /// In both directions, since each end sends by the size that the other announces.
-pub fn clamp_mss(case: &Case, node: &str, server: IpAddr, mss: u32) -> Vec<String> {
-    match tool(case, node, server) {
+pub fn clamp_mss(case: &Case, node: &str, server: IpAddr, mss: u32) -> Vec<Proposal> {
+    let commands: Vec<String> = match tool(case, node, server) {
         None => Vec::new(),
         Some(Tool::Iptables(program)) => [("POSTROUTING", "-d"), ("PREROUTING", "-s")]
             .map(|(chain, side)| {
@@ -76,5 +80,6 @@ pub fn clamp_mss(case: &Case, node: &str, server: IpAddr, mss: u32) -> Vec<Strin
                 &[("postrouting", "filter", rule("daddr")), ("prerouting", "filter", rule("saddr"))],
             )]
         }
-    }
+    };
+    commands.into_iter().map(|run| Proposal::repair(Edits::Addition, run).on(node)).collect()
 }

@@ -4,10 +4,34 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
+use super::proposal::{Edits, Opens, Proposal};
 use crate::words::quote;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ObjectName {
+    /// As kubectl takes it.
+    pub resource: String,
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl ObjectName {
+    pub fn new(resource: &str, namespace: Option<&str>, name: &str) -> Self {
+        Self { resource: resource.to_owned(), namespace: namespace.map(str::to_owned), name: name.to_owned() }
+    }
+}
+
+impl fmt::Display for ObjectName {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} ", self.resource)?;
+        self.namespace.iter().try_for_each(|namespace| write!(out, "{namespace}/"))?;
+        out.write_str(&self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Patch {
+    pub object: ObjectName,
     /// Up to the object's name.
     pub command: String,
     pub operations: Vec<Value>,
@@ -17,6 +41,16 @@ impl Patch {
     pub fn with(mut self, operation: &str, path: &str, value: impl serde::Serialize) -> Self {
         self.operations.push(json!({"op": operation, "path": path, "value": value}));
         self
+    }
+
+    /// For a patch that lets in nobody whom a filter kept out.
+    pub fn repair(self) -> Proposal {
+        let command = Proposal::repair(Edits::Object(self.object.clone()), self.to_string());
+        Proposal { patch: Some(self), ..command.through_api() }
+    }
+
+    pub fn opening(self, opens: Opens) -> Proposal {
+        self.repair().which_opens(opens)
     }
 }
 

@@ -6,7 +6,10 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use itertools::Itertools as _;
 
-use super::Case;
+use super::{
+    Case,
+    proposal::{Edits, Proposal},
+};
 use crate::{
     journey::{Hop, HopKind, Journey},
     model::{Host, Link, LinkRole, MAIN_TABLE, Route, RouteKind},
@@ -140,6 +143,24 @@ fn as_for_other_nodes<'a>(case: &Case<'a>, owner: &str, to: IpAddr) -> Option<(I
     )
 }
 
+/// The range that is routed to a pod's node as one, or else the pod's address alone.
+pub fn block_of(case: &Case, pod: IpAddr) -> IpNet {
+    let Some(node) = case.node_of(pod) else { return pod.into() };
+    let own = case.range_around(node, pod);
+    if own != pod.into() {
+        return own;
+    }
+    as_other_nodes_do(case, node, node, pod).map_or(own, |(prefix, ..)| prefix)
+}
+
+/// Whether this is a node's pod range, or a block of pods that some node routes to their node.
+pub fn is_block(case: &Case, prefix: IpNet) -> bool {
+    let cluster = case.cluster();
+    let pods = cluster.pods.iter().filter(|pod| !pod.host_network).flat_map(|pod| &pod.addresses);
+    cluster.nodes.iter().any(|node| node.pod_ranges.contains(&prefix))
+        || pods.filter(|pod| prefix.contains(*pod)).take(1).any(|&pod| block_of(case, pod) == prefix)
+}
+
 /// Another node's default route, if its gateway is within this one's reach too.
 pub fn expected_default(case: &Case, node: &str, ipv6: bool) -> Option<Route> {
     let host = case.recording.host(node)?;
@@ -167,13 +188,13 @@ pub fn missing_routes(case: &Case, node: &str) -> Vec<Route> {
     expected.filter(|route| !is_there(route)).collect()
 }
 
-pub fn route_command(verb: &str, route: &Route) -> String {
+pub fn route_command(verb: &str, route: &Route) -> Proposal {
     let family = if route.prefix.addr().is_ipv6() { " -6" } else { "" };
-    format!("ip{family} route {verb} {route}")
+    Proposal::repair(Edits::Route(route.clone()), format!("ip{family} route {verb} {route}"))
 }
 
 /// Adds a route. A tunnel that went down lost its neighbours along with its routes.
-pub fn restore(case: &Case, node: &str, route: &Route) -> Vec<String> {
+pub fn restore(case: &Case, node: &str, route: &Route) -> Vec<Proposal> {
     let neighbour = || {
         let (gateway, device) = (route.gateway?, route.device.as_ref()?);
         let far_end =
@@ -186,8 +207,9 @@ pub fn restore(case: &Case, node: &str, route: &Route) -> Vec<String> {
     [route_command("replace", route)].into_iter().chain(neighbour()).collect()
 }
 
-pub fn neighbour_command(address: IpAddr, mac: &str, device: &str) -> String {
-    format!("ip neigh replace {address} lladdr {} dev {} nud permanent", quote(mac), quote(device))
+pub fn neighbour_command(address: IpAddr, mac: &str, device: &str) -> Proposal {
+    let run = format!("ip neigh replace {address} lladdr {} dev {} nud permanent", quote(mac), quote(device));
+    Proposal::repair(Edits::Device(device.to_owned()), run)
 }
 
 /// The device on which a node last took the packet in. A bridge's port hands over to the bridge.
@@ -218,8 +240,8 @@ pub fn missing_tunnel<'a>(case: &Case<'a>, node: &str, to: IpAddr) -> Option<&'a
     alike.any(|link| link.role == LinkRole::Tunnel).then_some(device)
 }
 
-pub fn sysctl(path: &str, value: u64) -> String {
+pub fn sysctl(path: &str, value: u64) -> Proposal {
     // sysctl takes either separator, and only slashes work where a device's name has dots.
     let name = if path.contains('.') { path.to_owned() } else { path.replace('/', ".") };
-    format!("sysctl -w {}", quote(&format!("{name}={value}")))
+    Proposal::repair(Edits::Setting, format!("sysctl -w {}", quote(&format!("{name}={value}"))))
 }

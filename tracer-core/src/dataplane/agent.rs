@@ -3,6 +3,7 @@
 use super::{NodeView, Remedy};
 use crate::{
     case::Case,
+    case::proposal::{Edits, Proposal},
     model::{Daemon, Labels, SystemPod},
     words::quote,
 };
@@ -113,7 +114,10 @@ impl<'a> AgentState<'a> {
         let remedy = match (self.pod, self.process, unit) {
             (Some(pod), ..) => self.restart_pod(case, pod),
             (None, Some(_), Some(unit)) => Remedy {
-                commands: vec![format!("systemctl restart {}", quote(unit))],
+                commands: vec![Proposal::repair(
+                    Edits::Restart,
+                    format!("systemctl restart {}", quote(unit)),
+                )],
                 ..Remedy::advice(format!(
                     "Read its log with `journalctl -u {}`, and restart that service. Running pods stay:",
                     quote(unit)
@@ -148,11 +152,15 @@ impl<'a> AgentState<'a> {
         }
         let advice = format!("Read its log with `{}`, and restart it", kubectl("logs --all-containers"));
         match self.process {
-            _ if !pod.is_static => {
-                Remedy { kubectl: vec![kubectl("delete pod")], ..Remedy::advice(format!("{advice}:")) }
-            }
+            _ if !pod.is_static => Remedy {
+                commands: vec![Proposal::repair(Edits::Restart, kubectl("delete pod")).through_api()],
+                ..Remedy::advice(format!("{advice}:"))
+            },
             Some(process) => Remedy {
-                commands: vec![format!("pkill -KILL --ns $$ --nslist net -x {}", quote(&process.name))],
+                commands: vec![Proposal::repair(
+                    Edits::Restart,
+                    format!("pkill -KILL --ns $$ --nslist net -x {}", quote(&process.name)),
+                )],
                 ..Remedy::advice(format!(
                     "{advice}. Deleting a static pod does nothing, but the kubelet starts its process again:"
                 ))

@@ -20,6 +20,7 @@ mod kube_router;
 mod linux;
 pub mod open_vswitch;
 pub mod ovn;
+mod owners;
 mod policies;
 mod policy_engines;
 #[cfg(test)]
@@ -37,6 +38,7 @@ use itertools::Itertools as _;
 pub use self::view::backends_of;
 pub(crate) use self::{
     agent::{Agent, AgentState, Job},
+    owners::{Owned, owner_of},
     policies::{Decision, Enforced, PolicyKinds},
     remedy::{Problem, Remedy, ServiceRules},
     view::{NodeView, backend_choice},
@@ -44,7 +46,7 @@ pub(crate) use self::{
 use crate::{
     case::Case,
     journey::{Hop, Journey, needs::Need},
-    model::{Labels, ObjectKind, ProxiedFrontend, Query, RuleHit},
+    model::{AttachedProgram, Labels, ObjectKind, ProxiedFrontend, Query, RuleHit},
     policy::{question::Question, tiers::Applied},
 };
 
@@ -88,6 +90,21 @@ pub(crate) trait DataPlane {
 
     /// Whether it writes that chain, so that an edit would not last.
     fn owns(&self, _hit: &RuleHit) -> bool {
+        false
+    }
+
+    /// Whether it loads that program, on whichever node.
+    fn owns_program(&self, _program: &AttachedProgram) -> bool {
+        false
+    }
+
+    /// Whether it makes the device of this name, and keeps its settings and entries. Tunnels need not be named.
+    fn owns_device(&self, _name: &str) -> bool {
+        false
+    }
+
+    /// Whether it sets root qdiscs of this kind.
+    fn owns_qdisc(&self, _kind: &str) -> bool {
         false
     }
 

@@ -21,6 +21,7 @@ fn ruling(process: &str, objects: &[(&str, &str, Value)]) -> String {
         Fact::Daemons(vec![Daemon { name: process.to_owned(), ..Daemon::default() }]),
     );
     let policy = |(_, name, spec): &(&str, &str, Value)| Policy {
+        manager: None,
         namespace: "default".to_owned(),
         name: (*name).to_owned(),
         spec: serde_json::from_value(spec.clone()).unwrap(),
@@ -38,7 +39,7 @@ fn ruling(process: &str, objects: &[(&str, &str, Value)]) -> String {
                 .split_once('/')
                 .map_or((None, *name), |(namespace, name)| (Some(namespace.to_owned()), name));
             let labels = [("name".to_owned(), name.to_owned())].into();
-            CniObject { namespace, name: name.to_owned(), labels, spec: spec.clone(), specs: Vec::new() }
+            CniObject { namespace, name: name.to_owned(), labels, spec: spec.clone(), ..CniObject::default() }
         };
         cni.objects.insert(kind.resource(), Listed::Objects(own.map(object).collect()));
     }

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use crate::{
+    case::proposal::Proposal,
     journey::{Journey, rules::NamedRule},
     model::AttachedProgram,
 };
@@ -66,20 +67,17 @@ pub struct Remedy {
     pub detail: String,
     pub evidence: Vec<String>,
     pub advice: String,
-    /// To be run on the node.
-    pub commands: Vec<String>,
-    /// Each with another node that it is for.
-    pub elsewhere: Vec<(String, String)>,
-    /// To be run wherever kubectl works.
-    pub kubectl: Vec<String>,
-    /// Nothing is known to own the program or the rule, so it may be a leftover.
-    pub may_remove: bool,
-    /// Who gains access to what through the commands.
-    pub exposed: Vec<(String, String)>,
+    pub commands: Vec<Proposal>,
+    /// Why it has no command, in sentences, where the reader would expect one.
+    pub withheld: Option<String>,
 }
 
 impl Remedy {
     pub(super) fn advice(advice: impl Into<String>) -> Self {
         Self { advice: advice.into(), ..Self::default() }
+    }
+
+    pub(super) fn withheld(advice: impl Into<String>, why: impl Into<String>) -> Self {
+        Self { withheld: Some(why.into()), ..Self::advice(advice) }
     }
 }

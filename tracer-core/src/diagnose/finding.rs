@@ -3,7 +3,7 @@
 use itertools::Itertools as _;
 use serde::Serialize;
 
-use super::Cause;
+use super::{Cause, fix_command::FixCommand};
 use crate::{model::ProbeId, words::list};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -13,13 +13,6 @@ pub enum Basis {
     Observed,
     /// Concluded from the state of a node or the API.
     Inferred,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
-pub struct FixCommand {
-    /// Where to run it, as root. `None` for wherever kubectl works.
-    pub node: Option<String>,
-    pub run: String,
 }
 
 #[derive(Clone, Debug)]
@@ -49,19 +42,19 @@ impl Finding {
 
     /// The commands under headings such as "On a and b:". Nodes that need the same share one.
     pub fn command_groups(&self) -> Vec<(Option<String>, Vec<&str>)> {
-        let of = |node: &Option<String>| {
-            self.commands.iter().filter(|each| each.node == *node).map(|each| each.run.as_str()).collect_vec()
+        let of = |node: Option<&str>| {
+            self.commands.iter().filter(|each| each.node() == node).map(FixCommand::run).collect_vec()
         };
-        let nodes = self.commands.iter().map(|each| &each.node).unique().sorted().collect_vec();
+        let nodes = self.commands.iter().map(FixCommand::node).unique().sorted().collect_vec();
         let groups = nodes
             .iter()
-            .map(|node| of(node))
+            .map(|&node| of(node))
             .unique_by(|runs| runs.iter().copied().sorted().collect_vec())
             .map(|runs| {
                 let alike = nodes
                     .iter()
-                    .filter(|node| of(node).into_iter().sorted().eq(runs.iter().copied().sorted()));
-                let names = alike.filter_map(|node| node.as_ref()).collect_vec();
+                    .filter(|&&node| of(node).into_iter().sorted().eq(runs.iter().copied().sorted()));
+                let names = alike.flatten().collect_vec();
                 let named = if names.len() > 2 { names.iter().join(", ") } else { list(&names) };
                 ((!names.is_empty()).then(|| format!("On {named}:")), runs)
             });

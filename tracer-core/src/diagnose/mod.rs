@@ -12,6 +12,9 @@ mod digest;
 mod dns_step;
 mod egress_proxy;
 pub(crate) mod finding;
+mod fix_command;
+#[cfg(test)]
+mod fix_tests;
 pub(crate) mod hypothesis;
 mod inconclusive;
 mod later_steps;

@@ -228,4 +228,7 @@ pub struct Policy {
     pub name: String,
     /// Shared, since each part of a check has the policies of its pods' namespaces.
     pub spec: Arc<NetworkPolicySpec>,
+    /// The controller that writes this object, and would undo an edit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manager: Option<String>,
 }

@@ -44,6 +44,9 @@ pub struct CniObject {
     /// Cilium's policies may have these in place of one spec.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub specs: Vec<Value>,
+    /// The controller that writes this object, and would undo an edit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manager: Option<String>,
 }
 
 impl CniObject {

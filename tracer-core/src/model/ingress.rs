@@ -62,6 +62,9 @@ pub struct IngressRule {
     pub refusal: Option<String>,
     /// The label selector of its controller's pods, where the class tells that.
     pub controller: Option<String>,
+    /// The controller that writes this object, and would undo an edit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manager: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -33,6 +33,9 @@ pub struct Service {
     /// What handles it in place of kube-proxy, if it is labelled so.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub other_proxy: Option<String>,
+    /// The controller that writes this object, and would undo an edit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manager: Option<String>,
 }
 
 impl Service {

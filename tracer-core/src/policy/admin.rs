@@ -87,6 +87,13 @@ fn is_port(question: &Question, port: &Value) -> Match {
     }
 }
 
+/// Whether the policy's subject asks for all the lasting labels of the pod in question, and so means its workload.
+pub fn is_only_for(question: &Question, policy: &CniObject) -> bool {
+    let Party::Pod(pod, _) = question.subject() else { return false };
+    let selected = &policy.spec["subject"]["pods"]["podSelector"]["matchLabels"];
+    lasting_labels(pod).iter().all(|(key, value)| selected[key] == **value)
+}
+
 fn admitting(question: &Question) -> Option<Value> {
     let peer = match question.peer() {
         Party::Pod(pod, _) => json!({"pods": {

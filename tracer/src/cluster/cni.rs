@@ -83,6 +83,7 @@ fn object(kind: &ObjectKind, object: &DynamicObject) -> CniObject {
             .only
             .map_or_else(|| data["spec"].clone(), |(_, keys)| keys.iter().filter_map(setting).collect()),
         specs: data["specs"].as_array().cloned().unwrap_or_default(),
+        manager: convert::manager(&object.metadata),
     }
 }
 

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use itertools::Itertools as _;
 use k8s_openapi::{
     api::{core::v1 as core, discovery::v1::EndpointSlice},
-    apimachinery::pkg::util::intstr::IntOrString,
+    apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::IntOrString},
 };
 use nettrace_core::dataplane::is_wanted_annotation;
 use nettrace_core::model::{
@@ -23,6 +23,22 @@ fn parsed<T: std::str::FromStr>(texts: impl IntoIterator<Item = impl AsRef<str>>
 
 fn port_number(number: i32) -> Option<u16> {
     u16::try_from(number).ok().filter(|&port| port != 0)
+}
+
+/// The controller that keeps an object as it wants it. Helm and kubectl write one only when they are run.
+pub fn manager(metadata: &ObjectMeta) -> Option<String> {
+    let mut owners = metadata.owner_references.iter().flatten();
+    if let Some(owner) = owners.find(|owner| owner.controller == Some(true)) {
+        return Some(format!("{} {}", owner.kind, owner.name));
+    }
+    let mut marks = metadata.labels.iter().chain(&metadata.annotations).flatten();
+    marks.find_map(|(key, value)| match (key.as_str(), value.as_str()) {
+        ("addonmanager.kubernetes.io/mode", "Reconcile") => Some("the add-on manager".to_owned()),
+        ("app.kubernetes.io/managed-by", "tigera-operator") => Some("Calico's operator".to_owned()),
+        ("argocd.argoproj.io/tracking-id", _) => Some("Argo CD".to_owned()),
+        ("kustomize.toolkit.fluxcd.io/name", name) => Some(format!("Flux's Kustomization {name}")),
+        _ => None,
+    })
 }
 
 pub fn node(node: core::Node) -> Node {
@@ -175,6 +191,7 @@ fn why_unready(status: &core::PodStatus) -> Option<String> {
 }
 
 pub fn service(service: core::Service, slices: &[EndpointSlice]) -> Service {
+    let manager = manager(&service.metadata);
     let spec = service.spec.unwrap_or_default();
     let (mut ports, mut unsupported_ports) = (Vec::new(), Vec::new());
     for (index, port) in spec.ports.into_iter().flatten().enumerate() {
@@ -243,6 +260,7 @@ pub fn service(service: core::Service, slices: &[EndpointSlice]) -> Service {
             .labels
             .unwrap_or_default()
             .remove("service.kubernetes.io/service-proxy-name"),
+        manager,
     }
 }
 

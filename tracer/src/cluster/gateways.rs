@@ -81,6 +81,7 @@ pub fn rules(route: &HttpRoute, gateways: Option<&[Gateway]>) -> Vec<IngressRule
             Some(texts(items(&route.spec["hostnames"]))).filter(|own| !own.is_empty()).or(of_listeners);
         let model = IngressRule {
             object: object.clone(),
+            manager: super::convert::manager(&route.metadata),
             hosts: hosts.unwrap_or_default(),
             path: PathMatch::Prefix("/".to_owned()),
             is_conditional: false,

@@ -122,6 +122,7 @@ fn rules(ingress: &Ingress, classes: &[IngressClass]) -> Vec<IngressRule> {
         }),
         addresses,
         controller: (!names.is_empty()).then(|| format!("{NAME_LABEL} in ({names})")),
+        manager: super::convert::manager(&ingress.metadata),
     };
     // An annotation can name an action in a Service's place, which this port marks.
     let backends = |backend: &IngressBackend, place: String| {

@@ -92,7 +92,8 @@ impl Api {
             (policies, _) => (policies, false),
         };
         let policy = |each: NetworkPolicy| {
-            Some(Policy { namespace: each.namespace()?, name: each.name_any(), spec: each.spec?.into() })
+            let manager = convert::manager(&each.metadata);
+            Some(Policy { namespace: each.namespace()?, name: each.name_any(), spec: each.spec?.into(), manager })
         };
         Ok((policies?.into_iter().filter_map(policy).collect(), is_one_namespace))
     }

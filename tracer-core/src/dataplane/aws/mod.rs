@@ -1,7 +1,10 @@
 //! AWS's VPC CNI. Its routing rules for each pod are held against the other pods' by a generic rule.
 
 use super::{Agent, DataPlane, Job, NodeView, Problem, Remedy};
-use crate::{case::Case, model::RuleHit};
+use crate::{
+    case::Case,
+    model::{AttachedProgram, RuleHit},
+};
 
 const AGENT: Agent = Agent::new("aws-node", &[("k8s-app", "aws-node")], &["aws-k8s-agent"]);
 const POLICY_PROGRAMS: [&str; 2] = ["handle_ingress", "handle_egress"];
@@ -30,11 +33,13 @@ impl DataPlane for VpcCni {
         hit.chain.starts_with("AWS-") || hit.table.name == "aws-cni"
     }
 
+    fn owns_program(&self, program: &AttachedProgram) -> bool {
+        POLICY_PROGRAMS.contains(&program.name.as_str())
+    }
+
     fn remedy(&self, _: &Case, _: &NodeView, problem: &Problem) -> Option<Remedy> {
         Some(Remedy::advice(match *problem {
-            Problem::ProgramDrop(programs)
-                if programs.iter().any(|each| POLICY_PROGRAMS.contains(&each.name.as_str())) =>
-            {
+            Problem::ProgramDrop(programs) if programs.iter().any(|each| self.owns_program(each)) => {
                 "That program enforces NetworkPolicies for aws-node, so leave it in place. Compare the pod's \
                  PolicyEndpoints with its NetworkPolicies. With NETWORK_POLICY_ENFORCING_MODE=strict, a pod \
                  that no policy selects is cut off."

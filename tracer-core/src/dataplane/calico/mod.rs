@@ -14,7 +14,7 @@ use super::{
 use crate::{
     case::Case,
     journey::{Journey, needs::Need},
-    model::{ObjectKind, RuleHit},
+    model::{AttachedProgram, ObjectKind, RuleHit},
     policy::{question::Question, tiers::Applied},
 };
 
@@ -50,6 +50,14 @@ impl DataPlane for Calico {
 
     fn owns(&self, hit: &RuleHit) -> bool {
         hit.table.name == "calico" || hit.chain.starts_with("cali-")
+    }
+
+    fn owns_program(&self, program: &AttachedProgram) -> bool {
+        program.name.starts_with("cali")
+    }
+
+    fn owns_device(&self, name: &str) -> bool {
+        name.starts_with("cali") || name.ends_with(".calico")
     }
 
     fn needs(&self) -> &'static [Need] {
@@ -103,7 +111,7 @@ impl DataPlane for Calico {
         match *problem {
             Problem::WrongAnnouncedAddress(right) => Some(network::correct_address(case, node, right)),
             Problem::Unmasqueraded { pod, to } => network::masquerade(case, node, pod, to),
-            Problem::ProgramDrop(programs) if programs.iter().any(|each| each.name.starts_with("cali")) => {
+            Problem::ProgramDrop(programs) if programs.iter().any(|each| self.owns_program(each)) => {
                 Some(Remedy::advice(
                     "That is Calico's data path, so leave it in place. `calico-node -bpf counters dump` in \
                      its pod there gives the reason.",

@@ -3,10 +3,12 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use serde_json::json;
 
 use super::{AGENT, API};
 use crate::{
     case::Case,
+    case::proposal::{Edits, Opens, Proposal},
     dataplane::{AgentState, Announced, NodeView, Remedy, RouteSource},
     model::{CniObject, ObjectKind},
     policy::question::holds,
@@ -66,19 +68,25 @@ pub fn correct_address(case: &Case, node: &NodeView, right: Option<IpNet>) -> Re
         wanted.is_some_and(|wanted| each.addresses.contains(&wanted))
     });
     let method = pod.filter(|_| suits_all).and_then(|pod| {
-        let daemon_set = quote(pod.daemon_set.as_ref()?);
+        let daemon_set = pod.daemon_set.as_ref()?;
         Some(if pod.namespace == OPERATORS_NAMESPACE {
-            let value = r#"{"kubernetes":"NodeInternalIP"}"#;
-            let patch = format!(r#"[{{"op":"add","path":"/spec/calicoNetwork/nodeAddressAutodetection{field}","value":{value}}}]"#);
-            format!("{} patch installations.operator.tigera.io default --type=json -p {}", case.setup.kubectl, quote(&patch))
+            let path = format!("/spec/calicoNetwork/nodeAddressAutodetection{field}");
+            let installation = case.patch_of(None, "installations.operator.tigera.io", "default");
+            installation.with("add", &path, json!({"kubernetes": "NodeInternalIP"})).repair()
         } else {
             let setting = format!("{variable}_AUTODETECTION_METHOD=kubernetes-internal-ip");
-            case.kubectl(&pod.namespace, &format!("set env daemonset/{daemon_set} -c calico-node {setting}"))
+            let arguments = format!("set env daemonset/{} -c calico-node {setting}", quote(daemon_set));
+            Proposal::repair(Edits::Setting, case.kubectl(&pod.namespace, &arguments)).through_api()
         })
     });
     let annotation = right.map(|right| {
         let setting = ADDRESSES[usize::from(is_ipv6)];
-        format!("{} annotate node {} --overwrite {setting}={right}", case.setup.kubectl, quote(node.name))
+        let run = format!(
+            "{} annotate node {} --overwrite {setting}={right}",
+            case.setup.kubectl,
+            quote(node.name)
+        );
+        Proposal::repair(Edits::Setting, run).through_api()
     });
     let advice = if method.is_some() {
         "Make Calico use each node's registered address, which restarts calico-node on one node after \
@@ -91,7 +99,7 @@ pub fn correct_address(case: &Case, node: &NodeView, right: Option<IpNet>) -> Re
              do, it may put the wrong address back."
         )
     };
-    Remedy { kubectl: method.into_iter().chain(annotation).collect(), ..Remedy::advice(advice) }
+    Remedy { commands: method.into_iter().chain(annotation).collect(), ..Remedy::advice(advice) }
 }
 
 pub fn masquerade(case: &Case, node: &NodeView, pod: IpAddr, to: IpAddr) -> Option<Remedy> {
@@ -111,12 +119,14 @@ pub fn masquerade(case: &Case, node: &NodeView, pod: IpAddr, to: IpAddr) -> Opti
         None if pool.spec["natOutgoing"] == true => AgentState::of(&AGENT, node).restart(case),
         None => Remedy {
             evidence: vec![format!("IPPool {} has natOutgoing off", pool.name)],
-            kubectl: vec![format!(
-                r#"{} patch {} {} --type=merge -p '{{"spec":{{"natOutgoing":true}}}}'"#,
-                case.setup.kubectl,
-                POOLS.resource(),
-                quote(&pool.name)
-            )],
+            commands: vec![
+                case.patch_of(None, &POOLS.resource(), &pool.name)
+                    .with("add", "/spec/natOutgoing", true)
+                    .opening(Opens::new(
+                        "whatever the nodes can reach",
+                        format!("every pod of IPPool {}", pool.name),
+                    )),
+            ],
             ..Remedy::advice(
                 "If the pods' addresses are meant to be routed there, give that network a route back to \
                  them. Otherwise turn on the pool's outgoing NAT, for all its pods, and in the Installation \

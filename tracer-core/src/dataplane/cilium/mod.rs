@@ -8,13 +8,15 @@ use super::{Agent, DataPlane, Job, Meaning, NodeView, PolicyKinds, Problem, Reme
 use crate::{
     case::Case,
     journey::{Ending, Journey},
-    model::{Fact, ProxiedFrontend, Query, RuleHit},
+    model::{AttachedProgram, Fact, ProxiedFrontend, Query, RuleHit},
     policy::{question::Question, tiers::Applied},
 };
 
 const AGENT: Agent = Agent::new("cilium-agent", &[("k8s-app", "cilium")], &["cilium-agent"]);
 const HOST_DEVICE: &str = "cilium_host";
-const PROGRAMS: &str = "cil_";
+/// How its programs' names begin. Old releases name a filter after its object file.
+const PROGRAMS: [&str; 6] = ["cil_", "bpf_lxc", "bpf_host", "bpf_netdev", "bpf_overlay", "bpf_xdp"];
+const DEVICES: [&str; 2] = ["cilium_", "lxc"];
 /// Its Ingress and Gateway Services list this, so that they have an endpoint. Envoy takes their traffic.
 pub const PLACEHOLDER_ENDPOINT: std::net::SocketAddr =
     std::net::SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::new(192, 192, 192, 192)), 9999);
@@ -41,6 +43,19 @@ impl DataPlane for Cilium {
 
     fn owns(&self, hit: &RuleHit) -> bool {
         hit.chain.starts_with("CILIUM_")
+    }
+
+    fn owns_program(&self, program: &AttachedProgram) -> bool {
+        PROGRAMS.iter().any(|prefix| program.name.starts_with(prefix))
+    }
+
+    fn owns_device(&self, name: &str) -> bool {
+        DEVICES.iter().any(|prefix| name.starts_with(prefix))
+    }
+
+    /// Its bandwidth manager sets these.
+    fn owns_qdisc(&self, kind: &str) -> bool {
+        matches!(kind, "fq" | "mq")
     }
 
     fn queries<'a>(&self, node: &NodeView<'a>, journey: &Journey<'a>) -> Vec<(&'a str, Query)> {
@@ -87,7 +102,7 @@ impl DataPlane for Cilium {
     fn remedy(&self, _: &Case, _: &NodeView, problem: &Problem) -> Option<Remedy> {
         Some(Remedy::advice(match problem {
             Problem::ProgramDrop(programs)
-                if programs.is_empty() || programs.iter().any(|each| each.name.starts_with(PROGRAMS)) =>
+                if programs.is_empty() || programs.iter().any(|each| self.owns_program(each)) =>
             {
                 "That is Cilium's data path, so leave it in place. `cilium-dbg monitor --type drop` in its \
                  pod there shows each drop with its reason."

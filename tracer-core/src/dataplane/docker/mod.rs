@@ -22,7 +22,8 @@ impl DataPlane for Docker {
         matches!(problem, Problem::FirewallDrop(..)).then(|| {
             Remedy::advice(
                 "Docker keeps its networks apart, and lets in only published ports. Publish the port, or \
-                 join both containers to one network with `docker network connect`.",
+                 join both containers to one network with `docker network connect`, which opens all \
+                 their ports to each other.",
             )
         })
     }

@@ -39,10 +39,7 @@ impl DataPlane for Ebpf {
                 "Ask whatever loaded that program. A socket load balancer refuses a Service for which it \
                  knows no backend."
             }
-            Problem::ProgramDrop(_) => {
-                let advice = "Change that program's policy through whatever loaded it.";
-                return Some(Remedy { may_remove: true, ..Remedy::advice(advice) });
-            }
+            Problem::ProgramDrop(_) => "Change that program's policy through whatever loaded it.",
             _ => return None,
         }))
     }

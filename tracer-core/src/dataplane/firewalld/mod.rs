@@ -1,14 +1,19 @@
 //! firewalld rewrites its rules and may own their table, so a fix goes through it.
 
-use ipnet::IpNet;
 use itertools::Itertools as _;
 
-use super::{DataPlane, NodeView, Problem, Remedy, linux::firewall};
+use super::{
+    DataPlane, NodeView, Problem, Remedy,
+    linux::openings::{self, Clients, Opening},
+};
 use crate::{
-    case::{Case, pod_ranges::actual_range},
+    case::{
+        Case,
+        proposal::{Edits, Proposal},
+    },
     journey::{Journey, rules::NamedRule},
     model::{Protocol, Query, RuleHit},
-    words::{list, quote},
+    words::quote,
 };
 
 const TABLE: &str = "firewalld";
@@ -42,7 +47,7 @@ impl DataPlane for Firewalld {
         node.peers().filter_map(|peer| Some((peer.name, Query::Tables(peer.host()?.netns.id)))).collect()
     }
 
-    /// Its zones open ports for input, and forward only for sources that they trust.
+    /// Its zones' rich rules admit chosen clients to the node itself. They do not apply to what it forwards.
     fn remedy(&self, case: &Case, node: &NodeView, problem: &Problem) -> Option<Remedy> {
         let Problem::FirewallDrop(journey, rule) = problem else { return None };
         if rule.hit.chain.ends_with("_deny") || rule.hit.chain.ends_with("_pre") || journey.ended_in_output()
@@ -52,43 +57,59 @@ impl DataPlane for Firewalld {
                  --list-all-zones` and `--list-all-policies` show it.",
             ));
         }
-        let flow = journey.end().packet.outer();
-        let zone = node.hits(journey).iter().rev().find_map(zone_of);
-        let (in_zone, clients) = zone.map_or((String::new(), "the default zone".to_owned()), |zone| {
-            (format!("--zone={} ", quote(zone)), format!("the zone {zone}"))
-        });
-        let (opened, settings) = if journey.ended_in_transit() {
-            let pods = actual_range(case, flow.destination.ip());
-            let from_pods = case.pod_name(flow.source.ip()).map(|_| actual_range(case, flow.source.ip()));
-            let source = Some(IpNet::from(flow.source.ip())).filter(|source| !pods.contains(source));
-            let ranges =
-                from_pods.map_or_else(|| [pods].into_iter().chain(source).collect(), |own| vec![own]);
-            let settings =
-                ranges.iter().map(|range| format!("--zone=trusted --add-source={range}")).collect();
-            (format!("trusts all traffic from {}", list(ranges)), settings)
-        } else if flow.protocol == Protocol::Ipip {
-            (
-                format!("opens IPIP to all of {clients}"),
-                vec![format!("{in_zone}--add-protocol={}", flow.protocol.keyword())],
-            )
-        } else {
-            let port = format!("{}/{}", flow.destination.port(), flow.protocol.keyword());
-            (format!("opens {port} to all of {clients}"), vec![format!("{in_zone}--add-port={port}")])
+        if journey.ended_in_transit() {
+            return Some(Remedy::withheld(
+                "Let it through firewalld on every node that has it: with a policy object for this port, or by \
+                 adding the pods' range to the zone `trusted`.",
+                "No command is given, because a new policy needs a reload, which discards runtime settings, and \
+                 a trusted source reaches every port of the node and of its pods.",
+            ));
+        }
+        let is_between_nodes = openings::is_between_nodes(journey);
+        let everywhere = if is_between_nodes { " on every node that has it" } else { "" };
+        let advice = format!("Let it through firewalld{everywhere}, now and after its next start.");
+        let openings = match openings::of(case, journey, rule) {
+            Ok(openings) => openings,
+            Err(why) => return Some(Remedy::withheld(advice, why)),
         };
-        // A reload would flush other programs' iptables rules too.
-        let commands = itertools::iproduct!(settings, ["", "--permanent "]);
-        let commands =
-            commands.map(|(setting, lasting)| format!("firewall-cmd {lasting}{setting}")).collect_vec();
-        let is_for_all = firewall::is_between_nodes(journey) || journey.ended_in_transit();
-        let peers = node.peers().filter(|peer| is_for_all && peer.has_table(&[TABLE]));
-        let everywhere = if is_for_all { " on every node that has it" } else { "" };
+        let zone = node.hits(journey).iter().rev().find_map(zone_of);
+        let in_zone = zone.map_or(String::new(), |zone| format!("--zone={} ", quote(zone)));
+        let mut commands = Vec::new();
+        for opening in openings.iter().filter(|opening| !opening.replies) {
+            // A reload would flush other programs' iptables rules too.
+            for (rule, lasting) in rich_rules(opening).iter().cartesian_product(["", "--permanent "]) {
+                let run = format!("firewall-cmd {lasting}{in_zone}--add-rich-rule={}", quote(rule));
+                commands.push(Proposal::opening(Edits::Setting, run, opening.opens.clone()));
+            }
+        }
+        let peers = node.peers().filter(|peer| is_between_nodes && peer.has_table(&[TABLE]));
+        let on_peers = peers.flat_map(|peer| commands.iter().map(move |each| each.clone().on(peer.name)));
         Some(Remedy {
-            elsewhere: peers.map(|peer| peer.name.to_owned()).cartesian_product(commands.clone()).collect(),
-            commands,
-            ..Remedy::advice(format!(
-                "Let it through firewalld{everywhere}, now and after its next start. This {opened}."
-            ))
+            commands: commands.iter().cloned().chain(on_peers).collect(),
+            ..Remedy::advice(advice)
         })
+    }
+}
+
+/// One for each range of clients.
+fn rich_rules(opening: &Opening) -> Vec<String> {
+    let Some((protocol, port)) = opening.port else { return Vec::new() };
+    let traffic = match protocol {
+        Protocol::Ipip => format!("protocol value={}", protocol.keyword()),
+        _ => format!("port port={port} protocol={}", protocol.keyword()),
+    };
+    let destination = opening.server.map_or(String::new(), |server| format!("destination address={server} "));
+    let rule = |range: &ipnet::IpNet, source: String| {
+        let family = if range.addr().is_ipv6() { "ipv6" } else { "ipv4" };
+        format!("rule family={family} {source}{destination}{traffic} accept")
+    };
+    match &opening.clients {
+        Clients::Ranges(ranges) => {
+            ranges.iter().map(|range| rule(range, format!("source address={range} "))).collect()
+        }
+        Clients::Anyone => opening.server.iter().map(|server| rule(server, String::new())).collect(),
+        // A rich rule cannot ask conntrack.
+        Clients::OriginalSource(_) | Clients::Calling(..) => Vec::new(),
     }
 }
 

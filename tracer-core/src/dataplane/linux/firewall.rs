@@ -1,183 +1,149 @@
-//! The narrowest rules that let the dropped traffic through, in the syntax of the table that dropped it.
+//! The rules that let the dropped traffic through, in the syntax of the table that dropped it.
 
-use ipnet::IpNet;
+use std::net::IpAddr;
+
 use itertools::Itertools as _;
 
+use super::openings::{self, Clients, Opening};
 use crate::{
-    case::{Case, routing::pod_network_node},
+    case::{
+        Case,
+        proposal::{Edits, Proposal},
+    },
     dataplane::Remedy,
     journey::{Journey, rules::NamedRule},
-    model::{Aim, Backend, DNS_PORT, Leg, Position, Protocol},
+    model::{Backend, Listing, Position, Protocol},
     words::quote,
 };
 
-/// Traffic to one server, or with `replies`, from it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Opening {
-    pub server: Option<IpNet>,
-    pub clients: Option<IpNet>,
-    pub port: Option<(Protocol, u16)>,
-    pub replies: bool,
-}
-
 pub fn remedy(case: &Case, journey: &Journey, rule: &NamedRule) -> Remedy {
-    let hop = journey.end();
-    let openings = openings(case, journey, rule);
-    let commands = openings
-        .iter()
-        .filter_map(|opening| command(rule, opening))
-        .map(|command| case.command_in(hop.node, hop.netns, &command));
-    let how = if journey.is_egress() && rule.position == Position::Policy {
-        "Let this outgoing traffic pass"
-    } else if journey.is_egress() {
-        "If that client should get out, let its outgoing traffic pass ahead of that rule"
-    } else if rule.position == Position::Policy {
-        "Accept this traffic"
-    } else {
-        "Remove that rule, or accept this traffic ahead of it"
-    };
-    Remedy {
-        commands: commands.collect(),
-        exposed: exposed(journey, &openings),
-        ..Remedy::advice(format!(
-            "{how}, and make the same change in the tool or file that manages the firewall, so that it lasts."
-        ))
-    }
-}
-
-/// Who gains access to what.
-pub fn exposed(journey: &Journey, openings: &[Opening]) -> Vec<(String, String)> {
-    let exposed = openings.iter().filter(|each| !each.replies).map(|each| {
-        let what = match each.port {
-            Some((protocol, port)) if journey.is_egress() => {
-                format!("{} of {}", protocol.with_port(port), journey.destination().ip())
-            }
-            Some((protocol, port)) => protocol.with_port(port),
-            None => each.server.iter().join(""),
-        };
-        let anyone = || {
-            if journey.is_egress() { "the node itself" } else { "any client that can reach the node" }
-                .to_owned()
-        };
-        (each.clients.map_or_else(anyone, |clients| clients.to_string()), what)
-    });
-    exposed.collect()
-}
-
-/// Whether it is a tunnel's or a routing protocol's own traffic.
-pub fn is_between_nodes(journey: &Journey) -> bool {
-    journey.end().packet.tunnel.is_some()
-        || (journey.probe.aim == Aim::Tunnel && journey.end().is_plain_request())
-}
-
-pub fn openings(case: &Case, journey: &Journey, rule: &NamedRule) -> Vec<Opening> {
-    let hop = journey.end();
-    if is_between_nodes(journey) {
-        let outer = hop.packet.outer();
-        let sender = outer.source.ip();
-        let subnets = case.recording.known_hosts().flat_map(|(_, host)| host.netns.addresses());
-        let clients = subnets
-            .filter(|subnet| subnet.contains(&sender))
-            .min_by_key(IpNet::prefix_len)
-            .map_or(sender.into(), |subnet| subnet.trunc());
-        return vec![Opening {
-            server: None,
-            clients: Some(clients),
-            port: Some((outer.protocol, outer.destination.port())),
-            replies: false,
-        }];
-    }
-    let (flow, is_reply) = (hop.packet.flow, hop.packet.leg == Leg::Reply);
-    let server = if is_reply { flow.source } else { flow.destination };
-    let is_forwarded = journey.ended_in_transit();
-
-    // The Service's other endpoints would meet the same rule, though this probe went to one.
-    let endpoints =
-        case.port(journey).into_iter().flat_map(|(_, port)| port.serving()).map(|endpoint| endpoint.address);
-    let is_general = rule.terms().is_none_or(|terms| terms.ranges().next().is_none());
-    let alike = endpoints.filter(|each| {
-        is_forwarded && is_general && each.is_ipv6() == server.is_ipv6() && journey.destination() == server
-    });
-    let servers = [server].into_iter().chain(alike.take(16)).map(|server| {
-        // Pods come and go, so a policy that stops forwarding is opened for their whole route.
-        let route = case
-            .network(hop)
-            .and_then(|network| network.lookup(None, server.ip()).usable())
-            .filter(|route| !route.is_default());
-        let is_pod = pod_network_node(case, server.ip()).is_some();
-        match route.filter(|_| is_forwarded && is_pod && rule.position == Position::Policy) {
-            Some(route) => (route.prefix, None),
-            None => (server.ip().into(), Some((flow.protocol, server.port()))),
+    let how = match (rule.position, journey.is_egress()) {
+        (Position::Policy, true) => "Let this outgoing traffic pass",
+        (Position::Policy, false) => "Accept this traffic",
+        (_, true) => {
+            "If that rule is deliberate, it is its author's to change. If the client should get out, let its \
+             outgoing traffic pass ahead of the rule"
         }
-    });
-    let directions: &[bool] = if is_reply {
-        &[true]
-    } else if is_forwarded && is_general {
-        &[false, true]
-    } else {
-        &[false]
+        (_, false) => {
+            "If that rule is deliberate, it is its author's to change. Otherwise remove it, or accept this \
+             traffic ahead of it"
+        }
     };
-    let client = if is_reply { flow.destination.ip() } else { flow.source.ip() };
-    // A sampled pod stands for its neighbours, and a DNS server's address does not last.
-    let is_only_client =
-        journey.probe.source.requested && journey.question().is_none() && server.port() != DNS_PORT;
-    let clients = (journey.is_egress() && is_forwarded)
-        .then(|| if is_only_client { client.into() } else { case.range_around(hop.node, client) });
-    let opening = |((server, port), &replies)| Opening { server: Some(server), clients, port, replies };
-    servers.unique().cartesian_product(directions).map(opening).collect()
+    let advice = format!(
+        "{how}, and make the same change in the tool or file that manages the firewall, so that it lasts."
+    );
+    let openings = match openings::of(case, journey, rule) {
+        Ok(openings) => openings,
+        Err(why) => return Remedy::withheld(advice, why),
+    };
+    let hop = journey.end();
+    let commands = openings.into_iter().filter_map(|opening| {
+        let run = command(rule, &opening)?;
+        let proposal = Proposal::opening(Edits::Chain(rule.hit.clone()), run, opening.opens);
+        Some(proposal.inside(case, hop.node, hop.netns))
+    });
+    Remedy { commands: commands.collect(), ..Remedy::advice(advice) }
 }
 
 fn command(rule: &NamedRule, opening: &Opening) -> Option<String> {
-    let (listing, table) = (rule.listing?, &rule.hit.table);
-    let chain = quote(&rule.hit.chain);
-    // The raw table runs before conntrack.
-    let stateful = opening.replies && table.name != "raw";
-    let side = |request: &'static str, reply: &'static str| if opening.replies { reply } else { request };
-    let words = if listing.backend == Backend::Nftables {
-        let is_plain = [&table.name, &rule.hit.chain].iter().all(|name| quote(name) == **name);
-        // iptables cannot read its own table any more once nft has added a rule to it.
-        let is_iptables_own = table.is_named_as_iptables()
-            && ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"]
-                .iter()
-                .any(|name| listing.chain(name).is_some());
-        let place = format!("{} {} {chain}", quote(&table.family), quote(&table.name));
-        let range = |field: &str, range: IpNet| {
-            format!("{} {field} {range}", if range.addr().is_ipv6() { "ip6" } else { "ip" })
-        };
-        [
-            Some(match rule.position {
-                _ if !is_plain || is_iptables_own => return None,
-                Position::Handle(handle) => format!("nft insert rule {place} position {handle}"),
-                Position::Number(_) | Position::Policy => format!("nft add rule {place}"),
-            }),
-            opening.clients.map(|clients| range(side("saddr", "daddr"), clients)),
-            opening.server.map(|server| range(side("daddr", "saddr"), server)),
-            opening.port.map(|(protocol, port)| match protocol {
-                Protocol::Ipip => format!("meta l4proto {}", protocol.keyword()),
-                _ => format!("{} {} {port}", protocol.keyword(), side("dport", "sport")),
-            }),
-            stateful.then(|| "ct state established,related".to_owned()),
-            Some("accept".to_owned()),
-        ]
+    let listing = rule.listing?;
+    if listing.backend == Backend::Nftables {
+        nft_command(rule, listing, opening)
     } else {
-        let program = format!(
-            "{}{}",
-            quote(&listing.program),
-            if table.name == "filter" { String::new() } else { format!(" -t {}", quote(&table.name)) }
-        );
-        [
-            Some(rule.rule().map_or(format!("{program} -A {chain}"), |(number, _)| {
-                format!("{program} -I {chain} {number}")
-            })),
-            opening.clients.map(|clients| format!("{} {clients}", side("-s", "-d"))),
-            opening.server.map(|server| format!("{} {server}", side("-d", "-s"))),
-            opening.port.map(|(protocol, port)| match protocol {
-                Protocol::Ipip => format!("-p {}", protocol.keyword()),
-                _ => format!("-p {} {} {port}", protocol.keyword(), side("--dport", "--sport")),
-            }),
-            stateful.then(|| "-m conntrack --ctstate ESTABLISHED,RELATED".to_owned()),
-            Some("-j ACCEPT".to_owned()),
-        ]
-    };
-    Some(words.iter().flatten().join(" "))
+        Some(iptables_command(rule, listing, opening))
+    }
+}
+
+/// Whether only the fact of a translation tells the NodePort's clients from those that call the pod itself.
+fn needs_dnat_state(opening: &Opening) -> bool {
+    opening.port.is_some_and(|(_, port)| opening.clients == Clients::Calling(None, port))
+}
+
+fn nft_command(rule: &NamedRule, listing: &Listing, opening: &Opening) -> Option<String> {
+    let (table, chain) = (&rule.hit.table, &rule.hit.chain);
+    let is_plain = [&table.name, chain].iter().all(|name| quote(name) == **name);
+    // iptables cannot read its own table any more once nft has added a rule to it.
+    let is_iptables_own = table.is_named_as_iptables()
+        && ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"]
+            .iter()
+            .any(|name| listing.chain(name).is_some());
+    if !is_plain || is_iptables_own {
+        return None;
+    }
+    let place = format!("{} {} {chain}", quote(&table.family), table.name);
+    let mut words = vec![match rule.position {
+        Position::Handle(handle) => format!("nft insert rule {place} position {handle}"),
+        Position::Number(_) | Position::Policy => format!("nft add rule {place}"),
+    }];
+    let family = |address: IpAddr| if address.is_ipv6() { "ip6" } else { "ip" };
+    let [client_field, server_field, port_field] =
+        if opening.replies { ["daddr", "saddr", "sport"] } else { ["saddr", "daddr", "dport"] };
+    if let Clients::Ranges(ranges) = &opening.clients {
+        let set = match &ranges[..] {
+            [only] => only.to_string(),
+            _ => format!("'{{ {} }}'", ranges.iter().join(", ")),
+        };
+        words.push(format!("{} {client_field} {set}", family(ranges.first()?.addr())));
+    }
+    words.extend(opening.server.map(|server| format!("{} {server_field} {server}", family(server.addr()))));
+    words.extend(opening.port.map(|(protocol, port)| match protocol {
+        Protocol::Ipip => format!("meta l4proto {}", protocol.keyword()),
+        _ => format!("{} {port_field} {port}", protocol.keyword()),
+    }));
+    if opening.replies && openings::has_conntrack(rule) {
+        words.push("ct state established,related".to_owned());
+    }
+    if needs_dnat_state(opening) {
+        words.push("ct status dnat".to_owned());
+    }
+    match opening.clients {
+        Clients::OriginalSource(client) => {
+            words.push(format!("ct original {} saddr {client}", family(client)))
+        }
+        Clients::Calling(address, port) => {
+            words.extend(address.map(|address| format!("ct original {} daddr {address}", family(address))));
+            words.push(format!("ct original proto-dst {port}"));
+        }
+        Clients::Ranges(_) | Clients::Anyone => {}
+    }
+    Some(format!("{} accept", words.join(" ")))
+}
+
+fn iptables_command(rule: &NamedRule, listing: &Listing, opening: &Opening) -> String {
+    let (table, chain) = (&rule.hit.table.name, quote(&rule.hit.chain));
+    let mut words = vec![quote(&listing.program)];
+    if table != "filter" {
+        words.push(format!("-t {}", quote(table)));
+    }
+    words.push(rule.rule().map_or(format!("-A {chain}"), |(number, _)| format!("-I {chain} {number}")));
+    let [client_flag, server_flag, port_flag] =
+        if opening.replies { ["-d", "-s", "--sport"] } else { ["-s", "-d", "--dport"] };
+    if let Clients::Ranges(ranges) = &opening.clients {
+        words.push(format!("{client_flag} {}", ranges.iter().join(",")));
+    }
+    words.extend(opening.server.map(|server| format!("{server_flag} {server}")));
+    words.extend(opening.port.map(|(protocol, port)| match protocol {
+        Protocol::Ipip => format!("-p {}", protocol.keyword()),
+        _ => format!("-p {} {port_flag} {port}", protocol.keyword()),
+    }));
+    let mut conntrack = Vec::new();
+    if opening.replies && openings::has_conntrack(rule) {
+        conntrack.push("--ctstate ESTABLISHED,RELATED".to_owned());
+    }
+    match opening.clients {
+        Clients::OriginalSource(client) => conntrack.push(format!("--ctorigsrc {client}")),
+        Clients::Calling(address, port) => {
+            conntrack.extend(address.map(|address| format!("--ctorigdst {address}")));
+            conntrack.push(format!("--ctorigdstport {port}"));
+        }
+        Clients::Ranges(_) | Clients::Anyone => {}
+    }
+    if !conntrack.is_empty() {
+        words.push(format!("-m conntrack {}", conntrack.join(" ")));
+    }
+    // The states of one match are alternatives, so this one needs a match of its own.
+    if needs_dnat_state(opening) {
+        words.push("-m conntrack --ctstate DNAT".to_owned());
+    }
+    format!("{} -j ACCEPT", words.join(" "))
 }

@@ -1,6 +1,7 @@
 //! The kernel's own routing, NAT and filtering. Every node has it, and it answers what no other data plane does.
 
-pub mod firewall;
+mod firewall;
+pub mod openings;
 
 use super::{DataPlane, Meaning, NodeView, Problem, Remedy};
 use crate::{
@@ -42,7 +43,7 @@ impl DataPlane for Linux {
             Problem::FirewallDrop(journey, rule) => Some(firewall::remedy(case, journey, rule)),
             Problem::SharedTunnelAddress => Some(Remedy::advice(
                 "Tell the CNI which device to use (flannel: --iface; Calico: IP_AUTODETECTION_METHOD) and \
-                 restart its agents. Until then:",
+                 restart its agents.",
             )),
             _ => None,
         }

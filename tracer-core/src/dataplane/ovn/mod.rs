@@ -55,6 +55,10 @@ impl DataPlane for Ovn {
         hit.chain.starts_with("OVN-") || hit.table.name == "ovn-kubernetes"
     }
 
+    fn owns_device(&self, name: &str) -> bool {
+        name.starts_with("ovn-k8s-")
+    }
+
     fn queries<'a>(&self, node: &NodeView<'a>, journey: &Journey<'a>) -> Vec<(&'a str, Query)> {
         let is_balanced = journey.probe.aim.is_frontend() && journey.ended_in_switch().is_some();
         is_balanced.then(|| (node.name, Query::OvnBalancers(node.service_frontends()))).into_iter().collect()

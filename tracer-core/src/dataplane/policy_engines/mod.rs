@@ -1,6 +1,6 @@
 //! Policy engines of which only the names of their chains are known.
 
-use super::{DataPlane, Meaning, NodeView};
+use super::{DataPlane, Job, Meaning, NodeView};
 use crate::{journey::Journey, model::RuleHit};
 
 /// Those of Weave and of Azure.
@@ -15,6 +15,10 @@ impl DataPlane for PolicyEngines {
 
     fn is_on(&self, node: &NodeView) -> bool {
         node.is_stopped_by(self)
+    }
+
+    fn does(&self, _: &NodeView, job: Job) -> bool {
+        job == Job::Policies
     }
 
     fn owns(&self, hit: &RuleHit) -> bool {

@@ -4,10 +4,11 @@ use itertools::Itertools as _;
 
 use super::{
     DataPlane, NodeView, Problem, Remedy,
-    linux::firewall::{self, Opening},
+    linux::openings::{self, Clients, Opening},
 };
 use crate::{
     case::Case,
+    case::proposal::{Edits, Proposal},
     journey::{Journey, rules::NamedRule},
     model::{Position, Protocol, Query, RuleHit, Table},
 };
@@ -33,7 +34,7 @@ impl DataPlane for Ufw {
     /// A tunnel's way back meets the other nodes' ufw, though no probe has got that far.
     fn queries<'a>(&self, node: &NodeView<'a>, journey: &Journey<'a>) -> Vec<(&'a str, Query)> {
         let Some(table) =
-            node.rule.as_ref().map(|rule| &rule.hit.table).filter(|_| firewall::is_between_nodes(journey))
+            node.rule.as_ref().map(|rule| &rule.hit.table).filter(|_| openings::is_between_nodes(journey))
         else {
             return Vec::new();
         };
@@ -52,7 +53,13 @@ impl DataPlane for Ufw {
 
     fn remedy(&self, case: &Case, node: &NodeView, problem: &Problem) -> Option<Remedy> {
         let Problem::FirewallDrop(journey, rule) = problem else { return None };
-        let mut openings = firewall::openings(case, journey, rule);
+        let is_between_nodes = openings::is_between_nodes(journey);
+        let everywhere = if is_between_nodes { ", on every node that has it" } else { "" };
+        let advice = format!("Let it through ufw{everywhere}.");
+        let mut openings = match openings::of(case, journey, rule) {
+            Ok(openings) => openings,
+            Err(why) => return Some(Remedy::withheld(advice, why)),
+        };
         // It accepts replies by itself.
         openings.retain(|opening| !opening.replies);
         let is_users = rule.hit.chain.contains("-user-");
@@ -63,21 +70,14 @@ impl DataPlane for Ufw {
                  before6.rules, and run `ufw reload`.",
             ));
         }
-        let commands = openings.iter().map(|opening| command(journey, opening, is_users)).collect_vec();
+        let commands = openings.iter().flat_map(|opening| commands(journey, opening, is_users)).collect_vec();
         let has_ufw = |peer: &NodeView| {
             peer.host().is_some_and(|host| is_enabled(peer, &rule.hit.table, host.netns.id))
         };
-        let peers = node.peers().filter(|peer| firewall::is_between_nodes(journey) && has_ufw(peer));
-        let everywhere = if firewall::is_between_nodes(journey) { ", on every node that has it" } else { "" };
-        Some(Remedy {
-            elsewhere: peers.map(|peer| peer.name.to_owned()).cartesian_product(commands.clone()).collect(),
-            commands: commands
-                .iter()
-                .map(|each| case.command_in(node.name, journey.end().netns, each))
-                .collect(),
-            exposed: firewall::exposed(journey, &openings),
-            ..Remedy::advice(format!("Let it through ufw{everywhere}."))
-        })
+        let peers = node.peers().filter(|peer| is_between_nodes && has_ufw(peer));
+        let on_peers = peers.flat_map(|peer| commands.iter().map(move |each| each.clone().on(peer.name)));
+        let here = commands.iter().map(|each| each.clone().inside(case, node.name, journey.end().netns));
+        Some(Remedy { commands: here.chain(on_peers).collect(), ..Remedy::advice(advice) })
     }
 }
 
@@ -91,20 +91,33 @@ fn is_enabled(node: &NodeView, table: &Table, netns: crate::model::NetnsId) -> b
     listing.and_then(|listing| listing.chain(first_chain(table))).is_some_and(|chain| !chain.rules.is_empty())
 }
 
-/// `comes_first` if one of the user's own rules is in the way.
-fn command(journey: &Journey, opening: &Opening, comes_first: bool) -> String {
-    let any = |range: Option<ipnet::IpNet>| range.map_or("any".to_owned(), |range| range.to_string());
+/// One for each range of clients. `comes_first` if one of the user's own rules is in the way.
+fn commands(journey: &Journey, opening: &Opening, comes_first: bool) -> Vec<Proposal> {
+    let sources = match &opening.clients {
+        Clients::Ranges(ranges) => ranges.iter().map(ToString::to_string).collect(),
+        Clients::Anyone => vec!["any".to_owned()],
+        // Its rules cannot ask conntrack.
+        Clients::OriginalSource(_) | Clients::Calling(..) => Vec::new(),
+    };
+    let mut opens = opening.opens.clone();
     // It has no name for IPIP.
     let port = opening.port.filter(|(protocol, _)| *protocol != Protocol::Ipip);
-    let words = [
-        Some("ufw".to_owned()),
-        journey.ended_in_transit().then(|| "route".to_owned()),
-        comes_first.then(|| "prepend".to_owned()),
-        Some("allow".to_owned()),
-        journey.ended_in_output().then(|| "out".to_owned()),
-        port.map(|(protocol, _)| format!("proto {}", protocol.keyword())),
-        Some(format!("from {} to {}", any(opening.clients), any(opening.server))),
-        port.map(|(_, port)| format!("port {port}")),
-    ];
-    words.iter().flatten().join(" ")
+    if port != opening.port {
+        "every protocol and port".clone_into(&mut opens.what);
+    }
+    let server = opening.server.map_or("any".to_owned(), |range| range.to_string());
+    let command = |source: String| {
+        let words = [
+            Some("ufw".to_owned()),
+            journey.ended_in_transit().then(|| "route".to_owned()),
+            comes_first.then(|| "prepend".to_owned()),
+            Some("allow".to_owned()),
+            journey.ended_in_output().then(|| "out".to_owned()),
+            port.map(|(protocol, _)| format!("proto {}", protocol.keyword())),
+            Some(format!("from {source} to {server}")),
+            port.map(|(_, port)| format!("port {port}")),
+        ];
+        Proposal::opening(Edits::Setting, words.iter().flatten().join(" "), opens.clone())
+    };
+    sources.into_iter().map(command).collect()
 }

@@ -98,6 +98,6 @@ impl WrongAddress<'_> {
             format!("the Node's annotation {setting} says {address}, and {node} has {}", list(own)),
             case.describe_end(journey),
         ])
-        .remedy(view.remedy(case, &Problem::WrongAnnouncedAddress(right)))
+        .remedy(case, view.remedy(case, &Problem::WrongAnnouncedAddress(right)))
     }
 }

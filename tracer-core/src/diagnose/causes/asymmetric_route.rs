@@ -6,6 +6,7 @@ use itertools::Itertools as _;
 
 use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
+    case::proposal::{Edits, Proposal},
     case::routing,
     journey::{Ending, HopKind, Journey, Origin, needs::Need},
     model::{Leg, Link, LinkRole, Network, Route},
@@ -84,11 +85,11 @@ impl Asymmetry<'_> {
                 "Route the replies through {arrival}, and make the same change in the node's network \
                  configuration."
             ))
-            .run(self.commands(case, journey).into_iter().flatten())
+            .run(case, self.commands(case, journey).into_iter().flatten())
     }
 
     /// `None` if the way back through that card is not known.
-    fn commands(&self, case: &Case, journey: &Journey) -> Option<Vec<String>> {
+    fn commands(&self, case: &Case, journey: &Journey) -> Option<Vec<Proposal>> {
         let flow = journey.end().packet.flow;
         let (own, client, device) = (flow.source.ip(), flow.destination.ip(), quote(&self.arrival.name));
         let ip = if client.is_ipv6() { "ip -6" } else { "ip" };
@@ -100,7 +101,10 @@ impl Asymmetry<'_> {
         };
         // A pod's reply is routed before it gets the node's address back, so no rule on that address matches.
         if journey.leg(Leg::Reply).any(|hop| hop.packet.flow.source.ip() != own) {
-            return Some(vec![format!("{ip} route replace {client} {way}")]);
+            return Some(vec![Proposal::repair(
+                Edits::Addition,
+                format!("{ip} route replace {client} {way}"),
+            )]);
         }
         let is_used = |table: &u32| {
             self.network.routes.iter().any(|route| route.table == *table)
@@ -115,7 +119,7 @@ impl Asymmetry<'_> {
         // A later rule goes first. This one keeps the routes to pods and neighbours.
         let specific = (prefix.prefix_len() == 0)
             .then(|| format!("{ip} rule add from {own} lookup main suppress_prefixlength 0"));
-        Some(commands.into_iter().chain(specific).collect())
+        Some(commands.into_iter().chain(specific).map(|run| Proposal::repair(Edits::Addition, run)).collect())
     }
 
     /// That of a route through the card, or else its only neighbour that is no node.

@@ -2,6 +2,7 @@
 
 use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
+    case::proposal::{Edits, Proposal},
     journey::{Ending, HopKind, Journey, needs::Need},
     words::quote,
 };
@@ -63,6 +64,12 @@ impl BadChecksum<'_> {
                 "Turn the offload off, and keep it off with a udev rule or a systemd .link file. If that \
                  does not help, something on the way corrupts them.",
             )
-            .run([format!("ethtool -K {} tx-checksum-ip-generic off", quote(device))])
+            .run(
+                case,
+                [Proposal::repair(
+                    Edits::Setting,
+                    format!("ethtool -K {} tx-checksum-ip-generic off", quote(device)),
+                )],
+            )
     }
 }

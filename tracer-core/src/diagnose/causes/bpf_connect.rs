@@ -35,6 +35,6 @@ impl Refusal<'_> {
             .evidence([case.describe_end(journey)])
             .evidence(node.evidence(journey))
             .inferred()
-            .remedy(node.remedy(case, &Problem::RefusedInConnect))
+            .remedy(case, node.remedy(case, &Problem::RefusedInConnect))
     }
 }

@@ -4,6 +4,7 @@ use itertools::Itertools as _;
 
 use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
+    case::proposal::{Edits, Opens, Proposal},
     case::{devices::Device, neighbours},
     dataplane::{NodeView, Problem, Remedy},
     journey::{Ending, Journey, Outcome, needs::Need},
@@ -113,19 +114,8 @@ impl Programs<'_> {
         let pod = case.pod_at(node, behind);
         let place = pod.as_ref().map_or(String::new(), |pod| format!(" ({pod})"));
         let view = NodeView::of(case.recording, node);
-        let Remedy { advice, may_remove, .. } = view.remedy(case, &Problem::ProgramDrop(&self.programs));
-        let removal = self
-            .programs
-            .iter()
-            .exactly_one()
-            .ok()
-            .filter(|_| may_remove)
-            .and_then(|program| program.removal(device));
-        let last_resort = if removal.is_some() {
-            " If it is a leftover, remove it. That lets through everything that it now drops:"
-        } else {
-            ""
-        };
+        let Remedy { advice, .. } = view.remedy(case, &Problem::ProgramDrop(&self.programs));
+        let removal = removal(&self.programs, device).map(|command| command.inside(case, node, netns));
         let what = format!(
             "{kind} program on the {direction} of {device}{place} drops the packets: {}.",
             list(&self.programs)
@@ -141,7 +131,14 @@ impl Programs<'_> {
             .evidence([case.describe_end(journey)])
             .evidence(view.evidence(journey))
             .observed_if(journey.drop().is_some())
-            .advice(format!("{advice}{last_resort}"))
-            .run(removal.map(|command| case.command_in(node, netns, &command)))
+            .advice(advice)
+            .stopgap(case, "If it is a leftover, remove it:", removal)
     }
+}
+
+/// The command that takes a hook's only program off.
+pub(super) fn removal(programs: &[&AttachedProgram], device: &str) -> Option<Proposal> {
+    let program = *programs.iter().exactly_one().ok()?;
+    let opens = Opens::new(format!("whatever {} stops at {device}", program.name), "any sender");
+    Some(Proposal::opening(Edits::Program(program.clone()), program.removal(device)?, opens))
 }

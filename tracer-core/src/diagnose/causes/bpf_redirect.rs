@@ -52,8 +52,8 @@ impl Redirect<'_> {
         let target = self
             .target
             .map_or("a device that cannot take them".to_owned(), |name| format!("{name}, where they end"));
-        let removal = self.programs.iter().exactly_one().ok().and_then(|program| program.removal(device));
-        let last_resort = if removal.is_some() { " If it is a leftover, remove it:" } else { "" };
+        let removal = super::bpf_drop::removal(&self.programs, device)
+            .map(|command| command.inside(case, end.node, end.netns));
         let what = format!(
             "a TC program on the ingress of {device} redirects the packets to {target}: {}.",
             list(&self.programs)
@@ -66,9 +66,7 @@ impl Redirect<'_> {
                 self.programs.iter().map(|each| (&each.name, each.id)).collect_vec(),
             ))
             .evidence([case.describe_end(journey)])
-            .advice(format!(
-                "That program redirects to the wrong device. Restart whatever loaded it.{last_resort}"
-            ))
-            .run(removal.map(|command| case.command_in(end.node, end.netns, &command)))
+            .advice("That program redirects to the wrong device. Restart whatever loaded it.")
+            .stopgap(case, "If it is a leftover, remove it:", removal)
     }
 }

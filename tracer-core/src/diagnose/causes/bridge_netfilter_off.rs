@@ -5,13 +5,14 @@ use std::net::SocketAddr;
 
 use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
+    case::proposal::{Edits, Proposal},
     case::routing::sysctl,
     journey::{Journey, needs::Need},
     model::Leg,
 };
 
 pub const RULE: CauseRule = CauseRule::new(Of(Cause::BridgeNetfilterOff), Endings::ANY, |case, journey| {
-    Some(detect(case, journey)?.describe(journey).into())
+    Some(detect(case, journey)?.describe(case, journey).into())
 })
 .needs(&[Need::Networks]);
 
@@ -47,7 +48,7 @@ fn detect<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<UntrackedBridge<
 }
 
 impl UntrackedBridge<'_> {
-    fn describe(&self, journey: &Journey) -> Hypothesis {
+    fn describe(&self, case: &Case, journey: &Journey) -> Hypothesis {
         let (&Self { node, bridge, setting, is_module_loaded, reply_from }, to) = (self, journey.probe.to);
         let (state, load) = if is_module_loaded {
             (format!("{} is 0", setting.replace('/', ".")), None)
@@ -66,6 +67,9 @@ impl UntrackedBridge<'_> {
                 reply_from
             )])
             .advice("Turn it on, and keep it on through /etc/modules-load.d and /etc/sysctl.d.")
-            .run(load.into_iter().chain([sysctl(setting, 1)]))
+            .run(
+                case,
+                load.map(|run| Proposal::repair(Edits::Setting, run)).into_iter().chain([sysctl(setting, 1)]),
+            )
     }
 }

@@ -80,6 +80,6 @@ impl WrongRange<'_> {
                 case.describe_end(journey),
             ])
             .evidence([format!("the same client reaches {} directly", case.named(backend))])
-            .remedy(remedy)
+            .remedy(case, remedy)
     }
 }

@@ -6,6 +6,7 @@ use ipnet::IpNet;
 
 use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
+    case::proposal::{Edits, Proposal},
     case::routing::{self, route_command},
     journey::{Hop, HopKind, Journey, needs::Need},
     model::{Leg, LinkRole, MAIN_TABLE, Route, RouteKind},
@@ -167,6 +168,6 @@ impl Overlap<'_> {
             ])
             .advice(meanwhile)
             .advising_first(&renumber)
-            .run([route_command("add", &exception)])
+            .run(case, [Proposal { edits: Edits::Addition, ..route_command("add", &exception) }])
     }
 }

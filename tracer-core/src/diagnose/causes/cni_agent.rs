@@ -22,7 +22,7 @@ pub fn blame(case: &Case, node: &NodeView, job: Job, what: &str) -> Hypothesis {
     let name = agent.as_ref().map_or("the CNI's agent", |agent| agent.name);
     let hypothesis = Hypothesis::on(node.name, Cause::CniAgent, format!("{name} {what}"));
     match agent {
-        Some(agent) => hypothesis.remedy(agent.restart(case)),
+        Some(agent) => hypothesis.remedy(case, agent.restart(case)),
         None => hypothesis.advice("Read the log of the CNI's agent there, and restart it."),
     }
 }

@@ -65,5 +65,5 @@ fn describe(case: &Case, journey: &Journey, hop: &Hop, seconds: u64) -> Hypothes
             "Raise the time-out, here and in whatever sets it, such as kube-proxy's \
              conntrack.tcpEstablishedTimeout. Or have the clients send keep-alives more often.",
         )
-        .run([case.command_in(hop.node, hop.netns, &sysctl(TIMEOUT, USUAL))])
+        .run(case, [sysctl(TIMEOUT, USUAL).inside(case, hop.node, hop.netns)])
 }

@@ -57,6 +57,6 @@ impl FullTable {
             .advice(format!(
                 "{raise} Each entry takes about 300 bytes. `conntrack -L` shows who fills the table."
             ))
-            .run([sysctl(LIMIT, limit.saturating_mul(2).max(USUAL_LIMIT))])
+            .run(case, [sysctl(LIMIT, limit.saturating_mul(2).max(USUAL_LIMIT))])
     }
 }

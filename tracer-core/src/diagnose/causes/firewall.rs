@@ -6,11 +6,11 @@ use ipnet::IpNet;
 use itertools::Itertools as _;
 
 use super::Explanation;
-use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
+use super::{Case, Cause, CauseRule, Endings, Hypothesis, Note, Of};
 use crate::{
     case::rate_limits,
-    case::{pod_ranges, routing::pod_network_node},
-    dataplane::{NodeView, Problem, Remedy},
+    case::{clients, pod_ranges, routing::pod_network_node},
+    dataplane::{NodeView, Problem},
     diagnose::egress_proxy,
     journey::{Hop, Origin},
     journey::{
@@ -18,8 +18,8 @@ use crate::{
         needs::{Need, twin_table},
         rules::{self, NamedRule},
     },
+    model::{Aim, Leg, RateLimit},
     model::{Backend, Position},
-    model::{Leg, RateLimit},
     ruleset::{Action, Terms},
     words::list,
 };
@@ -30,6 +30,9 @@ pub const RULE: CauseRule = CauseRule::new(Of(Cause::Firewall), Endings::NETFILT
     }
     if let Some(root) = sent_astray(case, journey) {
         return Some(root.into());
+    }
+    if let Some(note) = only_through_node_ports(case, journey) {
+        return Some(note);
     }
     Some(egress_proxy::mention(journey, detect(case, journey)?.describe(case, journey)).into())
 })
@@ -55,6 +58,28 @@ pub fn limit_used_up<'a>(case: &Case<'a>, journey: &Journey) -> Option<&'a RateL
             && rate_limits::applies(recording, (node, limit), journey.probe)
     });
     own.map(|(_, limit)| limit).find(|limit| case.journeys.iter().any(|other| has_counted(limit, other)))
+}
+
+/// A rule admits the named pod by its address, and not by the node's address that it has through a NodePort.
+fn only_through_node_ports(case: &Case, journey: &Journey) -> Option<Explanation> {
+    let probe = journey.probe;
+    if !probe.source.requested || !clients::is_pods_node_port_call(case, journey) {
+        return None;
+    }
+    let rule = rules::rule_behind(case.recording, journey.end())?;
+    let passes_as_itself = case.journeys.iter().any(|other| {
+        other.probe.source == probe.source
+            && other.probe.aim == Aim::ClusterIp
+            && other.destination() == journey.destination()
+            && other.outcome.is_success()
+    });
+    let summary = format!(
+        "{} gets through by the ClusterIP. Through other nodes' NodePorts it is masqueraded, and {} drops that ({rule}). Outside clients of those NodePorts are dropped too.",
+        probe.source.label(),
+        journey.end().node
+    );
+    (passes_as_itself && clients::single(case, journey).is_err())
+        .then(|| Explanation::by_design(Cause::Firewall, rule.identity(), Note::new("firewall", summary)))
 }
 
 /// A node is right to drop, as invalid, what another should not have sent it.
@@ -159,10 +184,7 @@ impl RuleDrop<'_> {
             )
         });
         let mut remedy = NodeView::at_end_of(journey).remedy(case, &Problem::FirewallDrop(journey, rule));
-        // A rule for a protocol without ports could let in more than was dropped.
-        if !hop.packet.flow.protocol.has_ports() && hop.packet.tunnel.is_none() {
-            remedy = Remedy { evidence: remedy.evidence, advice: remedy.advice, ..Remedy::default() };
-        }
+
         if let Some(UncoveredPod { pod, cluster_range: Some(range), .. }) = self.uncovered {
             let lasting = format!(
                 "The cluster's pod range is {range}, but the CNI hands out {}. Move the CNI's pool into the \
@@ -174,6 +196,6 @@ impl RuleDrop<'_> {
         Hypothesis::on(hop.node, Cause::Firewall, [what].into_iter().chain(uncovered).chain(split).join(" "))
             .key(rule.identity())
             .evidence([rule.to_string(), case.describe_end(journey)])
-            .remedy(remedy)
+            .remedy(case, remedy)
     }
 }

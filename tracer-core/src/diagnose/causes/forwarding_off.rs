@@ -2,6 +2,7 @@
 
 use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
+    case::proposal::Opens,
     case::routing::{arrival_device, sysctl},
     journey::{HopKind, Journey, needs::Need},
 };
@@ -63,7 +64,15 @@ impl ForwardingOff {
                     "Turn it on in the pod's securityContext.sysctls or an init container. Until the pod is \
                      recreated:",
                 )
-                .run([case.command_in(end.node, end.netns, &sysctl(setting, 1))]);
+                .run(
+                    case,
+                    [sysctl(setting, 1)
+                        .which_opens(Opens::new(
+                            "the networks that the pod can reach",
+                            "any host that routes through it",
+                        ))
+                        .inside(case, end.node, end.netns)],
+                );
         }
         let what = format!(
             "forwarding is off ({} is 0), so the node discards packets for pods and other nodes.",
@@ -74,6 +83,12 @@ impl ForwardingOff {
             .evidence([case.describe_end(journey)])
             .observed_if(journey.drop().is_some())
             .advice("Turn it on, and remove whatever in /etc/sysctl.conf or /etc/sysctl.d turns it off.")
-            .run([sysctl(setting, 1)])
+            .run(
+                case,
+                [sysctl(setting, 1).which_opens(Opens::new(
+                    "the pods and the node's other networks",
+                    "any host that routes through it",
+                ))],
+            )
     }
 }

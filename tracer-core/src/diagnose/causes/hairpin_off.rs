@@ -3,6 +3,7 @@
 
 use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
+    case::proposal::{Edits, Proposal},
     journey::{HopKind, Journey},
     model::Link,
     words::quote,
@@ -50,6 +51,12 @@ impl HairpinOff<'_> {
                 "Set \"hairpinMode\": true for the bridge plugin in /etc/cni/net.d, which covers new pods. \
                  For this one:",
             )
-            .run([format!("bridge link set dev {} hairpin on", quote(&port.name))])
+            .run(
+                case,
+                [Proposal::repair(
+                    Edits::Device(port.name.clone()),
+                    format!("bridge link set dev {} hairpin on", quote(&port.name)),
+                )],
+            )
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
+    case::proposal::{Edits, Proposal},
     case::{devices::Device, neighbours},
     journey::{Ending, HopKind, Journey, needs::Need},
     model::DropInfo,
@@ -161,16 +162,17 @@ impl KernelDrop<'_> {
         // That no rule did it follows only from the silence of the rule trace.
         .observed_if(!drop_info.by_netfilter());
         match hop.device.zip(root_qdisc).filter(|_| is_by_qdisc) {
-            Some((device, kind)) => hypothesis
-                .evidence([format!("the root qdisc of {device} is {kind}")])
-                .advice(format!(
-                    "{advice} If it is not wanted, remove it, which also removes any shaping that it does:"
-                ))
-                .run([case.command_in(
-                    hop.node,
-                    hop.netns,
-                    &format!("tc qdisc del dev {} root", quote(device)),
-                )]),
+            Some((device, kind)) => {
+                hypothesis.evidence([format!("the root qdisc of {device} is {kind}")]).advice(advice).stopgap(
+                    case,
+                    "If it is not wanted, remove it, which also removes any shaping that it does:",
+                    [Proposal::repair(
+                        Edits::Qdisc(kind.to_owned()),
+                        format!("tc qdisc del dev {} root", quote(device)),
+                    )
+                    .inside(case, hop.node, hop.netns)],
+                )
+            }
             None => hypothesis.advice(advice),
         }
     }

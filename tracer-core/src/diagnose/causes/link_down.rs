@@ -5,6 +5,7 @@ use ipnet::IpNet;
 
 use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
+    case::proposal::{Edits, Proposal},
     case::{
         devices::{self, Device},
         routing,
@@ -136,8 +137,15 @@ impl LinkDown<'_> {
                         "Set it up{also}. Then find what took it down, such as NetworkManager managing the \
                          CNI's devices."
                     ))
-                    .run([format!("ip link set dev {} up", quote(name))])
-                    .run(lost_routes.iter().flat_map(|route| routing::restore(case, node, route)))
+                    .run(
+                        case,
+                        [Proposal::repair(
+                            Edits::Device(name.clone()),
+                            format!("ip link set dev {} up", quote(name)),
+                        )],
+                    )
+                    .run(case, lost_routes.iter().flat_map(|route| routing::restore(case, node, route)))
+                    .or_by_a_restart(case)
             }
         }
     }

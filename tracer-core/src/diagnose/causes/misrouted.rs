@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
+    case::proposal::{Edits, Proposal},
     case::{
         pod_ranges,
         routing::{self, route_command},
@@ -99,7 +100,13 @@ impl WrongRoute<'_> {
             )
             .key(("rule", rule.priority))
             .advice("Keep the pods' traffic out of that rule, and make the same change in whatever added it:")
-            .run([format!("ip{family} rule add priority {} to {range} lookup main", rule.priority - 1)])
+            .run(
+                case,
+                [Proposal::repair(
+                    Edits::Addition,
+                    format!("ip{family} rule add priority {} to {range} lookup main", rule.priority - 1),
+                )],
+            )
         } else if is_present || taken.prefix == expected.prefix {
             let commands = if is_present {
                 vec![route_command("del", taken)]
@@ -116,7 +123,8 @@ impl WrongRoute<'_> {
             )
             .key(taken.identity())
             .advice("Correct the route, and find what added it.")
-            .run(commands)
+            .run(case, commands)
+            .or_by_a_restart(case)
         } else {
             let missing = routing::missing_routes(case, node)
                 .into_iter()
@@ -138,7 +146,7 @@ impl WrongRoute<'_> {
                 "Restart the CNI's agent on that node, which writes these routes. They vanish when their \
                  device flaps. Or put them back by hand:",
             )
-            .run(commands.collect::<Vec<_>>())
+            .run(case, commands.collect::<Vec<_>>())
             .or_by_its_agent(case)
         };
         hypothesis.evidence(evidence).observed_if(was_seen)

@@ -118,10 +118,10 @@ impl Untranslated<'_> {
         let hypothesis = Hypothesis::on(node, Cause::MissingServiceRules, what).key(name).evidence([seen]);
         let remedy = |problem| NodeView::of(case.recording, node).remedy(case, &problem);
         match &self.reason {
-            Reason::LeftToProxy(proxy) => hypothesis.remedy(remedy(Problem::LeftToProxy(proxy))),
+            Reason::LeftToProxy(proxy) => hypothesis.remedy(case, remedy(Problem::LeftToProxy(proxy))),
             Reason::UnregisteredAddress => hypothesis
                 .evidence([format!("{} is not the address that {node} has registered", to.ip())])
-                .remedy(remedy(Problem::UnregisteredNodePort)),
+                .remedy(case, remedy(Problem::UnregisteredNodePort)),
             Reason::Opaque { balancers, programs } => {
                 let programs = programs.iter().map(|program| format!("the TC program {program}"));
                 let handler = list(balancers.iter().cloned().chain(programs));
@@ -134,12 +134,12 @@ impl Untranslated<'_> {
                          and restart it.",
                     )
             }
-            &Reason::NotProgrammed { found, ref in_place_on, is_proxy_running } => {
-                hypothesis.remedy(remedy(Problem::MissingServiceRules { found, is_proxy_running })).evidence(
+            &Reason::NotProgrammed { found, ref in_place_on, is_proxy_running } => hypothesis
+                .remedy(case, remedy(Problem::MissingServiceRules { found, is_proxy_running }))
+                .evidence(
                     (!in_place_on.is_empty())
                         .then(|| format!("the rules are in place on {}", list(in_place_on))),
-                )
-            }
+                ),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{Case, Cause, CauseRule, Hypothesis, Of};
 use crate::{
+    case::proposal::{Edits, Proposal},
     case::{new_rules, routing},
     journey::{
         HopKind, Journey,
@@ -53,7 +54,7 @@ impl BlackHole<'_, '_> {
              {from} to {to}, packets of up to {passes} bytes pass, and a connection would send {size}."
         );
         let ends = [Some(journey.probe.source.host.as_str()), case.node_of(journey.probe.to.ip())];
-        let mut hypothesis = Hypothesis::elsewhere(Cause::Mtu, what)
+        let hypothesis = Hypothesis::elsewhere(Cause::Mtu, what)
             // A check meets one limit on many paths.
             .key((
                 (case.setup.mode != crate::recording::Mode::Check)
@@ -76,17 +77,19 @@ impl BlackHole<'_, '_> {
             return hypothesis.advice(format!("Set the MTU of the pods' devices to {passes}."));
         };
         let carriers = case.recording.known_hosts().filter(|(name, _)| case.is_node(name));
-        for (node, _) in
-            carriers.filter(|(_, host)| host.netns.link(device).is_some_and(|link| link.mtu > passes))
-        {
-            hypothesis =
-                hypothesis.run_on(Some(node), [format!("ip link set dev {} mtu {passes}", quote(device))]);
-        }
+        let too_wide =
+            carriers.filter(|(_, host)| host.netns.link(device).is_some_and(|link| link.mtu > passes));
+        let commands = too_wide.map(|(node, _)| {
+            let run = format!("ip link set dev {} mtu {passes}", quote(device));
+            Proposal::repair(Edits::Device(device.to_owned()), run).on(node)
+        });
         let setting = if is_tunnel { "the overlay's MTU" } else { "the nodes' and pods' MTU" };
-        hypothesis.advice(format!(
-            "Raise the MTU of the network between the nodes, or set {setting} to {passes} in the CNI's \
-             configuration and recreate the pods. Until then:"
-        ))
+        hypothesis
+            .advice(format!(
+                "Raise the MTU of the network between the nodes, or set {setting} to {passes} in the CNI's \
+             configuration and recreate the pods."
+            ))
+            .stopgap(case, "Until then:", commands)
     }
 }
 
@@ -109,7 +112,5 @@ pub fn with_clamp(case: &Case, hypothesis: Hypothesis, server: std::net::IpAddr,
          node."
     );
     let nodes = case.recording.known_hosts().map(|(name, _)| name).filter(|name| case.is_node(name));
-    nodes.fold(hypothesis.advice(advice), |hypothesis, node| {
-        hypothesis.run_on(Some(node), new_rules::clamp_mss(case, node, server, mss))
-    })
+    hypothesis.advice(advice).run(case, nodes.flat_map(|node| new_rules::clamp_mss(case, node, server, mss)))
 }

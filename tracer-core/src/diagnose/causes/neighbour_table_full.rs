@@ -72,6 +72,6 @@ impl FullTable<'_> {
         ])
         .observed_if(was_seen)
         .advice("Raise the limits, and keep them in /etc/sysctl.d. All pods of a node share the one table.")
-        .run([sysctl(&setting(3), limit), sysctl(&setting(2), limit / 2)])
+        .run(case, [sysctl(&setting(3), limit), sysctl(&setting(2), limit / 2)])
     }
 }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
+    case::proposal::{Edits, Proposal},
     case::status,
     case::{devices::Device, neighbours, routing},
     dataplane::{NodeView, Problem},
@@ -139,7 +140,14 @@ impl Unreachable<'_> {
                     .key((next, device, believed, actual))
                     .inferred()
                     .advice("Remove the entry:")
-                    .run([format!("ip neigh del {next} dev {}", quote(device))])
+                    .run(
+                        case,
+                        [Proposal::repair(
+                            Edits::Device(device.to_owned()),
+                            format!("ip neigh del {next} dev {}", quote(device)),
+                        )],
+                    )
+                    .or_by_a_restart(case)
             }
         };
         hypothesis.evidence([case.describe_end(journey)])
@@ -188,7 +196,7 @@ fn no_answer(case: &Case, journey: &Journey, next: IpAddr, device: &str, holder:
             journey.probe.to,
             node.service_proxy()
         ))
-        .remedy(node.remedy(case, &Problem::SilentBackend(next))),
+        .remedy(case, node.remedy(case, &Problem::SilentBackend(next))),
         Holder::ListedPod => of_vanished_pod(case, next, &what, fault),
         Holder::UntracedNode(name) => {
             let known = status::of_node(case, name).unwrap_or_else(|| {
@@ -225,14 +233,16 @@ fn proxy_arp(case: &Case, journey: &Journey, gateway: IpAddr, what: &str) -> Opt
     if network.setting(&setting(&port.name))?.max(network.setting(&setting("all"))?) == 0 {
         let hypothesis = fault(&format!("which is off on {}", port.name))
             .advice("Turn it on, and find what has reset it, such as a network manager:");
-        return Some(hypothesis.run([routing::sysctl(&setting(&port.name), 1)]));
+        let command =
+            Proposal { edits: Edits::Device(port.name.clone()), ..routing::sysctl(&setting(&port.name), 1) };
+        return Some(hypothesis.run(case, [command]).or_by_a_restart(case));
     }
     network.lookup(None, gateway).usable().is_none().then(|| {
         let default = routing::expected_default(case, node, false)
             .map(|route| routing::route_command("replace", &route));
         fault("and does so only for an address that it has a route to")
             .advice(format!("Give {node} a default route, or any route that covers {gateway}."))
-            .run(default)
+            .run(case, default)
     })
 }
 

@@ -237,11 +237,12 @@ fn correct_selector(case: &Case, service: &Service, nearest: Option<&Pod>, fault
         .filter_map(|(key, wanted)| pod.labels.get_key_value(key).or_else(|| renamed(wanted)))
         .map(|(key, value)| (key.clone(), value.clone()))
         .collect();
-    let patch = (!corrected.is_empty())
-        .then(|| case.replacement(&service.namespace, "service", &service.name, "/spec/selector", corrected));
+    let patch = (!corrected.is_empty()).then(|| {
+        case.replacement(&service.namespace, "service", &service.name, "/spec/selector", corrected).repair()
+    });
     fault
         .advice(format!("If {} is the pod that is meant, make the selector agree with its labels.", pod.name))
-        .patch(patch)
+        .run(case, patch)
 }
 
 fn correct_target_port(
@@ -262,6 +263,7 @@ fn correct_target_port(
             &format!("/spec/ports/{}/targetPort", port.index),
             target,
         )
+        .repair()
     });
     fault
         .evidence([format!(
@@ -270,5 +272,5 @@ fn correct_target_port(
             list(declared.iter().map(|own| format!("{} {}", own.name, own.port).trim().to_owned()))
         )])
         .advice("Make the targetPort name a port that the pods declare.")
-        .patch(patch)
+        .run(case, patch)
 }

@@ -5,6 +5,7 @@ use itertools::Itertools as _;
 
 use super::{Case, Cause, CauseRule, Endings, Explanation, Hypothesis, Note, Of};
 use crate::{
+    case::proposal::Opens,
     dataplane::NodeView,
     journey::Journey,
     model::{Aim, Endpoint, EndpointState, Service, SourceKind, TrafficPolicy},
@@ -70,6 +71,7 @@ impl NoLocalPod<'_> {
                 &format!("/spec/{field}"),
                 "Cluster",
             )
+            .opening(Opens::new(format!("Service {name}"), "its clients on every node"))
         };
         if let Some(endpoint) = self.unready {
             let what = format!(
@@ -105,7 +107,7 @@ impl NoLocalPod<'_> {
                     "Have whatever writes the EndpointSlice fill in nodeName. Or let every node forward, \
                      though the pods then no longer see their clients' addresses:",
                 )
-                .patch([to_cluster()])
+                .run(case, [to_cluster()])
                 .into();
         }
         let source = &journey.probe.source;
@@ -159,7 +161,7 @@ impl NoLocalPod<'_> {
                 "Send clients to those nodes, or run a pod on every node. Or let every node forward, though \
                  {cost}:"
             ))
-            .patch([to_cluster()])
+            .run(case, [to_cluster()])
             .into()
     }
 }

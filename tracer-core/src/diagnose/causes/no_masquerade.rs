@@ -40,16 +40,17 @@ pub fn describe(case: &Case, journey: &Journey, pod: IpAddr) -> Hypothesis {
     let remedy =
         NodeView::of(case.recording, node).remedy(case, &Problem::Unmasqueraded { pod, to: to.ip() });
     if !remedy.advice.is_empty() {
-        return hypothesis.remedy(remedy);
+        return hypothesis.remedy(case, remedy);
     }
-    let command = new_rules::masquerade(case, node, case.range_around(node, pod), to.ip());
-    let stopgap = if command.is_some() { " This masquerades only that destination:" } else { "" };
+    let clients =
+        if journey.probe.source.is_named_client() { pod.into() } else { case.range_around(node, pod) };
+    let command = new_rules::masquerade(case, node, clients, to.ip());
     hypothesis
         .advice(format!(
             "Have the CNI masquerade this egress, and check that its exceptions leave out {}. If pods' \
              addresses are meant to be routed there, give that network a route back to them, and let them \
-             through its firewalls.{stopgap}",
+             through its firewalls.",
             to.ip()
         ))
-        .run(command)
+        .stopgap(case, "This masquerades only that destination:", command)
 }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
+    case::proposal::{Edits, Opens, Proposal},
     case::{
         neighbours,
         routing::{self, route_command},
@@ -81,7 +82,7 @@ impl NoRoute<'_> {
         let (end, node, to) = (journey.end(), journey.end().node, self.to);
         let (target, place) = (format!("{to}{}", case.whose(to)), case.inside(end));
         let hypothesis = |what: String| Hypothesis::on(node, Cause::NoRoute, what);
-        let here = |command: String| [case.command_in(node, end.netns, &command)];
+        let here = |command: Proposal| [command.inside(case, node, end.netns)];
         let hypothesis = match &self.gap {
             Gap::RefusingRule(rule) => {
                 let kind = rule.action.refusal().unwrap_or_default();
@@ -91,18 +92,37 @@ impl NoRoute<'_> {
                 ))
                 .key(("rule", rule.priority))
                 .advice("Remove the rule, unless it is meant to keep this traffic out.")
-                .run(here(format!(
-                    "ip{} rule del priority {}",
-                    if rule.ipv6 { " -6" } else { "" },
-                    rule.priority
-                )))
+                .run(
+                    case,
+                    here(Proposal::opening(
+                        Edits::Setting,
+                        format!(
+                            "ip{} rule del priority {}",
+                            if rule.ipv6 { " -6" } else { "" },
+                            rule.priority
+                        ),
+                        Opens::new(
+                            rule.to.map_or("every address".to_owned(), |range| range.to_string()),
+                            rule.from.map_or("any sender that the rule stops".to_owned(), |range| {
+                                range.to_string()
+                            }),
+                        ),
+                    )),
+                )
             }
             Gap::RefusingRoute(route, expected) => {
                 hypothesis(format!("the route `{route}`{place} discards packets for {target}."))
                     .key(route.identity())
                     .advice("Remove the route, unless it is meant to keep this traffic out.")
-                    .run(here(route_command("del", route)))
-                    .run(expected.iter().flat_map(|route| routing::restore(case, node, route)))
+                    .run(
+                        case,
+                        here(route_command("del", route).which_opens(Opens::new(
+                            route.prefix.to_string(),
+                            "any sender that the route stops",
+                        ))),
+                    )
+                    .run(case, expected.iter().flat_map(|route| routing::restore(case, node, route)))
+                    .or_by_a_restart(case)
             }
             Gap::Missing(expected) => {
                 hypothesis(format!("the route to {target} is missing, and no other takes its packets."))
@@ -112,7 +132,7 @@ impl NoRoute<'_> {
                         "Restart the CNI's agent on that node, which writes these routes. Or put it back by \
                          hand:",
                     )
-                    .run(routing::restore(case, node, expected))
+                    .run(case, routing::restore(case, node, expected))
                     .or_by_its_agent(case)
             }
             Gap::NoDefaultInPod
@@ -145,13 +165,14 @@ impl NoRoute<'_> {
                 } else {
                     String::new()
                 };
-                let for_service = uplink
-                    .filter(|_| is_service)
-                    .map(|link| format!("ip route add {to} dev {}", quote(&link.name)));
+                let for_service = uplink.filter(|_| is_service).map(|link| {
+                    Proposal::repair(Edits::Addition, format!("ip route add {to} dev {}", quote(&link.name)))
+                });
                 hypothesis(format!("there is no route to {target}, and no default route.{why}"))
                     .key("default")
                     .advice("Give the node a default route, in its network configuration too.")
                     .run(
+                        case,
                         routing::expected_default(case, node, to.is_ipv6())
                             .map(|route| route_command("add", &route))
                             .or(for_service),

@@ -249,9 +249,13 @@ fn wrong_protocol(case: &Case, journey: &Journey, listener: &Listener, hypothesi
             "Set `protocol: {protocol}` on the Service's port{}. It is TCP unless it says otherwise.",
             if is_numbered { "" } else { " and on the container's" }
         ))
-        .patch(is_numbered.then(|| {
-            case.replacement(&service.namespace, "service", &service.name, &path, protocol.to_string())
-        }))
+        .run(
+            case,
+            is_numbered.then(|| {
+                case.replacement(&service.namespace, "service", &service.name, &path, protocol.to_string())
+                    .repair()
+            }),
+        )
 }
 
 fn wrong_port(case: &Case, journey: &Journey, reachable: &[&Listener], hypothesis: Hypothesis) -> Hypothesis {
@@ -307,7 +311,10 @@ fn wrong_port(case: &Case, journey: &Journey, reachable: &[&Listener], hypothesi
             to.port(),
             list(&ports)
         ))
-        .patch(
-            meant.map(|meant| case.replacement(&service.namespace, "service", &service.name, &path, meant)),
+        .run(
+            case,
+            meant.map(|meant| {
+                case.replacement(&service.namespace, "service", &service.name, &path, meant).repair()
+            }),
         )
 }

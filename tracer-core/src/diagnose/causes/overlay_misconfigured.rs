@@ -7,6 +7,7 @@ use itertools::Itertools as _;
 
 use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
+    case::proposal::{Edits, Proposal},
     case::routing::{self, neighbour_command},
     dataplane::{NodeView, Problem},
     journey::{HopKind, Journey, needs::Need},
@@ -215,7 +216,7 @@ impl Misconfigured<'_> {
                 Hypothesis::on(sender, Cause::OverlayMisconfigured, what)
                     .key(("neighbour", gateway, receiver, believed))
                     .advice(RESTART)
-                    .run([neighbour_command(gateway, actual, &near.name)])
+                    .run(case, [neighbour_command(gateway, actual, &near.name)])
             }
             Mismatch::ForwardingEntry { mac, found, expected, is_shared } => {
                 self.forwarding_entry(case, mac, found, expected, is_shared)
@@ -247,8 +248,15 @@ impl Misconfigured<'_> {
                 "Restart the CNI's agent there, so that it announces the new MAC, and keep udev from \
                  changing it (MACAddressPolicy=none). Or set the old one again:",
             )
-            .run([format!("ip link set dev {} address {}", quote(device), quote(old))])
             .run(
+                case,
+                [Proposal::repair(
+                    Edits::Device(device.clone()),
+                    format!("ip link set dev {} address {}", quote(device), quote(old)),
+                )],
+            )
+            .run(
+                case,
                 own_entries
                     .filter_map(|entry| Some(neighbour_command(entry.address, entry.mac.as_ref()?, device))),
             )
@@ -284,17 +292,20 @@ impl Misconfigured<'_> {
         } else {
             RESTART.to_owned()
         };
-        Hypothesis::on(sender, Cause::OverlayMisconfigured, what)
+        let hypothesis = Hypothesis::on(sender, Cause::OverlayMisconfigured, what)
             .key(("destination", found.filter(|_| is_shared).ok_or(receiver)))
             .evidence(
                 found
                     .map(|found| format!("{sender} has the entry `{mac} dev {} dst {found}`", quote(device))),
             )
-            .advice(advice)
-            .run([format!(
-                "bridge fdb replace {} dev {} dst {expected} self permanent",
-                quote(mac),
-                quote(device)
-            )])
+            .advice(advice);
+        let run =
+            format!("bridge fdb replace {} dev {} dst {expected} self permanent", quote(mac), quote(device));
+        let command = [Proposal::repair(Edits::Device(device.clone()), run)];
+        if is_shared {
+            hypothesis.stopgap(case, "Until then:", command)
+        } else {
+            hypothesis.run(case, command)
+        }
     }
 }

@@ -7,6 +7,7 @@ use itertools::Itertools as _;
 
 use super::{Case, Cause, CauseRule, Endings, Hypothesis, Mechanism};
 use crate::{
+    case::proposal::{Edits, Proposal},
     case::routing,
     journey::{Hop, HopKind, Journey, needs::Need},
     model::{LinkRole, MAIN_TABLE, Route, RouteKind, RoutingRule},
@@ -166,6 +167,12 @@ impl MissingRule<'_> {
                  does, unless ManageForeignRoutingPolicyRules is off. Recreate the pod, or put the rule \
                  back:",
             )
-            .run([format!("ip{family} rule add {}", rule(Some(pod.into())))])
+            .run(
+                case,
+                [Proposal::repair(
+                    Edits::Addition,
+                    format!("ip{family} rule add {}", rule(Some(pod.into()))),
+                )],
+            )
     }
 }

@@ -40,6 +40,7 @@ fn of_backend(case: &Case, RoutedBackend { object, backend, state }: &RoutedBack
             &format!("{}/{field}", backend.pointer),
             value,
         )
+        .repair()
     };
     let hypothesis = |what: String| {
         Hypothesis::elsewhere(Cause::RouteMisconfigured, what).key((object, &service, &backend.port))
@@ -63,7 +64,7 @@ fn of_backend(case: &Case, RoutedBackend { object, backend, state }: &RoutedBack
                         )
                     }
                 })
-                .patch(meant.map(|meant| patch("name", meant.as_str().into())))
+                .run(case, meant.map(|meant| patch("name", meant.as_str().into())))
         }
         BackendState::NoPort(ports) => {
             let by_target =
@@ -86,7 +87,7 @@ fn of_backend(case: &Case, RoutedBackend { object, backend, state }: &RoutedBack
                 list(ports.iter().map(|(port, _)| port))
             )])
             .advice(format!("Name one of the Service's own ports{}", if meant.is_some() { ":" } else { "." }))
-            .patch(meant.map(|port| patch("port", value(port))))
+            .run(case, meant.map(|port| patch("port", value(port))))
         }
         BackendState::Found | BackendState::Untested(_) => return None,
     })

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
+    case::proposal::Opens,
     case::{
         neighbours,
         routing::{arrival_device, sysctl},
@@ -78,10 +79,15 @@ impl Asymmetry<'_> {
             )])
             .evidence([case.describe_end(journey)])
             .observed_if(was_seen)
-            .advice(
-                "Make both directions use one device. Or loosen the check on that device, which lets it \
-                 take forged sources from any network that the node has a route to:",
+            .advice("Make both directions use one device. Or loosen the check on that device:")
+            .run(
+                case,
+                [sysctl(&setting(arrival), LOOSE)
+                    .which_opens(Opens::new(
+                        format!("the device {arrival}"),
+                        "senders that forge an address which the node has a route to",
+                    ))
+                    .inside(case, node, netns)],
             )
-            .run([case.command_in(node, netns, &sysctl(&setting(arrival), LOOSE))])
     }
 }

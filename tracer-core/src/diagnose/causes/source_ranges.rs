@@ -6,6 +6,7 @@ use ipnet::IpNet;
 
 use super::{Case, Cause, CauseRule, Endings, Explanation, Hypothesis, Mechanism, Note};
 use crate::{
+    case::proposal::Opens,
     dataplane::{Meaning, NodeView},
     journey::{Journey, needs::Need},
     model::Service,
@@ -52,14 +53,22 @@ impl Unlisted<'_> {
         Hypothesis::elsewhere(Cause::Firewall, what)
             .key(key)
             .evidence([case.describe_end(journey)])
-            .advice(format!("If {client} should get in, add it. This exposes the Service to that address:"))
-            .patch([case.replacement(
-                &service.namespace,
-                "service",
-                &service.name,
-                "/spec/loadBalancerSourceRanges",
-                ranges,
-            )])
+            .advice(format!("If {client} should get in, add it. "))
+            .run(
+                case,
+                [case
+                    .replacement(
+                        &service.namespace,
+                        "service",
+                        &service.name,
+                        "/spec/loadBalancerSourceRanges",
+                        ranges,
+                    )
+                    .opening(Opens::new(
+                        format!("the load balancer of Service {}", service.full_name()),
+                        format!("{client}{}", case.whose(client)),
+                    ))],
+            )
             .into()
     }
 }

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use super::{Case, Cause, CauseRule, Endings, FAILURES_AND_STRAYS, Hypothesis, Of};
 use crate::{
+    case::proposal::{Edits, Proposal},
     dataplane::NodeView,
     journey::Journey,
     model::{Leg, Protocol, Service, TrackedFlow},
@@ -77,11 +78,17 @@ impl StaleEntry<'_> {
                 "The entry lasts for as long as the client keeps sending from that port. {proxy} should \
                  have removed it when the endpoint went. Remove it:"
             ))
-            .run([format!(
-                "conntrack -D{family} -p udp --orig-dst {} --orig-port-dst {} --reply-src {}",
-                frontend.ip(),
-                frontend.port(),
-                backend.ip()
-            )])
+            .run(
+                case,
+                [Proposal::repair(
+                    Edits::Cache,
+                    format!(
+                        "conntrack -D{family} -p udp --orig-dst {} --orig-port-dst {} --reply-src {}",
+                        frontend.ip(),
+                        frontend.port(),
+                        backend.ip()
+                    ),
+                )],
+            )
     }
 }

@@ -41,5 +41,10 @@ fn explain(case: &Case, journey: &Journey) -> Option<Hypothesis> {
     let rule = rules::rule_behind(case.recording, hop);
     let view = NodeView { rule, ..NodeView::of(case.recording, hop.node) };
     let remedy = view.rule.as_ref().map(|rule| view.remedy(case, &Problem::StaleHostPort(rule)));
-    Some(remedy.into_iter().filter(|remedy| !remedy.advice.is_empty()).fold(hypothesis, Hypothesis::remedy))
+    Some(
+        remedy
+            .into_iter()
+            .filter(|remedy| !remedy.advice.is_empty())
+            .fold(hypothesis, |hypothesis, remedy| hypothesis.remedy(case, remedy)),
+    )
 }

@@ -6,6 +6,7 @@ use itertools::Itertools as _;
 
 use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
+    case::proposal::{Edits, Proposal},
     case::routing,
     journey::{Hop, HopKind, Journey, needs::Need},
     model::{LinkRole, Neighbour},
@@ -104,6 +105,7 @@ impl StaleEntry<'_> {
             "a {kind}{place} gives {address}{} the MAC {believed} on {device}, but {truth}.",
             case.whose(*address)
         );
+        let edits = if *permanent { Edits::Device(device.clone()) } else { Edits::Cache };
         Hypothesis::on(hop.node, Cause::StaleNeighbour, what)
             .key((address, device, believed))
             .evidence([case.describe_end(journey)])
@@ -113,10 +115,11 @@ impl StaleEntry<'_> {
             } else {
                 "Remove the entry, so that the address is looked up again:"
             })
-            .run([case.command_in(
-                hop.node,
-                hop.netns,
-                &format!("ip neigh del {address} dev {}", quote(device)),
-            )])
+            .run(
+                case,
+                [Proposal::repair(edits, format!("ip neigh del {address} dev {}", quote(device)))
+                    .inside(case, hop.node, hop.netns)],
+            )
+            .or_by_a_restart(case)
     }
 }

@@ -200,7 +200,7 @@ impl Stale<'_> {
                     }
                     Sender::Rules => {
                         let (what, remedy) = node.stale_sender(case, backend);
-                        stale(&what).remedy(remedy)
+                        stale(&what).remedy(case, remedy)
                     }
                     Sender::KeptServer(real) => {
                         stale("a client that uses a source port again makes IPVS send")
@@ -211,7 +211,7 @@ impl Stale<'_> {
                                 real.weight,
                                 count(real.connections as usize, "connection")
                             )])
-                            .remedy(node.remedy(case, &Problem::ReusedPorts))
+                            .remedy(case, node.remedy(case, &Problem::ReusedPorts))
                     }
                     Sender::Opaque => stale(&format!("{} still sends", list(node.opaque_balancers())))
                         .key("another data path")
@@ -232,7 +232,7 @@ impl Stale<'_> {
                     listed
                 };
                 fault(format!("{outdated} refuse connections to {name} as having no endpoints."))
-                    .remedy(node.remedy(case, &Problem::StaleServiceRules))
+                    .remedy(case, node.remedy(case, &Problem::StaleServiceRules))
                     .evidence([current])
             }
             State::LocalPodOverlooked => {
@@ -241,7 +241,7 @@ impl Stale<'_> {
                     "{outdated} drop connections to {name} as having no pod on this node. {}",
                     remedy.detail
                 );
-                fault(what).remedy(remedy).evidence([listed])
+                fault(what).remedy(case, remedy).evidence([listed])
             }
         };
         hypothesis.evidence([case.describe_end(journey)]).evidence(node.evidence(journey))

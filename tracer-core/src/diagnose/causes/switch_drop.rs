@@ -48,7 +48,7 @@ impl SwitchDrop<'_, '_> {
             return Hypothesis::on(node, Cause::Firewall, what)
                 .key(&remedy.detail)
                 .evidence(evidence)
-                .remedy(remedy);
+                .remedy(case, remedy);
         }
         let what = format!(
             "the packets end in {}. They enter by its port {}, and leave by none.",
@@ -58,6 +58,6 @@ impl SwitchDrop<'_, '_> {
             .key("switch")
             .evidence(evidence)
             .observed_if(journey.drop().is_some())
-            .remedy(remedy)
+            .remedy(case, remedy)
     }
 }

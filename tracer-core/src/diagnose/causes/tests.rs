@@ -20,7 +20,7 @@ const GONE: &str = "10.0.0.9:8080";
 fn answer(fixture: &Fixture) -> Vec<String> {
     let diagnosis = Diagnosis::of(&fixture.recording).unwrap();
     let findings = diagnosis.findings.iter().flat_map(|finding| {
-        let commands = finding.commands.iter().map(|command| command.run.clone());
+        let commands = finding.commands.iter().map(|command| command.run().to_owned());
         [format!("{}: {}", finding.cause.code(), finding.summary)].into_iter().chain(commands)
     });
     findings.chain(diagnosis.doubts.iter().map(|note| note.summary.clone())).collect()
@@ -44,7 +44,7 @@ fn a_firewalls_drop_names_the_rule_and_is_one_finding_for_all_its_probes() {
         [
             "firewall: On b, a firewall rule in chain FORWARD drops packets to 10.1.2.2:8080 (pod web) \
              (iptables-nft, table filter).",
-            "iptables -I FORWARD 1 -d 10.1.2.2/32 -p tcp --dport 8080 -j ACCEPT",
+            "iptables -I FORWARD 1 -s 10.0.0.1/32,10.0.0.2/32,10.1.1.0/24,10.1.2.0/24 -d 10.1.2.2/32 -p tcp --dport 8080 -j ACCEPT",
         ]
     );
     assert_eq!(causes(&fixture), [(Cause::Firewall, 2)]);
@@ -55,12 +55,16 @@ fn the_fix_goes_to_the_owner_of_the_table() {
     let mut fixture = Fixture::with_networks();
     fixture
         .probe("a", "10.0.0.2:22")
+        .requested()
         .crosses_to_b()
         .dropped_by("firewalld", "filter_INPUT", "drop")
         .times_out();
     assert_eq!(
         answer(&fixture)[1..],
-        ["firewall-cmd --add-port=22/tcp", "firewall-cmd --permanent --add-port=22/tcp"]
+        ["", "--permanent "].map(|lasting| format!(
+            "firewall-cmd {lasting}--add-rich-rule='rule family=ipv4 source address=10.0.0.1/32 \
+             destination address=10.0.0.2/32 port port=22 protocol=tcp accept'"
+        ))
     );
 }
 
@@ -162,6 +166,7 @@ fn a_policys_drop_is_by_design_unless_the_user_named_that_client() {
         let mut fixture = Fixture::with_networks();
         let spec = json!({"podSelector": {"matchLabels": {"app": "web"}}, "policyTypes": ["Ingress"]});
         let policy = Policy {
+            manager: None,
             namespace: "default".to_owned(),
             name: "deny".to_owned(),
             spec: serde_json::from_value(spec).unwrap(),
@@ -246,6 +251,7 @@ fn a_free_on_a_netkit_device_is_a_programs_drop_or_a_policys() {
     assert_eq!(causes(&fixture), [(Cause::BpfDrop, 1)]);
     let spec = serde_json::from_value(json!({"podSelector": {}, "policyTypes": ["Ingress"]})).unwrap();
     fixture.setup().subject.cluster.policies.push(Policy {
+        manager: None,
         namespace: "default".to_owned(),
         name: "deny".to_owned(),
         spec,

@@ -8,6 +8,7 @@ use itertools::Itertools as _;
 
 use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
+    case::proposal::{Edits, Proposal},
     journey::{Journey, needs::Need},
     model::{Aim, Wireguard, WireguardPeer},
     words::quote,
@@ -131,7 +132,7 @@ impl TunnelFault<'_> {
         let end = case.describe_end(journey);
         match self {
             Self::Settings(own, other, mismatch) => {
-                mismatch.describe(own, other).or_by_its_agent(case).evidence([end])
+                mismatch.describe(case, own, other).or_by_its_agent(case).evidence([end])
             }
             Self::Blocked { port, cause } => {
                 cause.evidence([format!("{port} is the port of a WireGuard peer, and {end}")])
@@ -142,9 +143,11 @@ impl TunnelFault<'_> {
 }
 
 impl Mismatch<'_> {
-    fn describe(self, own: End, other: End) -> Hypothesis {
+    fn describe(self, case: &Case, own: End, other: End) -> Hypothesis {
         let (name, key, peer_node) = (&own.device.device, &other.device.public_key, other.node);
-        let set = |settings: String| format!("wg set {} {settings}", quote(name));
+        let set = |settings: String| {
+            Proposal::repair(Edits::Device(name.clone()), format!("wg set {} {settings}", quote(name)))
+        };
         let (what, command) = match self {
             Self::OldKey { old, is_in_use } => {
                 let endpoint = old
@@ -193,10 +196,10 @@ impl Mismatch<'_> {
             Self::NotAllowed { range, .. } => (None, Some(range), None),
             Self::WrongPort { found } => (None, None, Some(found)),
         };
-        let by_hand = if command.is_some() { " Or correct it by hand:" } else { "" };
+
         Hypothesis::on(own.node, Cause::OverlayMisconfigured, format!("the WireGuard device {what}"))
             .key((name, peer_node, wrong_value))
-            .advice(format!("Restart the CNI's agent there, which writes the peers.{by_hand}"))
-            .run(command)
+            .advice("Restart the CNI's agent there, which writes the peers.")
+            .stopgap(case, "Or correct it by hand:", command)
     }
 }

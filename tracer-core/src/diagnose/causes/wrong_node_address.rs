@@ -8,6 +8,7 @@ use itertools::Itertools as _;
 
 use super::{Case, Cause, CauseRule, Endings, Hypothesis, Of};
 use crate::{
+    case::proposal::{Edits, Proposal},
     journey::{Ending, Journey},
     model::{Aim, Goal, Host, LinkRole, Node},
     words::{list, quote},
@@ -136,9 +137,12 @@ fn with_fix(case: &Case, hypothesis: Hypothesis, nodes: &[&Node]) -> Hypothesis 
             let edit = format!(
                 r#"/^KUBELET_EXTRA_ARGS=/ {{ s/ *--node-ip[= ][^ "]*//; s/="?/&--node-ip={address} / }}"#
             );
-            [format!("sed -Ei {} {}", quote(&edit), quote(file)), "systemctl restart kubelet".to_owned()]
+            [
+                Proposal::repair(Edits::Setting, format!("sed -Ei {} {}", quote(&edit), quote(file))),
+                Proposal::repair(Edits::Restart, "systemctl restart kubelet".to_owned()),
+            ]
         });
-        hypothesis.run_on(Some(&node.name), commands.into_iter().flatten())
+        hypothesis.run(case, commands.into_iter().flatten().map(|command| command.on(&node.name)))
     })
 }
 

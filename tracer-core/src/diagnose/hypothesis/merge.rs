@@ -1,20 +1,24 @@
 //! How many accounts of one fault become one finding.
 
-use crate::{case::patch::Patch, words::list};
+use crate::words::list;
 use itertools::Itertools as _;
 use std::{cmp::Reverse, collections::HashMap};
 
 use super::{Hypothesis, Key};
 use crate::diagnose::{
     Cause,
-    finding::{Basis, Finding, FixCommand},
+    finding::{Basis, Finding},
+    fix_command::FixCommand,
 };
 
 const MAX_EVIDENCE: usize = 8;
+/// The most reasons that are given for commands that are not printed.
+const MAX_REASONS: usize = 3;
 
 pub fn by_fault(hypotheses: Vec<Hypothesis>) -> Vec<Finding> {
     let keys = hypotheses.iter().map(Hypothesis::fault).unique().collect_vec();
-    let patches = merged(hypotheses.iter().flat_map(|hypothesis| &hypothesis.patches));
+    let commands = hypotheses.iter().flat_map(|hypothesis| &hypothesis.commands);
+    let patches = commands.filter(|command| command.is_patch()).unique().cloned().collect_vec();
     let mut groups = hypotheses.into_iter().into_group_map_by(Hypothesis::fault);
     let findings = keys.iter().filter_map(|key| groups.remove(key)).map(|alike| finding(alike, &patches));
     findings.sorted_by_key(|finding| Reverse(finding.probes.len())).collect()
@@ -38,23 +42,15 @@ pub fn by_node(mut hypotheses: Vec<Hypothesis>) -> Vec<Finding> {
     by_fault(hypotheses)
 }
 
-/// One for each object, whichever findings ask for it: a later patch could undo an earlier one.
-fn merged<'p>(patches: impl Iterator<Item = &'p Patch>) -> HashMap<String, String> {
-    let merge = |(command, alike): (&String, Vec<&Patch>)| {
-        let operations = alike.into_iter().flat_map(|patch| &patch.operations).unique().cloned().collect();
-        (command.clone(), Patch { command: command.clone(), operations }.to_string())
-    };
-    patches.into_group_map_by(|patch| &patch.command).into_iter().map(merge).collect()
-}
-
-fn finding(mut hypotheses: Vec<Hypothesis>, patches: &HashMap<String, String>) -> Finding {
+/// `patches` are those of all findings.
+fn finding(mut hypotheses: Vec<Hypothesis>, patches: &[FixCommand]) -> Finding {
     let counts = hypotheses.iter().filter_map(|hypothesis| hypothesis.node.clone()).counts();
     hypotheses.sort_by_key(|hypothesis| {
         let count = hypothesis.node.as_ref().map_or(0, |node| counts[node]);
         (
             !hypothesis.is_fuller,
             // Its advice introduces the commands.
-            hypothesis.patches.is_empty(),
+            !hypothesis.commands.iter().any(FixCommand::is_patch),
             Reverse(count),
             hypothesis.node.clone(),
             hypothesis.basis,
@@ -64,6 +60,8 @@ fn finding(mut hypotheses: Vec<Hypothesis>, patches: &HashMap<String, String>) -
     let first = &hypotheses[0];
     let at_fault = hypotheses.iter().filter_map(|hypothesis| hypothesis.node.clone()).unique().collect_vec();
     let involved = hypotheses.iter().flat_map(|hypothesis| hypothesis.involved.iter().cloned()).sorted();
+    let commands = hypotheses.iter().flat_map(|hypothesis| &hypothesis.commands).unique();
+    let commands = commands.map(|command| command.joined_with(patches)).unique().collect_vec();
     Finding {
         cause: first.cause,
         node: first.node.clone(),
@@ -82,30 +80,33 @@ fn finding(mut hypotheses: Vec<Hypothesis>, patches: &HashMap<String, String>) -
         .take(MAX_EVIDENCE)
         .cloned()
         .collect(),
-        advice: [first.advice.clone()].into_iter().chain(exposure(&hypotheses)).join(" "),
-        commands: hypotheses
-            .iter()
-            .flat_map(|hypothesis| {
-                let patches = hypothesis
-                    .patches
-                    .iter()
-                    .map(|patch| FixCommand { node: None, run: patches[&patch.command].clone() });
-                hypothesis.commands.iter().cloned().chain(patches)
-            })
-            .unique()
-            .collect(),
+        advice: advice(&hypotheses, &commands),
+        commands,
         basis: hypotheses.iter().map(|hypothesis| hypothesis.basis).min().unwrap_or(Basis::Inferred),
         probes: hypotheses.iter().filter_map(|hypothesis| hypothesis.probe).collect(),
         parts: hypotheses.iter().filter_map(|hypothesis| hypothesis.part).unique().collect(),
     }
 }
 
+/// The first account's advice, whom the commands let in, and why any are missing.
+fn advice(hypotheses: &[Hypothesis], commands: &[FixCommand]) -> String {
+    let reasons = hypotheses.iter().flat_map(|hypothesis| &hypothesis.withheld).unique().take(MAX_REASONS);
+    let more = exposure(commands).chain(reasons.cloned()).join(" ");
+    let advice = &hypotheses[0].advice;
+    if more.is_empty() {
+        return advice.clone();
+    }
+    // A colon introduced the commands, which no longer follow it.
+    let advice = advice.strip_suffix(':').map_or_else(|| advice.clone(), |sentences| format!("{sentences}."));
+    format!("{advice} {more}")
+}
+
 /// Of all nodes' commands together, which can differ in how much they open.
-fn exposure(hypotheses: &[Hypothesis]) -> impl Iterator<Item = String> {
-    let exposed = hypotheses.iter().flat_map(|hypothesis| hypothesis.exposed.iter().cloned()).unique();
-    let by_client = exposed.into_group_map().into_iter().sorted();
+fn exposure(commands: &[FixCommand]) -> impl Iterator<Item = String> {
+    let opens = commands.iter().flat_map(FixCommand::opens).unique();
+    let by_client = opens.map(|each| (&each.whom, &each.what)).into_group_map().into_iter().sorted();
     let by_opening =
         by_client.map(|(to_whom, opened)| (list(opened.iter().sorted()), to_whom)).into_group_map();
     let in_order = by_opening.into_iter().sorted_by(|a, b| a.1.cmp(&b.1));
-    in_order.map(|(opened, to_whom)| format!("This opens {opened} to {}.", list(to_whom)))
+    in_order.map(|(opened, to_whom)| format!("This opens {opened} to {}.", to_whom.iter().join(", and to ")))
 }

@@ -8,11 +8,12 @@ use itertools::Itertools as _;
 
 use super::{
     Cause,
-    finding::{Basis, FixCommand, Note},
+    finding::{Basis, Note},
+    fix_command::{self, FixCommand},
 };
 use crate::{
-    case::{Case, patch::Patch},
-    dataplane::{Job, NodeView, Remedy},
+    case::{Case, proposal::Proposal},
+    dataplane::{Job, NodeView, Owned, Remedy},
     journey::Journey,
     model::ProbeId,
 };
@@ -76,11 +77,9 @@ pub struct Hypothesis {
     pub what: String,
     evidence: Vec<String>,
     advice: String,
-    /// Who gains access to what through the commands.
-    exposed: Vec<(String, String)>,
     commands: Vec<FixCommand>,
-    /// Those of one object are printed as one, after the commands.
-    patches: Vec<Patch>,
+    /// Why a command is not printed, each in sentences.
+    withheld: Vec<String>,
     basis: Basis,
     /// The one that it explains.
     pub probe: Option<ProbeId>,
@@ -112,9 +111,8 @@ impl Hypothesis {
             what,
             evidence,
             advice: String::new(),
-            exposed: Vec::new(),
             commands,
-            patches: Vec::new(),
+            withheld: Vec::new(),
             basis: Basis::Observed,
             probe: None,
             weight: 0,
@@ -153,14 +151,9 @@ impl Hypothesis {
     }
 
     /// Takes a data plane's evidence, advice and commands.
-    pub fn remedy(mut self, remedy: Remedy) -> Self {
-        self.exposed.extend(remedy.exposed);
-        let own = self
-            .evidence(remedy.evidence)
-            .advice(remedy.advice)
-            .run(remedy.commands)
-            .run_on(None, remedy.kubectl);
-        remedy.elsewhere.into_iter().fold(own, |own, (node, command)| own.run_on(Some(&node), [command]))
+    pub fn remedy(mut self, case: &Case, remedy: Remedy) -> Self {
+        self.withheld.extend(remedy.withheld);
+        self.evidence(remedy.evidence).advice(remedy.advice).run(case, remedy.commands)
     }
 
     /// For routes and tunnel entries, which the CNI's agent writes. If that is down it is the cause, and
@@ -173,29 +166,61 @@ impl Hypothesis {
             (self.cause, self.key) = (Cause::CniAgent, Key::of(agent.name));
             self.what = format!("{} is not working, and {}", agent.name, self.what);
         }
-        if !restart.commands.is_empty() || !restart.kubectl.is_empty() {
+        if !restart.commands.is_empty() {
             self.commands.clear();
+            self.withheld.clear();
             restart.advice = format!("{} writes this. {}", agent.name, restart.advice);
         } else if !self.commands.is_empty() {
             restart.advice.push_str(" Until then, correct it by hand:");
         }
-        self.remedy(restart)
+        self.remedy(case, restart)
     }
 
-    pub fn patch(mut self, patches: impl IntoIterator<Item = Patch>) -> Self {
-        self.patches.extend(patches);
+    /// Where a command was withheld because the CNI's agent writes that thing, a restart of the agent takes its place.
+    pub fn or_by_a_restart(mut self, case: &Case) -> Self {
+        let node = self.node.clone().unwrap_or_default();
+        let agent = NodeView::of(case.recording, &node).agent(Job::Routes);
+        let Some(agent) = agent.filter(|_| !self.withheld.is_empty()) else { return self };
+        let mut restart = agent.restart(case);
+        restart.advice = format!(
+            "{}. {} {}",
+            self.advice.trim_end_matches([':', '.']),
+            self.withheld.iter().unique().join(" "),
+            restart.advice
+        );
+        self.withheld.clear();
+        self.remedy(case, restart)
+    }
+
+    /// Adds the commands that pass the check, and for each of the others, the reason.
+    pub fn run(mut self, case: &Case, proposals: impl IntoIterator<Item = Proposal>) -> Self {
+        for proposal in proposals {
+            match fix_command::check(case, self.node.as_deref(), proposal) {
+                Ok(command) => self.commands.push(command),
+                Err(Owned { thing, owner }) => self
+                    .withheld
+                    .push(format!("No command edits {thing}, because {owner} owns it and would undo that.")),
+            }
+        }
         self
     }
 
-    /// Commands for the node that is at fault.
-    pub fn run(self, commands: impl IntoIterator<Item = String>) -> Self {
-        let node = self.node.clone();
-        self.run_on(node.as_deref(), commands)
+    /// The same, for a way out that the advice mentions, with `lead`, only if there are commands for it.
+    pub fn stopgap(self, case: &Case, lead: &str, proposals: impl IntoIterator<Item = Proposal>) -> Self {
+        let before = self.commands.len();
+        let mut hypothesis = self.run(case, proposals);
+        if hypothesis.commands.len() > before {
+            hypothesis.advice = format!("{} {lead}", hypothesis.advice);
+        }
+        hypothesis
     }
 
-    pub fn run_on(mut self, node: Option<&str>, commands: impl IntoIterator<Item = String>) -> Self {
-        self.commands
-            .extend(commands.into_iter().map(|run| FixCommand { node: node.map(str::to_owned), run }));
+    /// Adds a command, or the sentences that say why there is none.
+    pub fn run_or_explain(mut self, case: &Case, proposal: Result<Proposal, String>) -> Self {
+        match proposal {
+            Ok(proposal) => return self.run(case, [proposal]),
+            Err(why) => self.withheld.push(why),
+        }
         self
     }
 

@@ -1,18 +1,13 @@
-//! Drops that Kubernetes' own NetworkPolicies explain, and the patches that admit a client.
+//! Drops that Kubernetes' own NetworkPolicies explain.
 
-use std::net::IpAddr;
-
-use ipnet::IpNet;
-use itertools::Itertools as _;
-use serde_json::json;
-
-use super::{Case, Cause, Explanation, Hypothesis, by_design};
+use super::{Case, Cause, Explanation, Hypothesis, admission, by_design};
 use crate::{
+    case::{clients, proposal::Opens},
     journey::Journey,
     journey::{HopKind, Translation, rules},
     model::{Aim, Goal, Leg, SourceKind},
-    model::{DNS_PORT, Policy, Protocol, Service},
-    policy::{Connection, Direction, Isolation, question::lasting_labels},
+    model::{DNS_PORT, Policy, Service},
+    policy::{Connection, Direction, Isolation},
     words::list,
 };
 
@@ -34,13 +29,10 @@ pub fn describe<'a>(
     connection: Connection,
 ) -> Explanation {
     match wrong_port(case, journey, isolation, connection) {
-        Some(wrong) => wrong.describe(case).into(),
+        Some(wrong) => wrong.describe(case, journey, isolation, connection).into(),
         None if let Some(hypothesis) = masqueraded(case, journey, isolation, connection) => hypothesis.into(),
         // A pod calls a Service by its ClusterIP. Through a NodePort it has a node's address.
-        None if journey.probe.source.kind == SourceKind::Pod
-            && matches!(journey.probe.aim, Aim::NodePort(_))
-            && case.setup.subject.goal == Goal::Service =>
-        {
+        None if clients::is_pods_node_port_call(case, journey) => {
             let (names, client) = (policy_names(isolation), journey.probe.source.label());
             by_design(
                 ("node ports", &names),
@@ -160,10 +152,7 @@ fn isolated(isolation: &Isolation, port: u16) -> Explanation {
 fn not_admitted(case: &Case, journey: &Journey, isolation: &Isolation, connection: Connection) -> Hypothesis {
     let (policies, port, source) = (policy_names(isolation), connection.port, &journey.probe.source);
     let names = list(&policies);
-    let (field, side, peer): (&str, &str, fn(&Connection) -> IpAddr) = match isolation.direction {
-        Direction::Ingress => ("ingress", "from", |each| each.from),
-        Direction::Egress => ("egress", "to", |each| each.to),
-    };
+    let peer = if isolation.direction == Direction::Ingress { connection.from } else { connection.to };
     let what = match isolation.direction {
         Direction::Ingress => format!(
             "NetworkPolicy {names} isolates pod {} for ingress, and admits nothing from {} to port {port}.",
@@ -177,56 +166,31 @@ fn not_admitted(case: &Case, journey: &Journey, isolation: &Isolation, connectio
             case.whose(connection.to)
         ),
     };
-    let policy = isolation.policies[0];
-    let has_list = isolation.clauses().iter().any(|clause| clause.policy.name == policy.name);
-    // A long DNS answer makes the client ask again over TCP.
-    let protocols =
-        if port == DNS_PORT { vec![Protocol::Udp, Protocol::Tcp] } else { vec![connection.protocol] };
-    let ports = protocols.iter().map(|protocol| json!({"protocol": protocol.to_string(), "port": port}));
-    let peers =
-        with_its_like(case, peer(&connection)).into_iter().map(|address| peer_selector(case, address));
-    let clause = json!({ side: peers.unique().collect_vec(), "ports": ports.collect_vec() });
-    let mut patch = case.patch_of(Some(&policy.namespace), "networkpolicy", &policy.name);
-    if !has_list {
-        patch = patch.with("add", &format!("/spec/{field}"), json!([]));
-    }
     let hypothesis = Hypothesis::elsewhere(Cause::NetworkPolicy, what).key(policies);
-    if isolation.ignores_blocks() && case.cluster().pod_with(peer(&connection)).is_none() {
+    if isolation.ignores_blocks() && case.cluster().pod_with(peer).is_none() {
         return hypothesis.advice(
             "This CNI lets no ipBlock match a node or a pod. If that traffic should pass, allow it with the \
              CNI's own kind of policy.",
         );
     }
     let advice = if port == DNS_PORT && isolation.direction == Direction::Egress {
-        "A pod that is isolated for egress resolves no name unless a policy lets it reach DNS. This opens \
-         UDP and TCP port 53:"
+        "A pod that is isolated for egress resolves no name unless a policy lets it reach DNS. Allow that:"
     } else if isolation.direction == Direction::Egress {
         "If that pod should reach it, allow just this egress:"
     } else {
-        "If that client should get in, admit it. This opens the port to it:"
+        "If that client should get in, admit it:"
     };
-    hypothesis.advice(advice).patch([patch.with("add", &format!("/spec/{field}/-"), clause)])
-}
-
-/// Any of the API servers may make the next call.
-fn with_its_like(case: &Case, address: IpAddr) -> Vec<IpAddr> {
-    let of_api = case.recording.steps.control_plane.iter().map(|plane| plane.addresses.clone());
-    of_api.into_iter().find(|all| all.contains(&address)).unwrap_or_else(|| vec![address])
-}
-
-/// A pod by its namespace and the labels that outlive a rollout, anything else by its address.
-fn peer_selector(case: &Case, address: IpAddr) -> serde_json::Value {
-    let Some(pod) = case.cluster().pod_with(address) else {
-        return json!({"ipBlock": {"cidr": IpNet::from(address)}});
-    };
-    json!({
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": pod.namespace}},
-        "podSelector": {"matchLabels": lasting_labels(pod)},
-    })
+    hypothesis.advice(advice).run_or_explain(case, admission::command(case, journey, isolation, connection))
 }
 
 impl WrongPort<'_> {
-    fn describe(&self, case: &Case) -> Hypothesis {
+    fn describe(
+        &self,
+        case: &Case,
+        journey: &Journey,
+        isolation: &Isolation,
+        connection: Connection,
+    ) -> Hypothesis {
         let &Self { policy, direction, clause, entry, service, listed, target } = self;
         let what = format!(
             "NetworkPolicy {}/{} allows port {listed}, which is the port of Service {}. Policies apply \
@@ -234,9 +198,40 @@ impl WrongPort<'_> {
             policy.namespace, policy.name, service.name
         );
         let path = format!("/spec/{}/{clause}/ports/{entry}/port", direction.field());
-        Hypothesis::elsewhere(Cause::NetworkPolicy, what)
-            .key((&policy.namespace, &policy.name, &service.name, listed, target))
-            .advice("Make the policy name the pod's port:")
-            .patch([case.replacement(&policy.namespace, "networkpolicy", &policy.name, &path, target)])
+        let rule = format!("rule {} of its {}", clause + 1, direction.field());
+        let opens = match direction {
+            Direction::Ingress => Opens::new(
+                format!("port {target} of the policy's pods"),
+                format!("every client that {rule} allows"),
+            ),
+            Direction::Egress => {
+                Opens::new(format!("port {target} of every server that {rule} allows"), "the policy's pods")
+            }
+        };
+        let hypothesis = Hypothesis::elsewhere(Cause::NetworkPolicy, what).key((
+            &policy.namespace,
+            &policy.name,
+            &service.name,
+            listed,
+            target,
+        ));
+        if journey.probe.source.is_named_client() {
+            let advice = format!(
+                "Have the policy's author name the pod's port, which opens {opens}. Or admit just this client:"
+            );
+            // Through a NodePort the pod has a node's address, which it does not need to have admitted.
+            if clients::is_pods_node_port_call(case, journey) {
+                return hypothesis.advice(advice);
+            }
+            return hypothesis
+                .advice(advice)
+                .run_or_explain(case, admission::command(case, journey, isolation, connection));
+        }
+        hypothesis.advice("Make the policy name the pod's port:").run(
+            case,
+            [case
+                .replacement(&policy.namespace, "networkpolicy", &policy.name, &path, target)
+                .opening(opens)],
+        )
     }
 }

@@ -1,6 +1,7 @@
 //! A policy engine dropped the packet. That is by design only if a policy that was read explains it. Shutting a client
 //! out is what policies are for, so it is a fault only where the user asked about that client, or the policy is a mistake.
 
+mod admission;
 mod kubernetes;
 mod other_kinds;
 

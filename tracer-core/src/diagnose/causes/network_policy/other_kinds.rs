@@ -2,18 +2,30 @@
 
 use serde_json::json;
 
-use super::{Case, Cause, Explanation, Hypothesis, by_design, is_closed_to_all};
+use super::{Case, Cause, Explanation, Hypothesis, admission, by_design, is_closed_to_all};
 use crate::{
-    case::patch::Patch,
-    dataplane::Decision,
+    case::{
+        clients,
+        patch::{ObjectName, Patch},
+        proposal::{Edits, Opens},
+    },
+    dataplane::{Decision, NodeView, Owned, owner_of},
     journey::Journey,
-    policy::{Direction, question::Question, tiers::Denial},
+    policy::{Direction, admin, question::Question, tiers::Denial},
     words::quote,
 };
 
 pub fn describe(case: &Case, journey: &Journey, decision: &Decision, denial: &Denial) -> Explanation {
     let (policy, question, source) = (&denial.policy, &decision.question, &journey.probe.source);
     let (title, port) = (policy.title(), question.connection.port);
+    if source.requested
+        && clients::is_pods_node_port_call(case, journey)
+        && clients::single(case, journey).is_err()
+    {
+        let summary =
+            format!("{title} keeps {} from the NodePorts, which are not meant for pods.", source.label());
+        return by_design(("node ports", &title), summary);
+    }
     let is_meant_to_pass = source.requested || decision.overrides || decision.is_for_host;
     let is_dead_end =
         question.direction == Direction::Ingress && !denial.is_open_to_others && is_closed_to_all(case);
@@ -51,9 +63,10 @@ pub fn describe(case: &Case, journey: &Journey, decision: &Decision, denial: &De
     let hypothesis = Hypothesis::elsewhere(Cause::NetworkPolicy, format!("{what}{overridden}")).key(&title);
     // Which clients a policy is meant for is not ours to guess from those that happened to be sampled.
     if let Some(patch) = admitting(case, question, denial).filter(|_| is_meant_to_pass) {
+        let command = opens(case, journey, question, denial).map(|opens| patch.opening(opens));
         return hypothesis
             .advice("If that traffic should pass, allow it in that policy:")
-            .patch([patch])
+            .run_or_explain(case, command)
             .into();
     }
     let scope = policy.object.namespace.as_ref().map_or(String::new(), |name| format!(" -n {}", quote(name)));
@@ -68,7 +81,28 @@ pub fn describe(case: &Case, journey: &Journey, decision: &Decision, denial: &De
     } else {
         "Allow its clients in a policy, or change that object"
     };
-    hypothesis.advice(format!("{change}, with `{edit}`.")).into()
+    let object =
+        ObjectName::new(&policy.kind.resource(), policy.object.namespace.as_deref(), &policy.object.name);
+    let advice = match owner_of(case, &NodeView::at_end_of(journey), &Edits::Object(object), false) {
+        Some(Owned { owner, .. }) => {
+            format!("{change}, through {owner}, which owns it and would undo an edit.")
+        }
+        None => format!("{change}, with `{edit}`."),
+    };
+    hypothesis.advice(advice).into()
+}
+
+/// A rule of Kubernetes' cluster-wide policies names only the peer, so it holds for every pod that its policy selects.
+fn opens(case: &Case, journey: &Journey, question: &Question, denial: &Denial) -> Result<Opens, String> {
+    let opens = admission::opens(case, journey, question.connection)?;
+    let policy = &denial.policy;
+    if !admin::KINDS.contains(&policy.kind) || admin::is_only_for(question, policy.object) {
+        return Ok(opens);
+    }
+    Err(format!(
+        "No command is given, because a rule there would hold for every pod that {} selects. Add a policy for this workload alone, with a higher priority.",
+        policy.title()
+    ))
 }
 
 fn admitting(case: &Case, question: &Question, denial: &Denial) -> Option<Patch> {
