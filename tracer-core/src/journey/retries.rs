@@ -1,4 +1,4 @@
-//! Firewall rules are traced only where a probe has shown the need, so that probe is sent again.
+//! A probe is sent again if its drop went unreported, or if it has shown that firewall rules must be traced.
 //!
 //! A retry that meets the same fate takes its original's place. If none does, the original stays, with one retry
 //! beside it to show that the fault comes and goes, or depends on the backend.
@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use itertools::Itertools as _;
 
-use super::{Hop, HopKind, Journey, Origin, rules};
+use super::{Ending, Hop, HopKind, Journey, Origin, rules};
 use crate::model::{Aim, ProbeId};
 
 impl<'a> Journey<'a> {
@@ -92,8 +92,29 @@ impl<'a> Journey<'a> {
             && pod.is_some_and(|pod| pod.ports.iter().any(|port| port.host_port == Some(called.port())))
     }
 
+    /// Whether it stopped inside a node that reports drops, with none reported.
+    ///
+    /// The kernel skips a tracing program that would interrupt another, and gives up on ARP in an interrupt.
+    pub(crate) fn has_unreported_drop(&self) -> bool {
+        self.origin() == Origin::Sent
+            && self.has_failed()
+            && self.drop().is_none()
+            && self.ending() == Ending::Unknown
+            && self.recording.saw_everything(self.end().node)
+    }
+
+    /// Whether this one was dropped for want of a neighbour, where the other stopped on its way to the same address.
+    pub(crate) fn lacked_neighbour_of(&self, other: &Self) -> bool {
+        self.ending() == Ending::Neighbour
+            && self.end().is_beside(other.end())
+            && (self.destination() == other.destination() || self.probe.retried() == Some(other.probe.id))
+    }
+
     /// Whether this retry shows all that its original did.
     fn has_fate_of(&self, original: &Self) -> bool {
+        if original.has_unreported_drop() && self.lacked_neighbour_of(original) {
+            return true;
+        }
         let own = self.hops_that_need_rules();
         let met_same_firewalls = original
             .hops_that_need_rules()

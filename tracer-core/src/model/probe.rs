@@ -36,7 +36,7 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// The earlier probe that this one tries again with the firewall's rules traced. Such a retry has both `replaces`
+    /// The earlier probe that this one tries again, to see more of its fate. Such a retry has both `replaces`
     /// and `confirms`, since its own fate decides which it does.
     pub fn retried(&self) -> Option<ProbeId> {
         self.replaces.filter(|_| self.confirms.is_some())

@@ -1,20 +1,22 @@
-//! A second try of what failed at once, after the nodes' state has been read. A firewall that is being
-//! reloaded drops packets too. A slow failure needs none: TCP or ARP has tried again by then.
+//! Second tries, after the nodes' state has been read.
 
 use itertools::Itertools as _;
 
 use super::{UNSENT, rule_traces};
 use crate::{
-    journey::Journey,
-    model::{Aim, Probe},
+    journey::{Ending, Journey},
+    model::{Aim, Probe, SocketEnd, SocketError},
 };
 
 const MAX_PROBES: usize = 64;
 
+/// For what failed at once, since a firewall that is being reloaded drops packets too. A slow failure needs none:
+/// TCP or ARP has tried again by then.
 pub fn wanted(journeys: &[Journey]) -> Vec<Probe> {
     let failed = journeys.iter().filter(|journey| {
         journey.has_failed()
             && journey.ended_at_once()
+            && journey.ending() != Ending::Neighbour
             && !journey.probe.is_confirmation()
             && journey.probe.aim != Aim::Tunnel
             && !rule_traces::needs_retry(journey)
@@ -28,4 +30,16 @@ pub fn wanted(journeys: &[Journey]) -> Vec<Probe> {
         ..journey.probe.clone()
     };
     direct_first.unique_by(|journey| journey.manner()).take(MAX_PROBES).map(again).collect()
+}
+
+/// For a probe whose drop went unreported, if its socket or another probe shows that ARP gave up.
+pub fn of_unreported_drops(journeys: &[Journey]) -> Vec<Probe> {
+    let arp_gave_up = |journey: &Journey| {
+        journey.socket_end().and_then(SocketEnd::error) == Some(SocketError::HostUnreachable)
+            || journeys.iter().any(|other| other.lacked_neighbour_of(journey))
+    };
+    let unexplained = journeys.iter().filter(|journey| {
+        journey.has_unreported_drop() && journey.probe.confirms.is_none() && rule_traces::can_be_retried(journey)
+    });
+    unexplained.filter(|journey| arp_gave_up(journey)).take(MAX_PROBES).map(rule_traces::retry_of).collect()
 }

@@ -112,6 +112,7 @@ fn planned(case: &Recording, journeys: &[Journey]) -> Vec<Probe> {
         tunnels::wanted(journeys),
         full_size::wanted(case, setup, journeys),
         confirmations::wanted(journeys),
+        confirmations::of_unreported_drops(journeys),
         egress::wanted(setup, journeys),
     ];
     let part = case.part.as_ref().map(|part| part.index);

@@ -61,7 +61,7 @@ fn start_at<'j, 'a: 'j>(recording: &Recording, hops: impl Iterator<Item = &'j Ho
 }
 
 /// A real request is not ours to send again.
-fn can_be_retried(journey: &Journey) -> bool {
+pub(super) fn can_be_retried(journey: &Journey) -> bool {
     journey.probe.style != Style::Http && journey.recording.is_live(&journey.probe.source.host)
 }
 
@@ -82,10 +82,14 @@ pub(super) fn retries(case: &Recording, journeys: &[Journey]) -> Vec<Probe> {
         let id = journey.probe.id;
         let so_far = sent.get(&id).copied().unwrap_or(0);
         let total = RETRIES.into_iter().find(|&total| total > so_far && total <= most_retries(journey));
-        let retry = Probe { id: UNSENT, replaces: Some(id), confirms: Some(id), ..journey.probe.clone() };
-        planned.extend(std::iter::repeat_n(retry, total.unwrap_or(0)));
+        planned.extend(std::iter::repeat_n(retry_of(journey), total.unwrap_or(0)));
     }
     planned
+}
+
+pub(super) fn retry_of(journey: &Journey) -> Probe {
+    let original = Some(journey.probe.id);
+    Probe { id: UNSENT, replaces: original, confirms: original, ..journey.probe.clone() }
 }
 
 /// Only a translated probe has a backend to draw. An application sees connections and datagrams, and an outside
