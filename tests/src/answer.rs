@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, ensure};
+use itertools::Itertools as _;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -35,6 +36,9 @@ pub struct Answer {
     pub tested: Vec<String>,
     #[serde(default)]
     pub requests: Vec<Request>,
+    /// Whether the question had `--from`.
+    #[serde(skip)]
+    pub is_client_named: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -111,6 +115,7 @@ pub struct Finding {
 pub struct FixCommand {
     pub node: Option<String>,
     pub run: String,
+    pub opens: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -128,6 +133,7 @@ pub struct Probe {
     pub aim: String,
     pub outcome: String,
     pub size: Option<u32>,
+    pub cause: Option<String>,
     pub hops: Vec<Value>,
 }
 
@@ -139,6 +145,11 @@ impl Probe {
 }
 
 impl Finding {
+    /// Whether its commands add to a firewall or a policy.
+    pub fn changes_a_filter(&self) -> bool {
+        ["firewall", "network-policy"].contains(&self.cause.as_str()) && !self.commands.is_empty()
+    }
+
     pub fn text(&self) -> String {
         format!("{}\n{}\n{}", self.summary, self.evidence.join("\n"), self.fix)
     }
@@ -186,7 +197,8 @@ pub fn contains(text: &str, words: &[impl AsRef<str>]) -> Result<()> {
 impl Answer {
     /// Also checks what must hold of every answer.
     pub fn of(command: &mut Command) -> Result<Self> {
-        Self::from_run(&Run::of(command.args(["-o", "json"]))?)
+        let is_client_named = command.get_args().any(|argument| argument == "--from");
+        Ok(Self { is_client_named, ..Self::from_run(&Run::of(command.args(["-o", "json"]))?)? })
     }
 
     pub fn from_run(run: &Run) -> Result<Self> {
@@ -211,6 +223,18 @@ impl Answer {
         );
         ensure!(answer.findings.iter().all(|finding| !finding.fix.is_empty()), "{}", answer.digest());
         Ok(answer)
+    }
+
+    /// Each finding as `CAUSE on NODE`, or else the verdict.
+    pub fn headline(&self) -> String {
+        if self.findings.is_empty() {
+            return self.verdict.clone();
+        }
+        let findings = self.findings.iter().map(|finding| match finding.node {
+            Some(_) => format!("{} on {}", finding.cause, finding.nodes.iter().sorted().join(" and ")),
+            None => finding.cause.clone(),
+        });
+        itertools::join(findings, ", ")
     }
 
     pub fn digest(&self) -> String {

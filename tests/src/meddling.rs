@@ -73,6 +73,18 @@ impl Lab {
         Ok((command, here))
     }
 
+    /// A trace in which this sed script edits what one node's agent reports.
+    pub fn trace_edited(&self, arguments: &str, node: &str, edit: &str) -> Result<Answer> {
+        let script = self.master.directory.join("editing-via");
+        let via = self.via().replace("{node}", "$node");
+        fs::write(
+            &script,
+            format!(r#"node=$1; shift; [ $node = {node} ] || exec {via} "$@"; {via} "$@" | sed -uE '{edit}'"#),
+        )?;
+        let mut command = self.nettrace(&self.netns("client"), arguments)?;
+        Answer::of(command.args(["--via", &format!("sh {} {{node}}", script.display())]))
+    }
+
     /// Returns once the first agent has got there.
     pub fn hold(&self, arguments: &str, stage: Stage) -> Result<Held> {
         let wait =

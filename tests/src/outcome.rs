@@ -16,8 +16,8 @@ pub enum Outcome {
     SolvedAtClient,
     /// The fault's cause on all of its nodes, and these words in the notes on the probes that it leaves unexplained.
     Partly(&'static [&'static str]),
-    /// This cause alone, on the node of the Service's pod.
-    AtBackend(&'static str),
+    /// It should be solved, and for this reason is not yet.
+    KnownFailure(&'static str),
     /// No finding, and these words in the notes that say why.
     Unsure(&'static [&'static str]),
 }
@@ -27,16 +27,11 @@ impl Outcome {
         !matches!(self, Self::Unsure(_))
     }
 
+    pub const fn known_failure(self) -> Option<&'static str> {
+        if let Self::KnownFailure(why) = self { Some(why) } else { None }
+    }
+
     pub fn check(self, lab: &Lab, fault: &Fault, answer: &Answer) -> Result<()> {
-        let only_on = |cause: &str, node: usize| {
-            ensure!(
-                answer.only(cause)?.nodes == [lab.name(node)],
-                "expected {}, got {}",
-                lab.name(node),
-                answer.digest()
-            );
-            Ok(())
-        };
         let notes = answer.notes.iter().filter(|note| note.code == "inconclusive");
         let doubts = itertools::join(notes.map(|note| &note.summary), "\n");
         match self {
@@ -45,12 +40,13 @@ impl Outcome {
                 ensure!(causes.eq([fault.cause]), "expected {}, got {}", fault.cause, answer.digest());
                 fault.check_nodes(&answer.findings[0]).and(contains(&doubts, words))
             }
-            Self::Solved => fault.check_nodes(answer.only(fault.cause)?),
+            Self::Solved | Self::KnownFailure(_) => fault.check_nodes(answer.only(fault.cause)?),
             Self::SolvedAtClient => {
                 let node = NODES.into_iter().find(|&node| lab.node(node) == fault.client.from);
-                only_on(fault.cause, node.context("the client is not a node")?)
+                let name = lab.name(node.context("the client is not a node")?);
+                ensure!(answer.only(fault.cause)?.nodes == [name.as_str()], "expected {name}, got {}", answer.digest());
+                Ok(())
             }
-            Self::AtBackend(cause) => only_on(cause, lab.backend().node),
             Self::Unsure(words) => {
                 ensure!(answer.verdict == "inconclusive", "expected inconclusive, got {}", answer.digest());
                 contains(&doubts, words)

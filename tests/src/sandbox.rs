@@ -63,7 +63,7 @@ pub fn with_lab<T>(world: World, work: impl FnOnce(&mut Lab) -> Result<T>) -> Re
     result
 }
 
-/// The same with a control plane of its own, for a lab with more objects than the API deletes in one request.
+/// The same with a control plane of its own, for a lab with so many objects that deleting them would be slow.
 pub fn with_large_lab(world: World, work: impl FnOnce(&mut Lab) -> Result<()>) -> Result<()> {
     let mut lab = Lab::new(start_master()?, world);
     let result = lab.build().and_then(|()| work(&mut lab));

@@ -1,6 +1,8 @@
-//! What a scenario is, and the steps that every one goes through.
+//! A fault whose names and addresses a seed draws, for the catalogue and for chaos runs, and the steps of its test.
+//!
+//! A new scenario is a script: see [`crate::field`].
 
-use std::{any::Any, fmt::Display, process::Command, time::Duration};
+use std::{any::Any, fmt::Display, time::Duration};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use ipnet::IpNet;
@@ -8,9 +10,10 @@ use ipnet::IpNet;
 use crate::{
     answer::{Answer, Finding, contains},
     client::Client,
+    fixes,
     lab::{Lab, NODES},
     outcome::Outcome,
-    system::{eventually, guest, output},
+    system::eventually,
     world::{SERVICE_RANGE, World},
 };
 
@@ -91,13 +94,15 @@ impl Scenario {
             "the fix has no command: {}",
             finding.fix
         );
-        apply(lab, finding)?;
-        fault.mend.as_ref().map_or(Ok(()), |mend| mend(lab))?;
-        fault.await_mended(lab).with_context(|| finding.fix.clone())?;
-        if !time.is_zero() {
-            std::thread::sleep(time);
-            fault.client_after.as_ref().unwrap_or(&fault.client).check().context("the fix has not lasted")?;
-        }
+        fixes::apply_then(lab, &answer, |lab| {
+            fault.mend.as_ref().map_or(Ok(()), |mend| mend(lab))?;
+            fault.await_mended(lab).with_context(|| finding.fix.clone())?;
+            if !time.is_zero() {
+                std::thread::sleep(time);
+                fault.client_after.as_ref().unwrap_or(&fault.client).check().context("the fix has not lasted")?;
+            }
+            Ok(())
+        })?;
         let arguments = fault.arguments_after.clone().unwrap_or_else(|| fault.arguments(lab));
         lab.trace(&arguments)?.is("healthy").with_context(|| format!("after the fix: {}", finding.fix))?;
         Ok(answer)
@@ -237,33 +242,4 @@ impl Fault {
         lab.await_outside_names()?;
         if self.is_isolated { Ok(()) } else { lab.await_service() }
     }
-}
-
-/// Runs the printed commands, each where it says, as they stand.
-pub fn apply(lab: &mut Lab, finding: &Finding) -> Result<()> {
-    for command in &finding.commands {
-        ensure!(finding.fix.contains(&command.run), "{} is not in the printed fix", command.run);
-        // The lab's nodes are namespaces, which cannot change these limits.
-        if ["conntrack-full", "neighbour-table-full"].contains(&finding.cause.as_str()) {
-            guest()?;
-            output(Command::new("sh").args(["-ec", &command.run]))?;
-            continue;
-        }
-        let node = command
-            .node
-            .as_ref()
-            .map(|name| NODES.into_iter().find(|&node| lab.name(node) == *name).context("no such node"))
-            .transpose()?;
-        let netns = node.map_or(lab.netns("client"), |node| lab.node(node));
-        output(
-            netns
-                .command("sh")
-                .args(["-ec", &command.run])
-                .env("KUBECONFIG", lab.kubeconfig())
-                .env("PATH", lab.path_on(&netns)?)
-                .env("HOME", &lab.master.directory),
-        )?;
-    }
-    lab.restart_deleted_agents()?;
-    lab.restart_deleted_proxies()
 }

@@ -8,6 +8,7 @@ use nettrace_lab::{
     answer::{Answer, Run, contains},
     lab::Lab,
     meddling::Stage,
+    scenarios::founding_b,
     system::{built, eventually, patience},
 };
 
@@ -21,6 +22,7 @@ pub const TESTS: &[Test] = &[
     test("a_firewall_tool_that_hangs_goes_with_its_agent", hanging_tool),
     test("those_that_left_during_ctrl_z_are_said_to_have", suspended),
     test("lost_events_are_counted_and_never_read_as_lost_packets", lost_events),
+    test("a_drop_that_the_kernel_does_not_report_is_seen_on_a_second_try", unreported_drop),
     test("without_the_rule_trace_the_firewall_is_still_found", no_rule_trace),
 ];
 
@@ -154,29 +156,26 @@ fn one_node(lab: &mut Lab) -> Result<()> {
 
 fn lost_events(lab: &mut Lab) -> Result<()> {
     // One processor, so that nothing drains a tiny buffer while the kernel fills it.
-    let squeezed = |lab: &Lab| {
-        let mut command = lab.netns("client").command("taskset");
-        command.args(["1"]).arg(built("nettrace")?).args([
-            "svc",
-            "jira",
-            "--buffer",
-            "4",
-            "--via",
-            &lab.via(),
-        ]);
-        Answer::of(command.env("KUBECONFIG", lab.kubeconfig()))
-    };
-    let answer = squeezed(lab)?.is("healthy")?;
+    let mut squeezed = lab.netns("client").command("taskset");
+    squeezed.arg("1").arg(built("nettrace")?).args(["svc", "jira", "--buffer", "4", "--via", &lab.via()]);
+    let answer = Answer::of(squeezed.env("KUBECONFIG", lab.kubeconfig()))?.is("healthy")?;
     ensure!(answer.lost_events > 0, "no events were lost");
     contains(&answer.note("lost-events")?.summary, &["--buffer"])?;
 
+    // Which events a full buffer loses is chance. Here it is all of those on the node that drops.
     lab.node(2).sh("iptables-nft -I FORWARD -j DROP")?;
-    let answer = squeezed(lab)?;
-    ensure!(
-        answer.verdict != "healthy" && answer.findings.iter().all(|finding| finding.cause == "firewall"),
-        "{}",
-        answer.digest()
-    );
+    let answer = lab.trace_edited("svc jira", "nuc3", r#"/^\{"seen"/d; s/"lost":0/"lost":99/"#)?.is("inconclusive")?;
+    contains(&answer.note("lost-events")?.summary, &["nuc3", "99"])
+}
+
+/// The kernel gives up on ARP in an interrupt, where it may skip a tracing program.
+fn unreported_drop(lab: &mut Lab) -> Result<()> {
+    let fault = (founding_b::SCENARIO.break_it)(lab)?;
+    let first_round_only = r#"0,/^\{"flushed"/{/"drop"|"leg":"error"/d}"#;
+    let answer = lab.trace_edited(&fault.arguments(lab), "nuc2", first_round_only)?;
+    fault.check(&answer)?;
+    let probe = answer.probe("node/nuc2", "cluster-ip")?;
+    ensure!(probe.outcome == "dropped", "{probe:#?}");
     Ok(())
 }
 

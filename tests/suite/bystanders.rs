@@ -30,7 +30,7 @@ pub const TESTS: &[Test] = &[
     test("a_watch_finds_no_fault_in_the_probes_of_a_trace", watched_probes),
 ];
 
-pub const LONG: &[Test] =
+pub const SOAK: &[Test] =
     &[test("a_transfer_and_a_stream_lose_nothing_over_200_traces", |lab| nothing_is_lost(lab, 200))];
 
 const PORT: u16 = 7100;

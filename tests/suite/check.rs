@@ -1,12 +1,12 @@
 //! Every Service at once.
 
-mod large;
+pub mod large;
 
 use anyhow::{Result, ensure};
 use nettrace_lab::{
     answer::{Answer, Run, contains},
+    fixes,
     lab::{Lab, NODES},
-    scenario,
     system::built,
 };
 use serde_json::json;
@@ -18,8 +18,6 @@ pub const IN_EACH_MODE: &[Test] = &[test("forty_services_broken_by_one_node_are_
 pub const TESTS: &[Test] = &[
     test("different_faults_stay_apart", different_faults),
     test("running_out_of_probes_is_not_healthy", out_of_probes),
-    // It takes a control plane of its own.
-    test("two_thousand_services_take_under_200_mib", |_| large::stays_small()),
     test("progress_dry_run_and_refusals", usage),
     test("probes_on_many_nodes_are_sampled_and_widen_around_a_fault", many_nodes)
         .shaped(|world| *world = world.clone().grown_to(12)),
@@ -62,7 +60,7 @@ fn one_node(lab: &mut Lab) -> Result<()> {
             finding.services,
             answer.digest()
         );
-        scenario::apply(lab, finding)?;
+        fixes::apply(lab, &answer)?;
         lab.trace("check -n wittlesouth")?.is("healthy")?;
     }
     Ok(())

@@ -13,8 +13,10 @@ use itertools::Itertools as _;
 use nettrace_lab::{
     answer::{Run, contains},
     client::Client,
+    fixes,
     follow::Follow,
     lab::Lab,
+    strangers::{self, Guarded},
     system::{Netns, output, patience},
     traffic::{self, Sender, during, udp_socket},
 };
@@ -129,8 +131,9 @@ fn dropped(lab: &mut Lab) -> Result<()> {
         "{journey}"
     );
     contains(&journey["rule"]["text"].to_string(), &["closed"])?;
-    nettrace_lab::scenario::apply(lab, &serde_json::from_value(journey["finding"].clone())?)?;
-    call(lab)
+    let finding = serde_json::from_value(journey["finding"].clone())?;
+    let guarded = Guarded::of("tcp", journey["hops"].as_array().context("no hops")?).context("no drop")?;
+    strangers::stay_out(lab, &guarded, true, |lab| fixes::run_commands(lab, &finding).and_then(|()| call(lab)))
 }
 
 fn pings(lab: &mut Lab) -> Result<()> {

@@ -1,12 +1,14 @@
 //! What the founding cases must show beyond their cause and fix, and a healthy Service, in each mode.
 
+use std::{io::ErrorKind, net::TcpStream};
+
 use anyhow::{Context as _, Result, ensure};
 use nettrace_lab::{
     answer::{Answer, Run, contains},
     client::Client,
     lab::{Lab, NODES},
     scenarios::{founding_a, founding_b, founding_c, founding_e},
-    system::guest,
+    system::{guest, patience},
     world::Mode,
 };
 
@@ -72,9 +74,13 @@ fn a_dies_where_the_mode_lets_it(lab: &mut Lab) -> Result<()> {
     ensure!(drop["node"] == if has_accept_rule { "nuc3" } else { "nuc1" }, "{drop}");
     let has_reason = drop["reason"] == "NETFILTER_DROP";
     let has_function = drop["function"].as_str().is_some_and(|name| name.starts_with("nf"));
-    // An old kernel gives no reason, and a reduced trace no function.
-    let is_named = if guest().is_ok() { has_reason || has_function } else { has_reason && has_function };
-    ensure!(is_named && drop["device"].is_string(), "{drop}");
+    let expected = match guest().unwrap_or_default().as_str() {
+        // That kernel gives no reason, and a reduced trace no function.
+        "5.10" => (false, true),
+        "armv7" | "lockdown" | "no-btf" => (true, false),
+        _ => (true, true),
+    };
+    ensure!((has_reason, has_function) == expected && drop["device"].is_string(), "{drop}");
     ensure!(
         answer.findings[0].node.as_deref() == Some("nuc3") && answer.findings[0].basis == "observed",
         "{}",
@@ -86,8 +92,8 @@ fn a_dies_where_the_mode_lets_it(lab: &mut Lab) -> Result<()> {
 
 fn b_by_address_and_without_the_api(lab: &mut Lab) -> Result<()> {
     let fault = (founding_b::SCENARIO.break_it)(lab)?;
-    contains(&fault.prove()?.to_string(), &["timed out"])
-        .or_else(|_| contains(&fault.prove()?.to_string(), &["No route to host"]))?;
+    let waited = fault.client.from.run(|| Ok(TcpStream::connect_timeout(&fault.client.to, patience(30.0))))?;
+    ensure!(waited.as_ref().is_err_and(|error| error.kind() == ErrorKind::HostUnreachable), "{waited:?}");
     fault.traced_with("addr 100.64.0.1:443").diagnose(lab)?;
 
     let compared =

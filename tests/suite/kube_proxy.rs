@@ -5,7 +5,7 @@ use nettrace_lab::{
     answer::{Answer, Run, contains},
     client::Client,
     lab::{Lab, NODES},
-    scenario::apply,
+    fixes::apply,
     scenarios::{no_local_endpoints, stale_service_rules},
     system::eventually,
     world::Mode,
@@ -158,7 +158,7 @@ fn static_pod(lab: &mut Lab) -> Result<()> {
     lab.master.patch(&format!("{path}/status"), &status)?;
     let answer = fault.diagnose(lab)?;
     contains(&answer.findings[0].fix, &["static pod", "pkill"])?;
-    apply(lab, &answer.findings[0])?;
+    apply(lab, &answer)?;
     for each in NODES {
         eventually("that kube-proxy alone has ended", || {
             let is_running = lab.node(each).sh("pgrep --ns $$ --nslist net -x kube-proxy").is_ok();

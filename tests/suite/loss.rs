@@ -22,7 +22,7 @@ pub const TESTS: &[Test] = &[
     test("bad_limits_are_refused", refusals),
 ];
 
-pub const LONG: &[Test] = &[test("five_percent_loss_is_on_the_right_link_in_48_of_50_runs", fifty_runs)];
+pub const SOAK: &[Test] = &[test("five_percent_loss_is_on_the_right_link_in_48_of_50_runs", fifty_runs)];
 
 const FROM_A_POD: &str = "pod jira-0:8082 --from pod/shell-0 --no-full-size";
 

@@ -51,7 +51,7 @@ use anyhow::{Context as _, Result, ensure};
 use itertools::iproduct;
 use libtest_mimic::{Arguments, Trial};
 use nettrace_lab::{
-    field,
+    field::Script,
     lab::{CniAgent, Lab},
     machines::Machines,
     sandbox,
@@ -63,25 +63,8 @@ use nettrace_lab::{
 
 use self::support::{as_nobody, joined, programs, without_api};
 
-/// The tests whose names begin so would take CI past its time.
-const LONG: [&str; 16] = [
-    "acceptance::",
-    "agent_pods::",
-    "catalogue::dns-",
-    "check::",
-    "data_planes::",
-    "edge::",
-    "endings::",
-    "field::first::",
-    "field::second::",
-    "filters::",
-    "kube_proxy::",
-    "loss::",
-    "reduced::",
-    "services::",
-    "spelling::",
-    "watch::",
-];
+/// Tests whose names begin so take longest. They start first, so that no thread is left with one at the end.
+const SLOWEST: [&str; 5] = ["check::two_thousand", "soak::", "agents::", "endings::", "loss::"];
 
 /// A test in the README's world.
 struct Test {
@@ -221,50 +204,53 @@ fn on_any_kernel() -> Vec<Trial> {
         ("watch", watch::TESTS),
         ("check", check::TESTS),
         ("evidence", evidence::TESTS),
+        ("soak", bystanders::SOAK),
+        ("soak", loss::SOAK),
     ];
     trials.extend(groups.into_iter().flat_map(|(group, tests)| grouped(group, tests)));
-    trials.extend(["own", "first", "second"].into_iter().flat_map(reports));
+    trials.push(trial("check::two_thousand_services_take_under_200_mib".to_owned(), check::large::stays_small));
+    trials.extend(variants());
     trials
 }
 
-/// The scripts in one folder of `tests/field`.
-fn reports(folder: &str) -> Vec<Trial> {
-    let paths = std::fs::read_dir(field::directory().join(folder)).expect("the folder is in the repository");
-    let of_path = |path: std::path::PathBuf| {
-        let name = format!("field::{folder}::{}", path.file_stem().unwrap_or_default().display());
-        let report = field::Report::read(&path).expect("the script is text");
-        let is_pinned = report.values("answer").next().is_some();
-        let trial = trial(name, move || {
-            sandbox::with_large_lab(report.world()?, |lab| {
-                let checked = report.check(lab);
-                report.stop_its_processes(lab).and(checked)
-            })
-        });
-        if is_pinned { trial } else { trial.with_kind("its script states no answer").with_ignored_flag(true) }
-    };
-    paths.flatten().map(|entry| of_path(entry.path())).collect()
+/// It is counted as skipped, with this reason, unless `--ignored` asks for it.
+fn skipped(trial: Trial, reason: impl Into<String>) -> Trial {
+    trial.with_kind(reason).with_ignored_flag(true)
 }
 
-fn variants() -> impl Iterator<Item = Trial> {
+fn unless_known_to_fail(trial: Trial, why: Option<&str>) -> Trial {
+    match why {
+        Some(why) => skipped(trial, format!("known failure: {why}")),
+        None => trial,
+    }
+}
+
+fn of_script(script: Script) -> Trial {
+    let why = script.known_failure.clone();
+    unless_known_to_fail(trial(format!("field::{}", script.test_name()), move || script.check()), why.as_deref())
+}
+
+/// Each scenario of the catalogue under a watch, and without BTF.
+fn variants() -> Vec<Trial> {
     let mut trials = Vec::new();
     for scenario in scenarios::CATALOGUE {
         // These outcomes depend on the mode and the wiring, so `LAB_SEED` does not move them.
         let mut world = scenario.in_world(world_of(scenario.name, 0));
         // With two, the outcome would depend on which one kube-proxy draws.
         world.backends.truncate(1);
-        trials.push(in_lab(format!("variants::watched::{}", scenario.name), world.clone(), |lab| {
+        let watched = in_lab(format!("variants::watched::{}", scenario.name), world.clone(), |lab| {
             watch::scenario(lab, scenario)
-        }));
-        trials.push(in_lab(format!("variants::reduced::{}", scenario.name), world, |lab| {
+        });
+        let reduced = in_lab(format!("variants::reduced::{}", scenario.name), world, |lab| {
             reduced::scenario(lab, scenario, false)
-        }));
+        });
+        trials.push(unless_known_to_fail(watched, scenario.watched.known_failure()));
+        trials.push(unless_known_to_fail(reduced, scenario.reduced.known_failure()));
     }
     trials
-        .into_iter()
-        .map(|trial| trial.with_kind("takes minutes: cargo xtask variants").with_ignored_flag(true))
 }
 
-/// Each has a control plane of its own, since Calico's kinds would stay in a shared one.
+/// Each needs the binary of a CNI's agent.
 fn with_agents() -> Vec<Trial> {
     type Work = Box<dyn FnOnce(&mut Lab) -> Result<()> + Send>;
     const LASTING: Duration = Duration::from_secs(30);
@@ -278,15 +264,12 @@ fn with_agents() -> Vec<Trial> {
         };
         for &mode in modes {
             let mut add = |name: String, shape: &Scenario, test: Work| {
-                let (world, failed) =
-                    (shape.in_world(World { mode, ..drawn(&name) }), format!("failed-{name}"));
-                let test = move |lab: &mut Lab| {
-                    test(lab).or_else(|error| lab.keep_recording(&failed).and(Err(error)))
-                };
-                let trial =
-                    trial(format!("agents_of_cnis::{name}"), move || sandbox::with_large_lab(world, test));
-                let reason = unset.map(|name| format!("needs {name}")).unwrap_or_default();
-                trials.push(trial.with_kind(reason).with_ignored_flag(unset.is_some()));
+                let world = shape.in_world(World { mode, ..drawn(&name) });
+                let trial = in_lab(format!("agents_of_cnis::{name}"), world, test);
+                trials.push(match unset {
+                    Some(variable) => skipped(trial, format!("needs {variable}")),
+                    None => trial,
+                });
             };
             add(
                 format!("{agent:?}-healthy-{}", mode.name()).to_lowercase(),
@@ -323,7 +306,7 @@ fn in_a_vm() -> impl Iterator<Item = Trial> {
     groups
         .into_iter()
         .flatten()
-        .map(|trial| trial.with_kind("needs a VM: cargo xtask vm").with_ignored_flag(true))
+        .map(|trial| skipped(trial, "needs a VM: cargo xtask vm"))
 }
 
 fn main() -> Result<ExitCode> {
@@ -331,23 +314,13 @@ fn main() -> Result<ExitCode> {
     if !arguments.list {
         sandbox::enter()?;
     }
-    // `cargo xtask test FILTER` runs whatever it matches.
-    let is_filtered = arguments.filter.is_some() || std::env::var_os("LAB_ONLY").is_some();
-    let (long, mut trials): (Vec<Trial>, Vec<Trial>) = on_any_kernel()
-        .into_iter()
-        .partition(|trial| LONG.iter().any(|start| trial.name().starts_with(start)));
-    if std::env::var_os("LAB_LONG").is_some() {
-        return Ok(libtest_mimic::run(&arguments, long).exit_code());
-    }
-    let skipped = |trial: Trial| trial.with_kind("takes minutes: cargo xtask long").with_ignored_flag(true);
-    trials.extend(long.into_iter().map(|trial| if is_filtered { trial } else { skipped(trial) }));
-    trials.extend(variants().chain(in_a_vm()).chain(with_agents()));
-    let soak = grouped("soak", bystanders::LONG).into_iter().chain(grouped("soak", loss::LONG));
-    trials
-        .extend(soak.map(|trial| trial.with_kind("takes minutes: cargo xtask soak").with_ignored_flag(true)));
+    let mut trials = on_any_kernel();
+    trials.extend(Script::all()?.into_iter().map(of_script));
+    trials.sort_by_key(|trial| SLOWEST.iter().position(|start| trial.name().starts_with(start)).unwrap_or(SLOWEST.len()));
+    trials.extend(in_a_vm().chain(with_agents()));
     trials.extend(cluster::TESTS.iter().map(|&(name, test)| {
         let trial = trial(format!("cluster::{name}"), move || test(Machines::shared()?));
-        trial.with_kind("needs VMs: cargo xtask vm cluster").with_ignored_flag(true)
+        skipped(trial, "needs VMs: cargo xtask vm cluster")
     }));
     if let Ok(patterns) = std::env::var("LAB_ONLY") {
         trials.retain(|trial| patterns.split(' ').any(|pattern| is_like(trial.name(), pattern)));

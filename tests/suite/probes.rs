@@ -109,10 +109,8 @@ fn udp(lab: &mut Lab) -> Result<()> {
         let answer = Answer::of(lab.nettrace(&lab.netns("client"), arguments)?.args(["--via", &via]))?
             .is("healthy")?;
         ensure!(answer.probes.iter().all(|probe| probe.outcome == "reached"), "{:#?}", answer.probes);
-        ensure!(
-            !is_seen || answer.probe("node/nuc1", "cluster-ip")?.kinds("request").last() == Some(&"deliver"),
-            "delivery was not seen"
-        );
+        let kinds = answer.probe("node/nuc1", "cluster-ip")?.kinds("request");
+        ensure!(kinds.last() == Some(if is_seen { &"deliver" } else { &"receive" }), "{kinds:?}");
     }
     contains(
         &lab.trace("svc mute")?.is("inconclusive")?.note("inconclusive")?.summary,

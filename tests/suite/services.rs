@@ -5,8 +5,8 @@ use nettrace_lab::{
     answer::{Run, contains},
     client::Client,
     lab::{Lab, NODES, cluster_ip_of},
-    scenario::apply,
-    scenarios::{self, cidr_mismatch, network_policy, no_local_endpoints},
+    fixes::apply,
+    scenarios::{self, cidr_mismatch, no_local_endpoints},
     system::eventually,
 };
 use serde_json::json;
@@ -104,7 +104,7 @@ fn unusual_endpoints(lab: &mut Lab) -> Result<()> {
 }
 
 fn default_deny(lab: &mut Lab) -> Result<()> {
-    network_policy::create(lab, &json!([]))?;
+    lab.guard_service(&json!([]))?;
     let client = Client::new(&lab.shell_pod(0).netns, lab.endpoint(&lab.backend()));
     ensure!(client.check().is_err(), "the policy lets it in");
     let answer = lab.trace("svc jira")?.is("inconclusive")?;
@@ -113,16 +113,14 @@ fn default_deny(lab: &mut Lab) -> Result<()> {
 
     let arguments = "pod jira-0 --from pod/shell-0";
     let answer = lab.trace(arguments)?;
-    apply(lab, answer.only("network-policy")?)?;
-    network_policy::enforce(lab)?;
+    answer.only("network-policy")?;
+    apply(lab, &answer)?;
     client.check().and(lab.trace(arguments)?.is("healthy").map(drop))
 }
 
 fn admitted_source(lab: &mut Lab) -> Result<()> {
     lab.add_pod("frontend", 0, 60, "frontend")?;
-    network_policy::create(
-        lab,
-        &json!([{"from": [{"podSelector": {"matchLabels": {"app": "frontend"}}}], "ports": [{"port": 8082}]}]),
+    lab.guard_service(&json!([{"from": [{"podSelector": {"matchLabels": {"app": "frontend"}}}], "ports": [{"port": 8082}]}]),
     )?;
     let answer = lab.trace("svc jira")?.is("healthy")?;
     ensure!(answer.probe("pod/wittlesouth/frontend", "cluster-ip")?.outcome == "ok");
@@ -149,7 +147,7 @@ fn two_faults(lab: &mut Lab) -> Result<()> {
         "{}",
         answer.digest()
     );
-    answer.findings.iter().try_for_each(|finding| apply(lab, finding))?;
+    apply(lab, &answer)?;
     lab.trace("svc jira")?.is("healthy").map(drop)
 }
 
@@ -180,7 +178,8 @@ fn load_balancer(lab: &mut Lab) -> Result<()> {
 
     lab.netns("client").sh("ip route add 192.0.2.0/24 via 10.10.0.12")?;
     let asked = lab.trace("svc jira --from here")?;
-    apply(lab, asked.only("firewall")?)?;
+    asked.only("firewall")?;
+    apply(lab, &asked)?;
     eventually("the client is let in", || Client::new(&lab.netns("client"), ([192, 0, 2, 8], 8082)).check())
 }
 
@@ -228,7 +227,8 @@ fn ipv6(lab: &mut Lab) -> Result<()> {
         lab.node(node).sh(&script)?;
         ensure!(client.check().is_err(), "{script} broke nothing");
         let answer = lab.trace("svc jira")?;
-        apply(lab, answer.only(cause)?)?;
+        answer.only(cause)?;
+        apply(lab, &answer)?;
     }
     client.check().and(lab.trace("svc jira")?.is("healthy").map(drop))
 }

@@ -12,7 +12,8 @@ use nettrace_lab::{
     answer::{Answer, Finding, Run, contains},
     client::Client,
     lab::{CLIENT_HOST, Lab, NODES},
-    scenario::{self, Scenario},
+    fixes,
+    scenario::Scenario,
     system::{built, patience},
     traffic::{self, Sender, during, udp_socket},
     watch::Watch,
@@ -246,7 +247,8 @@ fn expired(lab: &mut Lab) -> Result<()> {
     ensure!(client.read(&mut [0]).is_err(), "the connection was not reset");
     let answer = until_found(watch, 0.0, || pause(0.1))?;
     lab.keep_recording("conntrack-expired")?;
-    scenario::apply(lab, found_on(&answer, "conntrack-expired", "nuc1", &["after 1 s without a packet"])?)?;
+    found_on(&answer, "conntrack-expired", "nuc1", &["after 1 s without a packet"])?;
+    fixes::apply(lab, &answer)?;
     let (mut client, mut server) = idle(lab)?;
     server.set_read_timeout(Some(patience(1.0)))?;
     Ok(client.write_all(b"hello").and_then(|()| server.read_exact(&mut [0; 5]))?)
@@ -297,12 +299,11 @@ fn stale_conntrack(lab: &mut Lab) -> Result<()> {
             sender.send(to);
             pause(0.05);
         })?;
-        let finding =
-            found_on(&answer, "stale-conntrack", "nuc1", &[&old_endpoint, "pod shell-0", "pod jira-1"])?;
+        found_on(&answer, "stale-conntrack", "nuc1", &[&old_endpoint, "pod shell-0", "pod jira-1"])?;
         if !target.is_empty() {
             lab.keep_recording("stale-conntrack")?;
             ensure!(sender.exchange(to, &sink) == 0, "the lab is not broken");
-            scenario::apply(lab, finding)?;
+            fixes::apply(lab, &answer)?;
         }
     }
     sender.exchange(to, &sink);

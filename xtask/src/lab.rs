@@ -39,9 +39,8 @@ const TOOLS: [(&str, &str); 23] = [
 ];
 
 /// What sudo must let through.
-const VARIABLES: [&str; 17] = [
+const VARIABLES: [&str; 16] = [
     "NETTRACE_BASELINE",
-    "LAB_LONG",
     "PATH",
     "LAB_PACKAGES",
     "LAB_OLD_IPTABLES",

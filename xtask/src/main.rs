@@ -21,16 +21,22 @@ use anyhow::{Context as _, Result};
 use clap::Parser;
 use xshell::{Shell, cmd};
 
+/// A lab mostly waits for timers, so two processors keep up with this many.
+const LABS_AT_ONCE: &str = "5";
+
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Start the lab, break it, trace it and clean up. It takes a fault's name, such as firewall, dns or ingress
     #[command(disable_help_flag = true)]
     Demo(Passed),
-    /// Lint, then run the unit tests and most of the lab's. A filter runs only the tests that it matches
-    Test { filter: Option<String> },
-    /// Run the lab's tests that `test` leaves out, the public reports among them
-    Long,
+    /// Lint, then run every test that needs no VM. A filter runs only the tests that it matches
+    Test {
+        filter: Option<String>,
+        /// Run the lab's skipped tests that the filter matches, such as a known failure
+        #[arg(long, requires = "filter")]
+        skipped: bool,
+    },
     /// Check formatting and run clippy and shellcheck, on the kernel programs too
     Lint,
     /// A lab that stays: up, break NAME, shell NODE, down
@@ -42,10 +48,6 @@ enum Task {
     /// Measure speed, overhead and memory with the release binary. `bench vm` runs only the parts in the 6.1 guest
     #[command(disable_help_flag = true)]
     Bench(Passed),
-    /// Run each fault scenario again under a watch, and again without BTF
-    Variants,
-    /// Start and stop 200 traces beside a transfer and a stream, which must lose nothing
-    Soak,
     /// Fuzz the parsers: frames, packets, recordings, `rule_text` and targets
     Fuzz {
         /// The default is all
@@ -105,15 +107,7 @@ fn main() -> Result<()> {
         },
         Task::Bench(passed) => bench::run(sh, &passed.arguments),
         Task::Lab(passed) => lab::command(sh, None, &passed.arguments),
-        Task::Test { filter } => test(sh, filter.as_deref()),
-        Task::Long => {
-            sh.set_var("LAB_LONG", "1");
-            Ok(lab::as_root(sh, &prepare_suite(sh)?)?.args(["--test-threads", "3"]).run()?)
-        }
-        Task::Soak => Ok(lab::as_root(sh, &lab::prepare(sh)?.suite)?.args(["--ignored", "soak::"]).run()?),
-        Task::Variants => Ok(lab::as_root(sh, &lab::prepare(sh)?.suite)?
-            .args(["--ignored", "--test-threads", "3", "variants::"])
-            .run()?),
+        Task::Test { filter, skipped } => test(sh, filter.as_deref(), skipped),
         Task::Fuzz { targets, seconds } => fuzz::run(sh, &targets, seconds),
         Task::Lint => lint::run(sh),
         Task::Ebpf => ebpf::commit(sh),
@@ -128,20 +122,21 @@ fn main() -> Result<()> {
     }
 }
 
-fn test(sh: &Shell, filter: Option<&str>) -> Result<()> {
+fn test(sh: &Shell, filter: Option<&str>, runs_skipped: bool) -> Result<()> {
     ebpf::require_current(sh)?;
     if filter.is_none() {
         lint::run(sh)?;
     }
-    cmd!(sh, "cargo test --locked --workspace --lib -- {filter...}").run()?;
     let suite = prepare_suite(sh)?;
-    lab::as_root(sh, &suite)?.args(["--test-threads", "3"]).args(filter).run()?;
+    let skipped = runs_skipped.then_some("--ignored");
+    cmd!(sh, "cargo test --locked --workspace --lib --test recorded -- {skipped...} {filter...}").run()?;
+    lab::as_root(sh, &suite)?.args(["--test-threads", LABS_AT_ONCE]).args(skipped).args(filter).run()?;
     if filter.is_none() {
         // The committed programs have passed. These are what today's compiler makes of their source.
         let fresh = ebpf::build(sh)?;
         let binary = ebpf::nettrace_with(sh, &fresh)?;
         let _binary = sh.push_env("NETTRACE_BIN", binary);
-        lab::as_root(sh, &suite)?.args(["--test-threads", "3", "kernel::"]).run()?;
+        lab::as_root(sh, &suite)?.args(["--test-threads", LABS_AT_ONCE, "kernel::"]).run()?;
     }
     Ok(())
 }

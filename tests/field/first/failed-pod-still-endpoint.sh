@@ -2,9 +2,10 @@
 # report: https://github.com/kubernetes/kubernetes/issues/109414
 # truth: A pod that has failed stays a ready endpoint, and its address now belongs to a pod of another namespace, which gets a share of the Service's connections; the failed pod's endpoint must go.
 # ask: svc tracker -n wittlesouth --from pod/app-0
-# answer: stale-service-rules
+# answer: stale-endpoint
 # says: lists pod tracker-old
 # says: belongs to pod prod/db-0
+# known failure: it blames kube-proxy's rules, which agree with the API
 
 # The Service has no selector, since this controller no longer has the bug.
 slice() {

@@ -2,8 +2,9 @@
 # report: https://github.com/kube-vip/kube-vip/issues/1385
 # truth: nuc3 kept the control plane's floating address after losing it to nuc2, and flannel took it for nuc3's own, so the other nodes tunnel nuc3's pod traffic to nuc2; the address must come off nuc3 and flannel must announce the real one.
 # ask: svc jira -n wittlesouth
-# answer: overlay-misconfigured on nuc1 and nuc2
+# answer: duplicate-address on nuc3
 # says: 10.10.0.250
+# known failure: it blames the tunnel entries of nuc1 and nuc2, which are as flannel announced them
 
 # What flannel does on each node once nuc3 has announced this address.
 announce() {

@@ -2,8 +2,9 @@
 # report: https://github.com/kubernetes/kubernetes/issues/95565
 # truth: A host-network UDP server bound to every address answers a pod on its own node from the bridge's address, so the reply is not translated back and the client discards it; binding the server to the node's address mends it.
 # ask: svc echo -n wittlesouth --from pod/app-0 --udp
-# answer: asymmetric-route on nuc1
+# answer: wrong-reply-source on nuc1
 # says: answers from 10.5.122.1
+# known failure: it blames a route, and the fault is the server's choice of address
 
 listen_on() {
     [[ ! -e $DIR/own-echo.pid ]] || stop echo

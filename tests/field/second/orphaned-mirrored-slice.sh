@@ -2,8 +2,9 @@
 # report: https://github.com/kubernetes/kubernetes/issues/103804
 # truth: While the Service had no selector its Endpoints were mirrored into a second EndpointSlice, which nothing updates now that the selector is back, so a share of the connections goes to a deleted pod's address; that slice must be deleted.
 # ask: svc jira -n wittlesouth --from pod/app-0
-# answer: stale-service-rules
-# says: That pod is gone
+# answer: stale-endpoint
+# says: jira-w8k2t
+# known failure: it blames kube-proxy's rules, which agree with the API
 # pod: jira-1 nuc3 standby
 
 # What the mirroring controller left behind.

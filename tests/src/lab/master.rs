@@ -10,9 +10,13 @@ use std::{
 use anyhow::{Context as _, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use ureq::{Agent, http::Request, tls::TlsConfig};
+use ureq::{
+    Agent,
+    http::{Request, StatusCode},
+    tls::TlsConfig,
+};
 
-use super::relay;
+use super::{relay, reset::Baseline};
 use crate::{
     system::{Daemon, Netns, eventually},
     world::{SERVICE_RANGE, SERVICE_RANGE_V6},
@@ -33,6 +37,18 @@ pub struct Master {
     pub netns: Netns,
     token: String,
     daemons: Vec<Daemon>,
+    pub(super) baseline: Baseline,
+    /// Keeps its connection open.
+    #[serde(skip, default = "new_client")]
+    client: Agent,
+}
+
+fn new_client() -> Agent {
+    // Only the first call has anything to install.
+    #[expect(deprecated, reason = "kube uses ring, and a second provider would make its choice ambiguous")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let tls = TlsConfig::builder().disable_verification(true).build();
+    Agent::config_builder().proxy(None).http_status_as_error(false).tls_config(tls).build().new_agent()
 }
 
 impl Master {
@@ -53,13 +69,15 @@ impl Master {
             netns,
             token: format!("{:032x}", fastrand::u128(..)),
             daemons: Vec::new(),
+            baseline: Baseline::default(),
+            client: new_client(),
         };
         let started = match std::env::var_os(LENT) {
             Some(lent) => master.borrow(Path::new(&lent)),
             None => master.boot(),
         };
-        match started {
-            Ok(()) => Ok(master),
+        match started.and_then(|()| master.take_baseline()) {
+            Ok(baseline) => Ok(Self { baseline, ..master }),
             Err(error) => {
                 let log = fs::read_to_string(master.directory.join("kube-apiserver.log")).unwrap_or_default();
                 master.stop();
@@ -108,6 +126,9 @@ impl Master {
             ),
         )?;
         eventually("the API server is ready", || {
+            let (status, text) = self.exchange("GET", "/readyz", "*/*", None)?;
+            ensure!(status.is_success(), "{text}");
+            self.request("GET", "/api/v1/namespaces/kube-node-lease", None)?;
             self.request("GET", "/api/v1/namespaces/default/services/kubernetes", None)
         })?;
         let kubeconfig = self.write_kubeconfig("local", Ipv4Addr::LOCALHOST, "admin")?;
@@ -147,27 +168,31 @@ impl Master {
         Ok(path)
     }
 
-    /// A body makes `PATCH` a merge patch.
+    /// Fails unless the status is a success.
     pub fn request(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Value> {
+        let (status, text) = self.exchange(method, path, "application/json", body)?;
+        ensure!(status.is_success(), "{method} {path} gave {status}: {text}");
+        Ok(serde_json::from_str(&text)?)
+    }
+
+    /// The answer's status and body. `PATCH` is a merge patch.
+    pub(super) fn exchange(
+        &self,
+        method: &str,
+        path: &str,
+        accept: &str,
+        body: Option<&Value>,
+    ) -> Result<(StatusCode, String)> {
         let kind = if method == "PATCH" { "merge-patch+json" } else { "json" };
         let request = Request::builder()
             .method(method)
             .uri(format!("https://127.0.0.1:{API_PORT}{path}"))
             .header("Authorization", format!("Bearer {}", self.token))
+            .header("Accept", accept)
             .header("Content-Type", format!("application/{kind}"))
             .body(body.map(Value::to_string).unwrap_or_default())?;
-        // Only the first call has anything to install.
-        #[expect(
-            deprecated,
-            reason = "kube uses ring, and a second provider would make its choice ambiguous"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let tls = TlsConfig::builder().disable_verification(true).build();
-        let agent = Agent::config_builder().proxy(None).http_status_as_error(false).tls_config(tls).build();
-        let mut response = self.netns.run(|| Ok(agent.new_agent().run(request)?))?;
-        let text = response.body_mut().read_to_string()?;
-        ensure!(response.status().is_success(), "{method} {path} gave {}: {text}", response.status());
-        Ok(serde_json::from_str(&text)?)
+        let mut response = self.netns.run(|| Ok(self.client.run(request)?))?;
+        Ok((response.status(), response.body_mut().read_to_string()?))
     }
 
     pub fn create(&self, path: &str, object: &Value) -> Result<Value> {

@@ -16,8 +16,10 @@ mod overlay;
 mod ovn;
 mod plugins;
 mod pods;
+mod policies;
 mod proxy;
 mod relay;
+mod reset;
 mod switch;
 mod webhook;
 mod workloads;
@@ -66,14 +68,11 @@ pub struct Lab {
     pub api_address: Ipv4Addr,
     pub pods: Vec<Pod>,
     namespaces: Vec<Netns>,
-    api_namespaces: Vec<String>,
-    /// The paths of further objects that go with the lab.
-    #[serde(default)]
-    objects: Vec<String>,
     daemons: BTreeMap<String, Daemon>,
     /// The real ones that run on every node.
-    #[serde(default)]
     cni_agents: Vec<CniAgent>,
+    /// Whether the lab itself turns NetworkPolicies into rules.
+    enforces_policies: bool,
     draws: u64,
 }
 
@@ -86,10 +85,9 @@ impl Lab {
             api_address,
             pods: Vec::new(),
             namespaces: Vec::new(),
-            api_namespaces: Vec::new(),
-            objects: Vec::new(),
             daemons: BTreeMap::new(),
             cni_agents: Vec::new(),
+            enforces_policies: false,
             draws: 0,
         }
     }
@@ -144,7 +142,7 @@ impl Lab {
     /// Removes all but the control plane, and hands that back empty.
     pub fn demolish(self) -> Result<Master> {
         self.remove_hosts();
-        self.delete_objects()?;
+        self.master.reset()?;
         Ok(self.master)
     }
 

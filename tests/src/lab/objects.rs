@@ -68,17 +68,14 @@ impl Lab {
         self.master.create("/api/v1/nodes", &object).map(drop)
     }
 
-    pub fn ensure_namespace(&mut self, namespace: &str) {
-        if !self.api_namespaces.iter().any(|own| own == namespace) {
-            // It stays from lab to lab. If it is missing for another reason, the next request says so.
-            let _ = self.master.create("/api/v1/namespaces", &json!({"metadata": {"name": namespace}}));
-            self.api_namespaces.push(namespace.to_owned());
-        }
+    pub fn ensure_namespace(&self, namespace: &str) {
+        // It may exist. If it is missing for another reason, the next request says so.
+        let _ = self.master.create("/api/v1/namespaces", &json!({"metadata": {"name": namespace}}));
     }
 
     /// Running and ready at once, and gone at once when deleted.
     pub fn create_pod(
-        &mut self,
+        &self,
         namespace: &str,
         name: &str,
         node: usize,
@@ -112,9 +109,9 @@ impl Lab {
     }
 
     /// In the world's namespace. Returns the object as the API server completed it.
-    pub fn add_service(&mut self, name: &str, spec: &Value) -> Result<Value> {
-        let namespace = self.world.namespace.clone();
-        self.ensure_namespace(&namespace);
+    pub fn add_service(&self, name: &str, spec: &Value) -> Result<Value> {
+        let namespace = &self.world.namespace;
+        self.ensure_namespace(namespace);
         self.master.create(
             &format!("/api/v1/namespaces/{namespace}/services"),
             &json!({"metadata": {"name": name}, "spec": spec}),
@@ -176,15 +173,13 @@ impl Lab {
         format!("/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies", self.world.namespace)
     }
 
-    /// It is deleted with the lab. Returns its path.
-    pub fn add_object(&mut self, collection: &str, object: &Value) -> Result<String> {
+    /// Returns its path.
+    pub fn add_object(&self, collection: &str, object: &Value) -> Result<String> {
         self.master.create(collection, object)?;
-        let path = format!("{collection}/{}", object["metadata"]["name"].as_str().unwrap_or_default());
-        self.objects.push(path.clone());
-        Ok(path)
+        Ok(format!("{collection}/{}", object["metadata"]["name"].as_str().unwrap_or_default()))
     }
 
-    /// Adds a kind without a schema, for as long as the control plane lives.
+    /// Adds a kind without a schema.
     pub fn define_kind(
         &self,
         (group, version): (&str, &str),
@@ -201,8 +196,7 @@ impl Lab {
                 "versions": [{"name": version, "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
             },
         });
-        // An earlier lab may have added it.
-        let _ = self.master.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition);
+        self.master.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition)?;
         eventually("the kind is served", || {
             let served = self.master.request("GET", &format!("/apis/{group}/{version}"), None)?;
             ensure!(
@@ -211,35 +205,5 @@ impl Lab {
             );
             self.master.request("GET", &format!("/apis/{group}/{version}/{plural}"), None).map(drop)
         })
-    }
-
-    /// No garbage collector runs, so slices go by hand.
-    pub(super) fn delete_objects(&self) -> Result<()> {
-        for path in &self.objects {
-            self.master.delete(path)?;
-        }
-        let kinds = [
-            ("api/v1", "services"),
-            ("api/v1", "pods"),
-            ("apis/discovery.k8s.io/v1", "endpointslices"),
-            ("apis/networking.k8s.io/v1", "networkpolicies"),
-        ];
-        let workloads = [
-            ("apis/apps/v1", "deployments"),
-            ("apis/apps/v1", "statefulsets"),
-            ("apis/apps/v1", "daemonsets"),
-            ("apis/batch/v1", "jobs"),
-        ];
-        for (group, kind) in workloads.into_iter().filter(|_| self.world.dns) {
-            // A Job would otherwise wait for the collector.
-            let namespace = &self.world.namespace;
-            self.master
-                .delete(&format!("/{group}/namespaces/{namespace}/{kind}?propagationPolicy=Background"))?;
-        }
-        for (namespace, (group, kind)) in itertools::iproduct!(&self.api_namespaces, kinds) {
-            // A pod that is terminating would otherwise stay, and hold its name.
-            self.master.delete(&format!("/{group}/namespaces/{namespace}/{kind}?gracePeriodSeconds=0"))?;
-        }
-        self.master.delete("/api/v1/nodes").map(drop)
     }
 }

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::*;
+use crate::strangers::STRANGER;
 
 const FELIX: CniAgent = CniAgent::Felix;
 const GLOBAL: &str = "GlobalNetworkPolicy:globalnetworkpolicies";
@@ -74,7 +75,7 @@ pub const ADMIN_POLICY: Scenario = scenario("calico-admin-policy", |lab| {
     lab.run_cni(FELIX)?;
     let pods =
         |app: &str| json!({"pods": {"namespaceSelector": {}, "podSelector": {"matchLabels": {"app": app}}}});
-    let spec = json!({"priority": 5, "subject": pods(&lab.world.service), "ingress": [{"action": "Deny", "from": [pods("shell")]}]});
+    let spec = json!({"priority": 5, "subject": pods(&lab.world.service), "ingress": [{"action": "Deny", "from": [pods("shell"), pods(STRANGER)]}]});
     let object = json!({"apiVersion": "policy.networking.k8s.io/v1alpha1", "kind": "AdminNetworkPolicy", "metadata": {"name": "tenants"}, "spec": spec});
     lab.add_object("/apis/policy.networking.k8s.io/v1alpha1/adminnetworkpolicies", &object)?;
     policy_fault(lab)

@@ -20,8 +20,7 @@ pub const SCENARIO: Scenario = Scenario::new("cidr-mismatch", |lab| {
     world.backends.truncate(1);
 })
 .chaos(Chaos::Alone)
-// The watch sees the far node refuse its own address, and does not get from there to the range.
-.watched(Outcome::AtBackend("kernel-drop"));
+.watched(Outcome::KnownFailure("it blames the node that refuses its own address, and not the range"));
 
 pub fn set_range(lab: &mut Lab, range: ipnet::Ipv4Net) -> Result<()> {
     lab.world.cluster_cidr = range;

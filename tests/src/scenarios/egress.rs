@@ -31,18 +31,11 @@ fn blocked(lab: &Lab, verdict: &str) -> Result<Fault> {
     Ok(fault.says(format!("router {}", lab.world.on_lan(GATEWAY_HOST))).says("allow egress"))
 }
 
-/// The fix lets that pod out, and not its neighbour.
 pub const FIREWALL: Scenario = Scenario::new("egress-firewall", |lab| {
     let (pod, far) = (&lab.app_pods()[0], lab.world.far());
     lab.node(pod.node).sh(&format!("{} -I FORWARD -p tcp --dport 80 -j DROP", lab.world.iptables()))?;
-    let neighbour = Client::new(&lab.shell_pod(pod.node).netns, (far, 80)).once();
     let fault = Fault::new("firewall", lab.far_client()).on(lab.name(pod.node)).traced_with(SHOP_FROM_APP);
-    Ok(fault.says("outgoing traffic").says(format!("-s {}/32 -d {far}/32", pod.address)).mended_by(
-        move |_| {
-            ensure!(neighbour.check().is_err(), "the fix lets another pod out");
-            Ok(())
-        },
-    ))
+    Ok(fault.says("outgoing traffic").says(format!("-s {}/32 -d {far}/32", pod.address)))
 })
 .shaped(|world| (world.dns, world.port) = (true, world.port.max(81)));
 

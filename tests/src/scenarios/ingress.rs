@@ -1,7 +1,10 @@
 //! Traefik takes every connection, and cannot pass the request on.
 
 use super::*;
-use crate::lab::{FRONT, TRAEFIK};
+use crate::{
+    lab::{FRONT, TRAEFIK},
+    strangers::BEHIND_NODE,
+};
 
 pub const URL: &str = "http://front.example/";
 
@@ -18,7 +21,7 @@ fn giving(lab: &Lab, status: u16, cause: &'static str) -> Result<Fault> {
 pub const FIREWALL: Scenario = Scenario::new("ingress-firewall", |lab| {
     let (controller, pod) = (lab.add_working_ingress()?, lab.backend());
     let rule =
-        format!("-s {} -d {} -m comment --comment 'no ingress' -j DROP", controller.address, pod.address);
+        format!("-s {},{BEHIND_NODE} -d {} -m comment --comment 'no ingress' -j DROP", controller.address, pod.address);
     lab.node(pod.node).sh(&format!("{} -I FORWARD {rule}", lab.world.iptables()))?;
     let arguments =
         lab.draw(&[URL.to_owned(), format!("request {URL} --from here"), "ingress front".to_owned()]);
@@ -29,11 +32,10 @@ pub const FIREWALL: Scenario = Scenario::new("ingress-firewall", |lab| {
 pub const POLICY: Scenario = Scenario::new("ingress-policy", |lab| {
     lab.add_working_ingress()?;
     let shells = json!({"podSelector": {"matchLabels": {"app": "shell"}}});
-    network_policy::create(lab, &json!([{"from": [shells], "ports": [{"port": lab.world.target_port}]}]))?;
+    lab.guard_service(&json!([{"from": [shells], "ports": [{"port": lab.world.target_port}]}]))?;
     Ok(giving(lab, 504, "network-policy")?
         .says(TRAEFIK)
         .with_commands(1)
-        .mended_by(network_policy::enforce)
         .staying_isolated())
 })
 .with_dns();

@@ -1,6 +1,7 @@
 //! Real kube-router as a policy controller on flannel, as k3s has them.
 
 use super::*;
+use crate::strangers::STRANGER;
 
 const AGENT: CniAgent = CniAgent::KubeRouter;
 
@@ -15,6 +16,7 @@ const fn scenario(name: &'static str, break_it: fn(&mut Lab) -> Result<Fault>) -
 pub const EGRESS: Scenario = scenario("kube-router-egress", |lab| {
     lab.run_cni(AGENT)?;
     lab.add_policy("eg", "shell", "Egress", &json!([]))?;
+    lab.add_policy("strangers", STRANGER, "Egress", &json!([]))?;
     let fault =
         Fault::new("network-policy", lab.client_of(&lab.backend())).traced_with(lab.svc_from_client());
     fault.says("/eg isolates").with_commands(1).staying_isolated().once_it_holds()
@@ -24,7 +26,7 @@ pub const WRONG_PORT: Scenario =
     scenario("kube-router-wrong-port", |lab| lab.run_cni(AGENT).and_then(|()| wrong_port(lab)));
 
 pub(super) fn wrong_port(lab: &Lab) -> Result<Fault> {
-    lab.add_policy("guard", &lab.world.service, "Ingress", &json!([{"ports": [{"port": lab.world.port}]}]))?;
+    lab.add_policy("guard", &lab.world.service, "Ingress", &network_policy::from_cluster(lab, lab.world.port))?;
     Fault::new("network-policy", lab.client_of(&lab.backend()))
         .says("guard allows port")
         .with_commands(1)

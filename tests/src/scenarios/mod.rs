@@ -48,7 +48,7 @@ mod missing_service_rules;
 mod mtu;
 mod neighbour_table_full;
 mod neighbour_unreachable;
-pub mod network_policy;
+mod network_policy;
 mod no_endpoints;
 pub mod no_local_endpoints;
 mod no_route;

@@ -7,14 +7,14 @@ pub const POLICY: Scenario = Scenario::new("webhook-policy", |lab| {
     lab.add_webhook()?;
     shut_out(lab)?;
     let fault = Fault::new("network-policy", lab.webhook_client()).says(WEBHOOK).says("from apiserver");
-    Ok(fault.says(format!("{}/32", lab.api_address)).with_commands(1).mended_by(network_policy::enforce))
+    Ok(fault.says(format!("{}/32", lab.api_address)).with_commands(1))
 });
 
 /// The policy's authors thought only of pods.
 pub fn shut_out(lab: &mut Lab) -> Result<()> {
     let shells = json!({"podSelector": {"matchLabels": {"app": "shell"}}});
     let clauses = json!([{"ports": [{"port": lab.world.target_port}]}, {"from": [shells], "ports": [{"port": WEBHOOK_PORT}]}]);
-    network_policy::create(lab, &clauses)
+    lab.guard_service(&clauses)
 }
 
 pub const CLOUD_FIREWALL: Scenario = Scenario::new("webhook-cloud-firewall", |lab| {

@@ -12,8 +12,8 @@ use clap::Parser;
 use nettrace_lab::{
     bench::{Bench, replay},
     chaos, chaos_unlisted,
-    field::Report,
-    lab::{CniAgent, Lab, Master},
+    field::Script,
+    lab::{CniAgent, Master},
     sandbox, scenarios,
     world::{Mode, World},
 };
@@ -62,13 +62,15 @@ enum Command {
         #[arg(long)]
         unlisted: bool,
     },
-    /// Break a lab as the script of a report says, and print the answer
+    /// Break a lab as a script says, and print the answer
     Field {
         scripts: Vec<PathBuf>,
-        /// Only prove that the fault fails the client and that the report's own fix mends it
+        /// Only prove that the fault fails the client and that the script's own fix mends it
         #[arg(long)]
         unasked: bool,
     },
+    /// Make these scripts' recordings anew. The default is all
+    Record { scripts: Vec<PathBuf> },
     /// Measure speed, overhead and memory
     Bench(Bench),
     #[command(hide = true)]
@@ -115,7 +117,10 @@ fn main() -> Result<ExitCode> {
             println!("\n{tally}");
             return Ok(if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE });
         }
-        Command::Field { scripts, unasked } => field(&scripts, unasked)?,
+        Command::Field { scripts, unasked } => {
+            for_each_script(&scripts, if unasked { Script::rehearse } else { Script::show })?;
+        }
+        Command::Record { scripts } => for_each_script(&scripts, Script::record)?,
         Command::Lend { emulator } => {
             sandbox::enter()?;
             let master = Master::start("lent")?;
@@ -161,22 +166,15 @@ fn demo(name: &str, mode: Mode) -> Result<()> {
     Ok(())
 }
 
-fn field(scripts: &[PathBuf], is_unasked: bool) -> Result<()> {
+/// No paths stand for all scripts.
+fn for_each_script(paths: &[PathBuf], work: fn(&Script) -> Result<()>) -> Result<()> {
     sandbox::enter()?;
+    let scripts =
+        if paths.is_empty() { Script::all()? } else { paths.iter().map(|path| Script::read(path)).collect::<Result<_>>()? };
     let mut failed = 0;
     for script in scripts {
-        let report = Report::read(script)?;
-        println!("=== {}", script.display());
-        let result = sandbox::with_large_lab(report.world()?, |lab| {
-            let ask = |lab: &Lab| {
-                report.asking(lab, || Ok(lab.recorded(report.command(lab)?).status()?))?;
-                lab.keep_recording(&script.file_stem().unwrap_or_default().to_string_lossy())
-            };
-            let asked =
-                report.break_it(lab).and_then(|()| if is_unasked { report.mend(lab) } else { ask(lab) });
-            report.stop_its_processes(lab).and(asked)
-        });
-        if let Err(error) = result {
+        println!("=== {}", script.test_name());
+        if let Err(error) = work(&script) {
             println!("FAILED: {error:#}");
             failed += 1;
         }

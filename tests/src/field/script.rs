@@ -1,0 +1,136 @@
+//! A scenario's script, and what the comments at its top state.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use clap::ValueEnum as _;
+use itertools::Itertools as _;
+
+use crate::{
+    answer::{Answer, contains},
+    world::{Mode, World},
+};
+
+/// The folders of `tests/field` that hold scripts.
+const FOLDERS: [&str; 3] = ["own", "first", "second"];
+
+pub struct Script {
+    pub path: PathBuf,
+    pub world: World,
+    pub pods: Vec<ExtraPod>,
+    /// The arguments of nettrace.
+    pub ask: String,
+    /// The true answer, as [`Answer::headline`] puts it.
+    answer: String,
+    /// Words that the answer must have.
+    says: Vec<String>,
+    /// The answer to the same question once the fault is mended.
+    pub afterwards: String,
+    /// Why nettrace does not give the true answer yet.
+    pub known_failure: Option<String>,
+}
+
+pub struct ExtraPod {
+    pub name: String,
+    pub node: String,
+    pub app: String,
+}
+
+fn directory() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("field")
+}
+
+impl Script {
+    pub fn all() -> Result<Vec<Self>> {
+        let mut scripts = Vec::new();
+        for folder in FOLDERS {
+            let paths: Vec<PathBuf> = fs::read_dir(directory().join(folder))?.map_ok(|entry| entry.path()).try_collect()?;
+            for path in paths.iter().sorted() {
+                scripts.push(Self::read(path)?);
+            }
+        }
+        Ok(scripts)
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || Self::parse(path.canonicalize()?, &fs::read_to_string(path)?);
+        read().with_context(|| path.display().to_string())
+    }
+
+    fn parse(path: PathBuf, text: &str) -> Result<Self> {
+        let mut script = Self {
+            path,
+            world: World::jira(Mode::IptablesNft).with_dns(),
+            pods: Vec::new(),
+            ask: String::new(),
+            answer: String::new(),
+            says: Vec::new(),
+            afterwards: "healthy".to_owned(),
+            known_failure: None,
+        };
+        let mut has_truth = false;
+        let header = text.lines().map_while(|line| line.strip_prefix("# "));
+        for line in header.filter(|line| !line.starts_with("shellcheck ")) {
+            let (key, value) = line.split_once(": ").with_context(|| format!("not `# KEY: VALUE`: {line}"))?;
+            match key {
+                "report" => {}
+                "truth" => has_truth = true,
+                "world" => value.split(' ').try_for_each(|word| shape(&mut script.world, word))?,
+                "pod" => script.pods.push(ExtraPod::parse(value)?),
+                "ask" => value.clone_into(&mut script.ask),
+                "answer" => value.clone_into(&mut script.answer),
+                "says" => script.says.push(value.to_owned()),
+                "afterwards" => value.clone_into(&mut script.afterwards),
+                "known failure" => script.known_failure = Some(value.to_owned()),
+                _ => bail!("a script has no `# {key}:`"),
+            }
+        }
+        ensure!(
+            has_truth && !script.ask.is_empty() && !script.answer.is_empty(),
+            "a script needs `# truth:`, `# ask:` and `# answer:`"
+        );
+        Ok(script)
+    }
+
+    pub fn name(&self) -> String {
+        self.path.file_stem().unwrap_or_default().display().to_string()
+    }
+
+    /// With its folder, as in `own::low-ttl`.
+    pub fn test_name(&self) -> String {
+        let folder = self.path.parent().and_then(Path::file_name).unwrap_or_default();
+        format!("{}::{}", folder.display(), self.name())
+    }
+
+    /// Where its gzipped recording is kept.
+    pub fn recording(&self) -> PathBuf {
+        directory().join(format!("recordings/{}.ntr.gz", self.name()))
+    }
+
+    /// Fails unless this is the answer that the script states.
+    pub fn judge(&self, answer: &Answer) -> Result<()> {
+        ensure!(answer.headline() == self.answer, "expected {}, got {}", self.answer, answer.digest());
+        contains(&answer.digest(), &self.says)
+    }
+}
+
+impl ExtraPod {
+    fn parse(words: &str) -> Result<Self> {
+        let (name, node, app) = words.split(' ').map(str::to_owned).collect_tuple().context("a pod is NAME NODE APP")?;
+        Ok(Self { name, node, app })
+    }
+}
+
+fn shape(world: &mut World, word: &str) -> Result<()> {
+    match word {
+        "routed" => world.bridged = false,
+        "no-overlay" => world.overlay = false,
+        "dual-stack" => world.dual_stack = true,
+        "two-backends" => world.backends = vec![2, 1],
+        mode => world.mode = Mode::from_str(mode, false).ok().with_context(|| format!("no world has {mode}"))?,
+    }
+    Ok(())
+}
