@@ -28,7 +28,7 @@ pub fn check(input: &[u8]) {
     assert!(is_plain(&name), "{name:?}");
     assert!(message::failure(input).is_none_or(|failure| failure.name == name && failure.code.0 != 0));
     for (record, protocol) in itertools::iproduct!(RecordType::ALL, [Protocol::Udp, Protocol::Tcp]) {
-        match message::answer(input, id, &Question { name: name.clone(), record }, protocol) {
+        match message::answer(input, id, &Question::new(&name, record), protocol) {
             DnsAnswer::Complete { records, alias, .. } => {
                 assert!(records.iter().map(ToString::to_string).chain(alias).all(|text| is_plain(&text)));
             }

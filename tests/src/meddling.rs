@@ -79,7 +79,9 @@ impl Lab {
         let via = self.via().replace("{node}", "$node");
         fs::write(
             &script,
-            format!(r#"node=$1; shift; [ $node = {node} ] || exec {via} "$@"; {via} "$@" | sed -uE '{edit}'"#),
+            format!(
+                r#"node=$1; shift; [ $node = {node} ] || exec {via} "$@"; {via} "$@" | sed -uE '{edit}'"#
+            ),
         )?;
         let mut command = self.nettrace(&self.netns("client"), arguments)?;
         Answer::of(command.args(["--via", &format!("sh {} {{node}}", script.display())]))

@@ -44,7 +44,11 @@ impl Outcome {
             Self::SolvedAtClient => {
                 let node = NODES.into_iter().find(|&node| lab.node(node) == fault.client.from);
                 let name = lab.name(node.context("the client is not a node")?);
-                ensure!(answer.only(fault.cause)?.nodes == [name.as_str()], "expected {name}, got {}", answer.digest());
+                ensure!(
+                    answer.only(fault.cause)?.nodes == [name.as_str()],
+                    "expected {name}, got {}",
+                    answer.digest()
+                );
                 Ok(())
             }
             Self::Unsure(words) => {

@@ -99,7 +99,12 @@ impl Scenario {
             fault.await_mended(lab).with_context(|| finding.fix.clone())?;
             if !time.is_zero() {
                 std::thread::sleep(time);
-                fault.client_after.as_ref().unwrap_or(&fault.client).check().context("the fix has not lasted")?;
+                fault
+                    .client_after
+                    .as_ref()
+                    .unwrap_or(&fault.client)
+                    .check()
+                    .context("the fix has not lasted")?;
             }
             Ok(())
         })?;

@@ -74,7 +74,10 @@ pub fn stay_out(
     let strangers = Strangers::add(lab, guarded, is_client_named)?;
     let kept_out = eventually("a stranger is kept out", || {
         let kept_out = strangers.kept_out(lab, guarded)?;
-        ensure!(!kept_out.is_empty(), "everyone reaches {guarded:?}, so the scenario proves nothing about its fix");
+        ensure!(
+            !kept_out.is_empty(),
+            "everyone reaches {guarded:?}, so the scenario proves nothing about its fix"
+        );
         Ok(kept_out)
     })?;
     fix(lab)?;
@@ -154,10 +157,13 @@ fn reaches(lab: &Lab, from: &Netns, guarded: &Guarded) -> Result<bool> {
     let (domain, server, wait) = (Domain::for_address(guarded.server), guarded.server, patience(0.3));
     let protocol = Protocol::from(guarded.protocol);
     if protocol == Protocol::TCP {
-        return from.run(|| Ok(Socket::new(domain, Type::STREAM, None)?.connect_timeout(&server.into(), wait).is_ok()));
+        return from.run(|| {
+            Ok(Socket::new(domain, Type::STREAM, None)?.connect_timeout(&server.into(), wait).is_ok())
+        });
     }
     // A raw socket gets its copy after the INPUT hook, whether or not anything listens.
-    let mut listener = host_with(lab, server.ip())?.run(|| Ok(Socket::new(domain, Type::RAW, Some(protocol))?))?;
+    let mut listener =
+        host_with(lab, server.ip())?.run(|| Ok(Socket::new(domain, Type::RAW, Some(protocol))?))?;
     listener.set_read_timeout(Some(wait))?;
     let mark = format!("{:032x}", fastrand::u128(..));
     let kind = if protocol == Protocol::UDP { Type::DGRAM } else { Type::RAW };

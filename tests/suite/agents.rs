@@ -164,7 +164,8 @@ fn lost_events(lab: &mut Lab) -> Result<()> {
 
     // Which events a full buffer loses is chance. Here it is all of those on the node that drops.
     lab.node(2).sh("iptables-nft -I FORWARD -j DROP")?;
-    let answer = lab.trace_edited("svc jira", "nuc3", r#"/^\{"seen"/d; s/"lost":0/"lost":99/"#)?.is("inconclusive")?;
+    let answer =
+        lab.trace_edited("svc jira", "nuc3", r#"/^\{"seen"/d; s/"lost":0/"lost":99/"#)?.is("inconclusive")?;
     contains(&answer.note("lost-events")?.summary, &["nuc3", "99"])
 }
 

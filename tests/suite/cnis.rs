@@ -14,7 +14,7 @@ use serde_json::json;
 
 use crate::{
     Test,
-    support::{as_user_with, earlier_role},
+    support::{as_user_with, minimal_role},
     test,
 };
 
@@ -140,7 +140,7 @@ fn unread(lab: &mut Lab) -> Result<()> {
     }
     lab.node(2).sh("iptables-nft -N cali-tw-x; iptables-nft -I FORWARD -s 10.5.122.10 -j cali-tw-x; \
                      iptables-nft -A cali-tw-x -j DROP")?;
-    let answer = Answer::of(&mut as_user_with(lab, &earlier_role(), "svc jira")?)?.is("inconclusive")?;
+    let answer = Answer::of(&mut as_user_with(lab, &minimal_role(), "svc jira")?)?.is("inconclusive")?;
     contains(
         &answer.note("inconclusive")?.summary,
         &["may not list globalnetworkpolicies.crd.projectcalico.org"],

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::{
     Test,
-    support::{as_user_with, earlier_role},
+    support::{as_user_with, minimal_role},
     test,
 };
 
@@ -18,7 +18,7 @@ pub const TESTS: &[Test] = &[
     test("it_dials_where_no_agent_runs", dialled),
     test("an_agent_beside_it_probes_in_its_place", with_an_agent),
     test("an_extension_apis_service_is_called_too", api_service),
-    test("an_earlier_role_is_told_what_was_not_checked", earlier),
+    test("an_minimal_role_is_told_what_was_not_checked", earlier),
 ];
 
 fn dialled(lab: &mut Lab) -> Result<()> {
@@ -71,7 +71,7 @@ fn api_service(lab: &mut Lab) -> Result<()> {
 }
 
 fn earlier(lab: &mut Lab) -> Result<()> {
-    let mut command = as_user_with(lab, &earlier_role(), "svc jira")?;
+    let mut command = as_user_with(lab, &minimal_role(), "svc jira")?;
     contains(
         &Answer::of(&mut command)?.is("healthy")?.note("not-checked")?.summary,
         &["may not list validatingwebhookconfigurations"],

@@ -7,7 +7,7 @@ use itertools::Itertools as _;
 use nettrace_lab::{
     answer::{Answer, Run, Step, contains},
     client::dig,
-    lab::{EMPTY_DOMAIN, FORWARD, Lab, MANY, NODE_CACHE, Pod, SHOP},
+    lab::{EMPTY_DOMAIN, FORWARD, Lab, MANY, NODE_CACHE, Pod, SEVERAL, SEVERAL_ADDRESSES, SHOP},
     scenarios::{DATABASE_FROM_APP, SHOP_FROM_APP},
 };
 use serde_json::json;
@@ -25,6 +25,7 @@ pub const TESTS: &[Test] = &[
     with_dns("glibc_and_musl_agree_on_ordinary_names", ordinary_names),
     with_dns("an_empty_answer_stops_only_musl", empty_answer),
     with_dns("only_glibc_searches_past_ndots", past_ndots),
+    with_dns("an_untidy_resolv_conf_is_read_as_each_library_reads_it", untidy_files),
     with_dns("a_hosts_file_entry_needs_no_server", hosts_file),
     with_dns("a_truncated_answer_is_asked_again_over_tcp", truncated),
     with_dns("a_pod_without_files_gets_an_assumed_resolver", assumed),
@@ -187,6 +188,29 @@ fn past_ndots(lab: &mut Lab) -> Result<()> {
     Ok(())
 }
 
+fn untidy_files(lab: &mut Lab) -> Result<()> {
+    let [glibc, musl] = on_each_libc(lab)?;
+    let tidy = lab.cluster_resolver("wittlesouth", lab.world.dns_address);
+    let others = (0..40).map(|number| format!("team{number}.svc.cluster.local")).join(" ");
+    let (jira, nothing): (&[IpAddr], &[IpAddr]) = (&[lab.cluster_ip().ip()], &[]);
+    for (file, on_glibc, on_musl) in [
+        (tidy.replace('\n', "\r\n"), nothing, jira),
+        (format!(" nameserver 192.0.2.1\n{tidy}\tsearch example\n"), jira, jira),
+        (tidy.replace("nameserver", "  nameserver"), nothing, nothing),
+        (tidy.replace("search", &format!("search {others}")), jira, nothing),
+    ] {
+        for (pod, expected) in [(&glibc, on_glibc), (&musl, on_musl)] {
+            lab.set_resolver(&pod.name, &file)?;
+            let answer = agrees(lab, pod, "jira", expected).with_context(|| format!("with {file:?}"))?;
+            if expected.is_empty() {
+                answer.only("dns-misconfigured")?;
+                answer.note("resolver-lines-ignored")?;
+            }
+        }
+    }
+    Ok(())
+}
+
 fn hosts_file(lab: &mut Lab) -> Result<()> {
     let (pod, address) = (&lab.app_pods()[0], lab.database().ip());
     fs::write(lab.files_of(&pod.name).join("etc-hosts"), format!("{address}\tlegacy {SHOP} # pinned\n"))?;
@@ -202,7 +226,12 @@ fn truncated(lab: &mut Lab) -> Result<()> {
     let mut own = step(&answer, pod, "dns")?.probes.iter().filter_map(|&index| answer.probes.get(index));
     let again = own.find(|probe| probe.protocol == "tcp" && probe.to == "100.64.0.10:53");
     ensure!(again.context("it did not ask over TCP")?.outcome == "ok", "{again:#?}");
-    Ok(())
+
+    // With EDNS this answer fits a datagram, so the client needs no TCP.
+    let resolver = lab.cluster_resolver("wittlesouth", lab.world.dns_address);
+    lab.set_resolver(&pod.name, &format!("{resolver}options edns0\n"))?;
+    pod.netns.sh("iptables-nft -I OUTPUT -p tcp --dport 53 -j DROP")?;
+    agrees(lab, pod, SEVERAL, &many[..SEVERAL_ADDRESSES]).map(drop)
 }
 
 fn assumed(lab: &mut Lab) -> Result<()> {
@@ -220,12 +249,13 @@ fn assumed(lab: &mut Lab) -> Result<()> {
 }
 
 fn kube_dns(lab: &mut Lab) -> Result<()> {
-    let asked = |lab: &Lab| {
-        Ok::<_, anyhow::Error>(fs::read_to_string(lab.log("upstream"))?.matches("query[").count())
-    };
-    let before = asked(lab)?;
+    let before = fs::read_to_string(lab.log("upstream"))?.len();
     lab.trace("svc kube-dns")?.is("healthy")?;
-    ensure!(asked(lab)? > before, "it asked for no outside name");
+    lab.trace("check")?.is("healthy")?;
+    let log = fs::read_to_string(lab.log("upstream"))?;
+    let asked = log[before..].lines().filter_map(|line| line.split_once("query[")?.1.split(" from ").next());
+    let asked: BTreeSet<&str> = asked.collect();
+    ensure!(asked == ["NS] ."].into(), "the upstream was asked {asked:?}");
 
     lab.stop("upstream");
     // So that no answer is left in a cache.
@@ -327,7 +357,14 @@ fn watched_errors(lab: &mut Lab) -> Result<()> {
 }
 
 fn typed_name(lab: &mut Lab) -> Result<()> {
-    contains(&lab.trace("svc db --from pod/app-0")?.only("dns-name-unknown")?.text(), &["call db.prod"])?;
+    for (name, longer) in [("db", "db.prod"), ("kube-dns", "kube-dns.kube-system")] {
+        let answer = lab.trace(&format!("svc {name} --from pod/app-0"))?.is("healthy")?;
+        contains(&answer.note("dns-name-unknown")?.summary, &[longer])?;
+    }
+    contains(
+        &lab.trace("addr db:5432 --from pod/app-0")?.only("dns-name-unknown")?.text(),
+        &["call db.prod"],
+    )?;
     let answer = lab.trace("svc db.prod --from pod/app-0")?.is("healthy")?;
     ensure!(answer.tested == ["dns", "tcp", "full-size"], "{:?}", answer.tested);
     let answer = lab.trace("svc prod/db --from pod/app-0")?.is("healthy")?;
@@ -345,6 +382,7 @@ fn alias(lab: &mut Lab) -> Result<()> {
     let pod = &lab.app_pods()[0];
     let answer = lab.trace("svc shop --from pod/app-0")?.is("healthy")?;
     ensure!(step(&answer, pod, "dns")?.addresses == [lab.world.far()], "{:#?}", answer.requests);
+    lab.trace("svc shop --from svc/prod/db")?.is("healthy")?;
     contains(
         &lab.trace("svc gone --from pod/app-0")?.only("dns-name-unknown")?.text(),
         &["alias for nowhere.example"],

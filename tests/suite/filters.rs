@@ -367,12 +367,16 @@ fn as_in_tcpdump(lab: &mut Lab) -> Result<()> {
 fn ifindex(lab: &mut Lab) -> Result<()> {
     let node = lab.node(0);
     let uplink = node.sh("ip -o link show eth0 | cut -d: -f1")?;
-    let start = |index: &str| Follow::start(&mut lab.nettrace(&node, &format!("follow 'icmp and ifindex {index}' -o json"))?);
+    let start = |index: &str| {
+        Follow::start(&mut lab.nettrace(&node, &format!("follow 'icmp and ifindex {index}' -o json"))?)
+    };
     let on_uplink = start(uplink.trim())?;
     let on_loopback = start("1")?;
     node.sh(&format!("ping -c 1 {}; ping -c 1 127.0.0.1", lab.world.on_lan(1)))?;
     sleep(patience(1.0));
-    for (follow, expected) in [(on_uplink, lab.world.on_lan(1).to_string()), (on_loopback, "127.0.0.1".to_owned())] {
+    for (follow, expected) in
+        [(on_uplink, lab.world.on_lan(1).to_string()), (on_loopback, "127.0.0.1".to_owned())]
+    {
         let journeys = follow.stop()?.journeys()?;
         let requests = journeys.iter().filter(|each| each["kind"] == "ICMP echo request");
         let called = requests.map(|each| each["destination"].to_string()).collect_vec();

@@ -133,7 +133,9 @@ fn dropped(lab: &mut Lab) -> Result<()> {
     contains(&journey["rule"]["text"].to_string(), &["closed"])?;
     let finding = serde_json::from_value(journey["finding"].clone())?;
     let guarded = Guarded::of("tcp", journey["hops"].as_array().context("no hops")?).context("no drop")?;
-    strangers::stay_out(lab, &guarded, true, |lab| fixes::run_commands(lab, &finding).and_then(|()| call(lab)))
+    strangers::stay_out(lab, &guarded, true, |lab| {
+        fixes::run_commands(lab, &finding).and_then(|()| call(lab))
+    })
 }
 
 fn pings(lab: &mut Lab) -> Result<()> {
@@ -228,9 +230,17 @@ fn headers_only(lab: &mut Lab) -> Result<()> {
     client.sh(&format!("ping -q -c 1 -p 5a71 {to}"))?;
     pause(1.5);
     whole.stop()?;
-    contains(&headers.stop()?.stdout, &["IP protocol 253", "IP fragment", "ICMP port unreachable", "ICMP echo reply"])?;
+    contains(
+        &headers.stop()?.stdout,
+        &["IP protocol 253", "IP fragment", "ICMP port unreachable", "ICMP echo reply"],
+    )?;
     let marked = |file: &Path| {
-        output(Command::new("tshark").arg("-r").arg(file).args(["-Y", &format!("frame contains \"{MARK}{MARK}\"")]))
+        output(
+            Command::new("tshark")
+                .arg("-r")
+                .arg(file)
+                .args(["-Y", &format!("frame contains \"{MARK}{MARK}\"")]),
+        )
     };
     let leaked = marked(&files[0])?;
     ensure!(leaked.is_empty() && !marked(&files[1])?.is_empty(), "{leaked}");

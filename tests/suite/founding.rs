@@ -92,7 +92,8 @@ fn a_dies_where_the_mode_lets_it(lab: &mut Lab) -> Result<()> {
 
 fn b_by_address_and_without_the_api(lab: &mut Lab) -> Result<()> {
     let fault = (founding_b::SCENARIO.break_it)(lab)?;
-    let waited = fault.client.from.run(|| Ok(TcpStream::connect_timeout(&fault.client.to, patience(30.0))))?;
+    let waited =
+        fault.client.from.run(|| Ok(TcpStream::connect_timeout(&fault.client.to, patience(30.0))))?;
     ensure!(waited.as_ref().is_err_and(|error| error.kind() == ErrorKind::HostUnreachable), "{waited:?}");
     fault.traced_with("addr 100.64.0.1:443").diagnose(lab)?;
 

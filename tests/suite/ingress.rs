@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::{
     Test,
-    support::{as_user_with, earlier_role},
+    support::{as_user_with, minimal_role},
     test,
 };
 
@@ -114,7 +114,7 @@ fn unfollowed(lab: &mut Lab) -> Result<()> {
         (0..3).filter(|&node| node != controller.node).map(|node| lab.name(node)).collect::<Vec<String>>();
     unclear(lab.trace(&format!("ingress front --nodes {}", others.join(",")))?, &["controller", "no agent"])?;
     unclear(
-        Answer::of(&mut as_user_with(lab, &earlier_role(), &format!("{URL}shop"))?)?,
+        Answer::of(&mut as_user_with(lab, &minimal_role(), &format!("{URL}shop"))?)?,
         &["may not list ingresses"],
     )
 }
@@ -148,5 +148,20 @@ fn http_route(lab: &mut Lab) -> Result<()> {
     contains(
         answer.step(URL, "proxy")?.detail.as_deref().unwrap_or_default(),
         &["HTTPRoute wittlesouth/front -> jira:8082"],
-    )
+    )?;
+
+    let path = "/apis/gateway.networking.k8s.io/v1/namespaces/wittlesouth/httproutes/front";
+    let usual = lab.master.request("GET", path, None)?["spec"]["rules"][0].clone();
+    let mut canary = usual.clone();
+    canary["matches"][0]["headers"] = json!([{"type": "Exact", "name": "X-Canary", "value": "yes"}]);
+    canary["backendRefs"][0]["name"] = json!("gone");
+    lab.master.patch(path, &json!({"spec": {"rules": [usual, canary]}}))?;
+    let as_canary = format!(
+        "curl -s -o /dev/null -w '%{{http_code}}' -H 'X-Canary: yes' -H 'Host: {FRONT}' http://{}/",
+        lab.balancer_address()
+    );
+    eventually("the canary fails", || contains(&lab.netns("client").sh(&as_canary)?, &["500"]))?;
+    follows(lab, &format!("request {URL} -H 'X-Canary: no'"))?;
+    let answer = lab.trace(&format!("request {URL} -H 'X-Canary: yes'"))?;
+    contains(&answer.only("route-misconfigured")?.summary, &["gone"])
 }

@@ -4,8 +4,8 @@ use anyhow::{Context as _, Result, ensure};
 use nettrace_lab::{
     answer::{Answer, Run, contains},
     client::Client,
-    lab::{Lab, NODES},
     fixes::apply,
+    lab::{Lab, NODES},
     scenarios::{no_local_endpoints, stale_service_rules},
     system::eventually,
     world::Mode,

@@ -63,9 +63,15 @@ fn as_kubectl(lab: &mut Lab) -> Result<()> {
         ("two files joined by cat", format!("{elsewhere}{plain}")),
         ("a second document", format!("{plain}---\n{elsewhere}---\n[: x")),
         ("a BOM and CRLF", format!("\u{feff}{}", plain.replace('\n', "\r\n"))),
-        ("empty values", format!("{plain}    tokenFile: ''\n    client-key: ''\n    exec: null\npreferences: ~\n")),
+        (
+            "empty values",
+            format!("{plain}    tokenFile: ''\n    client-key: ''\n    exec: null\npreferences: ~\n"),
+        ),
         ("empty entries", format!("{plain}- null\n- user: {{}}\nextensions:\n- name: bare\n")),
-        ("a context without a cluster", plain.replace("contexts:\n", "contexts:\n- {name: new, context: {}}\n")),
+        (
+            "a context without a cluster",
+            plain.replace("contexts:\n", "contexts:\n- {name: new, context: {}}\n"),
+        ),
         ("anchors", format!("shared: &shared\n{server}{}", plain.replace(&server, "    <<: *shared\n"))),
     ];
     let utf16 = format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect();

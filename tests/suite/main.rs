@@ -208,7 +208,8 @@ fn on_any_kernel() -> Vec<Trial> {
         ("soak", loss::SOAK),
     ];
     trials.extend(groups.into_iter().flat_map(|(group, tests)| grouped(group, tests)));
-    trials.push(trial("check::two_thousand_services_take_under_200_mib".to_owned(), check::large::stays_small));
+    trials
+        .push(trial("check::two_thousand_services_take_under_200_mib".to_owned(), check::large::stays_small));
     trials.extend(variants());
     trials
 }
@@ -227,7 +228,10 @@ fn unless_known_to_fail(trial: Trial, why: Option<&str>) -> Trial {
 
 fn of_script(script: Script) -> Trial {
     let why = script.known_failure.clone();
-    unless_known_to_fail(trial(format!("field::{}", script.test_name()), move || script.check()), why.as_deref())
+    unless_known_to_fail(
+        trial(format!("field::{}", script.test_name()), move || script.check()),
+        why.as_deref(),
+    )
 }
 
 /// Each scenario of the catalogue under a watch, and without BTF.
@@ -303,10 +307,7 @@ fn in_a_vm() -> impl Iterator<Item = Trial> {
         grouped("vm::data_paths", data_paths::IN_A_VM),
         drawn_scenarios("vm", scenarios::IN_A_VM),
     ];
-    groups
-        .into_iter()
-        .flatten()
-        .map(|trial| skipped(trial, "needs a VM: cargo xtask vm"))
+    groups.into_iter().flatten().map(|trial| skipped(trial, "needs a VM: cargo xtask vm"))
 }
 
 fn main() -> Result<ExitCode> {
@@ -316,7 +317,9 @@ fn main() -> Result<ExitCode> {
     }
     let mut trials = on_any_kernel();
     trials.extend(Script::all()?.into_iter().map(of_script));
-    trials.sort_by_key(|trial| SLOWEST.iter().position(|start| trial.name().starts_with(start)).unwrap_or(SLOWEST.len()));
+    trials.sort_by_key(|trial| {
+        SLOWEST.iter().position(|start| trial.name().starts_with(start)).unwrap_or(SLOWEST.len())
+    });
     trials.extend(in_a_vm().chain(with_agents()));
     trials.extend(cluster::TESTS.iter().map(|&(name, test)| {
         let trial = trial(format!("cluster::{name}"), move || test(Machines::shared()?));

@@ -60,9 +60,13 @@ fn captures(lab: &mut Lab) -> Result<()> {
     Run::of(&mut lab.nettrace(&lab.netns("client"), &explain)?)?;
     lab.node(2).sh("iptables-nft -I FORWARD -j DROP")?;
     let watch = lab.watch(&format!("svc jira --pcap {}", file("watch")))?;
-    let follow = lab.follow(&format!("host {} --count 1 --pcap {}", lab.cluster_ip().ip(), file("follow")))?;
+    let follow =
+        lab.follow(&format!("host {} --count 1 --pcap {}", lab.cluster_ip().ip(), file("follow")))?;
     let (client, to) = (lab.shell_pod(0).netns, lab.cluster_ip());
-    ensure!(client.run(|| Ok(TcpStream::connect_timeout(&to, patience(3.5))?)).is_err(), "the rule does not drop");
+    ensure!(
+        client.run(|| Ok(TcpStream::connect_timeout(&to, patience(3.5))?)).is_err(),
+        "the rule does not drop"
+    );
     follow.wait()?;
     watch.stop()?;
     for name in ["trace", "check", "explain", "watch", "follow"] {

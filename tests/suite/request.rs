@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use nettrace_lab::{
     answer::{Answer, Run, contains},
     lab::{Lab, SHOP},
+    system::eventually,
 };
 
 use crate::{Test, as_nobody, test};
@@ -187,6 +188,17 @@ fn self_signed(lab: &mut Lab) -> Result<()> {
         (format!("https://{SHOP}:80"), "not TLS"),
     ] {
         contains(&trace(arguments)?.only("tls")?.summary, &[words])?;
+    }
+
+    for (port, version) in [(8443, "-tls1_3"), (8444, "-tls1_2")] {
+        let flags =
+            format!("s_server -www -Verify 1 {version} -accept {port} -cert {path}.crt -key {path}.key");
+        lab.start(version, lab.netns("far").command("openssl").args(flags.split(' ')))?;
+        let url = format!("https://{}:{port} --insecure", lab.world.far());
+        let with_certificate = format!("curl -sS --cert {path}.crt --key {path}.key {url}");
+        eventually("a client with a certificate is served", || lab.netns("client").sh(&with_certificate))?;
+        let answer = lab.trace(&format!("request {url} --from here"))?.is("inconclusive")?;
+        contains(&answer.note("inconclusive")?.summary, &["asks for a client certificate"])?;
     }
     Ok(())
 }

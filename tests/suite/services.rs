@@ -4,8 +4,8 @@ use anyhow::{Context as _, Result, ensure};
 use nettrace_lab::{
     answer::{Run, contains},
     client::Client,
-    lab::{Lab, NODES, cluster_ip_of},
     fixes::apply,
+    lab::{Lab, NODES, cluster_ip_of},
     scenarios::{self, cidr_mismatch, no_local_endpoints},
     system::eventually,
 };

@@ -52,7 +52,7 @@ pub fn as_user_with(lab: &mut Lab, rules: &serde_json::Value, arguments: &str) -
 }
 
 /// What the manifest of release 0.2 lets operators read.
-pub fn earlier_role() -> serde_json::Value {
+pub fn minimal_role() -> serde_json::Value {
     let resources = ["services", "pods", "nodes", "namespaces", "endpointslices", "networkpolicies"];
     serde_json::json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["list"]}])
 }

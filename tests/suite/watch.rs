@@ -11,8 +11,8 @@ use anyhow::{Context as _, Result, ensure};
 use nettrace_lab::{
     answer::{Answer, Finding, Run, contains},
     client::Client,
-    lab::{CLIENT_HOST, Lab, NODES},
     fixes,
+    lab::{CLIENT_HOST, Lab, NODES},
     scenario::Scenario,
     system::{built, patience},
     traffic::{self, Sender, during, udp_socket},

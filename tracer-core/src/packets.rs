@@ -147,7 +147,7 @@ pub fn dns_packet(bytes: &[u8], reply: bool) -> Option<(Packet, &[u8])> {
 /// What a probe with no name of its own asks for.
 pub fn tagged_question(tag: &Tag) -> Question {
     let name = format!("{}.nettrace.svc.cluster.local", String::from_utf8_lossy(&tag.label[1..]));
-    Question { name, record: RecordType::A }
+    Question::new(name, RecordType::A)
 }
 
 /// The payload of a UDP probe with no name of its own. Cluster DNS answers for this zone by itself, so a broken upstream

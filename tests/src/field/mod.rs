@@ -29,7 +29,8 @@ impl Script {
             if answer.findings.iter().all(|finding| finding.commands.is_empty()) {
                 self.mend(lab)?;
             } else {
-                fixes::apply_then(lab, &answer, |lab| self.await_client(lab)).with_context(|| answer.digest())?;
+                fixes::apply_then(lab, &answer, |lab| self.await_client(lab))
+                    .with_context(|| answer.digest())?;
             }
             let after = self.ask(lab, self.command(lab)?)?;
             ensure!(after.headline() == self.afterwards, "after the fix: {}", after.digest());

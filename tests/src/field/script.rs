@@ -47,7 +47,8 @@ impl Script {
     pub fn all() -> Result<Vec<Self>> {
         let mut scripts = Vec::new();
         for folder in FOLDERS {
-            let paths: Vec<PathBuf> = fs::read_dir(directory().join(folder))?.map_ok(|entry| entry.path()).try_collect()?;
+            let paths: Vec<PathBuf> =
+                fs::read_dir(directory().join(folder))?.map_ok(|entry| entry.path()).try_collect()?;
             for path in paths.iter().sorted() {
                 scripts.push(Self::read(path)?);
             }
@@ -74,7 +75,8 @@ impl Script {
         let mut has_truth = false;
         let header = text.lines().map_while(|line| line.strip_prefix("# "));
         for line in header.filter(|line| !line.starts_with("shellcheck ")) {
-            let (key, value) = line.split_once(": ").with_context(|| format!("not `# KEY: VALUE`: {line}"))?;
+            let (key, value) =
+                line.split_once(": ").with_context(|| format!("not `# KEY: VALUE`: {line}"))?;
             match key {
                 "report" => {}
                 "truth" => has_truth = true,
@@ -119,7 +121,8 @@ impl Script {
 
 impl ExtraPod {
     fn parse(words: &str) -> Result<Self> {
-        let (name, node, app) = words.split(' ').map(str::to_owned).collect_tuple().context("a pod is NAME NODE APP")?;
+        let (name, node, app) =
+            words.split(' ').map(str::to_owned).collect_tuple().context("a pod is NAME NODE APP")?;
         Ok(Self { name, node, app })
     }
 }
@@ -130,7 +133,9 @@ fn shape(world: &mut World, word: &str) -> Result<()> {
         "no-overlay" => world.overlay = false,
         "dual-stack" => world.dual_stack = true,
         "two-backends" => world.backends = vec![2, 1],
-        mode => world.mode = Mode::from_str(mode, false).ok().with_context(|| format!("no world has {mode}"))?,
+        mode => {
+            world.mode = Mode::from_str(mode, false).ok().with_context(|| format!("no world has {mode}"))?
+        }
     }
     Ok(())
 }

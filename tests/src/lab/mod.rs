@@ -44,7 +44,7 @@ pub use self::{
     master::{API_PORT, Master},
     mesh::Mesh,
     objects::cluster_ip_of,
-    outside::{EMPTY_DOMAIN, MANY, SHOP},
+    outside::{EMPTY_DOMAIN, MANY, SEVERAL, SEVERAL_ADDRESSES, SHOP},
     pods::Pod,
     webhook::{WEBHOOK, WEBHOOK_PORT},
 };

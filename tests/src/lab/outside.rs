@@ -10,6 +10,9 @@ use super::{GATEWAY_HOST, Lab};
 pub const SHOP: &str = "shop.example";
 /// It has more addresses than a plain UDP answer holds.
 pub const MANY: &str = "many.example";
+/// It has the first addresses of [`MANY`]: too many for a plain answer, and few enough for one with EDNS.
+pub const SEVERAL: &str = "several.example";
+pub const SEVERAL_ADDRESSES: usize = 40;
 /// Under it, [`SHOP`] exists and has no address.
 pub const EMPTY_DOMAIN: &str = "corp.example";
 
@@ -53,7 +56,12 @@ impl Lab {
             .arg(format!("--host-record={SHOP},{}", self.world.far()))
             .arg(format!("--host-record={},{}", super::FRONT, self.balancer_address()))
             .arg(format!("--txt-record={SHOP}.{EMPTY_DOMAIN},no address"))
-            .args(self.many_addresses().map(|address| format!("--host-record={MANY},{address}")));
+            .args(self.many_addresses().map(|address| format!("--host-record={MANY},{address}")))
+            .args(
+                self.many_addresses()
+                    .take(SEVERAL_ADDRESSES)
+                    .map(|address| format!("--host-record={SEVERAL},{address}")),
+            );
         self.start("upstream", &mut dnsmasq)
     }
 

@@ -17,16 +17,29 @@ struct Direction {
     peer_flag: &'static str,
 }
 
-const INGRESS: Direction =
-    Direction { policy_type: "Ingress", rules_field: "ingress", peers_field: "from", pod_flag: "-d", peer_flag: "-s" };
-const EGRESS: Direction =
-    Direction { policy_type: "Egress", rules_field: "egress", peers_field: "to", pod_flag: "-s", peer_flag: "-d" };
+const INGRESS: Direction = Direction {
+    policy_type: "Ingress",
+    rules_field: "ingress",
+    peers_field: "from",
+    pod_flag: "-d",
+    peer_flag: "-s",
+};
+const EGRESS: Direction = Direction {
+    policy_type: "Egress",
+    rules_field: "egress",
+    peers_field: "to",
+    pod_flag: "-s",
+    peer_flag: "-d",
+};
 
 impl Lab {
     /// Creates the policy `guard` with these ingress rules for the Service's pods, and enforces it.
     pub fn guard_service(&mut self, ingress: &Value) -> Result<()> {
         let selector = json!({"matchLabels": {"app": self.world.service}});
-        self.enforce_policy("guard", &json!({"podSelector": selector, "policyTypes": ["Ingress"], "ingress": ingress}))
+        self.enforce_policy(
+            "guard",
+            &json!({"podSelector": selector, "policyTypes": ["Ingress"], "ingress": ingress}),
+        )
     }
 
     /// Creates a policy, and makes the lab its engine.
@@ -95,7 +108,9 @@ impl Lab {
             .map(|port| format!("-p {} --dport {}", port["protocol"].as_str().unwrap_or("TCP"), port["port"]))
             .pad_using(1, |_| String::new())
             .collect_vec();
-        Ok(iproduct!(peers, ports).map(|(peer, port)| format!("{} {peer} {port}", direction.peer_flag)).collect())
+        Ok(iproduct!(peers, ports)
+            .map(|(peer, port)| format!("{} {peer} {port}", direction.peer_flag))
+            .collect())
     }
 
     fn addresses_of(&self, peer: &Value) -> Result<Vec<String>> {
@@ -117,8 +132,11 @@ impl Lab {
     fn selected(&self, path: &str, selector: &Value, field: &str) -> Result<Vec<String>> {
         ensure!(selector["matchExpressions"].is_null(), "the lab cannot enforce {selector}");
         let labels = selector["matchLabels"].as_object().into_iter().flatten();
-        let labels = labels.map(|(key, value)| format!("{key}={}", value.as_str().unwrap_or_default())).join(",");
+        let labels =
+            labels.map(|(key, value)| format!("{key}={}", value.as_str().unwrap_or_default())).join(",");
         let list = self.master.request("GET", &format!("{path}?labelSelector={labels}"), None)?;
-        Ok(items(&list["items"]).filter_map(|item| item.pointer(field)?.as_str().map(str::to_owned)).collect())
+        Ok(items(&list["items"])
+            .filter_map(|item| item.pointer(field)?.as_str().map(str::to_owned))
+            .collect())
     }
 }

@@ -20,8 +20,10 @@ fn giving(lab: &Lab, status: u16, cause: &'static str) -> Result<Fault> {
 
 pub const FIREWALL: Scenario = Scenario::new("ingress-firewall", |lab| {
     let (controller, pod) = (lab.add_working_ingress()?, lab.backend());
-    let rule =
-        format!("-s {},{BEHIND_NODE} -d {} -m comment --comment 'no ingress' -j DROP", controller.address, pod.address);
+    let rule = format!(
+        "-s {},{BEHIND_NODE} -d {} -m comment --comment 'no ingress' -j DROP",
+        controller.address, pod.address
+    );
     lab.node(pod.node).sh(&format!("{} -I FORWARD {rule}", lab.world.iptables()))?;
     let arguments =
         lab.draw(&[URL.to_owned(), format!("request {URL} --from here"), "ingress front".to_owned()]);
@@ -33,10 +35,7 @@ pub const POLICY: Scenario = Scenario::new("ingress-policy", |lab| {
     lab.add_working_ingress()?;
     let shells = json!({"podSelector": {"matchLabels": {"app": "shell"}}});
     lab.guard_service(&json!([{"from": [shells], "ports": [{"port": lab.world.target_port}]}]))?;
-    Ok(giving(lab, 504, "network-policy")?
-        .says(TRAEFIK)
-        .with_commands(1)
-        .staying_isolated())
+    Ok(giving(lab, 504, "network-policy")?.says(TRAEFIK).with_commands(1).staying_isolated())
 })
 .with_dns();
 

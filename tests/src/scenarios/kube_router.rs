@@ -26,7 +26,12 @@ pub const WRONG_PORT: Scenario =
     scenario("kube-router-wrong-port", |lab| lab.run_cni(AGENT).and_then(|()| wrong_port(lab)));
 
 pub(super) fn wrong_port(lab: &Lab) -> Result<Fault> {
-    lab.add_policy("guard", &lab.world.service, "Ingress", &network_policy::from_cluster(lab, lab.world.port))?;
+    lab.add_policy(
+        "guard",
+        &lab.world.service,
+        "Ingress",
+        &network_policy::from_cluster(lab, lab.world.port),
+    )?;
     Fault::new("network-policy", lab.client_of(&lab.backend()))
         .says("guard allows port")
         .with_commands(1)

@@ -17,7 +17,7 @@ use crate::{
         survey::{Resolution, ServerCheck, Survey},
     },
     journey::{Ending, Journey, Outcome},
-    model::{Leg, Libc, ProbeId, SourceKind},
+    model::{Leg, Libc, ProbeId, SourceKind, name_in_words},
 };
 
 /// A server that was given less may only be slow.
@@ -119,7 +119,8 @@ impl<'s, 'a> DnsStep<'s, 'a> {
                 (&each.query.source, each.query.server) == (&journey.probe.source, journey.probe.to)
             };
             let address = check.upstream.iter().find(is_it)?.query.server;
-            Some(format!("{address} is the upstream that the DNS server asks for {}", check.question.name))
+            let name = name_in_words(&check.question.name);
+            Some(format!("{address} is the upstream that the DNS server asks for {name}"))
         })
     }
 

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use tracer_ebpf::dns::{PORT, TLS_PORT};
 
 use super::{canonical, files};
-use crate::model::{Forward, Libc, Transport, Upstream, Zone};
+use crate::model::{Forward, Transport, Upstream, Zone};
 
 /// Plugins that may answer a name, or change it, before it is forwarded.
 const OWN_RECORDS: [&str; 9] =
@@ -113,7 +113,7 @@ fn forward(plugin: &Directive, files: &impl Files) -> Option<Forward> {
             vec![address]
         } else {
             forward.file = Some(target.to_owned());
-            files::resolver(&files.read(target)?, Libc::Glibc).nameservers.into_iter().map(at_port).collect()
+            files::go_resolver(&files.read(target)?).nameservers.into_iter().map(at_port).collect()
         };
         forward.to.extend(addresses.into_iter().map(|address| Upstream { address, transport }));
     }

@@ -13,7 +13,7 @@ use super::{
     is_valid,
 };
 use crate::model::{
-    DNS_PORT, DnsAnswer, HostName, Libc, Question, Rcode, Record, RecordType, Resolver, ResolverOption,
+    DNS_PORT, DnsAnswer, HostName, Libc, Question, ROOT, Rcode, Record, RecordType, Resolver, ResolverOption,
     Source, Transport,
 };
 
@@ -138,6 +138,9 @@ impl<'a> Lookup<'a> {
 
 /// The full names in the order in which they are tried, each with its search domain.
 fn candidates(typed: &str, resolver: &Resolver) -> Vec<(String, Option<String>)> {
+    if typed == ROOT {
+        return vec![(ROOT.to_owned(), None)];
+    }
     let name = typed.trim_end_matches('.');
     let dots = name.matches('.').count();
     let as_typed = (name.to_owned(), None);
@@ -174,7 +177,8 @@ fn put_to_nameservers<'a>(
         let mut replies: Vec<Reply> = Vec::new();
         for &address in &resolver.nameservers {
             let mut send = |transport: Transport| {
-                let question = Question { name: attempt.name.clone(), record };
+                let has_edns = resolver.options.contains(&ResolverOption::Edns0);
+                let question = Question { name: attempt.name.clone(), record, has_edns };
                 let server = SocketAddr::new(address, DNS_PORT);
                 let exchange = ask(DnsQuery { source: source.clone(), server, transport, question });
                 attempt.exchanges.push(exchange.clone());

@@ -1,13 +1,18 @@
 //! Queries as bytes, and what a diagnosis needs of their answers.
 
 use itertools::Itertools as _;
-use simple_dns::{CLASS, Name, Packet, PacketFlag, TYPE, header_buffer, rdata::RData};
+use simple_dns::{
+    CLASS, Name, Packet, PacketFlag, TYPE, header_buffer,
+    rdata::{OPT, RData},
+};
 
 use super::canonical;
-use crate::model::{DnsAnswer, DnsFailure, Protocol, Question, Rcode, Record, RecordType};
+use crate::model::{DnsAnswer, DnsFailure, Protocol, Question, ROOT, Rcode, Record, RecordType};
 
 /// No resolver offers to take a larger datagram.
 pub const MAX_DATAGRAM: usize = 4096;
+/// What glibc offers with `options edns0`.
+const EDNS_SIZE: u16 = 1200;
 const HEADER: usize = 12;
 
 const fn wire_type(record: RecordType) -> TYPE {
@@ -29,6 +34,9 @@ pub fn query(id: u16, question: &Question) -> simple_dns::Result<Vec<u8>> {
     query.set_flags(PacketFlag::RECURSION_DESIRED);
     let (name, kind) = (Name::new_unchecked(&question.name), wire_type(question.record));
     query.questions.push(simple_dns::Question::new(name, kind.into(), CLASS::IN.into(), false));
+    if question.has_edns {
+        *query.opt_mut() = Some(OPT { opt_codes: Vec::new(), udp_packet_size: EDNS_SIZE, version: 0 });
+    }
     query.build_bytes_vec()
 }
 
@@ -57,7 +65,8 @@ pub fn answer(message: &[u8], id: u16, question: &Question, protocol: Protocol) 
         return DnsAnswer::Complete { code, records: Vec::new(), alias: None };
     }
     let Ok(packet) = Packet::parse(message) else { return malformed("are not a valid DNS message") };
-    if packet.questions.first().is_some_and(|asked| text(&asked.qname) != question.name) {
+    let sent = text(&Name::new_unchecked(&question.name));
+    if packet.questions.first().is_some_and(|asked| text(&asked.qname) != sent) {
         return malformed("answer another question");
     }
     let data = || packet.answers.iter().map(|record| &record.rdata);
@@ -68,7 +77,8 @@ pub fn answer(message: &[u8], id: u16, question: &Question, protocol: Protocol) 
 }
 
 fn text(name: &Name) -> String {
-    canonical(&name.as_bytes().map(<[u8]>::escape_ascii).join("."))
+    let text = canonical(&name.as_bytes().map(<[u8]>::escape_ascii).join("."));
+    if text.is_empty() { ROOT.to_owned() } else { text }
 }
 
 /// A TXT record's content can be a secret, and is left out.
@@ -106,7 +116,7 @@ mod tests {
     use super::*;
 
     fn question() -> Question {
-        Question { name: "db.example".to_owned(), record: RecordType::A }
+        Question::new("db.example", RecordType::A)
     }
 
     /// The query with these flags, and these bytes as its one answer record.
@@ -130,6 +140,13 @@ mod tests {
         assert_eq!(read(&reply([0x81, 0x80], &A_RECORD)), complete(Rcode::NOERROR, vec![address]));
         assert_eq!(read(&reply([0x81, 0x82], &[])[..HEADER]), complete(Rcode::SERVFAIL, Vec::new()));
         assert_eq!(read(&reply([0x83, 0x80], &A_RECORD[..5])), DnsAnswer::Truncated);
+    }
+
+    #[test]
+    fn a_query_for_the_root_has_no_label() {
+        let message = query(7, &Question::new(ROOT, RecordType::Ns)).unwrap();
+        assert_eq!(message[HEADER..], [0, 0, 2, 0, 1]);
+        assert_eq!(asked_name(&message).as_deref(), Some(ROOT));
     }
 
     #[test]

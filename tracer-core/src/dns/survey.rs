@@ -231,7 +231,7 @@ impl<'a> Survey<'a> {
             && check.forwarding != Forwarding::Authoritative
             && check.control.is_none()
         {
-            let question = Question { name: control_name(&self.servers.setup.domain), record: RecordType::A };
+            let question = Question::new(control_name(&self.servers.setup.domain), RecordType::A);
             self.checks[index].control = Some(self.exchanges.get(DnsQuery { question, ..first.clone() }));
         }
         let check = &self.checks[index];

@@ -50,8 +50,8 @@ impl<'a> Lowering<'a> {
             Syntax::Qualified(qualifiers, ids) => {
                 self.qualifiers = Some(qualifiers.clone());
                 self.is_deep |= qualifiers.kind == Kind::ProtocolChain;
-                self.is_local |= qualifiers.kind == Kind::Host
-                    && qualifiers.protocol.as_deref() == Some("ether");
+                self.is_local |=
+                    qualifiers.kind == Kind::Host && qualifiers.protocol.as_deref() == Some("ether");
                 return self.test(ids);
             }
             Syntax::Id(id) => {
@@ -142,9 +142,7 @@ impl<'a> Lowering<'a> {
     fn cast(&self, protocol: Option<&str>, cast: Cast) -> Result<Test> {
         let Headers { link, network, .. } = &self.headers;
         Ok(match (protocol, cast) {
-            (None | Some("ether"), Cast::Broadcast) => {
-                ids::has_bytes(link, 0, &[0xff; 6], &[0xff; 6])
-            }
+            (None | Some("ether"), Cast::Broadcast) => ids::has_bytes(link, 0, &[0xff; 6], &[0xff; 6]),
             (None | Some("ether"), Cast::Multicast) => (link.load(0, 1) & 1).is(1),
             (Some("ip"), Cast::Broadcast) => {
                 self.headers.is(IPV4) & network.load(16, 4).is_any(&[0, u32::MAX])

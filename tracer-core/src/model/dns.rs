@@ -31,11 +31,28 @@ impl fmt::Display for RecordType {
     }
 }
 
+/// The name of the root zone.
+pub const ROOT: &str = ".";
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Question {
-    /// In full, without a last dot.
+    /// In full, without a last dot, or [`ROOT`].
     pub name: String,
     pub record: RecordType,
+    /// It offers to take a larger datagram than 512 bytes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_edns: bool,
+}
+
+impl Question {
+    pub fn new(name: impl Into<String>, record: RecordType) -> Self {
+        Self { name: name.into(), record, has_edns: false }
+    }
+}
+
+/// A full name as a sentence can hold it.
+pub fn name_in_words(name: &str) -> &str {
+    if name == ROOT { "the root zone" } else { name }
 }
 
 /// A response code.

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::secret::Secret;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum IngressKind {
     Ingress,
@@ -47,14 +49,30 @@ pub enum PathMatch {
     Default,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub enum RouteCondition {
+    Method(String),
+    Header(NamedValue),
+    Query(NamedValue),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NamedValue {
+    pub name: String,
+    pub value: Secret,
+    /// The value is a regular expression.
+    pub is_pattern: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct IngressRule {
     pub object: IngressName,
     /// Empty for any.
     pub hosts: Vec<String>,
     pub path: PathMatch,
-    /// It also asks for a header, a query or a method.
-    pub is_conditional: bool,
+    /// What else a request must have. The values may be secret, so they are not recorded.
+    #[serde(skip)]
+    pub conditions: Vec<RouteCondition>,
     pub backends: Vec<BackendRef>,
     /// Where its controller says that it serves it: addresses and host names.
     pub addresses: Vec<String>,

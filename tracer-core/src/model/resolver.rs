@@ -27,11 +27,18 @@ pub struct Resolver {
     /// Only the hosts file's entries for the names that are traced.
     #[serde(default)]
     pub hosts: Vec<(String, IpAddr)>,
+    /// The numbers of the lines that look like settings, and that the library ignores.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignored_lines: Vec<u32>,
+    /// The file names no nameserver, so the library asks 127.0.0.1.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_nameserver: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ResolverOption {
+    Edns0,
     NoAaaa,
     NoTldQuery,
     UseVc,

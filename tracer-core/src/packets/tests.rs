@@ -245,7 +245,11 @@ fn every_protocol_is_cut_where_its_payload_begins() {
         built!(ip(true).icmpv6_echo_reply(1, 2), SECRET),
         of_protocol(true, 44, &after(&[17, 0, 0, 8, 0, 0, 0, 1])),
         of_protocol(true, 44, &after(&[[17, 0, 0, 1, 0, 0, 0, 1], udp_header].concat())),
-        of_protocol(true, 0, &after(&[[60, 0, 1, 4, 0, 0, 0, 0], [17, 0, 1, 4, 0, 0, 0, 0], udp_header].concat())),
+        of_protocol(
+            true,
+            0,
+            &after(&[[60, 0, 1, 4, 0, 0, 0, 0], [17, 0, 1, 4, 0, 0, 0, 0], udp_header].concat()),
+        ),
         of_protocol(true, 60, &after(&[253, 0, 1, 4, 0, 0, 0, 0])),
         of_protocol(false, 4, &built!(ip(false).udp(1, 2), SECRET)),
         of_protocol(false, 41, &built!(ip(true).udp(1, 2), SECRET)),

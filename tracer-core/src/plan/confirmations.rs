@@ -39,7 +39,9 @@ pub fn of_unreported_drops(journeys: &[Journey]) -> Vec<Probe> {
             || journeys.iter().any(|other| other.lacked_neighbour_of(journey))
     };
     let unexplained = journeys.iter().filter(|journey| {
-        journey.has_unreported_drop() && journey.probe.confirms.is_none() && rule_traces::can_be_retried(journey)
+        journey.has_unreported_drop()
+            && journey.probe.confirms.is_none()
+            && rule_traces::can_be_retried(journey)
     });
     unexplained.filter(|journey| arp_gave_up(journey)).take(MAX_PROBES).map(rule_traces::retry_of).collect()
 }

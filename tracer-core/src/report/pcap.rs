@@ -119,7 +119,8 @@ impl Capture {
 
 /// An Ethernet header without addresses, for an IP packet.
 fn blank_ethernet(packet: &[u8]) -> Result<[u8; ETHERNET]> {
-    let first = packet.first().context("the recording holds no packets, since an earlier release wrote it")?;
+    let first =
+        packet.first().context("the recording holds no packets, since an earlier release wrote it")?;
     let ethertype = if first >> 4 == 6 { IPV6 } else { IPV4 };
     let mut header = [0; ETHERNET];
     header[ETHERNET - 2..].copy_from_slice(&ethertype.to_be_bytes());

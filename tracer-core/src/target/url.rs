@@ -17,6 +17,8 @@ const UNSAFE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(
 pub struct TypedUrl {
     pub url: Url,
     pub private: Private,
+    /// The request is HEAD, and not GET.
+    pub is_head: bool,
 }
 
 impl TypedUrl {
@@ -34,6 +36,7 @@ impl TypedUrl {
                 headers: authorization.map(|value| ("authorization".to_owned(), value)).into_iter().collect(),
                 authorities: None,
             },
+            is_head: false,
         })
     }
 }

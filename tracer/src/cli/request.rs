@@ -40,7 +40,9 @@ impl RequestArguments {
     pub fn read(&self, flags: &Flags) -> Result<(Call, RequestOptions)> {
         ensure!(!flags.payload, "request keeps no body and no header, so --payload does not go with it");
         let mut call = Call::request(self.url.expose())?;
-        let private = &mut call.url.as_mut().context("it is not a URL")?.private;
+        let url = call.url.as_mut().context("it is not a URL")?;
+        url.is_head = self.head;
+        let private = &mut url.private;
         let given: Vec<(String, Secret)> =
             (1..).zip(&self.header).map(|(number, text)| header(number, text)).collect::<Result<_>>()?;
         // As with curl, a header wins over the URL's user.

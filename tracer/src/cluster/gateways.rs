@@ -3,7 +3,9 @@
 use itertools::Itertools as _;
 use k8s_openapi::{NamespaceResourceScope, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::ResourceExt as _;
-use nettrace_core::model::{BackendRef, IngressKind, IngressName, IngressRule, PathMatch};
+use nettrace_core::model::{
+    BackendRef, IngressKind, IngressName, IngressRule, NamedValue, PathMatch, RouteCondition,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -84,7 +86,7 @@ pub fn rules(route: &HttpRoute, gateways: Option<&[Gateway]>) -> Vec<IngressRule
             manager: super::convert::manager(&route.metadata),
             hosts: hosts.unwrap_or_default(),
             path: PathMatch::Prefix("/".to_owned()),
-            is_conditional: false,
+            conditions: Vec::new(),
             backends: Vec::new(),
             addresses: texts(
                 gateway
@@ -142,9 +144,20 @@ fn of_rule(model: &IngressRule, index: usize, rule: &Value) -> Vec<IngressRule> 
             Some("RegularExpression") => PathMatch::Specific(value),
             _ => PathMatch::Prefix(value),
         };
-        let is_conditional = items(&each["headers"]).chain(items(&each["queryParams"])).next().is_some()
-            || each["method"].as_str().is_some_and(|method| method != "GET");
-        IngressRule { path, is_conditional, backends: backends.clone(), ..model.clone() }
+        IngressRule { path, conditions: conditions(each), backends: backends.clone(), ..model.clone() }
     };
     items(&rule["matches"]).pad_using(1, |_| &Value::Null).map(of_match).collect()
+}
+
+/// What one of a rule's `matches` asks for besides a path.
+fn conditions(asked: &Value) -> Vec<RouteCondition> {
+    let named = |each: &Value| NamedValue {
+        name: each["name"].as_str().unwrap_or_default().to_owned(),
+        value: each["value"].as_str().unwrap_or_default().into(),
+        is_pattern: each["type"] == "RegularExpression",
+    };
+    let method = asked["method"].as_str().map(|method| RouteCondition::Method(method.to_owned()));
+    let headers = items(&asked["headers"]).map(named).map(RouteCondition::Header);
+    let query = items(&asked["queryParams"]).map(named).map(RouteCondition::Query);
+    method.into_iter().chain(headers).chain(query).collect()
 }

@@ -115,7 +115,7 @@ fn rules(ingress: &Ingress, classes: &[IngressClass]) -> Vec<IngressRule> {
         object: IngressName { kind: IngressKind::Ingress, namespace, name: ingress.name_any() },
         hosts: Vec::new(),
         path: PathMatch::Default,
-        is_conditional: false,
+        conditions: Vec::new(),
         backends: Vec::new(),
         refusal: unknown_class.map(|name| {
             format!("it names the IngressClass {name}, which does not exist, and it has no address")

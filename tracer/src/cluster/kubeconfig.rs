@@ -61,7 +61,8 @@ impl Access {
 
     fn find(&self) -> Result<Option<Kubeconfig>> {
         let read = |path: &PathBuf| {
-            kubeconfig_file::read(path).with_context(|| format!("cannot read the kubeconfig {}", path.display()))
+            kubeconfig_file::read(path)
+                .with_context(|| format!("cannot read the kubeconfig {}", path.display()))
         };
         if let Some(path) = &self.kubeconfig {
             return read(path).map(Some);
@@ -73,7 +74,9 @@ impl Access {
             for path in env::split_paths(&paths).filter(|path| path.exists()) {
                 merged = merged.merge(read(&path)?)?;
             }
-            return Ok(Some(merged).filter(|merged| !merged.contexts.is_empty() || merged.current_context.is_some()));
+            return Ok(
+                Some(merged).filter(|merged| !merged.contexts.is_empty() || merged.current_context.is_some())
+            );
         }
         let homes = sudo_user().map(|user| user.home).into_iter().chain(env::home_dir());
         let mut candidates = homes.map(|home| home.join(".kube/config")).chain(ON_NODES.map(PathBuf::from));

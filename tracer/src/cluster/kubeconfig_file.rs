@@ -11,7 +11,8 @@ use serde_saphyr::DuplicateKeyPolicy;
 
 /// No error quotes the file, which holds secrets.
 pub fn read(path: &Path) -> Result<Kubeconfig> {
-    let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins, with_snippet: false };
+    let options =
+        serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins, with_snippet: false };
     let first_document = serde_saphyr::read_with_options(&mut File::open(path)?, options).next();
     let mut document: Value = match first_document {
         None | Some(Ok(Value::Null)) => return Ok(Kubeconfig::default()),
@@ -81,7 +82,8 @@ fn unwrap_base64(kubeconfig: &mut Kubeconfig) {
     }
     for user in kubeconfig.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
         user.client_certificate_data = user.client_certificate_data.as_deref().map(in_one_line);
-        user.client_key_data = user.client_key_data.as_ref().map(|key| in_one_line(key.expose_secret()).into());
+        user.client_key_data =
+            user.client_key_data.as_ref().map(|key| in_one_line(key.expose_secret()).into());
     }
 }
 
@@ -94,7 +96,9 @@ fn anchor_paths(kubeconfig: &mut Kubeconfig, directory: &Path) {
     let clusters = kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut());
     let mut paths = clusters.filter_map(|cluster| cluster.certificate_authority.as_mut()).collect_vec();
     for user in kubeconfig.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
-        paths.extend([&mut user.client_certificate, &mut user.client_key, &mut user.token_file].into_iter().flatten());
+        paths.extend(
+            [&mut user.client_certificate, &mut user.client_key, &mut user.token_file].into_iter().flatten(),
+        );
         let plugin = user.exec.as_mut().and_then(|plugin| plugin.command.as_mut());
         paths.extend(plugin.filter(|command| command.contains('/')));
     }

@@ -93,7 +93,12 @@ impl Api {
         };
         let policy = |each: NetworkPolicy| {
             let manager = convert::manager(&each.metadata);
-            Some(Policy { namespace: each.namespace()?, name: each.name_any(), spec: each.spec?.into(), manager })
+            Some(Policy {
+                namespace: each.namespace()?,
+                name: each.name_any(),
+                spec: each.spec?.into(),
+                manager,
+            })
         };
         Ok((policies?.into_iter().filter_map(policy).collect(), is_one_namespace))
     }

@@ -8,6 +8,7 @@ use nettrace_core::{
     ingress,
     model::{BackendState, IngressKind, IngressName, IngressRule, Pod, RoutedBackend, Routing, Service},
     names::Name,
+    target::TypedUrl,
 };
 
 use crate::cluster::{Api, Unavailable};
@@ -36,16 +37,17 @@ pub struct Routes {
 }
 
 impl Routes {
-    /// Without a path, all of that host's.
-    pub async fn for_call(api: &Api, host: &str, path: Option<&str>) -> Self {
+    /// Without a request, all of that host's.
+    pub async fn for_call(api: &Api, host: &str, request: Option<&TypedUrl>) -> Self {
         let (rules, unread) = api.ingress_rules().await;
         let by_controller = rules
             .iter()
             .into_group_map_by(|rule| &rule.addresses)
             .into_iter()
             .sorted_by_key(|(addresses, _)| *addresses);
-        let matches =
-            by_controller.map(|(_, own)| ingress::matching(&own, host, path)).filter(|own| !own.is_empty());
+        let matches = by_controller
+            .map(|(_, own)| ingress::matching(&own, host, request))
+            .filter(|own| !own.is_empty());
         // Those that name the host come first, and of them those that are served.
         let matches = matches
             .sorted_by_key(|own| (own[0].hosts.is_empty(), own[0].addresses.is_empty()))

@@ -3,23 +3,20 @@
 use itertools::Itertools as _;
 use nettrace_core::{
     dns::{canonical, survey::CONTROL_NAME},
-    model::{DnsSetup, HostName, Service},
+    model::{DnsSetup, HostName, ROOT, RecordType, Service},
 };
 
 use crate::cluster::{Api, Unavailable};
-
-/// Reserved for documentation, and so safe to ask for.
-const OUTSIDE_NAME: &str = "example.com.";
 
 pub fn for_name(name: HostName) -> DnsSetup {
     DnsSetup { names: vec![name], ..DnsSetup::default() }
 }
 
-/// What a trace of the cluster's DNS adds: one of its own names, and one that it must pass on.
+/// What a trace of the cluster's DNS adds: one of its own names, and a question that it must pass on. That one
+/// asks for the root's name servers, which tells nobody outside anything.
 pub fn add_own_test(dns: &mut DnsSetup) {
-    let name = |name: &str| HostName { name: name.to_owned(), record: None };
-    dns.names.push(name(CONTROL_NAME));
-    dns.outside_name = Some(name(OUTSIDE_NAME));
+    dns.names.push(HostName { name: CONTROL_NAME.to_owned(), record: None });
+    dns.outside_name = Some(HostName { name: ROOT.to_owned(), record: Some(RecordType::Ns) });
 }
 
 /// The label that would be a Service's name. A pod's or a port's may come before it.

@@ -115,15 +115,16 @@ impl Draft {
                     && flags.from.iter().all(|origin| *origin == Origin::ApiServer)
                     && (matches!(target, Target::Service(..))
                         || matches!(draft.subject.goal, Goal::Address { .. }));
-                let (asked, routes, callers) = tokio::join!(
-                    draft.ask(&api, deadline, mode, flags),
-                    OptionFuture::from(
-                        routed_call(&target, url.as_ref())
-                            .filter(|_| is_trace)
-                            .map(|(host, path)| Routes::for_call(&api, host, path))
-                    ),
-                    OptionFuture::from(may_be_called.then(|| api.api_callers()))
-                );
+                let (asked, routes, callers) =
+                    tokio::join!(
+                        draft.ask(&api, deadline, mode, flags),
+                        OptionFuture::from(
+                            routed_host(&target, url.as_ref())
+                                .filter(|_| is_trace)
+                                .map(|host| Routes::for_call(&api, host, url.as_ref()))
+                        ),
+                        OptionFuture::from(may_be_called.then(|| api.api_callers()))
+                    );
                 let asked = split(asked)?;
                 if asked.is_ok() {
                     draft.routes = routes.unwrap_or(draft.routes);
@@ -220,12 +221,16 @@ impl Draft {
                     service = aliased;
                 }
                 let service = ports::of_service(service, port.as_ref())?;
-                let client_name =
-                    self.dns.as_ref().and_then(|dns| dns.names.first()).filter(|_| mode == Mode::Trace);
+                let client_name = self.dns.as_mut().and_then(|dns| dns.names.first_mut());
                 // An alias leads wherever the client's DNS says, which this machine's may not know.
-                if let (Some(name), "ExternalName", [port]) =
-                    (client_name, service.kind.as_str(), &service.ports[..])
+                if let (Some(name), Mode::Trace, "ExternalName", [port]) =
+                    (client_name, mode, service.kind.as_str(), &service.ports[..])
                 {
+                    if name.name == service.name
+                        && clients_namespace(api, flags).await.as_ref() != Some(&service.namespace)
+                    {
+                        name.name = format!("{}.{}", service.name, service.namespace);
+                    }
                     subject.goal = Goal::Name { name: name.clone(), port: Some((port.protocol, port.port)) };
                     self.target =
                         Target::Address { host: name.name.clone(), port: port.port, protocol: port.protocol };
@@ -378,14 +383,14 @@ impl Draft {
     }
 }
 
-/// The host and the path by which a controller would route the call.
-fn routed_call<'c>(target: &'c Target, url: Option<&'c TypedUrl>) -> Option<(&'c str, Option<&'c str>)> {
+/// The host by which a controller would route the call.
+fn routed_host<'c>(target: &'c Target, url: Option<&'c TypedUrl>) -> Option<&'c str> {
     match (url, target) {
-        (Some(TypedUrl { url, private }), _) => {
+        (Some(TypedUrl { url, private, .. }), _) => {
             let given = private.host().and_then(|value| value.split(':').next());
-            Some((given.unwrap_or(&url.host), Some(&url.path)))
+            Some(given.unwrap_or(&url.host))
         }
-        (None, Target::Address { host, protocol: Protocol::Tcp, .. }) if is_name(host) => Some((host, None)),
+        (None, Target::Address { host, protocol: Protocol::Tcp, .. }) if is_name(host) => Some(host),
         _ => None,
     }
 }
@@ -409,16 +414,19 @@ fn is_name(host: &str) -> bool {
 /// Where several namespaces have the name, a client means that of its own.
 async fn service_named(api: &Api, name: &Name, is_clients: bool, flags: &Flags) -> Result<Service> {
     let found = api.service(name).await;
-    let Some(origin) =
-        flags.from.iter().find(|origin| origin.is_pods()).filter(|_| found.is_err() && is_clients)
-    else {
+    if found.is_ok() || !is_clients || name.namespace.is_some() {
         return found;
-    };
+    }
+    let Some(namespace) = clients_namespace(api, flags).await else { return found };
+    api.service(&Name { namespace: Some(namespace), ..name.clone() }).await.or(found)
+}
+
+/// The namespace of the first pod that `--from` names.
+async fn clients_namespace(api: &Api, flags: &Flags) -> Option<String> {
+    let origin = flags.from.iter().find(|origin| origin.is_pods())?;
     match Start::resolve(origin, Some(api), &mut Cluster::default(), flags).await.as_deref() {
-        Ok([Start::Pod(pod), ..]) if name.namespace.is_none() => {
-            api.service(&Name { namespace: Some(pod.namespace.clone()), ..name.clone() }).await.or(found)
-        }
-        _ => found,
+        Ok([Start::Pod(pod), ..]) => Some(pod.namespace.clone()),
+        _ => None,
     }
 }
 

@@ -169,8 +169,11 @@ fn demo(name: &str, mode: Mode) -> Result<()> {
 /// No paths stand for all scripts.
 fn for_each_script(paths: &[PathBuf], work: fn(&Script) -> Result<()>) -> Result<()> {
     sandbox::enter()?;
-    let scripts =
-        if paths.is_empty() { Script::all()? } else { paths.iter().map(|path| Script::read(path)).collect::<Result<_>>()? };
+    let scripts = if paths.is_empty() {
+        Script::all()?
+    } else {
+        paths.iter().map(|path| Script::read(path)).collect::<Result<_>>()?
+    };
     let mut failed = 0;
     for script in scripts {
         println!("=== {}", script.test_name());

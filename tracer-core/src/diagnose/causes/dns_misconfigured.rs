@@ -22,6 +22,8 @@ pub const RULE: CauseRule = CauseRule::of_names(Of(Cause::DnsMisconfigured), |st
 });
 
 enum Mistake<'r, 'a> {
+    /// Its resolv.conf has no nameserver that its C library accepts.
+    NoNameserver,
     /// The kubelet gave it a nameserver that is not the cluster's.
     KubeletsNameserver(IpAddr),
     /// Its spec keeps it from the cluster's DNS, or adds a nameserver.
@@ -47,6 +49,9 @@ fn detect<'r, 'a>(step: &DnsStep, resolution: &'r Resolution<'a>) -> Option<Mist
         None => resolver.search.iter().any(|domain| domain.starts_with("svc.")),
     };
     let is_better = usual.is_resolved() && !lookup.is_resolved();
+    if resolver.lacks_nameserver && is_better {
+        return Some(Mistake::NoNameserver);
+    }
     let is_waited_for = resolver.libc == Libc::Glibc || !lookup.is_resolved();
     let mut strangers = lookup
         .exchanges()
@@ -111,6 +116,7 @@ fn conclude(step: &DnsStep, resolution: &Resolution, mistake: &Mistake) -> Concl
         Mistake::KubeletsNameserver(address) | Mistake::OwnNameserver(address) => {
             each.query.server.ip() == address
         }
+        Mistake::NoNameserver => true,
         _ => !each.reply.is_missing(),
     };
     let exchanges = lookup
@@ -160,6 +166,14 @@ impl Mistake<'_, '_> {
             |what: String| Hypothesis::elsewhere(Cause::DnsMisconfigured, what).involving([node]).key(kind);
         let in_full = format!("call it as \"{full_name}.\", with the trailing dot");
         match *self {
+            Self::NoNameserver => in_spec(format!(
+                "The resolv.conf of {pod} has no nameserver that its C library accepts, so it asks 127.0.0.1."
+            ))
+            .advice(format!(
+                "Give that file the line \"nameserver {}\", with no indentation and no carriage return. The \
+                 kubelet writes a right one, unless a mount or the container replaces it.",
+                resolution.usual.as_ref().map(|(usual, _)| list(&usual.nameservers)).unwrap_or_default()
+            )),
             Self::KubeletsNameserver(address) => of_kubelet(step, node, address),
             Self::OwnNameserver(address) => {
                 let right = setup.cluster_dns().map(|each| list(&each.cluster_ips)).unwrap_or_default();

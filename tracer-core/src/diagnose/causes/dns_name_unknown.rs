@@ -9,7 +9,7 @@ use crate::{
         inconclusive,
     },
     dns::{lookup::Try, survey::Resolution},
-    model::{DnsClient, Service, SourceKind},
+    model::{DnsClient, Goal, Service, SourceKind},
     words::list,
 };
 
@@ -33,6 +33,8 @@ enum Unknown<'r> {
     NoRecords(&'r str),
     /// Services that the client may mean, and does not reach by that name.
     Elsewhere(&'r [Service]),
+    /// The user named this Service as an object, and the client would need a longer name for it.
+    NeedsNamespace(&'r Service),
     Nowhere,
 }
 
@@ -75,7 +77,13 @@ fn detect<'r>(step: &DnsStep<'_, 'r>, resolution: &'r Resolution) -> Option<Unkn
             Unknown::NoRecords(&attempt.name)
         }
         _ if !setup.namesakes.is_empty() && !setup.namesakes.iter().any(|each| is_tried(&each)) => {
-            Unknown::Elsewhere(&setup.namesakes)
+            let is_traced = |each: &&Service| {
+                step.whole.setup.subject.goal == Goal::Service
+                    && step.whole.service().is_some_and(|traced| traced.full_name() == each.full_name())
+            };
+            let traced =
+                setup.namesakes.iter().find(is_traced).filter(|traced| traced.name == resolution.name.name);
+            traced.map_or(Unknown::Elsewhere(&setup.namesakes), Unknown::NeedsNamespace)
         }
         _ => Unknown::Nowhere,
     })
@@ -97,6 +105,15 @@ impl Unknown<'_> {
                     "dns-name-unknown",
                     format!("{who} do not know the name {name}. --from tests one client."),
                 ));
+            }
+            Self::NeedsNamespace(service) => {
+                let summary = format!(
+                    "The bare name {name} works only in the namespace {namespace}. {} has to call it \
+                     {name}.{namespace}.",
+                    source.short_label(),
+                    namespace = service.namespace
+                );
+                return ConclusionKind::NoFault(Note::new("dns-name-unknown", summary));
             }
             Self::PodsUntested => {
                 let summary = format!(

@@ -10,6 +10,7 @@ use crate::{
         servers::{Forwarding, ServerKind},
         survey::ServerCheck,
     },
+    model::name_in_words,
     model::{DnsAnswer, Rcode, RecordType},
     words::{list, quote},
 };
@@ -86,26 +87,27 @@ impl ServerFault<'_, '_> {
                  cluster's domain.",
             ),
             Proof::DeniesService => (
-                format!("answers NXDOMAIN for {}, though that Service exists", question.name),
+                format!("answers NXDOMAIN for {}, though that Service exists", name_in_words(&question.name)),
                 "It has that answer cached from before the Service was made, has stopped following the API \
                  server, or its configuration leaves that namespace out.",
             ),
             Proof::Malformed(why) => (
-                format!("sends a malformed answer for {}: {why}", question.name),
+                format!("sends a malformed answer for {}: {why}", name_in_words(&question.name)),
                 "Something on the way may also be rewriting its answers.",
             ),
             Proof::UpstreamAnswers(_) if reply.code() == Some(Rcode::REFUSED) => (
-                format!("{does} for {}, though its upstream answers that", question.name),
+                format!("{does} for {}, though its upstream answers that", name_in_words(&question.name)),
                 "A server refuses the clients that its access list leaves out, and pods on its own node \
                  reach it with their own addresses: admit the pod range.",
             ),
             Proof::UpstreamAnswers(_) => (
-                format!("{does} for {}, though its upstream answers that", question.name),
+                format!("{does} for {}, though its upstream answers that", name_in_words(&question.name)),
                 "It may be overloaded, or still have the failure cached from a few seconds ago.",
             ),
-            Proof::Outside => {
-                (format!("{does} for {}", question.name), "The fault is with that server or behind it.")
-            }
+            Proof::Outside => (
+                format!("{does} for {}", name_in_words(&question.name)),
+                "The fault is with that server or behind it.",
+            ),
         };
         let alike = step.survey.checks.iter().filter(|other| {
             other.server.kind == server.kind
@@ -135,7 +137,7 @@ impl ServerFault<'_, '_> {
                 query.source.label(),
                 step.whole.named(query.server),
                 query.question.record,
-                query.question.name,
+                name_in_words(&query.question.name),
                 exchange.reply
             )
         };

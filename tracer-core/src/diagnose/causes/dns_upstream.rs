@@ -12,6 +12,7 @@ use crate::{
         survey::ServerCheck,
     },
     model::Rcode,
+    model::name_in_words,
 };
 
 pub const RULE: CauseRule = CauseRule::of_names(Of(Cause::DnsUpstream), |step| {
@@ -104,7 +105,7 @@ fn detect<'c, 'a>(step: &DnsStep<'_, 'a>, check: &'c ServerCheck<'a>) -> Vec<(Up
 
 impl Upstream {
     fn describe(self, step: &DnsStep, check: &ServerCheck, exchange: &Exchange) -> ConclusionKind {
-        let (server, name, query) = (&check.server, &check.question.name, &exchange.query);
+        let (server, name, query) = (&check.server, name_in_words(&check.question.name), &exchange.query);
         let (address, reply) = (query.server.ip(), exchange.reply);
         let whose = if server.kind == ServerKind::Replica {
             "the cluster's DNS".to_owned()
@@ -129,10 +130,15 @@ impl Upstream {
         let is_loop = server.kind == ServerKind::Replica
             && (address.is_loopback()
                 || step.survey.servers.setup.cluster_dns().is_some_and(|own| own.has_address(address)));
+        let unresolved = if check.is_upstream_test {
+            "no name that goes there resolves".to_owned()
+        } else {
+            format!("{name} does not resolve, nor any other name that goes there")
+        };
         match self {
             Self::Silent | Self::Failing if is_loop && query.server.port() == crate::model::DNS_PORT => {
                 fault(format!(
-                    "The cluster's DNS sends {name} on to {address}, which inside its pod leads back to \
+                    "The cluster's DNS sends its query for {name} on to {address}, which inside its pod leads back to \
                      itself, so no outside name resolves."
                 ))
                 .advice(format!(
@@ -143,8 +149,7 @@ impl Upstream {
                 .into()
             }
             Self::Silent => fault(format!(
-                "The upstream {address} of {whose} does not answer, so {name} does not resolve, nor any \
-                 other name that goes there."
+                "The upstream {address} of {whose} does not answer, so {unresolved}."
             ))
             .advice(format!("{restore}, or use another upstream. {setting}"))
             .into(),
@@ -206,7 +211,8 @@ impl Upstream {
 }
 
 fn with_evidence(step: &DnsStep, check: &ServerCheck, exchange: &Exchange, what: String) -> Hypothesis {
-    let (server, name, query, reply) = (&check.server, &check.question.name, &exchange.query, exchange.reply);
+    let (server, name, query, reply) =
+        (&check.server, name_in_words(&check.question.name), &exchange.query, exchange.reply);
     let answers =
         check.asked.first().filter(|_| query.server != server.address).map(|asked| match asked.reply {
             reply if reply.is_sound() => format!("{server} still answers for {name}, from its cache"),
@@ -231,7 +237,7 @@ fn with_evidence(step: &DnsStep, check: &ServerCheck, exchange: &Exchange, what:
 }
 
 fn untested(step: &DnsStep, check: &ServerCheck, exchange: &Exchange) -> Note {
-    let (server, name, reply) = (&check.server, &check.question.name, exchange.reply);
+    let (server, name, reply) = (&check.server, name_in_words(&check.question.name), exchange.reply);
     let (why, next) = match (&server.node, &server.source) {
         (Some(node), None) => (
             format!("{node} was not traced"),

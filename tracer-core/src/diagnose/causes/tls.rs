@@ -37,8 +37,7 @@ fn describe(steps: &super::LaterSteps, fetch: &Fetch) -> Option<Hypothesis> {
              application has that authority already, name it with --cacert.{of_controller}"
         ),
         HttpFailure::Error(_) if let Some(advice) = super::http_error::skipped_balancer(steps) => advice,
-        HttpFailure::Error(_) => "Check that this port speaks TLS 1.2 or 1.3, and asks for no client \
-                                  certificate. A firewall that reads the server's name can also end a \
+        HttpFailure::Error(_) => "Check that this port speaks TLS 1.2 or 1.3. A firewall that reads the server's name can also end a \
                                   handshake."
             .to_owned(),
         HttpFailure::TimedOut | HttpFailure::Refused(_) | HttpFailure::NotSent(_) => return None,

@@ -11,7 +11,7 @@ use crate::{
         lookup::LookupOutcome,
         survey::{CONTROL_NAME, Resolution, Survey},
     },
-    model::{DnsAnswer, Goal, Libc, ProbeId, Rcode, Service, SourceKind},
+    model::{DnsAnswer, DnsClient, Goal, Libc, ProbeId, Rcode, Service, SourceKind},
     words::{list, quote},
 };
 
@@ -44,7 +44,23 @@ pub fn about(survey: &Survey) -> Vec<Note> {
         .iter()
         .filter(|each| each.lookup.is_resolved())
         .flat_map(|each| of_lookup(survey, each));
-    assumed.chain(unknown).chain(of_lookups.unique_by(|note| note.code)).collect()
+    let ignored = setup.clients.iter().find_map(ignored_lines);
+    assumed.chain(unknown).chain(ignored).chain(of_lookups.unique_by(|note| note.code)).collect()
+}
+
+fn ignored_lines(client: &DnsClient) -> Option<Note> {
+    let resolver = &client.resolver;
+    let lines = match &resolver.ignored_lines[..] {
+        [] => return None,
+        [one] => format!("line {one}"),
+        several => format!("lines {}", list(several)),
+    };
+    let rule = match resolver.libc {
+        Libc::Glibc => "glibc takes no line that is indented, and no address with a carriage return after it",
+        Libc::Musl => "musl takes no line that is indented, or longer than 254 characters",
+    };
+    let summary = format!("{} ignores {lines} of its resolv.conf: {rule}.", client.source.short_label());
+    Some(Note::new("resolver-lines-ignored", summary))
 }
 
 fn of_lookup(survey: &Survey, resolution: &Resolution) -> Vec<Note> {

@@ -18,6 +18,7 @@ use crate::{
         survey::Resolution,
     },
     journey::{Ending, Journey, Origin, Recipient},
+    model::name_in_words,
     model::{Aim, Goal, HttpResult, ProbeId, Protocol, Purpose, Source, Style},
     recording::{Recording, Role},
     words::list,
@@ -264,7 +265,10 @@ fn resolve_step<'d, 'a>(recording: &Recording, resolution: &'d Resolution<'a>) -
 }
 
 fn summary(lookup: &Lookup) -> String {
-    let failure = lookup.tries.iter().find_map(|each| Some(format!("{}: {}", each.name, each.failure()?)));
+    let failure = lookup
+        .tries
+        .iter()
+        .find_map(|each| Some(format!("{}: {}", name_in_words(&each.name), each.failure()?)));
     match (lookup.outcome, lookup.hit()) {
         (LookupOutcome::Resolved, None) => format!("{}, from the hosts file", list(&lookup.records)),
         (LookupOutcome::Resolved, Some(hit)) if hit.domain.is_some() => {

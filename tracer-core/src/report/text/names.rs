@@ -9,7 +9,7 @@ use crate::{
         servers::{Forwarding, ServerKind},
         survey::{Resolution, ServerCheck, Survey},
     },
-    model::{DnsClient, Goal, Libc, Rcode, SourceKind, Transport},
+    model::{DnsClient, Goal, Libc, ROOT, Rcode, SourceKind, Transport, name_in_words},
     report::{
         BAD, FAINT, GOOD, PLAIN, STRONG, UNSURE,
         page::{Cell, Page},
@@ -31,7 +31,7 @@ pub fn write(page: &mut Page, diagnosis: &Diagnosis, verbose: bool) {
             verbose || is_about_dns || !(resolution.lookup.is_resolved() || resolution.is_upstream_test);
         (
             (
-                &request.to,
+                if resolution.name.name == ROOT { name_in_words(ROOT) } else { request.to.as_str() },
                 super::requests::rows(request),
                 shows_tries.then(|| (settings(resolution), tries(resolution))),
             ),
@@ -131,7 +131,10 @@ fn servers(page: &mut Page, survey: &Survey, verbose: bool) {
         .flat_map(|check| {
             let place = check.server.node.as_ref().map_or(String::new(), |node| format!(" on {node}"));
             let worst = check.asked.iter().min_by_key(|each| !each.reply.has_failed());
-            let own = [(PLAIN, format!("{}{place}", check.server)), (PLAIN, check.question.name.clone())];
+            let own = [
+                (PLAIN, format!("{}{place}", check.server)),
+                (PLAIN, name_in_words(&check.question.name).to_owned()),
+            ];
             let upstreams = check.upstream.iter().map(|each| {
                 let is_observed = matches!(check.forwarding, Forwarding::To { is_observed: true, .. });
                 let how = if is_observed { "seen in use" } else { "as configured" };

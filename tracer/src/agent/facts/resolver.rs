@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, path::PathBuf};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use nettrace_core::{
     dns::{canonical, files},
     model::{FilesOf, KubeletDns, Libc, Resolver},
@@ -15,14 +15,12 @@ use crate::agent::{
 };
 
 const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+/// Each costs a round of queries. Kubernetes allows 32.
+const MAX_SEARCH_DOMAINS: usize = 100;
 
 pub fn read(of: &FilesOf, names: &[String]) -> Result<Resolver> {
     let processes = clients::processes(of)?;
-    let is_musl = |process: &PathBuf| {
-        status(process, "maps").lines().any(|line| line.contains("ld-musl") || line.contains("musl/libc.so"))
-    };
-    let (root, libc) =
-        (clients::root(&processes), if processes.iter().any(is_musl) { Libc::Musl } else { Libc::Glibc });
+    let root = clients::root(&processes);
     let file = |name: &str| {
         let usual = || process_files::read(&root, &format!("/etc/{name}"));
         match of {
@@ -36,7 +34,24 @@ pub fn read(of: &FilesOf, names: &[String]) -> Result<Resolver> {
     // The hosts file alone serves a machine that has no resolv.conf.
     let config =
         file("resolv.conf").or_else(|error| if hosts.is_empty() { Err(error) } else { Ok(String::new()) })?;
-    Ok(Resolver { hosts, ..files::resolver(&config, libc) })
+    let resolver = read_as_they_do(&processes, &config);
+    ensure!(
+        resolver.search.len() <= MAX_SEARCH_DOMAINS,
+        "its search list has more than {MAX_SEARCH_DOMAINS} domains"
+    );
+    Ok(Resolver { hosts, ..resolver })
+}
+
+/// Goes by the C library that the processes have loaded. A program without one is most often written in Go.
+fn read_as_they_do(processes: &[PathBuf], config: &str) -> Resolver {
+    let maps: String = processes.iter().map(|process| status(process, "maps")).collect();
+    if maps.contains("ld-musl") || maps.contains("musl/libc.so") {
+        files::resolver(config, Libc::Musl)
+    } else if maps.is_empty() || maps.contains("/libc.so") || maps.contains("/libc-2.") {
+        files::resolver(config, Libc::Glibc)
+    } else {
+        files::go_resolver(config)
+    }
 }
 
 #[derive(Default, Deserialize)]

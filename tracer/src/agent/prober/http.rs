@@ -89,7 +89,9 @@ impl Job {
     fn run(&self, mut alive: watch::Receiver<()>) -> Result<HttpResult> {
         let request = &self.request;
         self.namespace.as_ref().context("its network namespace is gone")?.enter()?;
-        let (tls, trust) = request.url.is_tls.then(|| tls::config(request)).transpose()?.unzip();
+        let identity: Arc<tls::NoClientCertificate> = Arc::default();
+        let (tls, trust) =
+            request.url.is_tls.then(|| tls::config(request, identity.clone())).transpose()?.unzip();
         let proxy =
             request.is_proxied.then(|| http_proxy::of_client(&request.files, &request.url)).transpose()?;
         let credentials = proxy.flatten().and_then(|(_, credentials)| credentials);
@@ -111,6 +113,11 @@ impl Job {
                 _ = alive.changed() => Err(HttpFailure::TimedOut),
             }
         });
+        let outcome = if progress.stage == Stage::Body {
+            outcome
+        } else {
+            outcome.map_err(|failure| identity.excuse(failure))
+        };
         if outcome == Err(HttpFailure::TimedOut) && progress.stage == Stage::Connect {
             self.close(SocketEnd::Abandoned);
         }

@@ -2,15 +2,20 @@
 
 use std::{
     io,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, UNIX_EPOCH},
 };
 
 use anyhow::{Context as _, Result};
 use nettrace_core::model::{HttpFailure, HttpRequest};
 use rustls::{
-    CertificateError, ClientConfig, Error,
+    CertificateError, ClientConfig, Error, SignatureScheme,
+    client::ResolvesClientCert,
     pki_types::{CertificateDer, UnixTime, pem::PemObject as _},
+    sign::CertifiedKey,
 };
 
 use crate::{
@@ -22,16 +27,49 @@ use crate::{
 const BUNDLES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
 
+/// Offers no client certificate, and remembers whether the server asked for one.
+#[derive(Debug, Default)]
+pub struct NoClientCertificate {
+    was_asked_for: AtomicBool,
+}
+
+impl ResolvesClientCert for NoClientCertificate {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.was_asked_for.store(true, Ordering::Relaxed);
+        None
+    }
+
+    fn has_certs(&self) -> bool {
+        false
+    }
+}
+
+impl NoClientCertificate {
+    /// A server that hangs up after asking for a certificate may well serve the real client, which has one.
+    pub fn excuse(&self, failure: HttpFailure) -> HttpFailure {
+        if matches!(failure, HttpFailure::Error(_)) && self.was_asked_for.load(Ordering::Relaxed) {
+            HttpFailure::NotSent("the server asks for a client certificate, and nettrace has none".to_owned())
+        } else {
+            failure
+        }
+    }
+}
+
 /// With the origin of the authorities in words.
-pub fn config(request: &HttpRequest) -> Result<(ClientConfig, Option<String>)> {
+pub fn config(
+    request: &HttpRequest,
+    identity: Arc<NoClientCertificate>,
+) -> Result<(ClientConfig, Option<String>)> {
     #[expect(deprecated, reason = "kube uses ring, and a second provider would make its choice ambiguous")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let (pem, origin) = request.checks_certificate.then(|| authorities(request)).transpose()?.unzip();
     let trusted = pem.map(|pem| CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect());
     let verifier = Verifier::new(trusted, provider.clone())?;
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let mut config =
-        builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
+    let mut config = builder
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_client_cert_resolver(identity);
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok((config, origin))
 }
