@@ -51,7 +51,7 @@ pub fn as_user_with(lab: &mut Lab, rules: &serde_json::Value, arguments: &str) -
     Ok(command)
 }
 
-/// What the manifest of release 0.2 lets operators read.
+/// What every trace needs to read, and no more.
 pub fn minimal_role() -> serde_json::Value {
     let resources = ["services", "pods", "nodes", "namespaces", "endpointslices", "networkpolicies"];
     serde_json::json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["list"]}])
