@@ -28,10 +28,13 @@ pub fn patience(seconds: f64) -> Duration {
 
 /// Tries until it succeeds, and after half a minute gives up with the last error.
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    let deadline = Instant::now() + patience(30.0);
+    let start = Instant::now();
     loop {
         match attempt() {
-            Err(_) if Instant::now() < deadline => std::thread::sleep(patience(0.04)),
+            // The pause grows, so that the tries do not starve what they wait for.
+            Err(_) if start.elapsed() < patience(30.0) => {
+                std::thread::sleep((start.elapsed() / 3).clamp(patience(0.06), patience(0.3)));
+            }
             result => return result.with_context(|| format!("gave up waiting until {what}")),
         }
     }
@@ -102,11 +105,14 @@ impl Netns {
 
     /// With a bare environment: a proxy variable would send API traffic elsewhere.
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
-        let mut command = Command::new("nsenter");
+        // Given a bare name and another PATH, the standard library would fork this large process.
+        let mut command = Command::new("/usr/bin/nsenter");
         command.arg(format!("--net={}", self.path().display())).arg(program).env_clear();
         command.env("PATH", format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap_or_default()));
         // As on a real node, all that writes its legacy tables shares one lock, and other nodes do not.
         command.env("XTABLES_LOCKFILE", format!("/run/xtables-{}.lock", self.0));
+        // The lab's Go programs are short-lived, and would spend much of their time collecting garbage.
+        command.env("GOGC", "400");
         command
     }
 

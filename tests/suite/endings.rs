@@ -219,9 +219,9 @@ fn nodes_given_a_table(lab: &Lab, act: impl FnOnce() -> Result<()>) -> Result<Ve
 
 fn healthy_trace(lab: &mut Lab) -> Result<()> {
     prepare_slow_trace(lab)?;
-    let address = format!("addr {}", lab.cluster_ip());
+    let [address, endpoint] = [lab.cluster_ip(), lab.endpoint(&lab.backend())].map(|to| format!("addr {to}"));
     let nodes = nodes_given_a_table(lab, || {
-        for arguments in ["svc jira", "svc jira --count 20", "pod jira-0:8082", &address, "check"] {
+        for arguments in ["svc jira", "svc jira --count 20", &endpoint, &address, "check"] {
             lab.trace(arguments)?.is("healthy").context(arguments.to_owned())?;
         }
         lab.watch("svc jira")?.stop()?.blames_nothing()

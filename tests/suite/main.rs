@@ -95,8 +95,8 @@ impl Test {
 
 fn trial(name: String, test: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
     Trial::test(name, move || {
-        // A guest's summary can be an hour away.
-        let tell_now = |error: &String| guest().iter().for_each(|_| println!("{error}"));
+        // The summary can be a long time away.
+        let tell_now = |error: &String| println!("{error}");
         Ok(test().map_err(|error| format!("{error:#}")).inspect_err(tell_now)?)
     })
 }

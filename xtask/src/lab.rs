@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, bail};
-use xshell::{Cmd, Shell, cmd};
+use xshell::{Cmd, PushEnv, Shell, cmd};
 
 use crate::{add_to_path, debian, kubernetes, sudo, target_directory};
 
@@ -103,6 +103,15 @@ pub fn program(sh: &Shell) -> Result<PathBuf> {
     provide_tools(sh)?;
     cmd!(sh, "cargo build --locked --workspace --bins").run()?;
     Ok(target_directory(sh).join("debug/lab"))
+}
+
+/// Has the tests run the release build, unless `NETTRACE_BIN` names another, until the result is dropped.
+pub fn use_release_binary(sh: &Shell) -> Result<PushEnv<'_>> {
+    if let Some(named) = sh.var_os("NETTRACE_BIN") {
+        return Ok(sh.push_env("NETTRACE_BIN", named));
+    }
+    cmd!(sh, "cargo build --locked --release --package nettrace").run()?;
+    Ok(sh.push_env("NETTRACE_BIN", target_directory(sh).join("release/nettrace")))
 }
 
 /// Completes and runs a `cargo build` whose results go to that directory.

@@ -116,7 +116,10 @@ fn main() -> Result<()> {
         Task::Vm { machine, filters } if machine == "cluster" => {
             cluster::run(sh, filters.first().map(String::as_str))
         }
-        Task::Vm { machine, filters } => vm::run(sh, &machine, &filters),
+        Task::Vm { machine, filters } => {
+            let _binary = (machine == "slice").then(|| lab::use_release_binary(sh)).transpose()?;
+            vm::run(sh, &machine, &filters)
+        }
         Task::Box => vagrant::build_box(sh),
         Task::Install => install::check(sh),
     }
@@ -130,6 +133,8 @@ fn test(sh: &Shell, filter: Option<&str>, runs_skipped: bool) -> Result<()> {
     let suite = prepare_suite(sh)?;
     let skipped = runs_skipped.then_some("--ignored");
     cmd!(sh, "cargo test --locked --workspace --lib --test recorded -- {skipped...} {filter...}").run()?;
+    // The release build takes minutes, which only the whole suite wins back.
+    let _binary = filter.is_none().then(|| lab::use_release_binary(sh)).transpose()?;
     lab::as_root(sh, &suite)?.args(["--test-threads", LABS_AT_ONCE]).args(skipped).args(filter).run()?;
     if filter.is_none() {
         // The committed programs have passed. These are what today's compiler makes of their source.

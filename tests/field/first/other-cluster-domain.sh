@@ -3,6 +3,7 @@
 # truth: The cluster's DNS domain is not cluster.local, and the client asks for the Service under cluster.local; using the cluster's own domain in the name mended it.
 # ask: addr jira.wittlesouth.svc.cluster.local:8082 --from pod/app-0
 # answer: dns-name-unknown
+# afterwards: dns-name-unknown
 # says: .svc.home.internal
 
 setup() { echo cluster.local >"$DIR/own-domain"; }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{Lab, NODES};
 use crate::{
-    system::{eventually, guest, output},
+    system::{eventually, output},
     world::{Mode, POD_RANGE_V6},
 };
 
@@ -52,8 +52,8 @@ impl Lab {
             for (program, suffix) in
                 itertools::iproduct!(["iptables", "ip6tables"], ["", "-save", "-restore"])
             {
-                // Rules for a family that the cluster lacks would be a tenth of an emulator's work.
-                let is_left_out = program == "ip6tables" && !world.dual_stack && guest().is_ok();
+                // Rules for a family that the cluster lacks would be a tenth of a lab's work.
+                let is_left_out = program == "ip6tables" && !world.dual_stack;
                 let target = if is_left_out { "/bin/false" } else { &multi };
                 symlink(target, tools.join(format!("{program}{suffix}")))?;
             }

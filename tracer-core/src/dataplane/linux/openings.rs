@@ -9,7 +9,7 @@ use crate::{
     case::{Case, clients, proposal::Opens, routing},
     dataplane::{Job, NodeView, PLANES},
     journey::{Journey, rules::NamedRule},
-    model::{Aim, Leg, Position, Protocol, RuleHit},
+    model::{Aim, Leg, Protocol, RuleHit},
     ruleset::{Action, Terms},
     words::list,
 };
@@ -266,7 +266,8 @@ impl<'d> DroppedCall<'d> {
         let is_forwarded = self.journey.ended_in_transit();
         // Such a probe asks whether two nodes' pods reach each other at all, and its own port means nothing.
         if self.journey.probe.aim == Aim::Pair {
-            if is_forwarded && self.rule.position == Position::Policy {
+            let names_port = self.rule.terms().is_some_and(|terms| terms.destination_port().is_some());
+            if is_forwarded && self.is_general() && !names_port {
                 return Ok(vec![(routing::block_of(self.case, self.server.ip()), None)]);
             }
             return Err(
