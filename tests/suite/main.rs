@@ -57,7 +57,6 @@ use nettrace_lab::{
     sandbox,
     scenario::Scenario,
     scenarios,
-    system::guest,
     world::{Mode, World},
 };
 

@@ -13,8 +13,10 @@ pub const SCENARIO: Scenario = Scenario::new("network-policy-port", |lab| {
 .shaped(|world| world.target_port = world.port + 1000)
 .chaos(Chaos::First);
 
-/// Ingress rules that open this port to the pods and to the nodes' network.
+/// Ingress rules that open this port to the pods and to the nodes.
 pub fn from_cluster(lab: &Lab, port: u16) -> serde_json::Value {
-    let blocks = [lab.world.pod_pool, lab.world.lan].map(|range| json!({"ipBlock": {"cidr": range}}));
+    let nodes = lab.world.all_nodes().map(|node| format!("{}/32", lab.world.node_address(node)));
+    let ranges = nodes.chain([lab.world.pod_pool.to_string()]);
+    let blocks: Vec<serde_json::Value> = ranges.map(|range| json!({"ipBlock": {"cidr": range}})).collect();
     json!([{"from": blocks, "ports": [{"port": port}]}])
 }
