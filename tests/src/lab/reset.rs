@@ -14,10 +14,10 @@ use crate::system::eventually;
 /// Asks for every group's resources in one answer.
 const DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 const METADATA_ONLY: &str = "application/json;g=meta.k8s.io;v=v1;as=PartialObjectMetadataList";
-/// The API server keeps these in step with the Services and the custom kinds by itself.
-const SELF_MANAGED: [&str; 3] = ["apiservices", "ipaddresses", "servicecidrs"];
-/// Kinds with many built-in objects, whose own labels say so.
-const BUILT_IN: &str = "kubernetes.io/bootstrapping!=rbac-defaults";
+/// The API server keeps these in step with the Services by itself.
+const SELF_MANAGED: [&str; 2] = ["ipaddresses", "servicecidrs"];
+/// Leaves out the API server's own roles and APIServices.
+const NOT_BUILT_IN: &str = "kubernetes.io/bootstrapping!=rbac-defaults,!kube-aggregator.kubernetes.io/automanaged";
 
 /// What a control plane holds before its first lab.
 #[derive(Default, Serialize, Deserialize)]
@@ -107,7 +107,7 @@ impl Master {
     fn paths_of(&self, resource: &Resource) -> Result<Vec<String>> {
         let Resource { group, plural } = resource;
         let (status, text) =
-            self.exchange("GET", &format!("{group}/{plural}?labelSelector={BUILT_IN}"), METADATA_ONLY, None)?;
+            self.exchange("GET", &format!("{group}/{plural}?labelSelector={NOT_BUILT_IN}"), METADATA_ONLY, None)?;
         if status == StatusCode::NOT_FOUND {
             return Ok(Vec::new());
         }

@@ -34,7 +34,8 @@ pub fn query(id: u16, question: &Question) -> simple_dns::Result<Vec<u8>> {
     query.set_flags(PacketFlag::RECURSION_DESIRED);
     let (name, kind) = (Name::new_unchecked(&question.name), wire_type(question.record));
     query.questions.push(simple_dns::Question::new(name, kind.into(), CLASS::IN.into(), false));
-    if question.has_edns {
+    // Without the option, a query for the root is too short for the kernel programs to recognise.
+    if question.has_edns || question.name == ROOT {
         *query.opt_mut() = Some(OPT { opt_codes: Vec::new(), udp_packet_size: EDNS_SIZE, version: 0 });
     }
     query.build_bytes_vec()
@@ -143,9 +144,9 @@ mod tests {
     }
 
     #[test]
-    fn a_query_for_the_root_has_no_label() {
+    fn a_query_for_the_root_has_no_label_and_offers_edns() {
         let message = query(7, &Question::new(ROOT, RecordType::Ns)).unwrap();
-        assert_eq!(message[HEADER..], [0, 0, 2, 0, 1]);
+        assert_eq!(message[HEADER..][..8], [0, 0, 2, 0, 1, 0, 0, 41]);
         assert_eq!(asked_name(&message).as_deref(), Some(ROOT));
     }
 
