@@ -105,10 +105,17 @@ fn rubbish(lab: &mut Lab) -> Result<()> {
         // A line's end from the agent would cut this one short.
         (r#"kill -KILL "$(cat "$here/$node")"; head -c 40M /dev/zero >&3; exit"#, "32 MiB"),
         (r#"yes '{"flushed":{"lost":0}}' >&3"#, "what it was not asked"),
-        (r#"yes '{"log":""}' >&3"#, "its agent"),
     ];
     for (stage, (deed, words)) in iproduct!([Stage::Attaching, Stage::Flushing], deeds) {
         contains(&misbehaving(lab, stage, deed)?.note("blind-spot")?.summary, &["nuc2", words])?;
+    }
+    // With time enough that the limit on reports ends it, however busy this machine is.
+    let flood = r#"if [ $node = nuc2 ]; then yes '{"log":""}' >&3; fi"#;
+    for stage in [Stage::Attaching, Stage::Flushing] {
+        let answer =
+            Answer::of(&mut lab.meddled("svc jira --timeout 2m --setup-timeout 2m", stage, flood)?.0)?;
+        answer.only("firewall")?;
+        contains(&answer.note("blind-spot")?.summary, &["nuc2", "sent more than 500000 reports"])?;
     }
     lab.await_footprint(&before)
 }

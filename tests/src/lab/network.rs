@@ -13,9 +13,10 @@ impl Lab {
     pub(super) fn wire_lan(&mut self) -> Result<()> {
         let gateway = self.world.on_lan(GATEWAY_HOST);
         let lan = self.add_netns("lan")?;
+        // Without an address of its own, a bridge changes to that of a port when a host is plugged in.
         lan.sh(&format!(
-            "ip link add switch up type bridge; ip addr add {gateway}/24 dev switch; sysctl -q \
-             net.bridge.bridge-nf-call-iptables=0"
+            "ip link add switch up address 0a:00:00:00:01:01 type bridge; ip addr add {gateway}/24 dev switch
+             sysctl -q net.bridge.bridge-nf-call-iptables=0"
         ))?;
         self.plug(&self.master.netns, "eth0", MASTER_HOST)?;
         let client = self.add_netns("client")?;

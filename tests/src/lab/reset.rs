@@ -17,7 +17,8 @@ const METADATA_ONLY: &str = "application/json;g=meta.k8s.io;v=v1;as=PartialObjec
 /// The API server keeps these in step with the Services by itself.
 const SELF_MANAGED: [&str; 2] = ["ipaddresses", "servicecidrs"];
 /// Leaves out the API server's own roles and APIServices.
-const NOT_BUILT_IN: &str = "kubernetes.io/bootstrapping!=rbac-defaults,!kube-aggregator.kubernetes.io/automanaged";
+const NOT_BUILT_IN: &str =
+    "kubernetes.io/bootstrapping!=rbac-defaults,!kube-aggregator.kubernetes.io/automanaged";
 
 /// What a control plane holds before its first lab.
 #[derive(Default, Serialize, Deserialize)]
@@ -106,8 +107,12 @@ impl Master {
     /// A custom kind that has been deleted has none.
     fn paths_of(&self, resource: &Resource) -> Result<Vec<String>> {
         let Resource { group, plural } = resource;
-        let (status, text) =
-            self.exchange("GET", &format!("{group}/{plural}?labelSelector={NOT_BUILT_IN}"), METADATA_ONLY, None)?;
+        let (status, text) = self.exchange(
+            "GET",
+            &format!("{group}/{plural}?labelSelector={NOT_BUILT_IN}"),
+            METADATA_ONLY,
+            None,
+        )?;
         if status == StatusCode::NOT_FOUND {
             return Ok(Vec::new());
         }
