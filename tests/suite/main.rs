@@ -54,8 +54,9 @@ use nettrace_lab::{
     field::Script,
     lab::{CniAgent, Lab},
     machines::Machines,
+    outcome::Outcome,
     sandbox,
-    scenario::Scenario,
+    scenario::{Fault, Scenario},
     scenarios,
     world::{Mode, World},
 };
@@ -162,9 +163,8 @@ fn on_any_kernel() -> Vec<Trial> {
     trials.extend(drawn_scenarios("data_planes", scenarios::DATA_PLANES));
     for (scenario, mode) in iproduct!(scenarios::FOUNDING, Mode::ALL) {
         let name = format!("reduced::{}::{}", scenario.name, mode.name());
-        trials.push(in_lab(name, scenario.in_world(World::jira(mode)), |lab| {
-            reduced::scenario(lab, scenario, true)
-        }));
+        trials
+            .push(in_lab(name, scenario.in_world(World::jira(mode)), |lab| reduced::founding(lab, scenario)));
     }
     let groups = [
         ("reduced", reduced::TESTS),
@@ -233,22 +233,34 @@ fn of_script(script: Script) -> Trial {
     )
 }
 
-/// Each scenario of the catalogue under a watch, and without BTF.
+/// Each scenario of the catalogue without BTF and under a watch, in one lab unless one is a known failure.
 fn variants() -> Vec<Trial> {
+    type Variant = fn(&mut Lab, &Scenario, &Fault) -> Result<()>;
     let mut trials = Vec::new();
     for scenario in scenarios::CATALOGUE {
         // These outcomes depend on the mode and the wiring, so `LAB_SEED` does not move them.
         let mut world = scenario.in_world(world_of(scenario.name, 0));
         // With two, the outcome would depend on which one kube-proxy draws.
         world.backends.truncate(1);
-        let watched = in_lab(format!("variants::watched::{}", scenario.name), world.clone(), |lab| {
-            watch::scenario(lab, scenario)
-        });
-        let reduced = in_lab(format!("variants::reduced::{}", scenario.name), world, |lab| {
-            reduced::scenario(lab, scenario, false)
-        });
-        trials.push(unless_known_to_fail(watched, scenario.watched.known_failure()));
-        trials.push(unless_known_to_fail(reduced, scenario.reduced.known_failure()));
+        let trial = |name: String, variants: Vec<Variant>| {
+            in_lab(name, world.clone(), move |lab| {
+                let fault = (scenario.break_it)(lab)?;
+                variants.iter().try_for_each(|variant| variant(lab, scenario, &fault))
+            })
+        };
+        let all: [(&str, Variant, Outcome); 2] =
+            [("reduced", reduced::variant, scenario.reduced), ("watched", watch::variant, scenario.watched)];
+        let mut passing = Vec::new();
+        for (kind, variant, outcome) in all {
+            match outcome.known_failure() {
+                None => passing.push(variant),
+                why => {
+                    let alone = trial(format!("variants::{kind}::{}", scenario.name), vec![variant]);
+                    trials.push(unless_known_to_fail(alone, why));
+                }
+            }
+        }
+        trials.push(trial(format!("variants::{}", scenario.name), passing));
     }
     trials
 }

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, ensure};
 use nettrace_lab::{
     answer::{Answer, Run, contains},
     lab::Lab,
-    scenario::Scenario,
+    scenario::{Fault, Scenario},
     scenarios::founding_a,
 };
 
@@ -22,17 +22,22 @@ fn without_btf(lab: &Lab, arguments: &str) -> Result<Command> {
     Ok(command)
 }
 
-/// A founding case must also have all of its evidence.
-pub fn scenario(lab: &mut Lab, scenario: &Scenario, is_founding: bool) -> Result<()> {
+/// A founding case must have all of its evidence.
+pub fn founding(lab: &mut Lab, scenario: &Scenario) -> Result<()> {
     let fault = (scenario.break_it)(lab)?;
+    fault.check(&trace(lab, scenario, &fault)?)
+}
+
+pub fn variant(lab: &mut Lab, scenario: &Scenario, fault: &Fault) -> Result<()> {
+    scenario.reduced.check(lab, fault, &trace(lab, scenario, fault)?).context("without BTF")
+}
+
+fn trace(lab: &Lab, scenario: &Scenario, fault: &Fault) -> Result<Answer> {
     fault.prove()?;
     let answer = lab.answer(without_btf(lab, &fault.arguments(lab))?)?;
     lab.keep_recording(&format!("reduced-{}", scenario.name))?;
     contains(&answer.note("hook-unavailable")?.summary, &["is reduced", "no BTF"])?;
-    if is_founding {
-        return fault.check(&answer);
-    }
-    scenario.reduced.check(lab, &fault, &answer)
+    Ok(answer)
 }
 
 fn btf_file(lab: &mut Lab) -> Result<()> {

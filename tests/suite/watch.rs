@@ -13,7 +13,7 @@ use nettrace_lab::{
     client::Client,
     fixes,
     lab::{CLIENT_HOST, Lab, NODES},
-    scenario::Scenario,
+    scenario::{Fault, Scenario},
     system::{built, patience},
     traffic::{self, Sender, during, udp_socket},
     watch::Watch,
@@ -61,8 +61,7 @@ fn found_on<'a>(answer: &'a Answer, cause: &str, node: &str, words: &[&str]) -> 
     contains(&finding.text(), words).map(|()| finding)
 }
 
-pub fn scenario(lab: &mut Lab, scenario: &Scenario) -> Result<()> {
-    let fault = (scenario.break_it)(lab)?;
+pub fn variant(lab: &mut Lab, scenario: &Scenario, fault: &Fault) -> Result<()> {
     let arguments = fault.arguments(lab);
     let target = match arguments.split(' ').collect::<Vec<_>>()[..] {
         ["node", ..] => format!("addr {}", fault.client.to),
@@ -74,7 +73,7 @@ pub fn scenario(lab: &mut Lab, scenario: &Scenario) -> Result<()> {
     during(call, || Ok(watch.within(wait, "finding")))?;
     let answer = watch.stop()?;
     lab.keep_recording(&format!("watch-{}", scenario.name))?;
-    scenario.watched.check(lab, &fault, &answer)
+    scenario.watched.check(lab, fault, &answer).context("under a watch")
 }
 
 fn healthy(lab: &mut Lab) -> Result<()> {

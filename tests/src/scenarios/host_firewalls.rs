@@ -44,7 +44,7 @@ pub const UFW_FORWARD: Scenario = scenario("ufw-forward", |lab| {
     lab.with_packages(pod.node, &format!("ufw allow from {}; ufw --force enable", lab.world.lan))?;
     Ok(Fault::new("firewall", lab.client_of(&pod))
         .on(lab.name(pod.node))
-        .says(format!("ufw route allow proto tcp from {}", lab.world.pod_pool)))
+        .says(format!("ufw route allow proto tcp from {}", lab.world.subnet(pod.node))))
 });
 
 pub const UFW_RULE: Scenario = scenario("ufw-rule", |lab| {
