@@ -68,7 +68,8 @@ pub fn variant(lab: &mut Lab, scenario: &Scenario, fault: &Fault) -> Result<()> 
         ref words => words[..2].join(" "),
     };
     let watch = lab.watch(&target)?;
-    let call = || fault.client.check().map_or_else(|_| pause(0.1), drop);
+    let client = &fault.client;
+    let call = || client.check().map_or_else(|_| pause(0.1), drop);
     let wait = patience(if scenario.watched.has_finding() { 20.0 } else { 6.0 });
     during(call, || Ok(watch.within(wait, "finding")))?;
     let answer = watch.stop()?;

@@ -23,7 +23,8 @@ const WITHOUT_ENDPOINTS: usize = 20;
 const PODS: usize = 2000;
 const POLICIES: usize = 500;
 const MOST_MIB: u64 = 200;
-const MOST_RECORDED_MIB: u64 = 150;
+/// The probes' hops fill it. With the policies repeated for each Service it would pass the limit of 1 GiB.
+const MOST_RECORDED_MIB: u64 = 400;
 
 pub fn stays_small() -> Result<()> {
     with_large_lab(World::jira(Mode::IptablesLegacy), |lab| {

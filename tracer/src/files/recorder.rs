@@ -13,6 +13,7 @@ use super::output_file::OutputFile;
 pub struct Recorder {
     file: OutputFile,
     unwritten: Vec<u8>,
+    written_bytes: u64,
     /// Not until the target is resolved: a mistyped one must not cost an older file.
     has_begun: bool,
     has_failed: bool,
@@ -21,7 +22,7 @@ pub struct Recorder {
 impl Recorder {
     pub fn open(path: &Path) -> Result<Self> {
         let file = OutputFile::open(path).with_context(|| complaint(path))?;
-        Ok(Self { file, unwritten: format::header(), has_begun: false, has_failed: false })
+        Ok(Self { file, unwritten: format::header(), written_bytes: 0, has_begun: false, has_failed: false })
     }
 
     pub fn add(&mut self, entry: &Entry) -> Result<()> {
@@ -45,11 +46,18 @@ impl Recorder {
         }
         let bytes = std::mem::take(&mut self.unwritten);
         if !self.has_failed
-            && let Err(error) = self.file.append(&bytes)
+            && let Err(error) = self.append(&bytes)
         {
             self.has_failed = true;
             log::warn!("{}: {error}. It is cut short, and the trace goes on", complaint(&self.file.path));
         }
+    }
+
+    /// A file past the limit could not be opened.
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.written_bytes += bytes.len() as u64;
+        format::require_size(self.written_bytes)?;
+        Ok(self.file.append(bytes)?)
     }
 }
 
