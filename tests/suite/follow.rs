@@ -204,7 +204,11 @@ fn inner_header(lab: &mut Lab) -> Result<()> {
         journey["rule"]["chain"] == "INPUT" && journey["hops"][0]["tunnel"]["kind"] == "vxlan",
         "{journey}"
     );
-    contains(&journey["finding"]["fix"].to_string(), &["-p udp --dport 8472 -j ACCEPT"])
+    // Without the API, the sender of a real packet may be anyone, and the tunnel must not be opened to it.
+    contains(
+        &journey["finding"]["fix"].to_string(),
+        &["accept this traffic", "10.10.0.11 is not known as a node's address"],
+    )
 }
 
 fn payload(lab: &mut Lab) -> Result<()> {

@@ -54,7 +54,8 @@ fn as_kubectl(lab: &mut Lab) -> Result<()> {
     let server = format!("    server: https://{}:6443\n", lab.api_address);
     let plain = format!(
         "apiVersion: v1\nkind: Config\ncurrent-context: lab\nclusters:\n- name: lab\n  cluster:\n{server}    \
-         certificate-authority: api.crt\ncontexts:\n- name: lab\n  context: {{cluster: lab, user: me}}\nusers:\n- \
+         certificate-authority: api.crt\n    tls-server-name: kubernetes\n\
+         contexts:\n- name: lab\n  context: {{cluster: lab, user: me}}\nusers:\n- \
          name: me\n  user:\n    token: {token}\n"
     );
     let elsewhere = plain.replace(":6443", ":1");

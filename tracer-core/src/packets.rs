@@ -42,10 +42,10 @@ fn innermost(bytes: &[u8]) -> Option<Located> {
 
 /// Without `payload`, only the headers are kept.
 pub fn capture(bytes: &[u8], payload: bool) -> Option<Capture> {
-    let length = if Layer::at(bytes, 0)?.ipv6 {
-        40 + u32::from(bytes.read::<Ipv6Hdr>(0)?.payload_len())
-    } else {
-        bytes.read::<Ipv4Hdr>(0)?.tot_len().into()
+    let length = match bytes.first()? >> 4 {
+        4 => bytes.read::<Ipv4Hdr>(0)?.tot_len().into(),
+        6 => 40 + u32::from(bytes.read::<Ipv6Hdr>(0)?.payload_len()),
+        _ => return None,
     };
     let kept = bytes.len().min(if payload { length as usize } else { header_length::of_ip(bytes) });
     Some(Capture { length, bytes: BASE64_STANDARD.encode(&bytes[..kept]) })

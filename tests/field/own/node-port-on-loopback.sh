@@ -5,6 +5,7 @@
 # answer: not-listening on nuc1
 # says: not served on loopback
 # says: nettrace addr 10.10.0.11:32760
+# afterwards: not-listening on nuc1
 
 setup() { mend; }
 client() { on nuc1 "${FETCH[@]}" "http://$(cat "$DIR/address"):32760"; }

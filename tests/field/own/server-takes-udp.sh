@@ -4,6 +4,7 @@
 # answer: not-listening on nuc3
 # says: takes only UDP
 # says: protocol: UDP
+# afterwards: inconclusive
 
 protocol() { kubectl -n wittlesouth patch service jira --type=json -p "[{\"op\":\"replace\",\"path\":\"/spec/ports/0/protocol\",\"value\":\"$1\"}]"; }
 setup() {

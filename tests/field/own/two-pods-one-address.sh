@@ -14,6 +14,8 @@ fault() {
     on nuc3 ip neigh replace 10.5.124.202 dev cni0 nud reachable lladdr "$(on pod-twin ip -br link show eth0 | awk '{print $3}')"
 }
 mend() {
-    on pod-twin ip addr flush dev eth0
+    kubectl -n wittlesouth delete pod twin --force
+    on pod-twin ip link delete eth0
     on nuc3 ip neigh flush dev cni0
+    on pod-shell-2 ip neigh flush dev eth0
 }

@@ -288,11 +288,23 @@ impl<'d> DroppedCall<'d> {
     fn directions(&self) -> &'static [bool] {
         if self.is_reply {
             &[true]
-        } else if self.journey.ended_in_transit() && self.is_general() && !self.accepts_replies() {
+        } else if self.journey.ended_in_transit() && self.matches_replies() && !self.accepts_replies() {
             &[false, true]
         } else {
             &[false]
         }
+    }
+
+    /// Whether the rule's addresses fit a reply too. Among the cluster's clients is the server itself.
+    fn matches_replies(&self) -> bool {
+        let server = self.server.ip();
+        let client = if self.journey.probe.source.requested {
+            clients::address_at(self.journey.end())
+        } else {
+            server
+        };
+        let holds_both = |range: IpNet| range.contains(&server) && range.contains(&client);
+        self.rule.terms().is_none_or(|terms| terms.ranges().all(holds_both))
     }
 
     /// Whether the rule spares replies: it names the server's port, or an earlier one accepts all of them.

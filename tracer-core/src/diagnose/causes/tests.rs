@@ -45,6 +45,9 @@ fn a_firewalls_drop_names_the_rule_and_is_one_finding_for_all_its_probes() {
             "firewall: On b, a firewall rule in chain FORWARD drops packets to 10.1.2.2:8080 (pod web) \
              (iptables-nft, table filter).",
             "iptables -I FORWARD 1 -s 10.0.0.1/32,10.0.0.2/32,10.1.1.0/24,10.1.2.0/24 -d 10.1.2.2/32 -p tcp --dport 8080 -j ACCEPT",
+            // The rule would drop the replies to the server's neighbours too.
+            "iptables -I FORWARD 1 -d 10.0.0.1/32,10.0.0.2/32,10.1.1.0/24,10.1.2.0/24 -s 10.1.2.2/32 -p tcp --sport 8080 \
+             -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT",
         ]
     );
     assert_eq!(causes(&fixture), [(Cause::Firewall, 2)]);

@@ -19,7 +19,7 @@ pub struct PartResult<'a> {
     pub findings: Vec<Finding>,
     pub doubts: Vec<Note>,
     pub notes: Vec<Note>,
-    /// One for each journey of a probe that was sent, those of its steps included.
+    /// One for each journey, those of its steps included.
     pub(crate) probes: Vec<ProbeResult<'a>>,
     pub(super) tested: Vec<Tested>,
     /// `None` for a packed part.
@@ -50,11 +50,13 @@ impl<'a> PartResult<'a> {
     }
 
     fn summing_up(recording: &'a Recording, diagnosis: &Diagnosis) -> Result<Self> {
-        let sent: HashMap<ProbeId, &Probe> = recording.probes_sent().map(|probe| (probe.id, probe)).collect();
+        let real = recording.cases().flat_map(Recording::observations).map(|each| &each.record().probe);
+        let stored: HashMap<ProbeId, &Probe> =
+            real.chain(recording.probes_sent()).map(|probe| (probe.id, probe)).collect();
         let journeys = diagnosis.parts().flat_map(|step| &step.case.journeys);
         let probes = journeys.filter_map(|journey| {
             Some(ProbeResult {
-                probe: sent.get(&journey.probe.id)?,
+                probe: stored.get(&journey.probe.id)?,
                 is_padded: journey.is_padded(),
                 has_failed: journey.has_failed(),
                 is_by_design: diagnosis.by_design.contains(&journey.probe.id),
@@ -105,9 +107,7 @@ impl<'a> PartResult<'a> {
 
     /// In a check: nothing was sent to it, and the API shows no fault.
     pub(crate) fn is_untested(&self) -> bool {
-        let has_real_packets = self.recording.cases().any(|case| case.observations().next().is_some());
         self.probes.is_empty()
-            && !has_real_packets
             && self.findings.is_empty()
             && self.recording.steps.dials.iter().all(|dial| matches!(dial.end, DialEnd::NotMade(_)))
     }
