@@ -71,7 +71,7 @@ pub fn nothing_is_lost(lab: &mut Lab, traces: usize) -> Result<()> {
 
 fn start_and_stop(lab: &Lab, number: usize) -> Result<()> {
     match number % 4 {
-        0 if number % 8 == 0 => lab.trace("svc jira -v --kprobes never")?.is("healthy").map(drop),
+        0 if number.is_multiple_of(8) => lab.trace("svc jira -v --kprobes never")?.is("healthy").map(drop),
         0 => lab.trace("svc jira")?.is("healthy").map(drop),
         1 => lab.watch("svc bulk")?.stop()?.blames_nothing(),
         2 => lab.trace("addr 10.5.124.202:7101/udp")?.only("not-listening").map(drop),

@@ -134,7 +134,7 @@ fn shape(world: &mut World, word: &str) -> Result<()> {
         "dual-stack" => world.dual_stack = true,
         "two-backends" => world.backends = vec![2, 1],
         mode => {
-            world.mode = Mode::from_str(mode, false).ok().with_context(|| format!("no world has {mode}"))?
+            world.mode = Mode::from_str(mode, false).ok().with_context(|| format!("no world has {mode}"))?;
         }
     }
     Ok(())

@@ -16,7 +16,7 @@ const DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroup
 const METADATA_ONLY: &str = "application/json;g=meta.k8s.io;v=v1;as=PartialObjectMetadataList";
 /// The API server keeps these in step with the Services by itself.
 const SELF_MANAGED: [&str; 2] = ["ipaddresses", "servicecidrs"];
-/// Leaves out the API server's own roles and APIServices.
+/// Leaves out the API server's own roles and `APIServices`.
 const NOT_BUILT_IN: &str =
     "kubernetes.io/bootstrapping!=rbac-defaults,!kube-aggregator.kubernetes.io/automanaged";
 

@@ -8,7 +8,7 @@ use itertools::Itertools as _;
 use super::{Case, routing};
 use crate::{
     journey::{Hop, Journey, Origin},
-    model::{Aim, Goal, Leg, LinkRole, Source, SourceKind, TrafficPolicy},
+    model::{Aim, Goal, Leg, LinkRole, Netns, Source, SourceKind, TrafficPolicy},
 };
 
 /// One client, which a filter can tell from all others by its address.
@@ -122,7 +122,7 @@ fn pod_ranges(case: &Case) -> Vec<IpNet> {
     let listed = cluster.pods.iter().filter(|pod| !pod.host_network).flat_map(|pod| pod.addresses.clone());
     let hosts =
         case.recording.known_hosts().filter(|(name, _)| cluster.pods.is_empty() && case.is_node(name));
-    let found = hosts.flat_map(|(_, host)| &host.pods).flat_map(|pod| pod.addresses()).map(|own| own.addr());
+    let found = hosts.flat_map(|(_, host)| &host.pods).flat_map(Netns::addresses).map(|own| own.addr());
     let pods = listed.chain(found).collect_vec();
     if !declared.is_empty() && pods.iter().all(|pod| declared.iter().any(|range| range.contains(pod))) {
         return declared;

@@ -28,7 +28,7 @@ pub(super) fn requests<'j, 'a: 'j>(
 /// For probes that are still out: the rule traces where a firewall has dropped one. The packets that follow, such
 /// as the next repeats, then name the rule.
 pub fn where_dropped(recording: &Recording, probes: impl IntoIterator<Item = ProbeId>) -> Round {
-    where_stopped(recording, probes, |journey| journey.dropped_by_netfilter())
+    where_stopped(recording, probes, Journey::dropped_by_netfilter)
 }
 
 /// The same for probes that have stopped moving. A reduced node sees no drop without a rule trace, and TCP's
@@ -37,10 +37,10 @@ pub fn where_stalled(recording: &Recording, probes: impl IntoIterator<Item = Pro
     where_stopped(recording, probes, |journey| journey.record.from.is_some())
 }
 
-fn where_stopped(
-    recording: &Recording,
+fn where_stopped<'a>(
+    recording: &'a Recording,
     probes: impl IntoIterator<Item = ProbeId>,
-    has_stopped: impl Fn(&Journey) -> bool,
+    has_stopped: impl Fn(&Journey<'a>) -> bool,
 ) -> Round {
     let records = probes.into_iter().filter_map(|id| recording.probes.get(&id));
     let journeys = records.map(|record| Journey::of(recording, record)).filter(has_stopped).collect_vec();

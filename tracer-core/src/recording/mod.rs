@@ -335,7 +335,7 @@ impl Recording {
                 Arc::make_mut(&mut self.rules_traced_in).insert((host.clone(), netns));
             }
             Request::TraceStreams(_) => {
-                Arc::make_mut(&mut self.rules_traced_in).retain(|(own, _)| *own != host)
+                Arc::make_mut(&mut self.rules_traced_in).retain(|(own, _)| *own != host);
             }
             _ => {}
         }
@@ -399,7 +399,7 @@ impl Recording {
                             Arc::make_mut(&mut self.rules_of_many).insert(host.clone(), Arc::new(rules));
                         }
                         _ if is_for_many(&query) => {
-                            drop(Arc::make_mut(&mut self.rules_of_many).remove(&host))
+                            Arc::make_mut(&mut self.rules_of_many).remove(&host);
                         }
                         fact => drop(self.host_mut(host.clone()).facts.insert(query, Some(fact))),
                     }

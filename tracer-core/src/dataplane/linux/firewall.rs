@@ -98,7 +98,7 @@ fn nft_command(rule: &NamedRule, listing: &Listing, opening: &Opening) -> Option
     }
     match opening.clients {
         Clients::OriginalSource(client) => {
-            words.push(format!("ct original {} saddr {client}", family(client)))
+            words.push(format!("ct original {} saddr {client}", family(client)));
         }
         Clients::Calling(address, port) => {
             words.extend(address.map(|address| format!("ct original {} daddr {address}", family(address))));

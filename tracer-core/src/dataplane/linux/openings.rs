@@ -19,13 +19,15 @@ const MAX_RANGES: usize = 32;
 /// The most endpoints that are opened besides the one that was probed.
 const MAX_OTHER_SERVERS: usize = 16;
 
+type Port = (Protocol, u16);
+
 /// Traffic from some clients to one server, or with `replies`, back.
 #[derive(Clone)]
 pub struct Opening {
     pub clients: Clients,
     /// `None` for any address of the node.
     pub server: Option<IpNet>,
-    pub port: Option<(Protocol, u16)>,
+    pub port: Option<Port>,
     pub replies: bool,
     pub opens: Opens,
 }
@@ -262,7 +264,7 @@ impl<'d> DroppedCall<'d> {
     }
 
     /// Each with its port.
-    fn servers(&self) -> Result<Vec<(IpNet, Option<(Protocol, u16)>)>, String> {
+    fn servers(&self) -> Result<Vec<(IpNet, Option<Port>)>, String> {
         let is_forwarded = self.journey.ended_in_transit();
         // Such a probe asks whether two nodes' pods reach each other at all, and its own port means nothing.
         if self.journey.probe.aim == Aim::Pair {

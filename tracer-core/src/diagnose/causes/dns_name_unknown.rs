@@ -89,6 +89,10 @@ fn detect<'r>(step: &DnsStep<'_, 'r>, resolution: &'r Resolution) -> Option<Unkn
     })
 }
 
+fn begins_with_a_pod(step: &DnsStep, name: &str) -> bool {
+    name.split_once('.').is_some_and(|(host, _)| step.whole.cluster().pods.iter().any(|pod| pod.name == host))
+}
+
 impl Unknown<'_> {
     fn describe(&self, step: &DnsStep, resolution: &Resolution) -> ConclusionKind {
         let (name, source, setup) =
@@ -168,19 +172,13 @@ impl Unknown<'_> {
                     services[0].dns_name(&setup.domain)
                 ),
             ),
-            Self::Nowhere
-                if name.split_once('.').is_some_and(|(host, _)| {
-                    step.whole.cluster().pods.iter().any(|pod| pod.name == host)
-                }) =>
-            {
-                (
-                    " It begins with a pod's name.".to_owned(),
-                    "A pod has a name only under the headless Service that its subdomain names, which a \
-                     StatefulSet takes from its serviceName, and only while it is ready. Check that the \
-                     three agree."
-                        .to_owned(),
-                )
-            }
+            Self::Nowhere if begins_with_a_pod(step, name) => (
+                " It begins with a pod's name.".to_owned(),
+                "A pod has a name only under the headless Service that its subdomain names, which a \
+                 StatefulSet takes from its serviceName, and only while it is ready. Check that the three \
+                 agree."
+                    .to_owned(),
+            ),
             Self::Nowhere => (
                 String::new(),
                 "Correct the name, or create its record or Service. If a private DNS server has it, forward \

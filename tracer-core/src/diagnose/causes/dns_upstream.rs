@@ -103,6 +103,17 @@ fn detect<'c, 'a>(step: &DnsStep<'_, 'a>, check: &'c ServerCheck<'a>) -> Vec<(Up
     failed().filter_map(|each| Some((state(each)?, each))).collect()
 }
 
+fn where_it_is_set(forwarding: &Forwarding) -> String {
+    match forwarding {
+        Forwarding::To { file: Some(file), .. } => {
+            format!(
+                "The server takes that address from its {file}, which a pod copies from its node when it is made."
+            )
+        }
+        _ => "The server's configuration names it: for CoreDNS, the Corefile's forward line.".to_owned(),
+    }
+}
+
 impl Upstream {
     fn describe(self, step: &DnsStep, check: &ServerCheck, exchange: &Exchange) -> ConclusionKind {
         let (server, name, query) = (&check.server, name_in_words(&check.question.name), &exchange.query);
@@ -115,13 +126,7 @@ impl Upstream {
         let unclear =
             |summary: String| Note { probe: exchange.probe, ..Note::new(inconclusive::CODE, summary) };
         let fault = |what: String| with_evidence(step, check, exchange, what);
-        let setting = match &check.forwarding {
-            Forwarding::To { file: Some(file), .. } => format!(
-                "The server takes that address from its {file}, which a pod copies from its node when it is \
-                 made."
-            ),
-            _ => "The server's configuration names it: for CoreDNS, the Corefile's forward line.".to_owned(),
-        };
+        let setting = where_it_is_set(&check.forwarding);
         let restore = format!(
             "Get {address} running, or let UDP and TCP port {} through to it in the firewalls beyond the \
              nodes",

@@ -5,7 +5,7 @@ use itertools::Itertools as _;
 
 use super::{Case, Cause, CauseRule, Endings, Explanation, Hypothesis, Note, Of};
 use crate::{
-    case::proposal::Opens,
+    case::proposal::{Opens, Proposal},
     dataplane::NodeView,
     journey::Journey,
     model::{Aim, Endpoint, EndpointState, Service, SourceKind, TrafficPolicy},
@@ -60,19 +60,15 @@ fn is_the_policys_doing<'a>(case: &Case<'a>, journey: &Journey<'a>, node: &str) 
 }
 
 impl NoLocalPod<'_> {
+    fn opening_to_cluster(&self, case: &Case) -> Proposal {
+        let (service, field) = (self.service, format!("/spec/{}", self.field));
+        case.replacement(&service.namespace, "service", &service.name, &field, "Cluster")
+            .opening(Opens::new(format!("Service {}", service.full_name()), "its clients on every node"))
+    }
+
     fn describe(&self, case: &Case, journey: &Journey) -> Explanation {
         let &Self { service, node, field, .. } = self;
         let name = service.full_name();
-        let to_cluster = || {
-            case.replacement(
-                &service.namespace,
-                "service",
-                &service.name,
-                &format!("/spec/{field}"),
-                "Cluster",
-            )
-            .opening(Opens::new(format!("Service {name}"), "its clients on every node"))
-        };
         if let Some(endpoint) = self.unready {
             let what = format!(
                 "Service {name} has {field}: Local, and its pod there is not ready, so that node's clients \
@@ -107,7 +103,7 @@ impl NoLocalPod<'_> {
                     "Have whatever writes the EndpointSlice fill in nodeName. Or let every node forward, \
                      though the pods then no longer see their clients' addresses:",
                 )
-                .run(case, [to_cluster()])
+                .run(case, [self.opening_to_cluster(case)])
                 .into();
         }
         let source = &journey.probe.source;
@@ -161,7 +157,7 @@ impl NoLocalPod<'_> {
                 "Send clients to those nodes, or run a pod on every node. Or let every node forward, though \
                  {cost}:"
             ))
-            .run(case, [to_cluster()])
+            .run(case, [self.opening_to_cluster(case)])
             .into()
     }
 }

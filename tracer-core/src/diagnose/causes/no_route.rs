@@ -77,6 +77,15 @@ fn detect<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<NoRoute<'a>> {
     Some(NoRoute { to, is_for_reply, gap })
 }
 
+fn deletion_of(rule: &RoutingRule) -> Proposal {
+    let family = if rule.ipv6 { " -6" } else { "" };
+    let opens = Opens::new(
+        rule.to.map_or("every address".to_owned(), |range| range.to_string()),
+        rule.from.map_or("any sender that the rule stops".to_owned(), |range| range.to_string()),
+    );
+    Proposal::opening(Edits::Setting, format!("ip{family} rule del priority {}", rule.priority), opens)
+}
+
 impl NoRoute<'_> {
     fn describe(&self, case: &Case, journey: &Journey) -> Hypothesis {
         let (end, node, to) = (journey.end(), journey.end().node, self.to);
@@ -92,23 +101,7 @@ impl NoRoute<'_> {
                 ))
                 .key(("rule", rule.priority))
                 .advice("Remove the rule, unless it is meant to keep this traffic out.")
-                .run(
-                    case,
-                    here(Proposal::opening(
-                        Edits::Setting,
-                        format!(
-                            "ip{} rule del priority {}",
-                            if rule.ipv6 { " -6" } else { "" },
-                            rule.priority
-                        ),
-                        Opens::new(
-                            rule.to.map_or("every address".to_owned(), |range| range.to_string()),
-                            rule.from.map_or("any sender that the rule stops".to_owned(), |range| {
-                                range.to_string()
-                            }),
-                        ),
-                    )),
-                )
+                .run(case, here(deletion_of(rule)))
             }
             Gap::RefusingRoute(route, expected) => {
                 hypothesis(format!("the route `{route}`{place} discards packets for {target}."))
