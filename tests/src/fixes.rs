@@ -38,7 +38,7 @@ pub fn apply_then(
     let guarded = answer
         .probes
         .iter()
-        .filter(|probe| probe.cause.as_ref() == Some(&finding.cause))
+        .filter(|probe| probe.cause.as_ref() == Some(&finding.cause) || probe.aim == "tunnel")
         .filter_map(|probe| Guarded::of(&probe.protocol, &probe.hops))
         .min_by_key(|guarded| finding.node.as_deref() != Some(guarded.node()))
         .with_context(|| format!("no probe shows the drop: {}", answer.digest()))?;

@@ -52,8 +52,10 @@ fn check(lab: &Lab, host: &Netns, name: &str, from: &str) -> Result<()> {
     for _ in 0..2 {
         ensure!(client.check().is_err(), "the rule stops nothing");
     }
-    watch.next("finding")?;
-    contains(&watch.stop()?.only("firewall")?.text(), &["DOCKER-USER", "office only"])
+    let found = watch.next("finding");
+    let answer = watch.stop()?;
+    found.with_context(|| answer.digest())?;
+    contains(&answer.only("firewall")?.text(), &["DOCKER-USER", "office only"])
 }
 
 fn imitated(lab: &mut Lab) -> Result<()> {
@@ -87,8 +89,8 @@ fn real(lab: &mut Lab) -> Result<()> {
         std::env::var("PATH")?
     );
     let (host, directory) = (add_host(lab)?, lab.master.directory.display().to_string());
-    // The guest's root is read-only.
-    let settings = serde_json::json!({"data-root": format!("{directory}/docker"), "storage-driver": "vfs", "deprecated-key-path": format!("{directory}/key.json"), "userland-proxy": false});
+    // The guest's root is read-only, and Docker leaves a mount on its data that the lab could not remove.
+    let settings = serde_json::json!({"data-root": "/run/tmp/docker", "storage-driver": "vfs", "deprecated-key-path": format!("{directory}/key.json"), "userland-proxy": false});
     std::fs::write(format!("{directory}/daemon.json"), settings.to_string())?;
     lab.start(
         "dockerd",
