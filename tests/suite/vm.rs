@@ -6,6 +6,7 @@ use nettrace_lab::{
     lab::Lab,
     scenarios::{founding_a, founding_b},
     system::{Netns, built, guest},
+    watch::Watch,
 };
 use serde_json::Value;
 
@@ -20,8 +21,18 @@ pub const TESTS: &[Test] = &[
     test("killed", endings::killed),
     test("nothing_is_lost", |lab| bystanders::nothing_is_lost(lab, 4)),
     test("a_reset_from_a_firewall_makes_no_kernel_warning", reset),
+    test("a_watch_has_its_tracepoints", watch),
     test("doctor_agrees_with_the_manual", doctor),
 ];
+
+/// The verifier follows only the code that a watch's target turns on, so each kind of target is tried.
+fn watch(lab: &mut Lab) -> Result<()> {
+    for target in ["svc jira", ""] {
+        let answer = Watch::start(&mut lab.nettrace(&lab.node(0), &format!("watch {target}"))?)?.stop()?;
+        ensure!(answer.note("hook-unavailable").is_err(), "watch {target}: {}", answer.digest());
+    }
+    Ok(())
+}
 
 fn from_kprobes(answer: &Answer, from: &str, node: &str) -> Result<Vec<String>> {
     let hops = answer

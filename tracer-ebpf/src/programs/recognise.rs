@@ -35,16 +35,17 @@ pub fn is_dismissed(window: &impl Window) -> bool {
 /// The same for a closer look, which is worth a parse of its own only where loads are cheap.
 #[inline(always)]
 pub fn may_be_wanted(bytes: &impl Bytes) -> bool {
-    let is_probe = || {
-        locate(bytes, &setting!(CONFIG.tag)).is_some_and(|located| {
-            located.mark != Mark::Bare
-                || (setting!(CONFIG.follow_tuples) != 0
-                    && located.inner.tuple(bytes).is_some_and(|tuple| TUPLES.get_ptr(tuple).is_some()))
-        })
-    };
     selects(QUESTIONS | NEW_FLOWS)
-        || (selects(PROBES) && is_probe())
+        || (selects(PROBES) && may_be_probe(bytes))
         || (selects(TARGETS | DNS_ERRORS) && watch::candidate(bytes).is_some())
+}
+
+#[inline(always)]
+fn may_be_probe(bytes: &impl Bytes) -> bool {
+    let Some(located) = locate(bytes, &setting!(CONFIG.tag)) else { return false };
+    located.mark != Mark::Bare
+        || (setting!(CONFIG.follow_tuples) != 0
+            && located.inner.tuple(bytes).is_some_and(|tuple| TUPLES.get_ptr(tuple).is_some()))
 }
 
 /// The first selector that picks a packet has it.

@@ -3,7 +3,6 @@
 use aya_ebpf::helpers::{bpf_probe_read_kernel, bpf_probe_read_kernel_buf};
 use tracer_ebpf::{
     config::ALL_DROPS,
-    event::Point,
     headers::{Bytes, Wire},
     prefilter,
 };
@@ -33,6 +32,9 @@ fn network_header(skb: usize) -> Option<usize> {
 }
 
 /// One read, where the parser makes two or four.
+///
+/// Call it from no closure. That could become a function with a large frame of its own, and an old kernel, which
+/// rounds each frame up to 32 bytes, would refuse the program for the size of its stack.
 #[inline(always)]
 fn is_undismissed(start: usize) -> bool {
     !field::<[u8; prefilter::BYTES]>(start, 0).is_some_and(|window| is_dismissed(&window))
@@ -41,24 +43,28 @@ fn is_undismissed(start: usize) -> bool {
 /// The address of the network header, unless the prefilter shows that the packet is of no interest.
 #[inline(always)]
 pub fn worth_a_look(skb: usize) -> Option<usize> {
-    network_header(skb).filter(|&start| is_undismissed(start))
+    let start = network_header(skb)?;
+    is_undismissed(start).then_some(start)
 }
 
 /// Reports a packet whose network header is set.
 #[inline(always)]
 pub fn observe(skb: usize, hook_context: &HookContext) -> Option<()> {
-    let is_counted = hook_context.point == Point::Drop && selects(ALL_DROPS);
-    report_at(skb, network_header(skb).filter(|&start| is_counted || is_undismissed(start))?, hook_context)
+    report_at(skb, worth_a_look(skb)?, hook_context)
+}
+
+/// The same for a dropped packet, which a watch may count whatever it is.
+#[inline(always)]
+pub fn observe_drop(skb: usize, hook_context: &HookContext) -> Option<()> {
+    let start = network_header(skb)?;
+    if selects(ALL_DROPS) || is_undismissed(start) { report_at(skb, start, hook_context) } else { None }
 }
 
 /// Reports a packet that has only just arrived, and has no network header yet.
 #[inline(always)]
 pub fn observe_arrival(skb: usize, hook_context: &HookContext) -> Option<()> {
-    report_at(
-        skb,
-        pointer(skb, setting!(LAYOUT.skb_data)).filter(|&start| is_undismissed(start))?,
-        hook_context,
-    )
+    let start = pointer(skb, setting!(LAYOUT.skb_data))?;
+    if is_undismissed(start) { report_at(skb, start, hook_context) } else { None }
 }
 
 #[inline(always)]

@@ -10,7 +10,7 @@ use tracer_ebpf::event::{Hook, Point};
 use crate::{
     emit::HookContext,
     maps::setting,
-    skb::{field, observe, observe_arrival},
+    skb::{field, observe, observe_arrival, observe_drop},
     verdicts,
 };
 
@@ -31,7 +31,7 @@ fn nt_transmit(context: RawTracePointContext) -> i32 {
 fn nt_drop(context: RawTracePointContext) -> i32 {
     let mut hook_context = drop_context(&context);
     verdicts::add_check(context.arg(0), &mut hook_context);
-    observe(context.arg(0), &hook_context);
+    observe_drop(context.arg(0), &hook_context);
     0
 }
 
