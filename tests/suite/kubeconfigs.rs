@@ -68,7 +68,8 @@ fn as_kubectl(lab: &mut Lab) -> Result<()> {
             "empty values",
             format!("{plain}    tokenFile: ''\n    client-key: ''\n    exec: null\npreferences: ~\n"),
         ),
-        ("empty entries", format!("{plain}- null\n- user: {{}}\nextensions:\n- name: bare\n")),
+        ("a null entry", format!("{plain}- null\n")),
+        ("empty entries", format!("{plain}- user: {{}}\nextensions:\n- name: bare\n")),
         (
             "a context without a cluster",
             plain.replace("contexts:\n", "contexts:\n- {name: new, context: {}}\n"),
