@@ -79,13 +79,19 @@ fn between_nodes(case: &Case, journey: &Journey) -> Result<Opening, String> {
     if !nodes.iter().any(|range| range.contains(&sender)) {
         return Err(format!("No command is given, because {sender} is not known as a node's address."));
     }
+    let whom = if knows_every_node(case) { "the cluster's present nodes" } else { "the traced nodes alone" };
     Ok(Opening {
         clients: Clients::Ranges(nodes),
         server: None,
         port: Some((outer.protocol, port)),
         replies: false,
-        opens: Opens::new(outer.protocol.with_port(port), "the cluster's present nodes"),
+        opens: Opens::new(outer.protocol.with_port(port), whom),
     })
+}
+
+/// Without the API, only those with an agent are known.
+fn knows_every_node(case: &Case) -> bool {
+    !case.cluster().nodes.is_empty()
 }
 
 /// A request or a reply that a rule dropped.
@@ -161,8 +167,12 @@ impl<'d> DroppedCall<'d> {
             let range = self.case.range_around(journey.end().node, own);
             return Ok(vec![(Clients::Ranges(vec![range]), range.to_string())]);
         }
-        let inside =
-            (Clients::Ranges(clients::cluster(self.case, own)), "the cluster's nodes and pods".to_owned());
+        let whom = if knows_every_node(self.case) {
+            "the cluster's nodes and pods"
+        } else {
+            "the traced nodes and their pods alone"
+        };
+        let inside = (Clients::Ranges(clients::cluster(self.case, own)), whom.to_owned());
         let client_field = if self.is_reply { ["-d", "daddr"] } else { ["-s", "saddr"] };
         let spares_outsiders = self.rule.terms().is_some_and(|terms| terms.after(&client_field).is_some());
         if spares_outsiders || !journey.is_in_host_netns(journey.end()) {
