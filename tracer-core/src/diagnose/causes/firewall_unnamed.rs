@@ -8,8 +8,8 @@ use crate::{
 };
 
 pub const RULE: CauseRule = CauseRule::new(Of(Cause::Firewall), Endings::NETFILTER, |case, journey| {
-    if let Some(traced) = traced_alike(case, journey) {
-        return super::explain(case, traced);
+    if let Some(telling) = traced_alike(case, journey).or_else(|| retry_that_failed_later(case, journey)) {
+        return super::explain(case, telling);
     }
     Some(detect(case, journey)?.describe(case, journey).into())
 })
@@ -36,6 +36,20 @@ fn traced_alike<'j, 'a>(case: &'j Case<'a>, journey: &Journey<'a>) -> Option<&'j
             && each.dropped_by_netfilter()
             && each.was_traced_at(each.end())
             && !each.lacks_rule_trace()
+    })
+}
+
+/// A retry to the same server that netfilter let pass, and that failed all the same. The first drop was then not
+/// what keeps clients out: NAT drops one packet, for example, whose port has an old entry from before a route changed.
+fn retry_that_failed_later<'j, 'a>(case: &'j Case<'a>, journey: &Journey<'a>) -> Option<&'j Journey<'a>> {
+    if !journey.lacks_rule_trace() {
+        return None;
+    }
+    case.journeys.iter().find(|each| {
+        each.probe.retried() == Some(journey.probe.id)
+            && each.destination() == journey.destination()
+            && each.has_failed()
+            && !each.dropped_by_netfilter()
     })
 }
 

@@ -8,8 +8,8 @@ use crate::{
     diagnose::{Cause, Diagnosis, Verdict, roots::Mechanism},
     fixture::{CLUSTER_IP, Fixture, WEB, address, namespace, route},
     model::{
-        AttachedProgram, DeviceHooks, Fact, Listener, Policy, ProgramAttachment, Protocol, Query, SocketEnd,
-        Symptom,
+        AttachedProgram, DeviceHooks, Fact, Listener, Policy, ProbeId, ProgramAttachment, Protocol, Query,
+        SocketEnd, Symptom,
     },
     recording::AgentPods,
 };
@@ -51,6 +51,17 @@ fn a_firewalls_drop_names_the_rule_and_is_one_finding_for_all_its_probes() {
         ]
     );
     assert_eq!(causes(&fixture), [(Cause::Firewall, 2)]);
+}
+
+#[test]
+fn one_drop_by_netfilter_is_no_firewall_if_the_retry_gets_further_and_fails() {
+    let mut fixture = Fixture::with_networks();
+    fixture.fact("b", Query::Listeners(namespace("web").1), Fact::Listeners(Vec::new()));
+    let traced = std::mem::take(&mut fixture.recording.rules_traced_in);
+    fixture.probe("a", WEB).crosses_to_b().dropped("NETFILTER_DROP").times_out();
+    fixture.recording.rules_traced_in = traced;
+    fixture.probe("a", WEB).retrying(ProbeId(1)).reaches_web().dropped("NO_SOCKET").ends(SocketEnd::Refused);
+    assert_eq!(causes(&fixture), [(Cause::NotListening, 2)]);
 }
 
 #[test]
