@@ -21,10 +21,14 @@ pub fn failed_to_resolve<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<(
             drop_info.for_want_of_a_neighbour()
                 || journey.hops.iter().any(|hop| hop.kind == HopKind::NeighbourFailed)
         }
-        None => {
-            !journey.leaves_host(end)
-                && case.network(end)?.neighbour(next, device).is_some_and(|entry| entry.mac.is_none())
-        }
+        None if journey.leaves_host(end) => false,
+        None => match case.network(end)?.neighbour(next, device) {
+            Some(entry) => entry.mac.is_none(),
+            // A kernel with many entries soon forgets those that failed. Its own error remains, unless a rule sent that.
+            None => {
+                journey.icmp().is_some_and(|icmp| icmp.is_host_unreachable()) && !journey.lacks_rule_trace()
+            }
+        },
     };
     has_failed.then_some((next, device))
 }
