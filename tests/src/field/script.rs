@@ -39,8 +39,10 @@ pub struct ExtraPod {
     pub app: String,
 }
 
+/// A guest has the host's files, and so this checkout, under a directory of its own.
 fn directory() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("field")
+    let root = std::env::var("LAB_HOSTS_FILES").unwrap_or_default();
+    format!("{root}{}/field", env!("CARGO_MANIFEST_DIR")).into()
 }
 
 impl Script {
