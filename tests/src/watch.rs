@@ -18,6 +18,7 @@ use crate::{
     answer::{Answer, Run},
     lab::Lab,
     system::patience,
+    traffic::during,
 };
 
 pub struct Watch {
@@ -57,6 +58,14 @@ impl Watch {
             self.events.recv_timeout(deadline.checked_duration_since(Instant::now())?).ok()
         });
         events.into_iter().find(|event| event["event"] == kind)
+    }
+
+    /// Keeps `step` going until a cause is told, and for `longer` seconds after. Then stops the watch.
+    pub fn until_found(self, longer: f64, step: impl FnMut() + Send) -> Result<Answer> {
+        let found = during(step, || self.next("finding").map(|_| std::thread::sleep(patience(longer))));
+        let answer = self.stop()?;
+        found.with_context(|| answer.digest())?;
+        Ok(answer)
     }
 
     /// As with Ctrl-C.

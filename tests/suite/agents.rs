@@ -114,7 +114,7 @@ fn rubbish(lab: &mut Lab) -> Result<()> {
     for stage in [Stage::Attaching, Stage::Flushing] {
         let answer =
             Answer::of(&mut lab.meddled("svc jira --timeout 2m --setup-timeout 2m", stage, flood)?.0)?;
-        answer.only("firewall")?;
+        contains(&answer.only("firewall")?.text(), &["On nuc3", "chain FORWARD: -j DROP"])?;
         contains(&answer.note("blind-spot")?.summary, &["nuc2", "sent more than 500000 reports"])?;
     }
     lab.await_footprint(&before)

@@ -1,6 +1,6 @@
 //! A host without Kubernetes, whose container publishes a port.
 
-use std::process::Command;
+use std::{process::Command, time::Duration};
 
 use anyhow::{Context as _, Result, ensure};
 use nettrace_lab::{
@@ -52,9 +52,7 @@ fn check(lab: &Lab, host: &Netns, name: &str, from: &str) -> Result<()> {
     for _ in 0..2 {
         ensure!(client.check().is_err(), "the rule stops nothing");
     }
-    let found = watch.next("finding");
-    let answer = watch.stop()?;
-    found.with_context(|| answer.digest())?;
+    let answer = watch.until_found(0.0, || std::thread::sleep(Duration::from_millis(100)))?;
     contains(&answer.only("firewall")?.text(), &["DOCKER-USER", "office only"])
 }
 

@@ -47,14 +47,6 @@ fn pause(seconds: f64) {
     sleep(patience(seconds));
 }
 
-/// Keeps `step` going until a cause is told, and for `longer` seconds after.
-fn until_found(watch: Watch, longer: f64, step: impl FnMut() + Send) -> Result<Answer> {
-    let found = during(step, || watch.next("finding").map(|_| pause(longer)));
-    let answer = watch.stop()?;
-    found.with_context(|| answer.digest())?;
-    Ok(answer)
-}
-
 fn found_on<'a>(answer: &'a Answer, cause: &str, node: &str, words: &[&str]) -> Result<&'a Finding> {
     let finding = answer.only(cause)?;
     ensure!(finding.nodes == [node], "{}", answer.digest());
@@ -131,7 +123,7 @@ fn flood(lab: &mut Lab) -> Result<()> {
     sender.send(to);
     pause(0.2);
     let (watch, before) = (lab.watch("svc jira")?, sender.sent);
-    let answer = until_found(watch, 1.0, || sender.send(to))?;
+    let answer = watch.until_found(1.0, || sender.send(to))?;
     let finding = found_on(&answer, "firewall", "nuc3", &["no-udp", "pod jira-0"])?;
     ensure!(
         finding.packets == sender.sent - before && finding.packets > 5000,
@@ -150,7 +142,7 @@ fn scan(lab: &mut Lab) -> Result<()> {
     Client::new(&lab.shell_pod(0).netns, lab.cluster_ip()).once().check()?;
     let watch = lab.watch("")?;
     (1..=PORTS).for_each(|port| sender.send((pod.address, port).into()));
-    let answer = until_found(watch, 0.5, || pause(0.1))?;
+    let answer = watch.until_found(0.5, || pause(0.1))?;
     let counted = answer.findings.iter().map(|finding| finding.packets).sum::<u64>()
         + answer.traffic["undiagnosed"].as_u64().unwrap_or(0);
     ensure!(counted == u64::from(PORTS) && answer.probes.len() < 50, "{counted} in {}", answer.digest());
@@ -170,7 +162,7 @@ fn lossy(lab: &mut Lab, is_tcp: bool) -> Result<()> {
         "ip daddr {} udp dport 8472 numgen random mod 100 0 drop",
         lab.world.node_address(2)
     ))?;
-    let answer = until_found(lab.watch("svc jira")?, 2.0, || {
+    let answer = lab.watch("svc jira")?.until_found(2.0, || {
         if is_tcp {
             let _ = near.write_all(&[0; 1200]).and_then(|()| far.read_exact(&mut [0; 1200]));
         } else {
@@ -195,7 +187,7 @@ fn lossy_rule(lab: &mut Lab) -> Result<()> {
     lab.node(2)
         .sh("iptables-legacy -I FORWARD -p udp -m statistic --mode nth --every 100 --packet 0 -j DROP")?;
     let before = sender.sent;
-    let answer = until_found(watch, 0.5, || {
+    let answer = watch.until_found(0.5, || {
         sender.send(to);
         let _ = sink.recv(&mut [0; 64]);
         pause(0.004);
@@ -223,7 +215,7 @@ fn resets(lab: &mut Lab) -> Result<()> {
     server.peek(&mut [0])?;
     drop(server);
     ensure!(client.read(&mut [0]).is_err(), "the connection was not reset");
-    let answer = until_found(watch, 0.0, || pause(0.1))?;
+    let answer = watch.until_found(0.0, || pause(0.1))?;
     ensure!(
         found_on(&answer, "connection-reset", "nuc3", &["pod jira-0", "pod shell-0"])?.packets == 1,
         "{}",
@@ -245,7 +237,7 @@ fn expired(lab: &mut Lab) -> Result<()> {
     let (watch, (mut client, _server)) = (lab.watch("svc jira")?, idle(lab)?);
     client.write_all(b"hello")?;
     ensure!(client.read(&mut [0]).is_err(), "the connection was not reset");
-    let answer = until_found(watch, 0.0, || pause(0.1))?;
+    let answer = watch.until_found(0.0, || pause(0.1))?;
     lab.keep_recording("conntrack-expired")?;
     found_on(&answer, "conntrack-expired", "nuc1", &["after 1 s without a packet"])?;
     fixes::apply(lab, &answer)?;
@@ -263,7 +255,7 @@ fn injected_reset(lab: &mut Lab) -> Result<()> {
             -p tcp --dport 7000 -j REJECT --reject-with tcp-reset")?;
     client.write_all(b"hello")?;
     ensure!(client.read(&mut [0]).is_err(), "the connection was not reset");
-    let answer = until_found(watch, 0.0, || pause(0.1))?;
+    let answer = watch.until_found(0.0, || pause(0.1))?;
     contains(&answer.only("connection-reset")?.text(), &["between nuc3 and nuc1", "never left nuc3"])
 }
 
@@ -295,7 +287,7 @@ fn stale_conntrack(lab: &mut Lab) -> Result<()> {
     // The probes are still in the socket.
     while sender.exchange(to, &sink) > 0 {}
     for target in ["", "svc jira"] {
-        let answer = until_found(lab.watch(target)?, 0.0, || {
+        let answer = lab.watch(target)?.until_found(0.0, || {
             sender.send(to);
             pause(0.05);
         })?;
@@ -319,7 +311,7 @@ fn clash(lab: &mut Lab) -> Result<()> {
         client.address
     ))?;
     let mut held = Vec::new();
-    let answer = until_found(lab.watch("svc jira")?, 0.0, || {
+    let answer = lab.watch("svc jira")?.until_found(0.0, || {
         held.extend(client.netns.run(|| Ok(TcpStream::connect_timeout(&to, patience(0.3))?)));
     })?;
     found_on(&answer, "conntrack-clash", "nuc1", &["insert_failed", "--random-fully"])?;
@@ -332,7 +324,7 @@ fn outside_client(lab: &mut Lab) -> Result<()> {
     lab.node(0).sh(&format!("iptables-nft -I FORWARD -s {address} -j REJECT"))?;
     lab.trace("svc jira")?.is("healthy")?;
     let answer =
-        until_found(lab.watch("svc jira")?, 0.0, || client.check().map_or_else(|_| pause(0.2), drop))?;
+        lab.watch("svc jira")?.until_found(0.0, || client.check().map_or_else(|_| pause(0.2), drop))?;
     found_on(&answer, "firewall", "nuc1", &["REJECT"])?;
     let example = answer.probe(&address.to_string(), "node-port")?;
     ensure!(example.kinds("request").contains(&"dnat"), "{example:?}");
@@ -355,7 +347,7 @@ fn new_endpoint(lab: &mut Lab) -> Result<()> {
     while watch.next("endpoints")?["endpoints"] != serde_json::json!([lab.endpoint(&new)]) {}
     let client = Client::new(&lab.shell_pod(0).netns, lab.cluster_ip());
     lab.await_rules(&NODES, |rules| !rules.contains(&lab.endpoint(&old).to_string()))?;
-    let answer = until_found(watch, 0.0, || client.check().map_or_else(|_| pause(0.2), drop))?;
+    let answer = watch.until_found(0.0, || client.check().map_or_else(|_| pause(0.2), drop))?;
     found_on(&answer, "not-listening", "nuc2", &["pod jira-1"]).map(drop)
 }
 
@@ -411,7 +403,7 @@ fn silent_backend(lab: &mut Lab) -> Result<()> {
     lab.serve(&hung.name, &hung.netns, &format!("--http 0.0.0.0:{} --answer hang", lab.world.target_port))?;
     lab.await_endpoints()?;
     let client = Client::new(&lab.shell_pod(0).netns, lab.cluster_ip()).once();
-    let answer = until_found(lab.watch("svc jira")?, 0.0, || drop(client.check()))?;
+    let answer = lab.watch("svc jira")?.until_found(0.0, || drop(client.check()))?;
     lab.keep_recording("silent-backend")?;
     found_on(&answer, "silent-backend", "nuc2", &[&hung.name])?;
     let sent = |pod| {

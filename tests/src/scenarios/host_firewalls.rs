@@ -52,8 +52,10 @@ pub const UFW_RULE: Scenario = scenario("ufw-rule", |lab| {
     lab.serve_kubelets()?;
     enable_ufw(lab, 1, &format!("ufw deny 10250/tcp; ufw allow from {};", lab.world.lan))?;
     let fault = Fault::new("firewall", Client::new(&lab.node(0), (address, 10250)).once()).on(node.clone());
+    // One command for each range of nodes, and one for each node's pods.
     Ok(fault
         .traced_with(format!("node {node}"))
+        .with_commands(node_ranges(lab).len() + NODES.len())
         .says(format!("ufw prepend allow proto tcp from {}", node_ranges(lab)[0])))
 });
 

@@ -86,7 +86,8 @@ pub fn prepare(sh: &Shell, machine: &Machine, job: &Job, processors: usize) -> R
 
     let programs = format!("{HOST}{}", programs.display());
     // Short, since each directory that lacks a program costs the guest a question to this machine.
-    let path = format!("{programs}:{}:/usr/sbin:/usr/bin:/sbin:/bin", kubernetes::provide(sh)?.display());
+    let path =
+        format!("{programs}:{HOST}{}:/usr/sbin:/usr/bin:/sbin:/bin", kubernetes::provide(sh)?.display());
     let command = match job {
         Job::Tests(tests) => format!(
             "LAB_ONLY='{tests}' '{programs}/suite' --include-ignored --skip cluster:: --test-threads 1 \
