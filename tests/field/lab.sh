@@ -132,3 +132,75 @@ restart_dns() {
 # For `on` and `in_pod`. The lab's page takes full-size packets.
 # shellcheck disable=SC2034
 FETCH=(curl --silent --show-error --fail --output /dev/null --max-time 2)
+
+# ingress PATH SERVICE: Traefik, in the script's pod traefik-0 on nuc1, serves that route at 10.10.0.240.
+ingress() {
+    kubectl -n wittlesouth label pod traefik-0 app.kubernetes.io/name=traefik
+    kubectl -n wittlesouth apply -f - <<EOF
+apiVersion: v1
+kind: Service
+metadata: {name: edge}
+spec: {type: LoadBalancer, selector: {app: traefik}, ports: [{port: 80, targetPort: 8000}]}
+EOF
+    route "$1" "$2"
+    kubectl -n wittlesouth patch svc edge --subresource status --type merge \
+        -p '{"status": {"loadBalancer": {"ingress": [{"ip": "10.10.0.240"}]}}}'
+    on nuc1 ip addr add 10.10.0.240/32 dev eth0
+    start traefik pod-traefik-0 traefik --entrypoints.web.address=:8000 --global.checknewversion=false \
+        --serverstransport.forwardingtimeouts.dialtimeout=1s --serverstransport.maxidleconnsperhost=-1 \
+        --providers.kubernetesingress.ingressendpoint.publishedservice=wittlesouth/edge
+}
+
+# route PATH SERVICE: the Ingress sends that path to port 8082 of that Service.
+route() {
+    kubectl -n wittlesouth apply -f - <<EOF
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata: {name: console}
+spec:
+  rules: [{http: {paths: [{path: $1, pathType: Prefix, backend: {service: {name: $2, port: {number: 8082}}}}]}}]
+EOF
+}
+
+# lan_rule RULE: in the LAN's switch. With no rule it removes the last one.
+lan_rule() {
+    on lan nft -f - <<EOF
+table bridge cloud
+delete table bridge cloud
+table bridge cloud { chain acl { type filter hook forward priority 0; ${1:-}
+}; }
+EOF
+}
+
+# waiting_sidecar: in the pod mail-0, a proxy that connects to the server only once the client has sent something.
+waiting_sidecar() {
+    cat >"$DIR/own-sidecar.cfg" <<EOF
+global
+    uid 1337
+    gid 1337
+listen inbound
+    bind :15006
+    timeout connect 2s
+    timeout client 20s
+    timeout server 20s
+    tcp-request inspect-delay 15s
+    tcp-request content accept if { req.len gt 0 }
+    server original 0.0.0.0
+EOF
+    start sidecar pod-mail-0 haproxy -db -f "$DIR/own-sidecar.cfg"
+    sleep 1
+    on pod-mail-0 iptables -t nat -A PREROUTING -p tcp -j REDIRECT --to-ports 15006
+}
+
+# greeter: in the pod mail-0, a server that speaks first.
+greeter() {
+    start greeter pod-mail-0 python3 -c '
+import socket
+server = socket.create_server(("", 25))
+while True:
+    with server.accept()[0] as client:
+        try:
+            client.sendall(b"220 ready\r\n")
+        except OSError:
+            pass'
+}

@@ -97,6 +97,8 @@ pub struct Try {
 #[derive(Debug, Deserialize)]
 pub struct Finding {
     pub cause: String,
+    pub certainty: String,
+    pub candidates: Vec<Value>,
     pub node: Option<String>,
     pub nodes: Vec<String>,
     pub summary: String,
@@ -145,6 +147,10 @@ impl Probe {
 }
 
 impl Finding {
+    pub fn is_located(&self) -> bool {
+        self.certainty == "located"
+    }
+
     /// Whether its commands add to a firewall or a policy.
     pub fn changes_a_filter(&self) -> bool {
         ["firewall", "network-policy"].contains(&self.cause.as_str()) && !self.commands.is_empty()
@@ -222,17 +228,25 @@ impl Answer {
             answer.digest()
         );
         ensure!(answer.findings.iter().all(|finding| !finding.fix.is_empty()), "{}", answer.digest());
+        for finding in answer.findings.iter().filter(|finding| finding.is_located()) {
+            ensure!(finding.commands.is_empty() && !finding.candidates.is_empty(), "{}", answer.digest());
+        }
         Ok(answer)
     }
 
-    /// Each finding as `CAUSE on NODE`, or else the verdict.
+    /// Each finding as `CAUSE on NODE`, after `located` unless it is proven. With no finding, the verdict.
     pub fn headline(&self) -> String {
         if self.findings.is_empty() {
             return self.verdict.clone();
         }
-        let findings = self.findings.iter().map(|finding| match finding.node {
-            Some(_) => format!("{} on {}", finding.cause, finding.nodes.iter().sorted().join(" and ")),
-            None => finding.cause.clone(),
+        let findings = self.findings.iter().map(|finding| {
+            let certainty = if finding.is_located() { "located " } else { "" };
+            match finding.node {
+                Some(_) => {
+                    format!("{certainty}{} on {}", finding.cause, finding.nodes.iter().sorted().join(" and "))
+                }
+                None => format!("{certainty}{}", finding.cause),
+            }
         });
         itertools::join(findings, ", ")
     }

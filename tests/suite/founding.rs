@@ -111,7 +111,7 @@ fn b_by_address_and_without_the_api(lab: &mut Lab) -> Result<()> {
     )?;
     let words = [
         "10.10.0.88 does not answer ARP on eth0",
-        "stale Service rules are the likely reason",
+        "kube-proxy has stale Service rules",
         lab.world.mode.name(),
         "10.10.0.88:6443",
     ];

@@ -1,19 +1,21 @@
 //! The part of nettrace that touches no kernel, network, file or clock.
 //!
 //! [`plan`] reads a [`recording`] and says what the agents should do next. [`journey`] joins each probe's
-//! sightings, [`diagnose`] explains the failed ones, and [`report`] lays the answer out. Real traffic first
+//! sightings, [`path`] lists the decisions that it met, [`diagnose`] finds the first that was not as expected,
+//! [`explain`] puts that into words, and [`report`] lays the answer out. Real traffic first
 //! passes through [`watch`], which picks the few packets worth recording. The parsers of everything that
 //! comes from outside are here too: [`packets`], [`ruleset`], [`filter`], [`protocol`] and [`target`].
 //!
 //! Each of these imports only from those before it: `model`, `recording`, `journey`, `case`, `dataplane`,
-//! `diagnose`, and then `plan` and `report`.
+//! `path`, `diagnose`, `plan`, `explain` and `report`.
 
 #![forbid(unsafe_code)]
 
-mod case;
+pub mod case;
 pub mod dataplane;
 pub mod diagnose;
 pub mod dns;
+pub mod explain;
 pub mod filter;
 #[cfg(test)]
 mod fixture;
@@ -23,6 +25,7 @@ pub mod journey;
 pub mod model;
 pub mod names;
 pub mod packets;
+pub mod path;
 pub mod plan;
 mod policy;
 pub mod protocol;

@@ -3,7 +3,7 @@
 mod damage;
 
 use nettrace_core::{
-    diagnose::Verdict,
+    explain::Verdict,
     plan,
     recording::format,
     report::{Answer, html, json, pcap, terminal},

@@ -2,7 +2,7 @@
 # report: https://github.com/hetznercloud/hcloud-cloud-controller-manager/issues/160
 # truth: kube-proxy sends pods' calls to the load balancer's address straight to the ingress pod, which expects the balancer's PROXY header and closes them; publishing a host name in the Service's status in place of the address mends it.
 # ask: request http://198.51.100.90/ --from pod/app-0
-# answer: http-error
+# answer: located http-error
 # says: never reached the load balancer
 # says: PROXY header
 # pod: edge-0 nuc2 edge

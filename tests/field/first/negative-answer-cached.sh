@@ -2,7 +2,7 @@
 # report: https://github.com/kubernetes/kubernetes/issues/71308
 # truth: CoreDNS cached the NXDOMAIN that it gave while a Service was being recreated, and repeats it although the Service is back; it ends when the cache lets the answer go.
 # ask: http://orders:8082 --from pod/app-0
-# answer: dns-server on nuc2 and nuc3
+# answer: located dns-server on nuc2 and nuc3
 # says: cached from before
 
 setup() { kubectl -n wittlesouth expose pod jira-0 --name orders --port 8082; }

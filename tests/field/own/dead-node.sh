@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # truth: The node of the only pod is gone, and its pod is still listed.
 # ask: svc jira --nodes nuc1
-# answer: neighbour-unreachable on nuc1
+# answer: located neighbour-unreachable on nuc1
 # says: Node nuc3 is down or cut off
 # says: has stopped reporting
 

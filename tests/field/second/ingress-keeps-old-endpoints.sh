@@ -2,7 +2,7 @@
 # report: https://github.com/nginx/nginx-gateway-fabric/issues/5550
 # truth: After a rollout the gateway's proxy never got the new endpoints and still calls the old pod's address, so it answers 502 although the Service is sound; restarting the proxy's pod mended it.
 # ask: request http://10.10.0.240/boards --from here
-# answer: http-error
+# answer: located http-error
 # says: its present endpoints
 # says: logs gateway-0
 # pod: jira-1 nuc3 standby

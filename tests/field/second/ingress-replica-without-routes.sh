@@ -2,7 +2,7 @@
 # report: https://github.com/traefik/traefik/issues/13390
 # truth: One replica of the ingress controller, traefik-1, could not reach the API when it started and loaded no routes, yet it is ready and answers its share of the requests with 404; restarting that pod mended it.
 # ask: request http://10.10.0.240/tickets --from here
-# answer: http-error
+# answer: located http-error
 # says: pod traefik-1
 # says: has not loaded the routes
 # pod: traefik-0 nuc1 traefik

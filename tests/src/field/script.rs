@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The folders of `tests/field` that hold scripts.
-const FOLDERS: [&str; 3] = ["own", "first", "second"];
+const FOLDERS: [&str; 4] = ["own", "kinds", "first", "second"];
 
 pub struct Script {
     pub path: PathBuf,
@@ -27,6 +27,8 @@ pub struct Script {
     answer: String,
     /// Words that the answer must have.
     says: Vec<String>,
+    /// Words that it must not have.
+    never_says: Vec<String>,
     /// The answer to the same question once the fault is mended.
     pub afterwards: String,
     /// Why nettrace does not give the true answer yet.
@@ -71,6 +73,7 @@ impl Script {
             ask: String::new(),
             answer: String::new(),
             says: Vec::new(),
+            never_says: Vec::new(),
             afterwards: "healthy".to_owned(),
             known_failure: None,
         };
@@ -87,6 +90,7 @@ impl Script {
                 "ask" => value.clone_into(&mut script.ask),
                 "answer" => value.clone_into(&mut script.answer),
                 "says" => script.says.push(value.to_owned()),
+                "never says" => script.never_says.push(value.to_owned()),
                 "afterwards" => value.clone_into(&mut script.afterwards),
                 "known failure" => script.known_failure = Some(value.to_owned()),
                 _ => bail!("a script has no `# {key}:`"),
@@ -117,7 +121,11 @@ impl Script {
     /// Fails unless this is the answer that the script states.
     pub fn judge(&self, answer: &Answer) -> Result<()> {
         ensure!(answer.headline() == self.answer, "expected {}, got {}", self.answer, answer.digest());
-        contains(&answer.digest(), &self.says)
+        let text = answer.digest();
+        if let Some(words) = self.never_says.iter().find(|words| text.contains(*words)) {
+            bail!("{words:?} is in:\n{text}");
+        }
+        contains(&text, &self.says)
     }
 }
 

@@ -22,6 +22,6 @@ pub const CLOUD_FIREWALL: Scenario = Scenario::new("webhook-cloud-firewall", |la
     lab.rule_in_lan(&format!("ip saddr {} tcp dport {WEBHOOK_PORT} drop", lab.api_address))?;
     let fault = Fault::new("lost-between-nodes", lab.webhook_client()).says(WEBHOOK);
     Ok(fault
-        .says(format!("Allow TCP port {WEBHOOK_PORT} from the control plane"))
+        .says(format!("must allow TCP port {WEBHOOK_PORT} from the control plane"))
         .mended_by(Lab::clear_lan_rules))
 });

@@ -1,4 +1,4 @@
-//! What every rule may look at, and the questions that several of them ask.
+//! One recording with its journeys, and the questions that several stages ask of it.
 
 pub mod balancers;
 pub mod clients;
@@ -157,6 +157,20 @@ impl<'a> Case<'a> {
             registered.or_else(pod).or_else(endpoint).or_else(|| Some(in_range()?.name.as_str()))
         };
         by_agent.or_else(by_api)
+    }
+
+    /// The traced host that has this MAC, on a device of its own or of a pod.
+    pub(crate) fn host_with_mac(&self, mac: &str) -> Option<&'a str> {
+        self.recording.known_hosts().find_map(|(name, host)| {
+            let mut links = host.namespaces().flat_map(|netns| &netns.links);
+            links.any(|link| link.mac.as_deref() == Some(mac)).then_some(name)
+        })
+    }
+
+    /// Whether the target is a name, which only all steps together can show to work.
+    pub(crate) fn is_about_name(&self) -> bool {
+        matches!(self.setup.subject.goal, crate::model::Goal::Name { .. })
+            && self.recording.dns.setup.is_some()
     }
 
     /// " (pod jira-0)", " (nuc2)" or nothing.

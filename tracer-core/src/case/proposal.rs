@@ -1,6 +1,6 @@
 //! A command that a cause would like to print, with what it edits and whom it lets in.
 //!
-//! No report can show one. `diagnose::fix_command` checks it, and only that makes a printable command.
+//! No report can show one. `explain::fix_command` checks it, and only that makes a printable command.
 
 use std::fmt;
 

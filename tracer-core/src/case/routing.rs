@@ -1,5 +1,4 @@
-//! The routes that a node ought to have to the pods, worked out from where the pods are and from
-//! how the other nodes reach them.
+//! The routes that nodes and pods take, and the commands that change them.
 
 use std::net::IpAddr;
 
@@ -63,43 +62,7 @@ pub fn device_to_pod(host: &Host, address: IpAddr) -> Option<&Link> {
     port.bridge_port.as_ref().map_or(Some(port), |port| host.netns.link(&port.bridge))
 }
 
-pub fn expected_route(case: &Case, node: &str, to: IpAddr) -> Option<Route> {
-    let (host, owner) = (case.recording.host(node)?, pod_network_node(case, to)?);
-    if owner == node {
-        let device = device_to_pod(host, to)?;
-        let subnet = device.addresses.iter().find(|own| own.contains(&to)).map(IpNet::trunc);
-        return Some(unicast(subnet.unwrap_or(to.into()), None, device, false));
-    }
-    let (prefix, gateway, model) =
-        as_other_nodes_do(case, node, owner, to).or_else(|| as_for_other_nodes(case, owner, to))?;
-    let tunnel = model
-        .device
-        .as_ref()
-        .and_then(|name| host.netns.link(name))
-        .filter(|link| link.role == LinkRole::Tunnel);
-    Some(unicast(prefix, Some(gateway), tunnel.or_else(|| on_link(host, gateway))?, model.onlink))
-}
-
-fn unicast(prefix: IpNet, gateway: Option<IpAddr>, device: &Link, onlink: bool) -> Route {
-    Route {
-        table: MAIN_TABLE,
-        prefix,
-        kind: RouteKind::Unicast,
-        gateway,
-        device: Some(device.name.clone()),
-        metric: 0,
-        onlink,
-    }
-}
-
-fn on_link(host: &Host, address: IpAddr) -> Option<&Link> {
-    host.netns
-        .links
-        .iter()
-        .find(|link| link.addresses.iter().any(|own| own.contains(&address) && own.addr() != address))
-}
-
-fn main_routes<'a>(case: &Case<'a>) -> impl Iterator<Item = (&'a str, &'a Route)> {
+pub fn main_routes<'a>(case: &Case<'a>) -> impl Iterator<Item = (&'a str, &'a Route)> {
     let recording = case.recording;
     let networks =
         recording.known_hosts().filter_map(|(name, _)| Some((name, recording.host_network(name)?)));
@@ -110,7 +73,7 @@ fn main_routes<'a>(case: &Case<'a>) -> impl Iterator<Item = (&'a str, &'a Route)
 
 /// Any node's route to the address whose gateway is the node that has it. One of the node's own
 /// counts too, since another may be overriding it.
-fn as_other_nodes_do<'a>(
+pub fn as_other_nodes_do<'a>(
     case: &Case<'a>,
     node: &str,
     owner: &str,
@@ -121,26 +84,6 @@ fn as_other_nodes_do<'a>(
         let gateway = route.gateway.filter(|&gateway| case.node_of(gateway) == Some(owner))?;
         Some((route.prefix, gateway, route))
     })
-}
-
-/// By analogy with a route to another node's pod range, whose gateway is that node's address or the
-/// first address of the range.
-fn as_for_other_nodes<'a>(case: &Case<'a>, owner: &str, to: IpAddr) -> Option<(IpNet, IpAddr, &'a Route)> {
-    let owner = case.cluster().node(owner)?;
-    let range = *owner.pod_ranges.iter().find(|range| range.contains(&to))?;
-    main_routes(case).filter(|(_, route)| route.prefix.addr().is_ipv6() == to.is_ipv6()).find_map(
-        |(_, route)| {
-            let other = case.cluster().nodes.iter().find(|other| other.pod_ranges.contains(&route.prefix))?;
-            let gateway = match route.gateway? {
-                gateway if gateway == route.prefix.network() => range.network(),
-                gateway if other.addresses.contains(&gateway) => {
-                    *owner.addresses.iter().find(|own| own.is_ipv6() == to.is_ipv6())?
-                }
-                _ => return None,
-            };
-            Some((range, gateway, route))
-        },
-    )
 }
 
 /// The range that is routed to a pod's node as one, or else the pod's address alone.
@@ -159,33 +102,6 @@ pub fn is_block(case: &Case, prefix: IpNet) -> bool {
     let pods = cluster.pods.iter().filter(|pod| !pod.host_network).flat_map(|pod| &pod.addresses);
     cluster.nodes.iter().any(|node| node.pod_ranges.contains(&prefix))
         || pods.filter(|pod| prefix.contains(*pod)).take(1).any(|&pod| block_of(case, pod) == prefix)
-}
-
-/// Another node's default route, if its gateway is within this one's reach too.
-pub fn expected_default(case: &Case, node: &str, ipv6: bool) -> Option<Route> {
-    let host = case.recording.host(node)?;
-    let mut defaults =
-        main_routes(case).filter(|(_, route)| route.is_default() && route.prefix.addr().is_ipv6() == ipv6);
-    defaults.find_map(|(_, route)| {
-        Some(unicast(route.prefix, route.gateway, on_link(host, route.gateway?)?, false))
-    })
-}
-
-/// Every route to a pod that a node ought to have and has not.
-pub fn missing_routes(case: &Case, node: &str) -> Vec<Route> {
-    let Some(network) = case.recording.host_network(node) else { return Vec::new() };
-    let addresses = case
-        .recording
-        .known_hosts()
-        .flat_map(|(_, host)| host.namespaces())
-        .flat_map(crate::model::Netns::addresses);
-    let expected = addresses
-        .filter_map(|address| expected_route(case, node, address.addr()))
-        .unique_by(|route| route.prefix);
-    let is_there = |route: &Route| {
-        network.routes.iter().any(|own| own.prefix == route.prefix && own.kind == RouteKind::Unicast)
-    };
-    expected.filter(|route| !is_there(route)).collect()
 }
 
 pub fn route_command(verb: &str, route: &Route) -> Proposal {
@@ -228,16 +144,6 @@ pub fn route_taken<'a>(journey: &Journey<'a>, hop: &Hop) -> Option<&'a Route> {
 pub fn next_hop<'a>(journey: &Journey<'a>, hop: &Hop) -> Option<(IpAddr, &'a str)> {
     let route = route_taken(journey, hop)?;
     Some((route.gateway.unwrap_or(hop.packet.outer().destination.ip()), route.device.as_deref()?))
-}
-
-/// The tunnel device by which other nodes reach this address, if this node has none of that name.
-pub fn missing_tunnel<'a>(case: &Case<'a>, node: &str, to: IpAddr) -> Option<&'a str> {
-    let (host, owner) = (case.recording.host(node)?, pod_network_node(case, to)?);
-    let (.., model) =
-        as_other_nodes_do(case, node, owner, to).or_else(|| as_for_other_nodes(case, owner, to))?;
-    let device = model.device.as_deref().filter(|device| host.netns.link(device).is_none())?;
-    let mut alike = case.recording.known_hosts().filter_map(|(_, host)| host.netns.link(device));
-    alike.any(|link| link.role == LinkRole::Tunnel).then_some(device)
 }
 
 pub fn sysctl(path: &str, value: u64) -> Proposal {

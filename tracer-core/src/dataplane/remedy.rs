@@ -1,4 +1,4 @@
-//! What a rule asks a data plane to mend, and the answer.
+//! What a data plane is asked to mend, and the answer.
 
 use std::net::IpAddr;
 
@@ -31,8 +31,6 @@ pub enum Problem<'p> {
         configured: IpNet,
         actual: IpNet,
     },
-    /// The rules lead to this address, where nothing answers, and there is no API to say whether they should.
-    SilentBackend(IpAddr),
     ConntrackFull,
     FirewallDrop(&'p Journey<'p>, &'p NamedRule<'p>),
     RefusedInConnect,

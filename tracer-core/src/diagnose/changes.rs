@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools as _;
 
-use super::Case;
+use crate::case::Case;
 use crate::{
     dataplane::NodeView,
     journey::{Journey, rules},

@@ -1,275 +1,195 @@
-//! From journeys to an answer.
+//! From journeys to typed conclusions. [`crate::explain`] puts them into words.
 //!
-//! Each failed probe is shown to the rules in `causes` that apply to its ending, roots before their
-//! symptoms, and the first that recognises its mechanism explains it. Explanations of one fault are merged into one finding. A probe that no
-//! rule recognises stays unexplained: a wrong cause is worse than none.
+//! The stages of a call are questioned in path order: the lookup, then each packet's decisions, then what follows the
+//! handshake. The first that is not as expected explains a failed probe. A probe with no such stage stays
+//! unexplained, since a wrong cause is worse than none.
 
-mod causes;
+pub(crate) mod application;
+mod blame;
 mod changes;
 mod codes;
-mod comparison;
-mod digest;
-mod dns_step;
-mod egress_proxy;
-pub(crate) mod finding;
-mod fix_command;
-#[cfg(test)]
-mod fix_tests;
-pub(crate) mod hypothesis;
-mod inconclusive;
-mod later_steps;
-mod loss;
-pub(crate) mod needs;
-mod notes;
-mod proxies;
-mod requests;
-pub(crate) mod roots;
-mod rule;
-mod slowness;
-mod steps;
-#[cfg(test)]
-mod tests;
+pub(crate) mod destination;
+pub(crate) mod device;
+mod divergence;
+pub(crate) mod filter;
+mod hidden;
+pub(crate) mod loss;
+pub(crate) mod neighbour;
+pub(crate) mod resolve;
+pub(crate) mod route;
+pub(crate) mod socket;
+pub(crate) mod translate;
+pub(crate) mod tunnel;
+pub(crate) mod wire;
 
 use std::collections::HashSet;
 
-use anyhow::Result;
 use itertools::Itertools as _;
-use serde::Serialize;
 
-pub(crate) use self::digest::PairState;
-pub use self::{
-    codes::Cause,
-    digest::{Digest, PartResult},
-    finding::{Finding, Note},
-    notes::limits_of_view,
-    requests::{ClientRequest, RequestStep, StepKind, StepOutcome, Tested},
-};
-use self::{
-    hypothesis::{ByDesign, Explanation, Hypothesis, merge},
-    inconclusive::Unexplained,
-};
-pub use crate::case::{Case, translator};
+use self::{application::CallFault, destination::DestinationFault, loss::LossFault, resolve::LookupFault};
 use crate::{
-    dns::survey::Survey,
-    journey::{
-        Journey, Origin, Outcome,
-        measurement::{Measurement, Repeat},
-    },
-    model::{Aim, Goal, ProbeId, SourceKind},
-    recording::{Mode, Recording, Role},
+    case::Case,
+    journey::Journey,
+    model::{Aim, ProbeId, SourceKind},
+    path::{DnsStep, LaterSteps, Trace, TracePart, proxies, reads},
+    recording::Mode,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    Healthy,
-    Broken,
-    Inconclusive,
+pub use self::{
+    blame::{Basis, Certainty},
+    codes::Cause,
+};
+pub(crate) use self::{
+    blame::{Blame, Key, Standing},
+    divergence::{Divergence, Likeness, first_divergence},
+};
+
+/// What some probes, or the state alone, have shown.
+pub(crate) struct Conclusion<'a> {
+    pub case: &'a Case<'a>,
+    pub mechanism: Mechanism<'a>,
+    pub blame: Blame<'a>,
+    /// The probes that it explains.
+    pub probes: Vec<ProbeId>,
 }
 
-impl Verdict {
-    const fn of(findings: &[Finding], inconclusive: &[Note]) -> Self {
-        match (findings.is_empty(), inconclusive.is_empty()) {
-            (false, _) => Self::Broken,
-            (true, false) => Self::Inconclusive,
-            (true, true) => Self::Healthy,
-        }
+pub(crate) enum Mechanism<'a> {
+    Lookup(DnsStep<'a>, LookupFault<'a>),
+    /// It shows without a packet.
+    Destination(DestinationFault<'a>),
+    Packet(&'a Journey<'a>, Divergence<'a>),
+    Loss(LossFault<'a>),
+    Call(LaterSteps<'a>, CallFault<'a>),
+}
+
+impl<'a> Conclusion<'a> {
+    fn new(case: &'a Case<'a>, mechanism: Mechanism<'a>, probes: Vec<ProbeId>) -> Self {
+        let blame = match &mechanism {
+            Mechanism::Lookup(step, fault) => fault.blame(step),
+            Mechanism::Destination(fault) => fault.blame(case, None),
+            Mechanism::Packet(journey, divergence) => divergence.blame(case, journey),
+            Mechanism::Loss(fault) => fault.blame(case),
+            Mechanism::Call(_, fault) => fault.blame(),
+        };
+        Self { case, mechanism, blame, probes }
     }
 
-    pub const fn exit_status(self) -> u8 {
-        match self {
-            Self::Healthy => 0,
-            Self::Broken => 1,
-            Self::Inconclusive => 3,
-        }
+    fn of_packet(case: &'a Case<'a>, journey: &'a Journey<'a>, divergence: Divergence<'a>) -> Self {
+        Self::new(case, Mechanism::Packet(journey, divergence), vec![journey.probe.id])
     }
 }
 
-pub struct Diagnosis<'a> {
-    pub case: Case<'a>,
-    pub verdict: Verdict,
-    /// The one that explains most first.
-    pub findings: Vec<Finding>,
-    /// Why the verdict is not `healthy`, or may be incomplete.
-    pub doubts: Vec<Note>,
-    pub notes: Vec<Note>,
-    /// Probes that failed because they are meant to.
-    pub by_design: HashSet<ProbeId>,
-    /// What the findings were merged from.
-    pub(crate) hypotheses: Vec<Hypothesis>,
-    /// What the first of the notes were worded from.
-    intended: Vec<ByDesign>,
-    /// What the first of `doubts` were worded from.
-    unexplained: Vec<Unexplained>,
-    /// Those of a request's steps. Their findings, doubts and notes are among this one's.
-    pub(crate) steps: Vec<Diagnosis<'a>>,
-    pub(crate) survey: Option<Box<Survey<'a>>>,
-    pub(crate) measurement: Measurement<'a>,
+/// What the packets of one part of a trace have shown.
+pub(crate) struct PartConclusions<'a> {
+    pub part: &'a TracePart<'a>,
+    pub conclusions: Vec<Conclusion<'a>>,
+    /// Failures that met every decision as expected, or of which too little is known.
+    pub unexplained: Vec<&'a Journey<'a>>,
+    /// Failures that met a change, each with a clause that names it.
+    pub disturbed: Vec<(String, &'a Journey<'a>)>,
 }
 
-impl<'a> Diagnosis<'a> {
-    pub fn of(recording: &'a Recording) -> Result<Self> {
-        let case = Case::of(recording)?;
-        let mut diagnosis = match Survey::of(recording).filter(|_| recording.part.is_none()) {
-            survey @ Some(_) => steps::diagnose(&case, survey),
-            None if recording.part.is_none()
-                && recording.mode() == Mode::Trace
-                && (recording.steps.is_used() || !recording.sealed.is_empty()) =>
-            {
-                steps::diagnose(&case, None)
-            }
-            None => Ok(Self::of_case(case, &HashSet::new())),
-        }?;
-        if diagnosis.verdict == Verdict::Healthy && recording.mode() != Mode::Watch {
-            let cases = || diagnosis.parts().map(|part| &part.case);
-            let doubt = inconclusive::node_lost(&diagnosis.case)
-                .or_else(|| cases().find_map(inconclusive::despite_success));
-            diagnosis.doubts.extend(doubt);
-            diagnosis.verdict = Verdict::of(&diagnosis.findings, &diagnosis.doubts);
-        }
-        Ok(diagnosis)
+pub(crate) struct Conclusions<'a> {
+    pub lookups: Vec<Conclusion<'a>>,
+    /// In the order of [`Trace::parts`].
+    pub packets: Vec<PartConclusions<'a>>,
+    pub calls: Vec<Conclusion<'a>>,
+}
+
+impl<'a> Conclusions<'a> {
+    pub fn of(trace: &'a Trace<'a>) -> Self {
+        let dns_step = trace.dns_step();
+        let lookups = dns_step.map(resolve::conclude).unwrap_or_default();
+
+        let explained = lookups.iter().flat_map(|each| &each.probes).copied().collect();
+        let mut settled = dns_step.map(|step| step.settled_probes(&explained)).unwrap_or_default();
+        settled.extend(proxies::bypassed_probes(trace));
+        let packets = trace.parts().map(|part| PartConclusions::of(part, &settled)).collect_vec();
+
+        let has_cause = packets.iter().any(PartConclusions::has_fault);
+        let calls = trace.later_steps(has_cause).map(application::conclude).unwrap_or_default();
+        Self { lookups, packets, calls }
     }
 
-    /// `settled` are the probes that the rules about names have dealt with.
-    fn of_case(case: Case<'a>, settled: &HashSet<ProbeId>) -> Self {
-        let (recording, setup) = (case.recording, case.setup);
-        // Whether a name works is for all its steps together to show.
-        let is_about_name = matches!(setup.subject.goal, Goal::Name { .. }) && recording.dns.setup.is_some();
-        let is_unused = is_about_name && case.journeys.iter().all(|each| settled.contains(&each.probe.id));
-        let has_no_whole = setup.mode == Mode::Watch || is_unused || changes::is_replaced(&case);
-        let mut hypotheses = if has_no_whole { Vec::new() } else { causes::of_the_whole(&case) };
-        let (mut intended, mut by_design, mut unexplained) = (Vec::new(), HashSet::new(), Vec::new());
-        let (mut changes, mut met_a_change) = (changes::of(&case), Vec::new());
-        let measurement = Measurement::of(recording, &case.journeys);
-        let measured = loss::conclude(&case, &measurement);
-        hypotheses.extend(measured.hypotheses);
+    pub fn iter(&self) -> impl Iterator<Item = &Conclusion<'a>> {
+        let of_packets = self.packets.iter().flat_map(|part| &part.conclusions);
+        self.lookups.iter().chain(of_packets).chain(&self.calls)
+    }
+}
+
+impl<'a> PartConclusions<'a> {
+    /// `settled` are the probes that an earlier step has dealt with.
+    fn of(part: &'a TracePart<'a>, settled: &HashSet<ProbeId>) -> Self {
+        let case = &part.case;
+        let mut conclusions =
+            if has_only_examples(case, settled) { Vec::new() } else { hidden::faults(case) };
+        let losses = loss::conclude(case, &part.measurement);
+        let measured: HashSet<ProbeId> = losses.iter().flat_map(|each| &each.probes).copied().collect();
+        conclusions.extend(losses);
+
+        let mut concluded = Self { part, conclusions, unexplained: Vec::new(), disturbed: Vec::new() };
         // A tunnel's probes only serve to explain the ones that were lost in it.
-        let failed =
-            case.journeys.iter().filter(|journey| journey.has_failed() && journey.probe.aim != Aim::Tunnel);
-        for journey in failed
-            .filter(|journey| ![settled, &measured.settled].iter().any(|all| all.contains(&journey.probe.id)))
-        {
-            match (
-                is_settled(journey).then(|| causes::explain(&case, journey)).flatten(),
-                changes.remove(&journey.probe.id),
-            ) {
-                (Some(Explanation::ByDesign(reason)), _) => {
-                    intended.push(reason);
-                    by_design.insert(journey.probe.id);
+        concluded.add_failures(case.journeys.iter().filter(|journey| {
+            let id = journey.probe.id;
+            journey.has_failed()
+                && journey.probe.aim != Aim::Tunnel
+                && !settled.contains(&id)
+                && !measured.contains(&id)
+        }));
+        concluded
+    }
+
+    /// State explains a packet only if it did not change. So a failure that met a change is blamed on a fault only if
+    /// other probes prove that fault.
+    fn add_failures(&mut self, failures: impl Iterator<Item = &'a Journey<'a>>) {
+        let case = &self.part.case;
+        let mut changes = changes::of(case);
+        let mut met_a_change = Vec::new();
+        for journey in failures {
+            let divergence = settled_divergence(case, journey);
+            let conclusion = divergence.map(|divergence| Conclusion::of_packet(case, journey, divergence));
+            match (conclusion, changes.remove(&journey.probe.id)) {
+                (Some(conclusion), change) if change.is_none() || !conclusion.blame.is_fault() => {
+                    self.conclusions.push(conclusion);
                 }
-                (Some(Explanation::Fault(hypothesis)), None) => {
-                    hypotheses.push(hypothesis.explaining(journey));
-                }
-                (None | Some(Explanation::Undecided), None) => unexplained.push(journey),
-                (explanation, Some(change)) => met_a_change.push((journey, change, explanation)),
+                (conclusion, Some(change)) => met_a_change.push((journey, change, conclusion)),
+                (_, None) => self.unexplained.push(journey),
             }
         }
-        // A fault that other probes prove is as good a cause for these.
-        let mut disturbed = Vec::new();
-        for (journey, change, explanation) in met_a_change {
-            match explanation {
-                Some(Explanation::Fault(hypothesis))
-                    if hypotheses.iter().any(|proven| proven.is_like(&hypothesis)) =>
-                {
-                    hypotheses.push(hypothesis.explaining(journey));
-                }
-                _ => disturbed.push((change, journey)),
+        for (journey, change, conclusion) in met_a_change {
+            match conclusion
+                .filter(|own| self.conclusions.iter().any(|other| other.blame.is_like(&own.blame)))
+            {
+                Some(conclusion) => self.conclusions.push(conclusion),
+                None => self.disturbed.push((change, journey)),
             }
         }
-        let part = recording.part.as_ref().map(|part| part.index);
-        let hypotheses = hypotheses
-            .iter()
-            .map(|hypothesis| hypothesis.or_its_root(&hypotheses).in_part(part))
-            .collect_vec();
-        let findings = merge::by_fault(hypotheses.clone());
-
-        let unexplained = inconclusive::about(&case, &unexplained);
-        let mut unclear = unexplained.iter().map(|each| each.note.clone()).collect_vec();
-        unclear.extend(measured.doubts);
-        unclear.extend(inconclusive::resent(&case));
-        unclear.extend(inconclusive::skipped_node_ports(&case));
-        unclear.extend(proxies::doubts(&case));
-        unclear.extend(inconclusive::changed(&case, &disturbed));
-        unclear.extend(notes::names::error_for_probe(&case).filter(|_| findings.is_empty()));
-        let is_policy_isolated = intended.iter().any(|reason| reason.cause == Cause::NetworkPolicy);
-        let repeats = measurement.repeats.iter().map(|each| &each.journey);
-        let is_proven =
-            case.journeys.iter().chain(repeats).any(|journey| proves_health(journey, is_policy_isolated))
-                || (is_policy_isolated && matches!(recording.role(), Some(Role::Pair(_))));
-        let is_left_to_steps = is_left_to_steps(&case);
-        if findings.is_empty()
-            && unclear.is_empty()
-            && !(is_about_name || (is_proven || is_left_to_steps) && recording.finished)
-        {
-            unclear.push(inconclusive::nothing_proven(&case, is_policy_isolated));
-        }
-        let verdict = Verdict::of(&findings, &unclear);
-        let intended = intended.into_iter().unique_by(|reason| reason.key).collect_vec();
-        let notes = intended.iter().map(|reason| reason.note.clone());
-        let notes = notes.chain(measured.notes).chain(notes::about(&case, verdict, &findings)).collect();
-        let (steps, survey) = (Vec::new(), None);
-        Self {
-            case,
-            verdict,
-            findings,
-            doubts: unclear,
-            notes,
-            by_design,
-            hypotheses,
-            intended,
-            unexplained,
-            steps,
-            survey,
-            measurement,
-        }
     }
 
-    /// This one and those of its steps. Each has journeys of its own.
-    pub fn parts(&self) -> impl Iterator<Item = &Self> + Clone {
-        std::iter::once(self).chain(&self.steps)
-    }
-
-    pub(crate) fn repeats(&self) -> impl Iterator<Item = (&Case<'a>, &Repeat<'a>)> + Clone {
-        self.parts().flat_map(|part| part.measurement.repeats.iter().map(|repeat| (&part.case, repeat)))
-    }
-
-    /// That of the probe that replaces it, if one does.
-    pub fn journey(&self, id: ProbeId) -> Option<(&Case<'a>, &Journey<'a>)> {
-        self.parts().find_map(|part| Some((&part.case, part.case.journey_or_successor(id)?)))
-    }
-
-    /// Whether a packet was lost track of at a node where `--launch` would start an agent.
-    pub fn suggests_launch(&self) -> bool {
-        self.parts().flat_map(|part| &part.unexplained).any(|each| each.suggests_launch)
+    pub fn has_fault(&self) -> bool {
+        self.conclusions.iter().any(|each| each.blame.is_fault())
     }
 }
 
-/// Whether the steps that follow are to show that the target works.
-fn is_left_to_steps(case: &Case) -> bool {
-    let steps = &case.recording.steps;
-    let has_steps = steps.call.is_some()
-        || steps.routing.is_some()
-        || !steps.roles.is_empty()
-        || !steps.untested.is_empty();
-    case.recording.part.is_none() && (!steps.dials.is_empty() || (case.journeys.is_empty() && has_steps))
+/// Whether its journeys say nothing of the target as a whole: they are a watch's examples, queries that the lookup has
+/// dealt with, or probes of an object that was replaced meanwhile.
+fn has_only_examples(case: &Case, settled: &HashSet<ProbeId>) -> bool {
+    let are_all_settled =
+        case.is_about_name() && case.journeys.iter().all(|each| settled.contains(&each.probe.id));
+    case.setup.mode == Mode::Watch || are_all_settled || changes::is_replaced(case)
 }
 
-/// Whether no rule explains this failure, or one only infers its cause.
-pub(crate) fn is_unproven<'a>(case: &Case<'a>, journey: &Journey<'a>) -> bool {
-    is_settled(journey)
-        && causes::explain(case, journey)
-            .is_none_or(|explanation| explanation.fault().is_some_and(|fault| fault.is_inferred()))
+/// The first divergence, if enough is known to look for it and it names a cause.
+fn settled_divergence<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Divergence<'a>> {
+    reads::is_settled(journey).then(|| first_divergence(case, journey))?.filter(Divergence::is_decided)
 }
 
-/// Whether enough is known of a failure to look for its cause.
-fn is_settled(journey: &Journey) -> bool {
-    // Otherwise it may not have got anywhere yet, or have gone on unreported.
-    let is_over = journey.socket_end().is_some() || journey.origin() != Origin::Sent;
-    let has_ended = journey.drop().is_some() || (is_over && journey.recording.lost_events() == 0);
-    has_ended
-        && journey.outcome != Outcome::NotSent
-        && !journey.is_answered_too_late()
-        && needs::are_read(journey)
+/// Whether this failure has no cause, or one that is only inferred from state.
+pub(crate) fn is_unobserved<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> bool {
+    let is_inferred = |blame: Blame| blame.is_fault() && blame.basis == Basis::Inferred;
+    reads::is_settled(journey)
+        && settled_divergence(case, journey)
+            .is_none_or(|divergence| is_inferred(divergence.blame(case, journey)))
 }
 
 /// NetworkPolicies never keep a pod from its own node or from itself, so those prove nothing.

@@ -2,7 +2,8 @@
 
 use super::{Fate, FollowedPacket};
 use crate::{
-    diagnose::{Case, Diagnosis, Finding, Note},
+    case::Case,
+    explain::{Diagnosis, Finding, Note},
     journey::{
         Journey,
         rules::{self, NamedRule},
@@ -33,7 +34,7 @@ impl<'a> Explained<'a> {
             finding,
             note: part.filter(|_| finding.is_none()).and_then(note),
             is_by_design: part.is_some_and(|part| !part.by_design.is_empty()),
-            example: part.and_then(|part| Some((&part.case, part.case.journeys.first()?))),
+            example: part.and_then(|part| Some((part.case(), part.case().journeys.first()?))),
         }
     }
 

@@ -8,11 +8,7 @@ use std::{
 use itertools::Itertools as _;
 
 use super::{Explained, Fate};
-use crate::{
-    diagnose::{Cause, Verdict},
-    journey::HopKind,
-    watch::observations::ends,
-};
+use crate::{diagnose::Cause, explain::Verdict, journey::HopKind, watch::observations::ends};
 
 const MAX_GROUPS: usize = 1000;
 

@@ -1,4 +1,4 @@
-//! How a journey ended, from its hops and its socket alone. Why it ended so is for the rules to say.
+//! How a journey ended, from its hops and its socket alone. Why it ended so is for the diagnosis to say.
 
 use super::{HopKind, Journey, Outcome, Translation};
 use crate::model::{DropInfo, Leg, Protocol, SocketEnd, SocketError};
@@ -48,6 +48,11 @@ impl Journey<'_> {
             Some((_, drop_info)) => of_drop(drop_info),
             None => self.ending_without_drop(),
         }
+    }
+
+    /// As opposed to on a wire.
+    pub(crate) fn ended_on_a_host(&self) -> bool {
+        !matches!(self.ending(), Ending::BetweenNodes | Ending::LeftCluster)
     }
 
     fn ending_without_drop(&self) -> Ending {

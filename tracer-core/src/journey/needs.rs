@@ -1,4 +1,4 @@
-//! The facts that a rule or a data plane can ask for about a failed journey. Only what it touched is read.
+//! The facts that a stage or a data plane can ask for about a failed journey. Only what it touched is read.
 
 use super::{Ending, HopKind, Journey, redirects, rules};
 use crate::{
@@ -45,7 +45,7 @@ pub enum Need {
 }
 
 impl Need {
-    /// Whether a symptom would pass for the cause without it. Without the others, a rule only finds nothing.
+    /// Whether a symptom would pass for the cause without it. Without the others, a stage only finds nothing.
     pub const fn is_required(self) -> bool {
         matches!(self, Self::Networks)
     }

@@ -181,7 +181,7 @@ pub enum Purpose {
 /// In the order in which a request passes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Stage {
+pub enum HttpStage {
     Connect,
     /// A forward proxy's answer to CONNECT.
     Tunnel,
@@ -193,7 +193,7 @@ pub enum Stage {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HttpResult {
     /// How long each stage took. That includes one that failed.
-    pub times: Vec<(Stage, Duration)>,
+    pub times: Vec<(HttpStage, Duration)>,
     pub tls_version: Option<String>,
     /// Where the trusted authorities came from.
     pub trust: Option<String>,
@@ -207,23 +207,23 @@ pub struct HttpResult {
     pub is_cut_short: bool,
     /// The other end's kernel has acknowledged all that was sent.
     pub is_acknowledged: bool,
-    pub failure: Option<(Stage, HttpFailure)>,
+    pub failure: Option<(HttpStage, HttpFailure)>,
 }
 
 impl HttpResult {
-    pub fn time(&self, stages: &[Stage]) -> Option<Duration> {
+    pub fn time(&self, stages: &[HttpStage]) -> Option<Duration> {
         let own = self.times.iter().filter(|(stage, _)| stages.contains(stage));
         own.map(|(_, time)| *time).reduce(Duration::saturating_add)
     }
 
     /// It was connected, and then nothing more came.
     pub fn has_stalled(&self) -> bool {
-        matches!(self.failure, Some((stage, HttpFailure::TimedOut)) if stage > Stage::Tunnel)
+        matches!(self.failure, Some((stage, HttpFailure::TimedOut)) if stage > HttpStage::Tunnel)
     }
 
     /// A body of no stated length, which was still open when the time was up.
     pub const fn is_stream(&self) -> bool {
-        matches!(self.failure, Some((Stage::Body, HttpFailure::TimedOut))) && !self.has_length
+        matches!(self.failure, Some((HttpStage::Body, HttpFailure::TimedOut))) && !self.has_length
     }
 }
 

@@ -125,6 +125,10 @@ impl Route {
         )
     }
 
+    pub(crate) fn has_next_hop_of(&self, other: &Self) -> bool {
+        self.gateway == other.gateway && self.device == other.device
+    }
+
     pub fn is_default(&self) -> bool {
         self.prefix.prefix_len() == 0
     }

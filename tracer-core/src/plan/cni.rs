@@ -4,9 +4,10 @@ use itertools::Itertools as _;
 
 use crate::{
     dataplane::{Meaning, NodeView},
-    diagnose::Diagnosis,
+    diagnose::Conclusions,
     journey::{self, Journey},
     model::ObjectKind,
+    path::Trace,
     recording::Recording,
 };
 
@@ -35,9 +36,11 @@ pub fn objects(cases: &[&Recording]) -> (Vec<&'static ObjectKind>, bool) {
 /// The nodes whose agents' pods bear on a finding.
 pub fn nodes(cases: &[&Recording]) -> Vec<String> {
     let failing = cases.iter().filter(|case| journey::all(case).iter().any(Journey::has_failed));
-    let findings =
-        failing.filter_map(|case| Diagnosis::of(case).ok()).flat_map(|diagnosis| diagnosis.findings);
-    let blamed =
-        findings.filter(|finding| finding.cause.involves_an_agent()).flat_map(|finding| finding.nodes);
+    let traces = failing.filter_map(|case| Trace::of(case).ok()).collect_vec();
+    let conclusions = traces.iter().map(Conclusions::of).collect_vec();
+    let blames = conclusions.iter().flat_map(Conclusions::iter).map(|each| &each.blame);
+    let blamed = blames
+        .filter(|blame| blame.is_fault() && blame.cause.involves_an_agent())
+        .flat_map(|blame| blame.node.iter().chain(&blame.involved).map(|&node| node.to_owned()));
     blamed.unique().take(MAX_NODES).collect()
 }

@@ -1,14 +1,14 @@
-//! The facts that would explain the journeys so far: those that the rules and data planes declare.
+//! The facts that would explain the journeys so far: those that the stages and data planes declare.
 
 use crate::{
     case::balancers,
     dataplane::NodeView,
-    diagnose::needs,
     journey::{HopKind, Journey, losses::Place, needs::firewall_program, rules, timing::NOTICEABLE},
     model::Query,
+    path::reads,
     recording::{Mode, Recording},
 };
-pub use crate::{diagnose::needs::are_read, journey::needs::twin_table};
+pub use crate::{journey::needs::twin_table, path::reads::are_read};
 
 /// Naming a translation's rule runs a program on the node, so past this many probes only failed ones get it.
 const NAMED_IN_FULL: usize = 256;
@@ -34,7 +34,7 @@ pub fn wanted<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&'
             }));
         }
         if journey.has_failed() {
-            wanted.extend(needs::of(journey).into_iter().flat_map(|need| need.queries(journey)));
+            wanted.extend(reads::needed_for(journey).into_iter().flat_map(|need| need.queries(journey)));
             let nodes = journey.nodes_involved().into_iter();
             wanted.extend(nodes.flat_map(|node| NodeView::on_way_of(journey, node).queries(journey)));
         }

@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     dns::DnsRecord,
+    lookups::Owner,
     observation::{Call, Observation},
     parts::{BackendCount, Count, Counts, Part},
     repeats::{Limits, RepeatRecord},

@@ -1,7 +1,7 @@
 //! What a hop is called, in JSON and in words.
 
 use crate::{
-    diagnose::{Case, translator},
+    case::{Case, translator},
     journey::{Hop, HopKind, Journey, Translation, netfilter_hook, rules},
     model::{Encapsulation, Leg, Protocol},
 };

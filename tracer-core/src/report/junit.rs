@@ -5,7 +5,7 @@ use maud::html;
 
 use super::Answer;
 use crate::{
-    diagnose::{Finding, Note, Verdict},
+    explain::{Finding, Note, Verdict},
     words::printable,
 };
 
@@ -75,7 +75,6 @@ fn lines(finding: &Finding) -> Vec<String> {
     [cause]
         .into_iter()
         .chain(evidence)
-        .chain([format!("Fix: {}", finding.advice)])
-        .chain(finding.command_lines())
+        .chain(format!("Fix: {}", finding.fix()).lines().map(str::to_owned))
         .collect()
 }

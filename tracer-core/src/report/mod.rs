@@ -19,7 +19,8 @@ use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 
 use crate::{
-    diagnose::{Case, Diagnosis, Digest, Finding, Note, PartResult, Verdict},
+    case::Case,
+    explain::{Diagnosis, Digest, Finding, Note, PartResult, Verdict},
     journey::{Journey, measurement::Repeat},
     model::{Goal, ProbeId},
     recording::{Mode, Recording},
@@ -95,7 +96,7 @@ impl<'a> Answer<'a> {
     fn with_journey(&self, id: ProbeId, read: impl FnOnce(&Case, &Journey)) {
         match self {
             Self::Single(diagnosis) => {
-                if let Some((case, journey)) = diagnosis.journey(id) {
+                if let Some((case, journey)) = diagnosis.trace.journey(id) {
                     read(case, journey);
                 }
             }
@@ -113,7 +114,7 @@ impl<'a> Answer<'a> {
     fn results(&self) -> Vec<TargetResult<'_>> {
         match self {
             Self::Single(diagnosis) => vec![TargetResult {
-                name: text::title_of(diagnosis.case.recording, diagnosis.case.setup),
+                name: text::title_of(diagnosis.case().recording, diagnosis.case().setup),
                 verdict: Some(diagnosis.verdict),
                 findings: &diagnosis.findings,
                 doubts: &diagnosis.doubts,
@@ -124,7 +125,7 @@ impl<'a> Answer<'a> {
 
     const fn recording(&self) -> &'a Recording {
         match self {
-            Self::Single(diagnosis) => diagnosis.case.recording,
+            Self::Single(diagnosis) => diagnosis.case().recording,
             Self::Digest(digest) => digest.whole.recording,
         }
     }

@@ -22,7 +22,7 @@ use tracer_ebpf::frame::{ETHERNET, IPV4, IPV6};
 
 use super::{Answer, hop};
 use crate::{
-    diagnose::Case,
+    case::Case,
     journey::{Hop, Journey},
     model::Sighting,
     words::printable,

@@ -6,7 +6,7 @@ use itertools::Itertools as _;
 
 use super::Answer;
 use crate::{
-    diagnose::{PairState, Verdict},
+    explain::{PairState, Verdict},
     journey::measurement::{Tally, by_backend, by_link},
     words::printable,
 };

@@ -8,7 +8,8 @@ use std::{
 use anyhow::{Context as _, Result};
 use itertools::Itertools as _;
 use nettrace_core::{
-    diagnose::{Case, Diagnosis, Note, limits_of_view},
+    case::Case,
+    explain::{Diagnosis, Note, limits_of_view},
     follow::{Explained, FollowedPacket, Groups},
     model::Hook,
     recording::Recording,

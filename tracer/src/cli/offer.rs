@@ -4,7 +4,7 @@ use std::io::{IsTerminal as _, stderr, stdin, stdout};
 
 use anyhow::Result;
 use nettrace_core::{
-    diagnose::{Diagnosis, Verdict},
+    explain::{Diagnosis, Verdict},
     recording::{AgentPods, Recording},
 };
 
@@ -14,7 +14,7 @@ use crate::flags::{Flags, Format};
 pub async fn launch(recording: &Recording, flags: &Flags) -> Result<bool> {
     let diagnosis = Diagnosis::of(recording)?;
     let would_help = diagnosis.verdict == Verdict::Inconclusive
-        && diagnosis.case.setup.agent_pods == AgentPods::Allowed
+        && diagnosis.case().setup.agent_pods == AgentPods::Allowed
         && diagnosis.suggests_launch();
     let is_attended = stdin().is_terminal() && stdout().is_terminal() && stderr().is_terminal();
     if !would_help || !is_attended || flags.output != Format::Text {

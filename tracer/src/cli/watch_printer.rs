@@ -5,7 +5,7 @@ use std::{collections::HashSet, process::ExitCode};
 use anyhow::{Context as _, Result};
 use itertools::Itertools as _;
 use nettrace_core::{
-    diagnose::{Digest, Finding},
+    explain::{Digest, Finding},
     model::Service,
     recording::Recording,
     report::{Answer, json, page::Page, terminal, text},

@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures_util::future::join_all;
 use itertools::Itertools as _;
 use nettrace_core::{
-    diagnose::Diagnosis,
+    explain::Diagnosis,
     journey::{self, Journey},
     model::{Change, Goal, Query, Service, Subject},
     names::Name,

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use anyhow::Result;
 use nettrace_core::{
-    diagnose::Diagnosis,
+    explain::Diagnosis,
     model::{Expected, FilesOf, HttpRequest, Leg, Probe, ProbeId, Purpose},
     plan::calls::{self, Audience},
     recording::{Entry, Recording, Role, StepEntry},

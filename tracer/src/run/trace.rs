@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 use itertools::Itertools as _;
 use nettrace_core::{
-    diagnose::Diagnosis,
+    explain::Diagnosis,
     model::{DnsSetup, Goal, Protocol, UrlCall},
     plan,
     protocol::{Arming, Kprobes},

@@ -54,10 +54,6 @@ pub fn of(case: &Case, node: &str, problem: &Problem) -> Option<Remedy> {
                 case.kubectl(NAMESPACE, "edit configmap kube-proxy")
             ))
         },
-        Problem::SilentBackend(address) => Remedy::advice(format!(
-            "If {address} is gone for good, check that kube-proxy's kubeconfig names a running API server, \
-             and restart kube-proxy. Otherwise bring that host back."
-        )),
         Problem::ConntrackFull => Remedy::advice(
             "Raise the limit, and kube-proxy's conntrack.maxPerCore too, or its next start sets the old one.",
         ),

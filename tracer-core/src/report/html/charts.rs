@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use super::section;
 use crate::{
-    diagnose::{ClientRequest, Diagnosis, Digest, PairState, RequestStep, StepOutcome},
+    explain::{ClientRequest, Diagnosis, Digest, PairState, RequestStep, StepOutcome},
     journey::measurement::Tally,
     report::{Answer, text},
     words::{list, percent, printable, time},

@@ -7,7 +7,8 @@ use maud::{Markup, html};
 
 use super::section;
 use crate::{
-    diagnose::{Case, Diagnosis, Digest, PairState, PartResult, StepKind, StepOutcome, Verdict},
+    case::Case,
+    explain::{Diagnosis, Digest, PairState, PartResult, StepKind, StepOutcome, Verdict},
     journey::Journey,
     model::{Aim, ProbeId},
     report::{Answer, text},
@@ -67,7 +68,7 @@ fn of_trace(diagnosis: &Diagnosis) -> Vec<String> {
         ),
         // The API server's own call is no probe, and may be all that fails.
         sentence("Every probe got through to", all_fine(&backend)).filter(|_| {
-            diagnosis.case.recording.steps.dials.is_empty() || diagnosis.verdict == Verdict::Healthy
+            diagnosis.case().recording.steps.dials.is_empty() || diagnosis.verdict == Verdict::Healthy
         }),
     ];
     lines.into_iter().flatten().collect()

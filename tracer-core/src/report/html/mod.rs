@@ -13,7 +13,9 @@ use super::{
     text,
 };
 use crate::{
-    diagnose::{Case, Finding, Note, Verdict, finding::Basis},
+    case::Case,
+    diagnose::{Basis, Certainty},
+    explain::{Finding, Note, Verdict},
     model::ProbeId,
     words::{count, list, printable},
 };
@@ -30,7 +32,7 @@ pub fn render(page: &Page) -> String {
 /// The verdict and the causes first, then what shows them.
 pub fn of_answer(answer: &Answer, verbose: bool) -> String {
     let (whole, doubts, notes) = match answer {
-        Answer::Single(diagnosis) => (&diagnosis.case, &diagnosis.doubts, &diagnosis.notes),
+        Answer::Single(diagnosis) => (diagnosis.case(), &diagnosis.doubts, &diagnosis.notes),
         Answer::Digest(digest) => (&digest.whole, &digest.doubts, &digest.notes),
     };
     let (mut heading, mut tables) = (Page::default(), Page::default());
@@ -142,13 +144,19 @@ fn finding(answer: &Answer, number: usize, finding: &Finding, verbose: bool) -> 
         Answer::Digest(digest) => text::digest::affected(digest, finding),
     };
     let basis = match finding.basis {
-        Basis::Observed => "Seen to happen to a packet",
+        Basis::Observed => "Observed",
         Basis::Inferred => "Inferred from the state of a node or the API",
     };
     let contents = html! {
         p { (prose(&finding.summary)) }
         p.tags { @if let Some(affected) = affected { span { "Affects " (printable(&affected)) } } span { (basis) } }
-        h3 { "Fix" }
+        @match finding.certainty {
+            Certainty::Proven => h3 { "Fix" },
+            Certainty::Located => {
+                h3 { "Could be" }
+                ul { @for candidate in &finding.candidates { li { (prose(&candidate.to_string())) } } }
+            }
+        }
         p { (prose(&finding.advice)) }
         @for (heading, commands) in finding.command_groups() {
             @if let Some(heading) = heading { p { (printable(&heading)) } }

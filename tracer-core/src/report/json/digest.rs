@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{digest_finding, journey, measurement, outline, requests, traffic};
 use crate::{
-    diagnose::{Diagnosis, Digest, PairState, PartResult},
+    explain::{Diagnosis, Digest, PairState, PartResult},
     model::Service,
     recording::Mode,
 };

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{SCHEMA, finding, hop, named_rule};
 use crate::{
-    diagnose::Case,
+    case::Case,
     follow::Explained,
     journey::HopKind,
     model::{Point, Sighting},

@@ -14,8 +14,9 @@ use serde_json::{Value, json};
 pub(super) use self::digest::Document;
 use super::hop;
 use crate::{
-    diagnose::{Case, Diagnosis, Digest, Finding, Note, Verdict},
+    case::Case,
     dns::exchange::Reply,
+    explain::{Diagnosis, Digest, Finding, Note, Verdict},
     journey::{Hop, HopKind, Journey, Origin, rules, timing::Lapse},
     model::{Aim, Probe, SocketEnd, Style, Symptom},
     recording::{Counts, Mode, Recording},
@@ -30,7 +31,7 @@ pub fn answer(diagnosis: &Diagnosis) -> Value {
     let journeys =
         diagnosis.parts().flat_map(|part| part.case.journeys.iter().map(move |each| (&part.case, each)));
     let probes = journeys.map(|(case, each)| journey(diagnosis, case, each, true)).collect();
-    let mut fields = outline(&diagnosis.case, diagnosis.verdict, findings, notes, probes);
+    let mut fields = outline(diagnosis.case(), diagnosis.verdict, findings, notes, probes);
     fields["tested"] = json!(diagnosis.tested());
     measurement::add(&mut fields, diagnosis.repeats().map(|(_, repeat)| repeat));
     fields["requests"] = requests::all(diagnosis, 0).into();
@@ -207,7 +208,9 @@ fn finding(finding: &Finding) -> Value {
         "nodes": finding.nodes,
         "summary": finding.summary,
         "evidence": finding.evidence,
-        "fix": std::iter::once(finding.advice.clone()).chain(finding.command_lines()).join("\n"),
+        "certainty": finding.certainty,
+        "candidates": finding.candidates,
+        "fix": finding.fix(),
         "commands": finding.commands,
         "basis": finding.basis,
     })

@@ -6,8 +6,8 @@ use itertools::Itertools as _;
 use serde_json::{Value, json};
 
 use crate::{
-    diagnose::{Diagnosis, RequestStep, StepKind},
     dns::exchange::Reply,
+    explain::{Diagnosis, RequestStep, StepKind},
     journey::{Journey, Recipient},
     model::{DnsAnswer, ProbeId},
 };

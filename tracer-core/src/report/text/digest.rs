@@ -4,7 +4,7 @@ use itertools::Itertools as _;
 
 use super::{heading, measurement, note, pairs, path};
 use crate::{
-    diagnose::{Digest, Finding, PartResult, Verdict},
+    explain::{Digest, Finding, PartResult, Verdict},
     model::{ProbeId, Service, SourceKind, Style},
     recording::{BackendCount, Count, Counts, Mode, Recording, Role, Setup},
     report::{BAD, FAINT, GOOD, PLAIN, STRONG, UNSURE, page::Page},

@@ -4,7 +4,8 @@ use itertools::Itertools as _;
 
 use super::{note, path, where_from};
 use crate::{
-    diagnose::{Case, Finding, Note},
+    case::Case,
+    explain::{Finding, Note},
     follow::{Explained, Fate, Groups},
     journey::{Hop, HopKind, Journey},
     model::{Point, Protocol},

@@ -3,7 +3,7 @@
 use itertools::Itertools as _;
 
 use crate::{
-    diagnose::Case,
+    case::Case,
     journey::measurement::{Repeat, Tally, by_backend, by_link},
     report::{
         BAD, FAINT, PLAIN, UNSURE,

@@ -15,21 +15,23 @@ use itertools::Itertools as _;
 
 use super::{BAD, FAINT, GOOD, PLAIN, STRONG, UNSURE, page::Page};
 use crate::{
-    diagnose::{Diagnosis, Finding, Note, Tested, Verdict},
+    diagnose::Certainty,
+    explain::{Diagnosis, Finding, Note, Tested, Verdict},
     journey::Journey,
     model::{Aim, Endpoint, Goal, Probe, ProbeId, Protocol, Service, ServicePort, Style},
+    path::TracePart,
     recording::{Mode, Recording, Setup},
     words::{count, list},
 };
 
 pub fn answer(diagnosis: &Diagnosis, verbose: bool) -> Page {
-    let case = &diagnosis.case;
+    let case = diagnosis.case();
     let mut page = Page::default();
     heading(&mut page, case.recording, case.setup);
     tables(&mut page, diagnosis, verbose);
     let path = |page: &mut Page, probe: Option<_>| {
         probe
-            .and_then(|id| diagnosis.journey(id))
+            .and_then(|id| diagnosis.trace.journey(id))
             .filter(|_| !verbose)
             .into_iter()
             .for_each(|(case, journey)| path::write(page, case, journey, false));
@@ -56,7 +58,7 @@ pub fn answer(diagnosis: &Diagnosis, verbose: bool) -> Page {
 }
 
 pub(super) fn tables(page: &mut Page, diagnosis: &Diagnosis, verbose: bool) {
-    table::write(page, diagnosis);
+    table::write(page, diagnosis, diagnosis.case());
     names::write(page, diagnosis, verbose);
     requests::write(page, diagnosis);
     table::write_behind(page, diagnosis);
@@ -69,7 +71,7 @@ pub(super) fn tables(page: &mut Page, diagnosis: &Diagnosis, verbose: bool) {
 
 fn passed<'d, 'a>(
     diagnosis: &'d Diagnosis<'a>,
-) -> impl Iterator<Item = (&'d Diagnosis<'a>, &'d Journey<'a>)> {
+) -> impl Iterator<Item = (&'d TracePart<'a>, &'d Journey<'a>)> {
     let journeys = diagnosis.parts().flat_map(|part| part.case.journeys.iter().map(move |each| (part, each)));
     journeys.filter(|(_, journey)| {
         journey.outcome.is_success() && !matches!(journey.probe.aim, Aim::Comparison | Aim::Traceroute)
@@ -93,7 +95,7 @@ pub(super) fn typical_probe(diagnosis: &Diagnosis) -> Option<ProbeId> {
 }
 
 pub(super) fn why_healthy(diagnosis: &Diagnosis) -> String {
-    let case = &diagnosis.case;
+    let case = diagnosis.case();
     let others = if diagnosis.by_design.is_empty() {
         String::new()
     } else {
@@ -109,7 +111,7 @@ pub(super) fn why_healthy(diagnosis: &Diagnosis) -> String {
 
 /// "1 of 5 backends", if probes got through to all the others and this finding explains none of theirs.
 pub(super) fn affected_backends(diagnosis: &Diagnosis, finding: &Finding) -> Option<String> {
-    let explained = finding.probes.iter().filter_map(|&id| diagnosis.journey(id)).collect_vec();
+    let explained = finding.probes.iter().filter_map(|&id| diagnosis.trace.journey(id)).collect_vec();
     let case = explained.first()?.0;
     let serving =
         || case.service().into_iter().flat_map(|service| &service.ports).flat_map(ServicePort::serving);
@@ -300,14 +302,25 @@ pub fn endpoints(service: &Service) -> String {
 }
 
 fn finding(page: &mut Page, finding: &Finding, affected: Option<String>) {
-    page.paragraph(BAD, "Cause", &format!("{} [{}]", finding.summary, finding.cause.code()));
+    let label = match finding.certainty {
+        Certainty::Proven => "Cause",
+        Certainty::Located => "Located",
+    };
+    page.paragraph(BAD, label, &format!("{} [{}]", finding.summary, finding.cause.code()));
     if let Some(affected) = affected {
         page.paragraph(STRONG, "Affects", &affected);
     }
     for (index, line) in finding.evidence.iter().enumerate() {
         page.paragraph(STRONG, if index == 0 { "Evidence" } else { "" }, &format!("- {line}"));
     }
-    page.paragraph(GOOD.bold(), "Fix", &finding.advice);
+    for (index, candidate) in finding.candidates.iter().enumerate() {
+        page.paragraph(UNSURE, if index == 0 { "Could be" } else { "" }, &format!("- {candidate}"));
+    }
+    match finding.certainty {
+        Certainty::Proven => page.paragraph(GOOD.bold(), "Fix", &finding.advice),
+        Certainty::Located if finding.advice.is_empty() => {}
+        Certainty::Located => page.paragraph(STRONG, "Hint", &finding.advice),
+    }
     for (heading, commands) in finding.command_groups() {
         if let Some(heading) = heading {
             page.paragraph(PLAIN, "", &heading);

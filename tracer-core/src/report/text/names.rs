@@ -3,12 +3,12 @@
 use itertools::Itertools as _;
 
 use crate::{
-    diagnose::{Diagnosis, StepKind},
     dns::{
         exchange::{Exchange, Reply},
         servers::{Forwarding, ServerKind},
         survey::{Resolution, ServerCheck, Survey},
     },
+    explain::{Diagnosis, StepKind},
     model::{DnsClient, Goal, Libc, ROOT, Rcode, SourceKind, Transport, name_in_words},
     report::{
         BAD, FAINT, GOOD, PLAIN, STRONG, UNSURE,
@@ -18,8 +18,8 @@ use crate::{
 };
 
 pub fn write(page: &mut Page, diagnosis: &Diagnosis, verbose: bool) {
-    let Some(survey) = &diagnosis.survey else { return };
-    let is_about_dns = matches!(diagnosis.case.setup.subject.goal, Goal::Name { port: None, .. });
+    let Some(survey) = &diagnosis.trace.survey else { return };
+    let is_about_dns = matches!(diagnosis.case().setup.subject.goal, Goal::Name { port: None, .. });
     let requests = diagnosis.requests();
     let by_name = requests.iter().filter_map(|request| match request.steps[0].kind {
         StepKind::Resolve(resolution) => Some((request, resolution)),

@@ -3,7 +3,7 @@
 use itertools::Itertools as _;
 
 use crate::{
-    diagnose::{Digest, PairState},
+    explain::{Digest, PairState},
     plan::pairs::ALL_PAIRS_UP_TO,
     report::{
         BAD, FAINT, GOOD, PLAIN, UNSURE,

@@ -3,7 +3,7 @@
 use itertools::Itertools as _;
 
 use crate::{
-    diagnose::Case,
+    case::Case,
     dns::exchange::Reply,
     journey::{Hop, HopKind, Journey, Origin, Outcome, rules, timing::Lapse},
     model::{Aim, Leg, LinkRole, SocketEnd, Symptom},

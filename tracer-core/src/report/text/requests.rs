@@ -3,7 +3,7 @@
 use itertools::Itertools as _;
 
 use crate::{
-    diagnose::{ClientRequest, Diagnosis, RequestStep, StepKind, StepOutcome},
+    explain::{ClientRequest, Diagnosis, RequestStep, StepKind, StepOutcome},
     model::Source,
     report::{
         BAD, FAINT, GOOD, PLAIN, STRONG,
@@ -47,10 +47,10 @@ pub fn rows(request: &ClientRequest) -> Vec<Vec<Cell>> {
 }
 
 pub fn write(page: &mut Page, diagnosis: &Diagnosis) {
-    let requests = if diagnosis.case.recording.steps.is_used() { diagnosis.requests() } else { Vec::new() };
+    let requests = if diagnosis.case().recording.steps.is_used() { diagnosis.requests() } else { Vec::new() };
     // A handshake alone is in the table already.
     let is_shown = |request: &&ClientRequest| {
-        let is_in_table = request.steps.len() == 1 && diagnosis.case.setup.sources.contains(request.source);
+        let is_in_table = request.steps.len() == 1 && diagnosis.case().setup.sources.contains(request.source);
         request.is_clients && !is_in_table && !matches!(request.steps[0].kind, StepKind::Resolve(_))
     };
     let blocks = requests
@@ -70,10 +70,10 @@ pub fn write(page: &mut Page, diagnosis: &Diagnosis) {
 
 pub fn write_backends(page: &mut Page, diagnosis: &Diagnosis) {
     let requests =
-        if diagnosis.case.recording.steps.sends_requests() { diagnosis.requests() } else { Vec::new() };
+        if diagnosis.case().recording.steps.sends_requests() { diagnosis.requests() } else { Vec::new() };
     let row = |request: &ClientRequest| {
         let step = request.steps.iter().rfind(|step| step.outcome != StepOutcome::NotTried)?;
-        let (case, journey) = diagnosis.journey(*step.probes.first()?)?;
+        let (case, journey) = diagnosis.trace.journey(*step.probes.first()?)?;
         let took = step.time.map(time).unwrap_or_default();
         Some(vec![
             (PLAIN, case.named(journey.probe.to)),

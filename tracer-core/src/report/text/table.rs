@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use itertools::Itertools as _;
 
 use crate::{
-    diagnose::Diagnosis,
+    case::Case,
+    explain::Diagnosis,
     journey::{Journey, Outcome},
     model::{Aim, Goal, Protocol, Source},
     recording::Role,
@@ -41,7 +42,7 @@ pub const fn role(aim: &Aim) -> &'static str {
 
 /// Those of the parts that are neither a lookup nor the client's own call.
 pub fn write_behind(page: &mut Page, diagnosis: &Diagnosis) {
-    let is_named = matches!(diagnosis.case.setup.subject.goal, Goal::Name { .. });
+    let is_named = matches!(diagnosis.case().setup.subject.goal, Goal::Name { .. });
     for part in diagnosis.parts().skip(1).filter(|part| !part.case.journeys.is_empty()) {
         let service = part
             .case
@@ -59,13 +60,12 @@ pub fn write_behind(page: &mut Page, diagnosis: &Diagnosis) {
         };
         page.gap();
         page.line(&[(STRONG, heading)]);
-        write(page, part);
+        write(page, diagnosis, &part.case);
     }
 }
 
 /// One table for each of a Service's ports and IP versions.
-pub fn write(page: &mut Page, diagnosis: &Diagnosis) {
-    let case = &diagnosis.case;
+pub fn write(page: &mut Page, diagnosis: &Diagnosis, case: &Case) {
     let key = |journey: &Journey| {
         (journey.probe.service_port, journey.probe.service_port.is_some() && journey.probe.to.is_ipv6())
     };
@@ -80,11 +80,15 @@ pub fn write(page: &mut Page, diagnosis: &Diagnosis) {
         if let Some(port) = case.service().and_then(|service| service.port(port)).filter(|_| keys.len() > 1) {
             page.line(&[(STRONG, format!("  port {port}{}", if ipv6 { ", IPv6" } else { "" }))]);
         }
-        page.columns(rows(diagnosis, &shown().filter(|journey| key(journey) == (port, ipv6)).collect_vec()));
+        page.columns(rows(
+            diagnosis,
+            case,
+            &shown().filter(|journey| key(journey) == (port, ipv6)).collect_vec(),
+        ));
     }
 }
 
-fn rows(diagnosis: &Diagnosis, journeys: &[&Journey]) -> Vec<Vec<Cell>> {
+fn rows(diagnosis: &Diagnosis, case: &Case, journeys: &[&Journey]) -> Vec<Vec<Cell>> {
     let alike = journeys
         .iter()
         .filter(|each| !each.is_padded())
@@ -100,7 +104,7 @@ fn rows(diagnosis: &Diagnosis, journeys: &[&Journey]) -> Vec<Vec<Cell>> {
             (Aim::Endpoint, count) if count > MAX_ALIKE_COLUMNS => format!("{count} endpoints"),
             (Aim::NodePort(node), ..=MAX_ALIKE_COLUMNS) => format!("{node}:{}", probe.to.port()),
             (Aim::Endpoint, 2..) if probe.service_port.is_some() => {
-                diagnosis.case.pod_name(probe.to.ip()).map_or(probe.to.to_string(), str::to_owned)
+                case.pod_name(probe.to.ip()).map_or(probe.to.to_string(), str::to_owned)
             }
             (Aim::Address | Aim::Unlisted | Aim::External, ..=MAX_ALIKE_COLUMNS)
             | (_, 2..=MAX_ALIKE_COLUMNS) => format!("{}{protocol}", probe.to),
@@ -115,7 +119,7 @@ fn rows(diagnosis: &Diagnosis, journeys: &[&Journey]) -> Vec<Vec<Cell>> {
         journeys.iter().copied().into_group_map_by(|journey| (&journey.probe.source, column(journey)));
 
     let probing: HashSet<&Source> = journeys.iter().map(|journey| &journey.probe.source).collect();
-    let sources = diagnosis.case.setup.sources.iter().filter(|source| probing.contains(source)).collect_vec();
+    let sources = case.setup.sources.iter().filter(|source| probing.contains(source)).collect_vec();
     let with_times = sources.len() <= MAX_PLAIN_ROWS;
     let rows = sources.into_iter().map(|source| {
         let cells = columns.iter().map(|name| {

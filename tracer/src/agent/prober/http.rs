@@ -11,7 +11,7 @@ use hyper::{
 };
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use nettrace_core::{
-    model::{HttpFailure, HttpRequest, HttpResult, MAX_BODY_BYTES, Probe, Purpose, SocketEnd, Stage},
+    model::{HttpFailure, HttpRequest, HttpResult, HttpStage, MAX_BODY_BYTES, Probe, Purpose, SocketEnd},
     protocol::{RELEASE, Report},
     secret::Secret,
 };
@@ -48,14 +48,14 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
 /// How far a request has got.
 struct Progress {
     result: HttpResult,
-    stage: Stage,
+    stage: HttpStage,
     since: Instant,
     /// When a part of the body last came.
     last_data: Option<Instant>,
 }
 
 impl Progress {
-    fn enter(&mut self, next: Stage) {
+    fn enter(&mut self, next: HttpStage) {
         self.result.times.push((self.stage, self.since.elapsed()));
         (self.stage, self.since) = (next, Instant::now());
     }
@@ -73,7 +73,7 @@ impl Job {
             let result = self.run(alive).unwrap_or_else(|error| {
                 self.close(SocketEnd::NotSent(format!("{error:#}")));
                 HttpResult {
-                    failure: Some((Stage::Connect, HttpFailure::NotSent(format!("{error:#}")))),
+                    failure: Some((HttpStage::Connect, HttpFailure::NotSent(format!("{error:#}")))),
                     ..HttpResult::default()
                 }
             });
@@ -104,7 +104,8 @@ impl Job {
         let kept: Socket = socket.inner().try_clone()?;
 
         let result = HttpResult { trust: trust.flatten(), ..HttpResult::default() };
-        let mut progress = Progress { result, stage: Stage::Connect, since: Instant::now(), last_data: None };
+        let mut progress =
+            Progress { result, stage: HttpStage::Connect, since: Instant::now(), last_data: None };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let outcome = runtime.block_on(async {
             tokio::select! {
@@ -113,12 +114,12 @@ impl Job {
                 _ = alive.changed() => Err(HttpFailure::TimedOut),
             }
         });
-        let outcome = if progress.stage == Stage::Body {
+        let outcome = if progress.stage == HttpStage::Body {
             outcome
         } else {
             outcome.map_err(|failure| identity.excuse(failure))
         };
-        if outcome == Err(HttpFailure::TimedOut) && progress.stage == Stage::Connect {
+        if outcome == Err(HttpFailure::TimedOut) && progress.stage == HttpStage::Connect {
             self.close(SocketEnd::Abandoned);
         }
         progress.result.is_acknowledged = socket_options::unacknowledged_bytes(&kept) == Some(0);
@@ -156,10 +157,10 @@ impl Job {
         let mut is_http2 = false;
         if let Some(config) = tls {
             if self.request.is_proxied {
-                progress.enter(Stage::Tunnel);
+                progress.enter(HttpStage::Tunnel);
                 stream = self.tunnel(stream, credentials.clone()).await?;
             }
-            progress.enter(Stage::Tls);
+            progress.enter(HttpStage::Tls);
             let name = url.host.trim_end_matches('.').to_owned().try_into().map_err(not_sent)?;
             let secured = TlsConnector::from(Arc::new(config))
                 .connect(name, stream)
@@ -172,14 +173,14 @@ impl Job {
             stream = Box::new(secured);
         }
 
-        progress.enter(Stage::Response);
+        progress.enter(HttpStage::Response);
         let message = self.message(is_http2, credentials.filter(|_| !url.is_tls)).map_err(not_sent)?;
         let response = send(stream, message, is_http2).await.map_err(failure)?;
         progress.result.status = Some(response.status().as_u16());
         progress.result.http_version = Some(format!("{:?}", response.version()).replace("2.0", "2"));
         progress.result.has_length = response.body().size_hint().exact().is_some();
 
-        progress.enter(Stage::Body);
+        progress.enter(HttpStage::Body);
         let mut body = response.into_body();
         while progress.result.bytes < MAX_BODY_BYTES
             && let Some(frame) = body.frame().await

@@ -1,0 +1,24 @@
+# shellcheck shell=bash
+# truth: flannel announces nuc3's private address, and only its ExternalIP can be reached.
+# ask: svc jira
+# answer: wrong-node-address on nuc3
+# says: 10.10.0.113
+# known failure: it is located between the nodes, twice
+
+# announce ADDRESS: what flannel does on each node once nuc3 has announced it.
+announce() {
+    kubectl annotate node nuc3 --overwrite "flannel.alpha.coreos.com/public-ip=$1"
+    on nuc3 ip link set flannel.1 type vxlan local "$1"
+    for node in nuc1 nuc2; do on "$node" bridge fdb replace 06:00:00:00:7c:01 dev flannel.1 dst "$1" self permanent; done
+}
+
+setup() {
+    on nuc3 ip addr add 10.10.0.113/24 dev eth0
+    kubectl patch node nuc3 --subresource status --type json \
+        -p '[{"op": "add", "path": "/status/addresses/-", "value": {"type": "ExternalIP", "address": "10.10.0.113"}}]'
+    announce 10.10.0.13
+}
+
+client() { on nuc1 "${FETCH[@]}" http://100.64.148.66:8082/; }
+fault() { lan_rule 'ip saddr { 10.10.0.11, 10.10.0.12 } ip daddr 10.10.0.13 drop'; }
+mend() { lan_rule; }

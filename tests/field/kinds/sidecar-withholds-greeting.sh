@@ -1,0 +1,12 @@
+# shellcheck shell=bash
+# truth: A sidecar waits for the client's first bytes, and the server speaks first. Past the sidecar, the greeting comes.
+# ask: addr 10.5.124.40:25 --from pod/app-0 --connect
+# answer: sidecar on nuc3
+# says: speaks first
+# pod: mail-0 nuc3 mail
+# known failure: it is called healthy, since nothing waits for a greeting
+
+setup() { greeter; }
+client() { on pod-app-0 timeout 2 bash -c 'read -r _ </dev/tcp/10.5.124.40/25'; }
+fault() { waiting_sidecar; }
+mend() { on pod-mail-0 iptables -t nat -F PREROUTING; }

@@ -1,0 +1,133 @@
+//! Holds the addresses that the API gives against what the agents see: who has each, and how many do.
+
+pub mod balancer;
+pub mod endpoints;
+pub mod nodes;
+pub mod pods;
+
+use std::net::IpAddr;
+
+use itertools::Itertools as _;
+
+use self::{
+    balancer::Announcer,
+    endpoints::{NoEndpoints, StaleEndpoint},
+    nodes::SharedAddress,
+    pods::Holder,
+};
+use super::{Blame, Cause};
+use crate::{
+    case::Case,
+    dataplane::NodeView,
+    journey::Journey,
+    model::{Host, Link, Node, Pod, Service, ServicePort},
+};
+
+pub enum DestinationFault<'a> {
+    NoEndpoints(NoEndpoints<'a>),
+    StaleEndpoint(StaleEndpoint<'a>),
+    /// In a check: a Service that only lists the nodes has a port on which none of them listens.
+    UnusedPort(&'a ServicePort),
+    SharedByPods {
+        address: IpAddr,
+        holders: Vec<Holder<'a>>,
+    },
+    /// A node has a pod's address on this device.
+    SharedWithNode {
+        address: IpAddr,
+        pod: &'a Pod,
+        node: &'a str,
+        link: &'a Link,
+    },
+    SharedByNodes(SharedAddress<'a>),
+    /// A node has registered an address that it does not have.
+    OnNoDevice {
+        address: IpAddr,
+        node: &'a Node,
+        host: &'a Host,
+    },
+    /// Several machines answer ARP for a load balancer's address, and not all of them can serve it.
+    SeveralAnnouncers {
+        address: IpAddr,
+        machines: Vec<Announcer<'a>>,
+    },
+    /// None does. `askers` are the agents that asked.
+    NotAnnounced {
+        address: IpAddr,
+        service: &'a Service,
+        askers: Vec<&'a str>,
+    },
+    /// A node-local DNS cache has died, and its address stays on this device.
+    DeadDnsCache {
+        address: IpAddr,
+        node: &'a str,
+        device: &'a Link,
+    },
+}
+
+pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<DestinationFault<'a>> {
+    endpoints::unused_port(case, journey)
+        .map(DestinationFault::UnusedPort)
+        .or_else(|| endpoints::stale_for(case, journey).map(DestinationFault::StaleEndpoint))
+        .or_else(|| nodes::dead_dns_cache(case, journey))
+        .or_else(|| nodes::of_kubelet(case, journey))
+        .or_else(|| pods::shared_by_either_end(case, journey))
+}
+
+/// What is wrong with the target's addresses whether or not a probe has failed. Another machine may well answer.
+pub fn check_target<'a>(case: &'a Case<'a>) -> Vec<DestinationFault<'a>> {
+    let stale = endpoints::all_stale(case).into_iter().map(DestinationFault::StaleEndpoint);
+    let empty = endpoints::all_empty(case).into_iter().map(DestinationFault::NoEndpoints);
+    stale
+        .chain(empty)
+        .chain(nodes::of_target(case).map(DestinationFault::SharedByNodes))
+        .chain(pods::shared_on_one_bridge(case))
+        .chain(balancer::check(case))
+        .collect()
+}
+
+impl<'a> DestinationFault<'a> {
+    /// A probe that shows it, though it got an answer.
+    pub const fn example(&self) -> Option<&'a Journey<'a>> {
+        if let Self::SharedByNodes(shared) = self { shared.strayed } else { None }
+    }
+
+    /// `journey` is the one that failed by it, if any.
+    pub fn blame(&self, case: &Case, journey: Option<&Journey>) -> Blame<'a> {
+        match self {
+            Self::NoEndpoints(empty) => {
+                let was_refused = journey.is_some_and(|journey| NodeView::at_end_of(journey).rule.is_some());
+                Blame::elsewhere(Cause::NoEndpoints).key(empty.identity()).observed_if(was_refused)
+            }
+            Self::StaleEndpoint(stale) => Blame::elsewhere(Cause::StaleServiceRules)
+                .key(stale.address)
+                .of_server(case.service().map(Service::full_name))
+                .inferred(),
+            Self::UnusedPort(port) => Blame::intended(Cause::NotListening).key(port.port),
+            Self::SharedByPods { address, holders } => {
+                let nodes = holders.iter().map(|holder| holder.node);
+                match nodes.clone().all_equal_value() {
+                    Ok(node) => Blame::on(node, Cause::DuplicateAddress).key(address),
+                    Err(_) => Blame::elsewhere(Cause::DuplicateAddress).key(address).involving(nodes),
+                }
+            }
+            Self::SharedWithNode { address, node, .. } => {
+                Blame::on(node, Cause::DuplicateAddress).key(address)
+            }
+            Self::SharedByNodes(SharedAddress { address, nodes, strayed }) => {
+                Blame::on(&nodes[0].name, Cause::WrongNodeAddress)
+                    .key((address, &nodes[0].name))
+                    .involving(nodes.iter().map(|node| node.name.as_str()))
+                    .observed_if(strayed.is_some())
+            }
+            Self::OnNoDevice { address, node, .. } => {
+                Blame::on(&node.name, Cause::WrongNodeAddress).key(address).inferred()
+            }
+            Self::SeveralAnnouncers { address, machines } => Blame::elsewhere(Cause::DuplicateAddress)
+                .key(address)
+                .involving(machines.iter().filter_map(|machine| machine.host)),
+            Self::NotAnnounced { address, .. } => Blame::elsewhere(Cause::NotAnnounced).key(address),
+            Self::DeadDnsCache { node, .. } => Blame::on(node, Cause::NotListening).key("DNS cache"),
+        }
+    }
+}

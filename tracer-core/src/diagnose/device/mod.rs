@@ -1,0 +1,145 @@
+//! Whether the devices where a packet ended were in a state to hand it on.
+
+pub mod bridge;
+pub mod forwarding;
+pub mod link;
+
+use itertools::Itertools as _;
+
+use self::{
+    bridge::UntrackedBridge,
+    forwarding::{ForwardingOff, ProgramRedirect},
+    link::BadChecksum,
+};
+use super::{Blame, Cause, Divergence, Likeness, route, tunnel};
+use crate::{
+    case::{Case, devices::Device},
+    dataplane::{Meaning, NodeView, Problem},
+    journey::{Ending, Hop, HopKind, Journey},
+    model::{DropInfo, Link},
+};
+
+pub enum DeviceFault<'a> {
+    BadChecksum(BadChecksum<'a>),
+    /// A device that the packet needed next is down, or has no carrier.
+    Down(Device<'a>),
+    /// It entered a virtual switch at this hop, and did not come out. `is_filtered` if a flow of the switch drops it.
+    InSwitch {
+        entrance: &'a Hop<'a>,
+        is_filtered: bool,
+    },
+    Redirected(ProgramRedirect<'a>),
+    ForwardingOff(ForwardingOff),
+    UntrackedBridge(UntrackedBridge<'a>),
+    /// A bridge sends nothing out of the port that it came in on, unless this port says so.
+    HairpinOff(&'a Link),
+    /// It had too little TTL from this hop on, and was in no loop.
+    LowTtl(&'a Hop<'a>),
+    /// The device's queueing discipline discarded it.
+    Qdisc,
+    /// Any other drop, for which there is only the kernel's own reason.
+    Other(&'a DropInfo),
+}
+
+/// In the order in which a node handles a packet.
+pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Divergence<'a>> {
+    // A packet that another network's route has drawn never needed the device that is down.
+    let down = || link::down(case, journey).filter(|_| !route::is_drawn_by_another_network(case, journey));
+    if let Some(fault) = link::bad_checksum(case, journey)
+        .map(DeviceFault::BadChecksum)
+        .or_else(|| down().map(DeviceFault::Down))
+    {
+        return Some(Divergence::Device(fault));
+    }
+    in_switch(case, journey).or_else(|| tunnel::check_devices(case, journey)).or_else(|| {
+        forwarding::redirected(case, journey)
+            .map(DeviceFault::Redirected)
+            .or_else(|| forwarding::turned_off(case, journey).map(DeviceFault::ForwardingOff))
+            .or_else(|| bridge::untracked(case, journey).map(DeviceFault::UntrackedBridge))
+            .or_else(|| bridge::port_without_hairpin(case, journey).map(DeviceFault::HairpinOff))
+            .or_else(|| forwarding::low_ttl(journey).map(DeviceFault::LowTtl))
+            .map(Divergence::Device)
+    })
+}
+
+fn in_switch<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Divergence<'a>> {
+    if !matches!(journey.ending(), Ending::Switch | Ending::Netfilter) {
+        return None;
+    }
+    let witness = replayed_like(case, journey).unwrap_or(journey);
+    let entrance = witness.ended_in_switch().filter(|hop| hop.device.is_some())?;
+    let is_filtered =
+        NodeView::of(case.recording, entrance.node).meanings(witness).contains(&Meaning::Filter);
+    Some(
+        Divergence::Device(DeviceFault::InSwitch { entrance, is_filtered })
+            .witnessed_by(witness, Likeness::SamePlace),
+    )
+}
+
+/// Some packets cannot be replayed, such as a pod's to itself. A filter that stops others on the same switch, on their way
+/// to the same port, speaks for them.
+fn replayed_like<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<&'a Journey<'a>> {
+    let view = NodeView::of(case.recording, journey.ended_in_switch()?.node);
+    let is_alike = |each: &&'a Journey<'a>| {
+        each.destination() == journey.destination()
+            && each.ended_in_switch().is_some_and(|hop| hop.node == view.name)
+            && view.meanings(each).contains(&Meaning::Filter)
+    };
+    case.journeys.iter().find(is_alike).filter(|_| view.meanings(journey) == [Meaning::PossiblyPolicy])
+}
+
+/// A drop that no decision accounts for.
+pub fn other_drop<'a>(case: &Case, journey: &'a Journey<'a>) -> Option<DeviceFault<'a>> {
+    let (hop, drop_info) =
+        journey.drop().filter(|_| !matches!(journey.ending(), Ending::Queue | Ending::Delivered(_)))?;
+    // Without a reason this may be a copy's end, and the packet's own unseen.
+    if drop_info.reason.is_none() && !case.recording.saw_everything(hop.node) {
+        return None;
+    }
+    let was_on_its_way_out =
+        journey.failing_leg().nth_back(1).is_some_and(|hop| hop.kind == HopKind::Transmit);
+    let is_by_qdisc = drop_info.by_qdisc() && (drop_info.reason.is_some() || was_on_its_way_out);
+    Some(if is_by_qdisc { DeviceFault::Qdisc } else { DeviceFault::Other(drop_info) })
+}
+
+impl<'a> DeviceFault<'a> {
+    pub fn blame(&self, case: &Case, journey: &'a Journey<'a>) -> Blame<'a> {
+        let end = journey.end();
+        let was_dropped = journey.drop().is_some();
+        let pod = || case.pod_at(end.node, end.netns);
+        match self {
+            Self::BadChecksum(bad) => {
+                Blame::on(bad.sender, Cause::BadChecksum).key(bad.device).observed_if(bad.was_seen)
+            }
+            Self::Down((node, netns, link)) => Blame::on(node, Cause::LinkDown)
+                .key((&link.name, case.pod_at(node, link.peer.unwrap_or(netns.id)), link.up))
+                .inferred(),
+            Self::InSwitch { entrance, is_filtered: true } => {
+                let filter = NodeView::of(case.recording, entrance.node)
+                    .remedy(case, &Problem::SwitchDrop(journey))
+                    .detail;
+                Blame::on(entrance.node, Cause::Firewall).key(filter)
+            }
+            Self::InSwitch { entrance, is_filtered: false } => {
+                Blame::on(entrance.node, Cause::KernelDrop).key("switch").observed_if(was_dropped).located()
+            }
+            Self::Redirected(ProgramRedirect { device, programs, target }) => {
+                let programs = programs.iter().map(|each| (&each.name, each.id)).collect_vec();
+                Blame::on(end.node, Cause::BpfDrop).key(("redirect", device, target, programs))
+            }
+            Self::ForwardingOff(off) => {
+                Blame::on(end.node, Cause::ForwardingOff).key((&off.setting, pod())).observed_if(was_dropped)
+            }
+            Self::UntrackedBridge(bridge) => Blame::on(bridge.node, Cause::BridgeNetfilterOff)
+                .key((bridge.bridge, bridge.is_module_loaded.then_some(bridge.setting))),
+            Self::HairpinOff(_) => Blame::on(end.node, Cause::HairpinOff).observed_if(was_dropped),
+            Self::LowTtl(hop) => Blame::on(hop.node, Cause::KernelDrop).key("ttl"),
+            Self::Qdisc => Blame::on(end.node, Cause::KernelDrop).key((end.device, pod())),
+            Self::Other(drop_info) => Blame::on(end.node, Cause::KernelDrop)
+                .key((end.device, pod(), drop_info))
+                // That no rule did it follows only from the silence of the rule trace.
+                .observed_if(!drop_info.by_netfilter())
+                .located(),
+        }
+    }
+}

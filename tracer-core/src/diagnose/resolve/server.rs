@@ -1,0 +1,68 @@
+//! A DNS server's own failures.
+
+use crate::{
+    diagnose::{Blame, Cause},
+    dns::{
+        exchange::{Exchange, Reply},
+        servers::{Forwarding, ServerKind},
+        survey::ServerCheck,
+    },
+    model::{DnsAnswer, Rcode, RecordType},
+    path::DnsStep,
+};
+
+pub struct ServerFault<'a> {
+    pub exchange: &'a Exchange<'a>,
+    pub proof: Proof<'a>,
+}
+
+/// Why it is the server's own doing.
+pub enum Proof<'a> {
+    /// The name is the cluster's.
+    OwnName,
+    DeniesService,
+    Malformed(&'a str),
+    UpstreamAnswers(&'a Exchange<'a>),
+    /// It is all that can be seen of that client's DNS.
+    Outside,
+}
+
+pub fn check<'a>(step: &DnsStep<'a>, check: &'a ServerCheck<'a>) -> Option<ServerFault<'a>> {
+    let is_replica = check.server.kind == ServerKind::Replica;
+    let denial = check.asked.iter().find(|each| each.reply.code() == Some(Rcode::NXDOMAIN));
+    let is_for_address = check.question.record == RecordType::A;
+    if let Some(exchange) =
+        denial.filter(|_| is_replica && is_for_address && step.survey.is_service_name(&check.question.name))
+    {
+        return Some(ServerFault { exchange, proof: Proof::DeniesService });
+    }
+    let exchange = *step.failures(check).first()?;
+    let working = check.upstream.iter().find(|each| each.reply.is_sound());
+    // It may still be waiting for the other.
+    let has_dead_upstream = check.upstream.iter().any(|each| !each.reply.is_sound());
+    let (exchange, proof) = match (exchange.reply, &check.control, working) {
+        (Reply::Answer(DnsAnswer::Malformed(why)), ..) => (exchange, Proof::Malformed(why)),
+        _ if check.forwarding == Forwarding::Authoritative => (exchange, Proof::OwnName),
+        (_, Some(control), _) if step.fails_control(check) => (control, Proof::OwnName),
+        (.., Some(upstream)) if !has_dead_upstream && upstream.reply != Reply::Connected => {
+            (exchange, Proof::UpstreamAnswers(upstream))
+        }
+        _ if check.server.kind == ServerKind::Other
+            && check.upstream.is_empty()
+            && !check.is_upstream_test =>
+        {
+            (exchange, Proof::Outside)
+        }
+        _ => return None,
+    };
+    Some(ServerFault { exchange, proof })
+}
+
+impl<'a> ServerFault<'a> {
+    pub fn blame(&self, check: &'a ServerCheck<'a>) -> Blame<'a> {
+        let server = &check.server;
+        let key =
+            (server.kind as u8, self.exchange.reply.code(), server.node.is_none().then_some(server.address));
+        Blame { node: server.node.as_deref(), ..Blame::elsewhere(Cause::DnsServer) }.key(key).located()
+    }
+}

@@ -1,0 +1,122 @@
+//! Routing tables that have no way for a packet, or none back by the device that it came in on.
+
+use std::net::IpAddr;
+
+use itertools::Itertools as _;
+
+use crate::{
+    case::{Case, neighbours, routing::arrival_device},
+    journey::{HopKind, Journey},
+    model::{Leg, Link, LinkRole, Lookup, NetnsId, Route, RoutingRule},
+    path::expected_routes,
+};
+
+/// Often no packet is ever made.
+pub struct NoRoute<'a> {
+    pub to: IpAddr,
+    /// It is the server that has no way back, and so makes no reply.
+    pub is_for_reply: bool,
+    pub gap: Gap<'a>,
+}
+
+pub enum Gap<'a> {
+    RefusingRule(&'a RoutingRule),
+    /// With the route that it may have replaced.
+    RefusingRoute(&'a Route, Option<Route>),
+    Missing(Route),
+    /// The pod has addresses, and none of this IP version.
+    NoAddressInPod,
+    NoDefaultInPod,
+    NoDefault {
+        uplink: Option<&'a Link>,
+    },
+}
+
+pub fn no_route<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<NoRoute<'a>> {
+    let end = journey.end();
+    let (node, network, flow) = (end.node, case.network(end)?, end.packet.outer());
+    let is_for_reply = journey.arrived() && journey.leg(Leg::Reply).next().is_none();
+    let (from, to) = if is_for_reply {
+        (flow.destination.ip(), flow.source.ip())
+    } else {
+        (flow.source.ip(), flow.destination.ip())
+    };
+    let lookup = if is_for_reply { network.lookup(Some(from), to) } else { journey.lookup(end, true)? };
+    if end.kind == HopKind::Transmit || lookup.usable().is_some() {
+        return None;
+    }
+    // A CNI may keep a blackhole for a node's whole range, under the routes of the pods that exist.
+    // It is meant for packets to a pod that is gone.
+    if matches!(lookup, Lookup::Route(_)) && neighbours::vanished_pod(case, journey).is_some() {
+        return None;
+    }
+    let expected = expected_routes::to_pod(case, node, to).filter(|_| journey.is_in_host_netns(end));
+    let is_missing = |route: &Route| {
+        !network.routes.iter().any(|own| own.prefix == route.prefix && own.kind == route.kind)
+    };
+    let gap = match (lookup, expected.filter(is_missing)) {
+        (Lookup::RefusedByRule(rule), _) => Gap::RefusingRule(rule),
+        (Lookup::Route(route), Some(expected))
+            if route.prefix.prefix_len() < expected.prefix.prefix_len() =>
+        {
+            Gap::Missing(expected)
+        }
+        (Lookup::Nothing, Some(expected)) => Gap::Missing(expected),
+        (Lookup::Route(route), expected) => Gap::RefusingRoute(route, expected),
+        (Lookup::Nothing, None) if !journey.is_in_host_netns(end) => {
+            let pod = case.recording.host(node)?.netns(end.netns)?;
+            let versions = pod.addresses().map(|own| own.addr().is_ipv6()).all_equal_value();
+            if versions == Ok(to.is_ipv4()) { Gap::NoAddressInPod } else { Gap::NoDefaultInPod }
+        }
+        (Lookup::Nothing, None) => Gap::NoDefault {
+            uplink: case.recording.host(node)?.netns.links_as(LinkRole::Uplink).find(|link| link.carrier),
+        },
+    };
+    Some(NoRoute { to, is_for_reply, gap })
+}
+
+/// The strict reverse-path check drops what comes in on another device than the node would answer by. That goes for ARP
+/// requests too, so the sender may see only a neighbour that does not answer.
+pub struct ReversePath<'a> {
+    pub node: &'a str,
+    pub netns: NetnsId,
+    pub from: IpAddr,
+    pub arrival: &'a str,
+    pub departure: &'a str,
+    pub back: &'a Route,
+    /// The setting for that device, and for all.
+    pub values: (u64, u64),
+    pub was_seen: bool,
+}
+
+const STRICT: u64 = 1;
+
+pub fn reverse_path<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<ReversePath<'a>> {
+    let (end, flow) = (journey.end(), journey.end().packet.outer());
+    let was_seen =
+        journey.drop().is_some_and(|(_, drop_info)| drop_info.is(&["IP_RPFILTER"], &["ip_rcv_finish_core"]));
+    let (node, netns, arrival, from, to) = if was_seen {
+        (end.node, end.netns, arrival_device(journey, end)?, flow.source.ip(), flow.destination.ip())
+    } else {
+        let (next, device) = neighbours::failed_to_resolve(case, journey)?;
+        let asker = case
+            .recording
+            .link(end.node, end.netns, device)?
+            .addresses
+            .iter()
+            .find(|own| own.contains(&next))?
+            .addr();
+        let owner = case.recording.owner(next)?;
+        (owner.name, owner.netns.id, owner.netns.link_with(next)?.name.as_str(), asker, next)
+    };
+    let network = case.recording.network(node, netns).filter(|_| from.is_ipv4())?;
+    // The kernel goes by the higher of the two.
+    let (own, general) = (network.setting(&rp_filter(arrival))?, network.setting(&rp_filter("all"))?);
+    let back = network.lookup(Some(to), from).usable()?;
+    let departure = back.device.as_ref().filter(|device| *device != arrival && own.max(general) == STRICT)?;
+    Some(ReversePath { node, netns, from, arrival, departure, back, values: (own, general), was_seen })
+}
+
+pub fn rp_filter(device: &str) -> String {
+    format!("net/ipv4/conf/{device}/rp_filter")
+}

@@ -1,0 +1,96 @@
+//! A packet for the Service passed a node that should have translated it, and was not translated.
+
+use itertools::Itertools as _;
+
+use crate::{
+    case::Case,
+    dataplane::{NodeView, ServiceRules},
+    journey::{Ending, HopKind, Journey, Outcome, Translation},
+    model::{Aim, AttachedProgram, Leg, Service},
+};
+
+pub struct Untranslated<'a> {
+    pub service: &'a Service,
+    pub node: &'a str,
+    pub fate: Fate<'a>,
+    pub reason: Reason<'a>,
+}
+
+pub enum Fate<'a> {
+    LeftThrough(&'a str),
+    RefusedByNode,
+    Dropped,
+}
+
+pub enum Reason<'a> {
+    LeftToProxy(&'a str),
+    UnregisteredAddress,
+    /// These handle Services here, and cannot be read.
+    Opaque {
+        balancers: Vec<String>,
+        programs: Vec<&'a AttachedProgram>,
+    },
+    NotProgrammed {
+        found: Option<ServiceRules>,
+        in_place_on: Vec<&'a str>,
+        is_proxy_running: bool,
+    },
+}
+
+pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Untranslated<'a>> {
+    let (service, node) = (case.service()?, case.entry_node(journey)?);
+    if journey.hops.iter().any(|hop| matches!(hop.kind, HopKind::Translate(Translation::Dnat, _))) {
+        return None;
+    }
+    let found = rules_on(case, journey, node);
+    let lacks_rule = found.is_some_and(|found| found != ServiceRules::Unreached);
+    let others = case.recording.known_hosts().map(|(name, _)| name).filter(|&name| name != node);
+    let in_place_on =
+        others.filter(|name| rules_on(case, journey, name) == Some(ServiceRules::Unreached)).collect_vec();
+    let view = NodeView::of(case.recording, node);
+    let is_proxy_running = !in_place_on.is_empty() || view.frontends().is_some();
+
+    let left = journey.leg(Leg::Request).find(|hop| hop.node == node && journey.is_departure(hop));
+    let fate = match (&journey.probe.aim, left) {
+        (Aim::ClusterIp | Aim::External, Some(hop)) => Fate::LeftThrough(hop.device.unwrap_or_default()),
+        _ if journey.end().node != node => return None,
+        // A node that may have missed the DNAT may also have missed the packet's way to a pod that refused it.
+        _ if journey.outcome == Outcome::Refused && (case.recording.saw_everything(node) || lacks_rule) => {
+            Fate::RefusedByNode
+        }
+        // Whatever stopped it, it could not have got through.
+        _ if lacks_rule && is_proxy_running && journey.ending() == Ending::Netfilter => Fate::Dropped,
+        _ => return None,
+    };
+
+    let is_registered =
+        case.cluster().node(node).is_none_or(|node| node.addresses.contains(&journey.probe.to.ip()));
+    let balancers = view.opaque_balancers();
+    let programs = journey
+        .leg(Leg::Request)
+        .filter(|hop| hop.node == node)
+        .flat_map(|hop| case.programs_at(hop))
+        .collect_vec();
+    let is_replaced = !balancers.is_empty() || !programs.is_empty();
+    let reason = if let Some(proxy) = &service.other_proxy {
+        Reason::LeftToProxy(proxy)
+    } else if matches!(journey.probe.aim, Aim::NodePort(_)) && !is_registered && !lacks_rule {
+        Reason::UnregisteredAddress
+    } else if is_replaced && !is_proxy_running {
+        Reason::Opaque { balancers, programs }
+    } else {
+        Reason::NotProgrammed { found, in_place_on, is_proxy_running }
+    };
+    Some(Untranslated { service, node, fate, reason })
+}
+
+/// `None` if they could not be read.
+fn rules_on(case: &Case, journey: &Journey, node: &str) -> Option<ServiceRules> {
+    match NodeView::of(case.recording, node).frontends() {
+        Some(all) if all.iter().any(|each| each.serves(journey.probe.protocol, journey.probe.to)) => {
+            Some(ServiceRules::Unreached)
+        }
+        Some(_) => Some(ServiceRules::OnlyForOthers),
+        None => case.recording.proxy_rules(node).map(|_| ServiceRules::NoneAtAll),
+    }
+}

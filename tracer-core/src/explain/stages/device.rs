@@ -1,0 +1,251 @@
+//! A device that is down, or is set up not to hand a packet on.
+
+use super::{drop_reasons, filter::removal};
+use crate::{
+    case::{
+        Case,
+        devices::Device,
+        proposal::{Edits, Opens, Proposal},
+        routing::{self, sysctl},
+    },
+    dataplane::{NodeView, Problem},
+    diagnose::device::{
+        DeviceFault,
+        bridge::UntrackedBridge,
+        forwarding::{ForwardingOff, ProgramRedirect},
+        link::BadChecksum,
+    },
+    explain::Words,
+    journey::{Hop, Journey},
+    model::{Link, Route},
+    path::expected_routes,
+    words::{list, quote},
+};
+
+pub fn describe(case: &Case, journey: &Journey, fault: &DeviceFault) -> Words {
+    match *fault {
+        DeviceFault::BadChecksum(ref bad) => bad.describe(case, journey),
+        DeviceFault::Down(device) => down(case, journey, device),
+        DeviceFault::InSwitch { entrance, is_filtered } => in_switch(case, journey, entrance, is_filtered),
+        DeviceFault::Redirected(ref redirect) => redirect.describe(case, journey),
+        DeviceFault::ForwardingOff(ref off) => off.describe(case, journey),
+        DeviceFault::UntrackedBridge(ref bridge) => bridge.describe(case, journey),
+        DeviceFault::HairpinOff(port) => hairpin_off(case, journey, port),
+        DeviceFault::LowTtl(hop) => low_ttl(case, journey, hop),
+        DeviceFault::Qdisc => drop_reasons::by_qdisc(case, journey),
+        DeviceFault::Other(drop_info) => drop_reasons::describe(case, journey, drop_info),
+    }
+}
+
+impl BadChecksum<'_> {
+    fn describe(&self, case: &Case, journey: &Journey) -> Words {
+        let (device, hop) = (self.device, journey.end());
+        let checksum = if hop.packet.tunnel.is_some() {
+            "the tunnel's UDP checksum".to_owned()
+        } else {
+            format!("the {} checksum", hop.packet.flow.protocol)
+        };
+        let what = format!(
+            "packets sent through {device} arrive with {checksum} wrong, and the receiver drops them. \
+             Checksum offload on that device is the usual reason."
+        );
+        Words::on(self.sender, what)
+            .evidence([case.describe_end(journey)])
+            .advice(
+                "Turn the offload off, and keep it off with a udev rule or a systemd .link file. If that \
+                 does not help, something on the way corrupts them.",
+            )
+            .run(
+                case,
+                [Proposal::repair(
+                    Edits::Setting,
+                    format!("ethtool -K {} tx-checksum-ip-generic off", quote(device)),
+                )],
+            )
+    }
+}
+
+fn down(case: &Case, journey: &Journey, (node, netns, link): Device) -> Words {
+    let name = &link.name;
+    let place =
+        case.pod_at(node, link.peer.unwrap_or(netns.id)).map_or(String::new(), |pod| format!(" ({pod})"));
+    let state = if link.up { "has no carrier" } else { "is down" };
+    let words =
+        Words::on(node, format!("the device {name}{place} {state}.")).evidence([case.describe_end(journey)]);
+    if link.up {
+        return words.advice("Check its cable, its switch port, or the hypervisor's side of it.");
+    }
+    if case.pod_at(node, netns.id).is_some() {
+        return words
+            .advice("Recreate the pod. Setting the device up does not bring back the routes that it had.");
+    }
+    let lost = lost_routes(case, node, link);
+    let also = if lost.is_empty() { "" } else { ", and put back the routes that went with it" };
+    words
+        .advice(format!(
+            "Set it up{also}. Then find what took it down, such as NetworkManager managing the CNI's devices."
+        ))
+        .run(
+            case,
+            [Proposal::repair(Edits::Device(name.clone()), format!("ip link set dev {} up", quote(name)))],
+        )
+        .run(case, lost.iter().flat_map(|route| routing::restore(case, node, route)))
+        .or_by_a_restart(case)
+}
+
+fn lost_routes(case: &Case, node: &str, link: &Link) -> Vec<Route> {
+    let families = link.addresses.iter().map(|own| own.addr().is_ipv6());
+    let has_no_default = |ipv6: &bool| {
+        case.recording.host_network(node).is_some_and(|network| {
+            !network.routes.iter().any(|route| route.is_default() && route.prefix.addr().is_ipv6() == *ipv6)
+        })
+    };
+    let defaults =
+        families.filter(has_no_default).filter_map(|ipv6| expected_routes::default_route(case, node, ipv6));
+    // The kernel brings back the routes to the device's own subnets.
+    let lost = (expected_routes::missing(case, node).into_iter().chain(defaults)).filter(|route| {
+        route.device.as_ref() == Some(&link.name)
+            && !link.addresses.iter().any(|own| own.trunc() == route.prefix)
+    });
+    lost.collect()
+}
+
+fn in_switch(case: &Case, journey: &Journey, entrance: &Hop, is_filtered: bool) -> Words {
+    let node = NodeView::of(case.recording, entrance.node);
+    let remedy = node.remedy(case, &Problem::SwitchDrop(journey));
+    let evidence = node.evidence(journey).into_iter().chain([case.describe_end(journey)]);
+    if is_filtered {
+        let what = format!("{} drops {}.", remedy.detail, case.traffic_at(journey.end()));
+        return Words::on(node.name, what).evidence(evidence).remedy(case, remedy);
+    }
+    let port = entrance.device.unwrap_or_default();
+    Words::on(
+        node.name,
+        format!("the packets end in {}. They enter by its port {port}, and leave by none.", remedy.detail),
+    )
+    .evidence(evidence.chain(remedy.evidence))
+    .could_be("One of its flows drops them, or it has none for them.", remedy.advice)
+}
+
+impl ProgramRedirect<'_> {
+    fn describe(&self, case: &Case, journey: &Journey) -> Words {
+        let (end, device) = (journey.end(), self.device);
+        let target = self
+            .target
+            .map_or("a device that cannot take them".to_owned(), |name| format!("{name}, where they end"));
+        let removal =
+            removal(&self.programs, device).map(|command| command.inside(case, end.node, end.netns));
+        let what = format!(
+            "a TC program on the ingress of {device} redirects the packets to {target}: {}.",
+            list(&self.programs)
+        );
+        Words::on(end.node, what)
+            .evidence([case.describe_end(journey)])
+            .advice("That program redirects to the wrong device. Restart whatever loaded it.")
+            .stopgap(case, "If it is a leftover, remove it:", removal)
+    }
+}
+
+impl ForwardingOff {
+    fn describe(&self, case: &Case, journey: &Journey) -> Words {
+        let (setting, end) = (&self.setting, journey.end());
+        if let Some(pod) = case.pod_at(end.node, end.netns) {
+            let what = format!(
+                "forwarding is off in {pod} ({} is 0), so it discards the packets that it should pass on.",
+                setting.replace('/', ".")
+            );
+            return Words::on(end.node, what)
+                .evidence([case.describe_end(journey)])
+                .advice(
+                    "Turn it on in the pod's securityContext.sysctls or an init container. Until the pod is \
+                     recreated:",
+                )
+                .run(
+                    case,
+                    [sysctl(setting, 1)
+                        .which_opens(Opens::new(
+                            "the networks that the pod can reach",
+                            "any host that routes through it",
+                        ))
+                        .inside(case, end.node, end.netns)],
+                );
+        }
+        let what = format!(
+            "forwarding is off ({} is 0), so the node discards packets for pods and other nodes.",
+            setting.replace('/', ".")
+        );
+        Words::on(journey.end().node, what)
+            .evidence([case.describe_end(journey)])
+            .advice("Turn it on, and remove whatever in /etc/sysctl.conf or /etc/sysctl.d turns it off.")
+            .run(
+                case,
+                [sysctl(setting, 1).which_opens(Opens::new(
+                    "the pods and the node's other networks",
+                    "any host that routes through it",
+                ))],
+            )
+    }
+}
+
+impl UntrackedBridge<'_> {
+    fn describe(&self, case: &Case, journey: &Journey) -> Words {
+        let (&Self { node, bridge, setting, is_module_loaded, reply_from }, to) = (self, journey.probe.to);
+        let (state, load) = if is_module_loaded {
+            (format!("{} is 0", setting.replace('/', ".")), None)
+        } else {
+            ("the br_netfilter module is not loaded".to_owned(), Some("modprobe br_netfilter".to_owned()))
+        };
+        let what = format!(
+            "traffic across the bridge {bridge} skips conntrack, because {state}. A pod that calls a \
+             Service gets the reply of a backend on the same node untranslated."
+        );
+        Words::on(node, what)
+            .evidence([format!(
+                "{} called {to}, and the reply came back untranslated, from {}",
+                journey.probe.source.label(),
+                reply_from
+            )])
+            .advice("Turn it on, and keep it on through /etc/modules-load.d and /etc/sysctl.d.")
+            .run(
+                case,
+                load.map(|run| Proposal::repair(Edits::Setting, run)).into_iter().chain([sysctl(setting, 1)]),
+            )
+    }
+}
+
+fn hairpin_off(case: &Case, journey: &Journey, port: &Link) -> Words {
+    let end = journey.end();
+    let source = &journey.probe.source;
+    let what = format!(
+        "{} cannot reach itself through its Service: hairpin mode is off on its bridge port, {}. Other \
+             clients are not affected.",
+        source.label().replacen('/', " ", 1),
+        port.name
+    );
+    Words::on(end.node, what)
+        .evidence(case.translation(journey))
+        .evidence([case.describe_end(journey)])
+        .advice(
+            "Set \"hairpinMode\": true for the bridge plugin in /etc/cni/net.d, which covers new pods. \
+                 For this one:",
+        )
+        .run(
+            case,
+            [Proposal::repair(
+                Edits::Device(port.name.clone()),
+                format!("bridge link set dev {} hairpin on", quote(&port.name)),
+            )],
+        )
+}
+
+fn low_ttl(case: &Case, journey: &Journey, hop: &Hop) -> Words {
+    let what = format!(
+        "{} get a TTL of {}{}, which runs out on their way.",
+        case.traffic_at(hop),
+        hop.packet.ttl,
+        case.inside(hop)
+    );
+    Words::on(hop.node, what).evidence([case.describe_end(journey)]).advice(
+        "Set net.ipv4.ip_default_ttl back to 64 there, or remove the firewall rule that sets the TTL.",
+    )
+}

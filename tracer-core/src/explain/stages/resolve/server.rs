@@ -1,0 +1,107 @@
+//! A DNS server's own failures.
+
+use itertools::Itertools as _;
+
+use crate::{
+    diagnose::resolve::server::{self, Proof, ServerFault},
+    dns::{
+        exchange::{Exchange, Reply},
+        servers::ServerKind,
+        survey::ServerCheck,
+    },
+    explain::Words,
+    model::{Rcode, name_in_words},
+    path::DnsStep,
+    words::{list, quote},
+};
+
+pub fn describe(step: &DnsStep, check: &ServerCheck, fault: &ServerFault) -> Words {
+    let reply = fault.exchange.reply;
+    let name = name_in_words(&fault.exchange.query.question.name);
+    let does = if reply.is_missing() {
+        "gets queries and does not answer them".to_owned()
+    } else {
+        format!("answers {reply}")
+    };
+    let what = match fault.proof {
+        Proof::OwnName => format!("{does}, even for the cluster's own names"),
+        Proof::DeniesService => format!("answers NXDOMAIN for {name}, though that Service exists"),
+        Proof::Malformed(why) => format!("sends a malformed answer for {name}: {why}"),
+        Proof::UpstreamAnswers(_) => format!("{does} for {name}, though its upstream answers that"),
+        Proof::Outside => format!("{does} for {name}"),
+    };
+    let words = match &check.server.node {
+        Some(node) => Words::on(node, format!("{} {what}.", servers_alike(step, check, reply))),
+        None => Words::new(format!("The DNS server {} {what}.", check.server.address.ip())),
+    };
+    let upstream = if let Proof::UpstreamAnswers(upstream) = fault.proof { Some(upstream) } else { None };
+    let shown =
+        [fault.exchange].into_iter().chain(upstream).chain(sound_sibling(step, check, fault.exchange));
+    with_candidates(step, check, fault, words.evidence(shown.map(|exchange| said(step, exchange))))
+}
+
+fn with_candidates(step: &DnsStep, check: &ServerCheck, fault: &ServerFault, words: Words) -> Words {
+    const CACHED: &str = "It passes within a minute.";
+    let pod = check.server.pod.as_ref().and_then(|pod| pod.split_once('/'));
+    let log = pod.map_or("Its log".to_owned(), |(namespace, name)| {
+        format!("`{}`", step.whole.kubectl(namespace, &format!("logs {}", quote(name))))
+    });
+    let cannot_read_api =
+        |words: Words| words.could_be("It cannot read the API server.", format!("{log} says so."));
+    match fault.proof {
+        Proof::OwnName => cannot_read_api(words)
+            .could_be("It does not serve the cluster's domain.", "Its configuration names another, or none."),
+        Proof::DeniesService => cannot_read_api(words)
+            .could_be("It has that answer cached from before the Service was made.", CACHED)
+            .could_be("It leaves that namespace out.", "Its configuration lists the namespaces, or rewrites the name."),
+        Proof::Malformed(_) => words
+            .could_be("The server writes it so.", format!("{log} has the error, and it answers alike on loopback."))
+            .could_be("Something on the way rewrites its answers.", "It answers well on loopback."),
+        Proof::UpstreamAnswers(_) if fault.exchange.reply.code() == Some(Rcode::REFUSED) => words.could_be(
+            "Its access list leaves these clients out. Pods on its own node reach it with their own addresses.",
+            "Read its configuration, which must admit the pod range.",
+        ),
+        Proof::UpstreamAnswers(_) => words
+            .could_be("It is overloaded.", format!("{log} has time-outs."))
+            .could_be("It has the failure cached from a few seconds ago.", CACHED),
+        Proof::Outside => words
+            .could_be("That server is at fault.", "It fails its own names too.")
+            .could_be("A server behind it is.", format!("{log} names that one.")),
+    }
+}
+
+/// This server, or all replicas that fail in the same way.
+fn servers_alike(step: &DnsStep, check: &ServerCheck, reply: Reply) -> String {
+    if check.server.kind != ServerKind::Replica {
+        return check.server.to_string();
+    }
+    let alike = step.survey.checks.iter().filter(|other| {
+        other.server.kind == ServerKind::Replica
+            && server::check(step, other).is_some_and(|fault| fault.exchange.reply.code() == reply.code())
+    });
+    format!("the cluster's DNS in {}", list(alike.map(|each| each.server.to_string()).sorted().dedup()))
+}
+
+/// Another replica's sound answer to the same question.
+fn sound_sibling<'a>(step: &DnsStep<'a>, check: &ServerCheck, failed: &Exchange) -> Option<&'a Exchange<'a>> {
+    let siblings = step.survey.checks.iter().filter(|other| {
+        other.server.kind == ServerKind::Replica
+            && other.server != check.server
+            && other.question == failed.query.question
+    });
+    siblings
+        .flat_map(|other| &other.asked)
+        .find(|each| each.reply.is_sound() && each.reply.code() != failed.reply.code())
+}
+
+fn said(step: &DnsStep, exchange: &Exchange) -> String {
+    let query = &exchange.query;
+    format!(
+        "{} asked {} for {} {}: {}",
+        query.source.label(),
+        step.whole.named(query.server),
+        query.question.record,
+        name_in_words(&query.question.name),
+        exchange.reply
+    )
+}

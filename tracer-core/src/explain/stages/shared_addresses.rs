@@ -1,0 +1,177 @@
+//! An address that several machines have, or none.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use itertools::Itertools as _;
+
+use crate::{
+    case::{
+        Case,
+        proposal::{Edits, Proposal},
+    },
+    diagnose::destination::{balancer::Announcer, nodes::SharedAddress, pods::Holder},
+    explain::Words,
+    model::{Host, Link, LinkRole, Node, Pod, Service},
+    words::{list, quote},
+};
+
+pub fn by_pods(case: &Case, address: IpAddr, holders: &[Holder]) -> Words {
+    let pods = case.cluster().pods.iter().filter(|pod| !pod.host_network && pod.addresses.contains(&address));
+    let pods = pods.unique_by(|pod| pod.full_name()).collect_vec();
+    let unlisted =
+        (pods.len() < holders.len()).then(|| "a sandbox that the API does not list with it".to_owned());
+    let names = list(pods.iter().map(|pod| format!("pod {}", pod.full_name())).chain(unlisted));
+    let place =
+        if holders.iter().map(|holder| holder.node).all_equal() { "" } else { "On different nodes, " };
+    let delete = pods.last().map(|pod| deletion_of(case, pod)).unwrap_or_default();
+    Words::new(format!("{place}{names} have the same address, {address}. Packets for one go to the other."))
+        .evidence(holders.iter().map(|Holder { node, pod, port }| format!("on {node}, {} behind {} has {address}", pod.path, port.name)))
+        .advice(format!(
+            "Recreate one of them, for example with `{delete}`. The CNI has handed the address out twice, so check that \
+             its record of addresses (for host-local, /var/lib/cni/networks) was not wiped, and that no two nodes have \
+             one pod range."
+        ))
+}
+
+pub fn with_node(case: &Case, address: IpAddr, pod: &Pod, node: &str, link: &Link) -> Words {
+    let what = format!(
+        "pod {} has the address {address}, which the node itself has on {}. The node keeps the packets that are meant for \
+         the pod.",
+        pod.full_name(),
+        link.name
+    );
+    Words::on(node, what).evidence([format!("both the pod and {} have {address}", link.name)]).advice(
+        format!(
+            "Recreate the pod, for example with `{}`, and take that address out of what the CNI hands out.",
+            deletion_of(case, pod)
+        ),
+    )
+}
+
+fn deletion_of(case: &Case, pod: &Pod) -> String {
+    case.kubectl(&pod.namespace, &format!("delete pod {}", quote(&pod.name)))
+}
+
+pub fn several_announcers(address: IpAddr, machines: &[Announcer]) -> Words {
+    let names = machines
+        .iter()
+        .map(|each| each.host.map_or(format!("a machine that is not a node ({})", each.mac), str::to_owned));
+    Words::new(format!(
+        "Several machines announce the load balancer address {address}: {}. A client gets whichever it heard last, and \
+         not all of them serve it.",
+        list(names)
+    ))
+    .evidence([format!("ARP for {address} is answered by {}", list(machines.iter().map(|each| each.mac)))])
+    .advice(
+        "Let only the load balancer's speaker, such as MetalLB's, announce the address. Take it out of the LAN's DHCP \
+         range and off any other machine, and check that no two pools overlap. With IPVS every node answers for it, \
+         unless the Service proxy has strictARP.",
+    )
+}
+
+pub fn not_announced(service: &Service, address: IpAddr) -> Words {
+    let what = format!(
+        "No machine announces {address}, the load balancer address of Service {}, so clients on its network \
+         cannot reach it. Nodes and pods can, since their own rules translate it.",
+        service.full_name()
+    );
+    Words::new(what).advice(
+        "Look at the speaker, such as MetalLB's or kube-vip's, and at its advertisement: it must run, and \
+         cover this address's pool and the nodes' device. Under externalTrafficPolicy Local only a node \
+         with a ready pod announces, and MetalLB passes over nodes labelled \
+         node.kubernetes.io/exclude-from-external-load-balancers.",
+    )
+}
+
+pub fn on_no_device(case: &Case, address: IpAddr, node: &Node, host: &Host) -> Words {
+    let own = list(host.netns.links_as(LinkRole::Uplink).flat_map(|link| &link.addresses));
+    let what = format!(
+        "the kubelet registered {address}, which is on none of the node's devices, so the API server cannot reach it."
+    );
+    with_fix(case, Words::on(&node.name, what).evidence([format!("{} has {own}", node.name)]), &[node])
+}
+
+pub fn by_nodes(case: &Case, shared: &SharedAddress) -> Words {
+    let SharedAddress { address, nodes, strayed } = shared;
+    let names = nodes.iter().map(|each| each.name.as_str()).collect_vec();
+    let what = format!(
+        "the kubelet registered {address}, and so did {}. The API server's connections for logs, exec and port-forward go \
+         to whichever machine has that address on the API server's network, not to this node.",
+        list(&names[1..])
+    );
+    let seen = strayed.map(|journey| {
+        format!(
+            "a connection from {} to {} arrived at {}",
+            journey.probe.source.short_label(),
+            journey.probe.to,
+            journey.last_of_request().node
+        )
+    });
+    let words = Words::on(names[0], what)
+        .evidence([format!("the Node objects of {} all have the address {address}", list(&names))]);
+    with_fix(case, words.evidence(seen), nodes)
+}
+
+/// Commands only for nodes whose agents found the file that the kubelet's flags are kept in.
+fn with_fix(case: &Case, words: Words, nodes: &[&Node]) -> Words {
+    nodes.iter().fold(words.advice(advice(case, nodes)), |words, node| {
+        let file = case.recording.host(&node.name).and_then(|host| host.kubelet_flags_file.as_deref());
+        let commands = file.zip(better_address(case, node)).map(|(file, address)| {
+            let edit = format!(
+                r#"/^KUBELET_EXTRA_ARGS=/ {{ s/ *--node-ip[= ][^ "]*//; s/="?/&--node-ip={address} / }}"#
+            );
+            [
+                Proposal::repair(Edits::Setting, format!("sed -Ei {} {}", quote(&edit), quote(file))),
+                Proposal::repair(Edits::Restart, "systemctl restart kubelet".to_owned()),
+            ]
+        });
+        words.run(case, commands.into_iter().flatten().map(|command| command.on(&node.name)))
+    })
+}
+
+fn advice(case: &Case, nodes: &[&Node]) -> String {
+    let values = nodes
+        .iter()
+        .filter_map(|node| Some(format!("--node-ip={} on {}", better_address(case, node)?, node.name)))
+        .collect_vec();
+    let flag = if values.is_empty() {
+        "--node-ip set to that node's address on the network that the nodes share (`ip -brief address` there \
+         lists them, and with --via, or run there, nettrace names it)"
+            .to_owned()
+    } else {
+        list(values)
+    };
+    format!(
+        "Start each kubelet with an address of its own: {flag}. With kubeadm the flag goes in \
+         KUBELET_EXTRA_ARGS in /etc/default/kubelet (/etc/sysconfig/kubelet on RPM systems); then restart \
+         the kubelet, and kube-proxy, which keeps the address that it started with."
+    )
+}
+
+/// An address that is this node's alone, best one on a network that other nodes are on too.
+fn better_address(case: &Case, node: &Node) -> Option<IpAddr> {
+    let is_free = |address: &IpAddr| {
+        let claims = case
+            .cluster()
+            .nodes
+            .iter()
+            .filter(|each| each.addresses.contains(address) || each.other_addresses.contains(address));
+        let is_same_family = node.addresses.first().is_some_and(|own| own.is_ipv6() == address.is_ipv6());
+        is_same_family
+            && claims.into_iter().all(|each| each.name == node.name)
+            && case.recording.owners(*address).count() <= 1
+    };
+    let Some(host) = case.recording.host(&node.name) else {
+        return node.addresses.iter().skip(1).chain(&node.other_addresses).copied().find(is_free);
+    };
+    let others = || {
+        case.recording
+            .known_hosts()
+            .filter(|(name, _)| *name != node.name)
+            .flat_map(|(_, host)| host.netns.addresses())
+    };
+    let links = host.netns.links.iter().filter(|link| link.role == LinkRole::Uplink && link.up);
+    let own = links.flat_map(|link| &link.addresses).filter(|own| is_free(&own.addr()));
+    own.min_by_key(|own| !others().any(|other| own.contains(&other.addr()))).map(IpNet::addr)
+}
