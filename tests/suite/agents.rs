@@ -54,7 +54,8 @@ fn blind_spots(lab: &mut Lab) -> Result<()> {
         )?;
         let mut command = lab.nettrace(&lab.netns("client"), "svc jira --setup-timeout 5s")?;
         let answer = Answer::of(command.args(["--via", &format!("sh {} {{node}}", script.display())]))?
-            .is("healthy")?;
+            .is("inconclusive")?;
+        contains(&answer.note("inconclusive")?.summary, &["the clients on nuc2 were not tested"])?;
         contains(&answer.note("blind-spot")?.summary, &["nuc2 is a blind spot", words])?;
         ensure!(
             answer.probe("node/nuc1", "cluster-ip")?.outcome == "ok"

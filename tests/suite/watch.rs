@@ -123,14 +123,11 @@ fn flood(lab: &mut Lab) -> Result<()> {
     sender.send(to);
     pause(0.2);
     let (watch, before) = (lab.watch("svc jira")?, sender.sent);
+    // By count, so that it is a flood on a busy machine too.
+    (0..5000).for_each(|_| sender.send(to));
     let answer = watch.until_found(1.0, || sender.send(to))?;
     let finding = found_on(&answer, "firewall", "nuc3", &["no-udp", "pod jira-0"])?;
-    ensure!(
-        finding.packets == sender.sent - before && finding.packets > 5000,
-        "{} of {}",
-        finding.packets,
-        sender.sent - before
-    );
+    ensure!(finding.packets == sender.sent - before, "{} of {}", finding.packets, sender.sent - before);
     ensure!(finding.services == ["wittlesouth/jira"] && answer.probes.len() == 1, "{:?}", answer.probes);
     Ok(())
 }

@@ -5,7 +5,6 @@
 # answer: stale-endpoint
 # says: lists pod tracker-old
 # says: belongs to pod prod/db-0
-# known failure: it blames kube-proxy's rules, which agree with the API
 
 # The Service has no selector, since this controller no longer has the bug.
 slice() {

@@ -4,7 +4,6 @@
 # ask: svc jira -n wittlesouth
 # answer: duplicate-address on nuc3
 # says: 10.10.0.250
-# known failure: it blames the tunnel entries of nuc1 and nuc2, which are as flannel announced them
 
 # What flannel does on each node once nuc3 has announced this address.
 announce() {

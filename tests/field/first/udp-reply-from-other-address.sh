@@ -4,7 +4,6 @@
 # ask: svc echo -n wittlesouth --from pod/app-0 --udp
 # answer: wrong-reply-source on nuc1
 # says: answers from 10.5.122.1
-# known failure: it blames a route, and the fault is the server's choice of address
 
 listen_on() {
     [[ ! -e $DIR/own-echo.pid ]] || stop echo

@@ -3,7 +3,6 @@
 # ask: svc jira
 # answer: wrong-node-address on nuc3
 # says: 10.10.0.113
-# known failure: it is located between the nodes, twice
 
 # announce ADDRESS: what flannel does on each node once nuc3 has announced it.
 announce() {

@@ -3,7 +3,6 @@
 # ask: svc jira
 # answer: duplicate-address
 # says: 02:00:00:00:00:99
-# known failure: it is located between the nodes, twice
 
 client() { on nuc1 "${FETCH[@]}" http://100.64.148.66:8082/; }
 

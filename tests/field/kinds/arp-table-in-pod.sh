@@ -3,7 +3,6 @@
 # ask: svc jira
 # answer: firewall on nuc3
 # says: table arp guard
-# known failure: it is located at unanswered ARP
 
 client() { on nuc1 "${FETCH[@]}" http://100.64.148.66:8082/; }
 fault() {

@@ -1,9 +1,8 @@
 # shellcheck shell=bash
 # truth: The upstream of the cluster's DNS is dead.
 # ask: check
-# answer: dns-upstream
+# answer: located dns-upstream
 # says: 198.51.100.53
-# known failure: it is called healthy, since a check asks no upstream
 
 client() { on pod-app-0 dig @100.64.0.10 +tries=1 +time=1 "n$RANDOM.example" | grep NXDOMAIN; }
 fault() { on upstream iptables -I INPUT -j DROP; }

@@ -4,7 +4,6 @@
 # answer: wrong-node-address
 # says: 10.0.2.15
 # says: 10.10.0.11:6443
-# known failure: it says that nothing listens on the other nodes
 
 # advertise ADDRESS
 advertise() {

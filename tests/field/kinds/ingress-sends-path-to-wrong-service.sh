@@ -6,7 +6,6 @@
 # says: docs-0
 # pod: traefik-0 nuc1 traefik
 # pod: docs-0 nuc2 docs
-# known failure: it is called healthy, since a 404 is an answer
 
 setup() {
     mkdir -p "$DIR/own-docs"

@@ -4,7 +4,6 @@
 # answer: healthy
 # says: Outside clients fail on nuc1 and nuc2
 # says: externalTrafficPolicy: Cluster
-# known failure: a note says only which nodes answer
 
 policy() { kubectl -n wittlesouth patch service jira -p "{\"spec\": {\"externalTrafficPolicy\": \"$1\"}}"; }
 

@@ -3,7 +3,6 @@
 # ask: addr 10.5.124.202:8082 --from pod/app-0
 # answer: misrouted on nuc1
 # says: 10.0.0.0/8
-# known failure: it is located at unanswered ARP
 
 # prefix OLD NEW
 prefix() {

@@ -10,7 +10,13 @@ setup() {
     on nuc3 iptables -I FORWARD -s 10.5.124.202 -p udp --dport 53 -j DROP
 }
 
-client() { on client "${FETCH[@]}" http://10.10.0.240/console; }
+# What the policy agent does once the policy admits the controller.
+enforce() {
+    [[ $(kubectl -n wittlesouth get networkpolicies -o json) == *traefik* ]] || return 0
+    on nuc3 iptables -I KUBE-POD-FW-JIRA -s 10.5.122.40 -j ACCEPT
+}
+
+client() { enforce && on client "${FETCH[@]}" http://10.10.0.240/console; }
 fault() { isolate '{podSelector: {matchLabels: {app: app}}}' 10.5.122.20,10.5.123.20; }
 mend() {
     kubectl -n wittlesouth delete networkpolicy jira-clients

@@ -3,7 +3,6 @@
 # ask: svc jira
 # answer: healthy
 # says: NetworkPolicy wittlesouth/deny-all forbids
-# known failure: there is no note
 
 # The policy's author expects that nobody gets in while it exists.
 client() { ! kubectl -n wittlesouth get networkpolicy deny-all || ! on pod-app-0 "${FETCH[@]}" http://100.64.148.66:8082/; }

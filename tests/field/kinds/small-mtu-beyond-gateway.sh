@@ -3,7 +3,6 @@
 # ask: request http://shop.example/ --from pod/app-0
 # answer: mtu
 # says: large packets
-# known failure: it is located at the server, since no repeat is small enough
 
 client() { in_pod app-0 "${FETCH[@]}" http://shop.example/; }
 fault() { on lan ip link set far mtu 500; }

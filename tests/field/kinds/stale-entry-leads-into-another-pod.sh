@@ -4,7 +4,6 @@
 # answer: stale-neighbour on nuc3
 # says: 10.5.124.202
 # pod: idle-0 nuc3 idle
-# known failure: it blames the other pod's routes
 
 client() { on nuc1 "${FETCH[@]}" http://100.64.148.66:8082/; }
 fault() {

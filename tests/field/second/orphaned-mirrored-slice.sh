@@ -4,7 +4,6 @@
 # ask: svc jira -n wittlesouth --from pod/app-0
 # answer: stale-endpoint
 # says: jira-w8k2t
-# known failure: it blames kube-proxy's rules, which agree with the API
 # pod: jira-1 nuc3 standby
 
 # What the mirroring controller left behind.

@@ -2,9 +2,8 @@
 # report: https://github.com/k8snetworkplumbingwg/multus-cni/issues/660
 # truth: The hypervisor's switch carries only the MAC of nuc3's own card on its port, so a pod's macvlan interface there, which has another, cannot be reached from other nodes; making the port promiscuous mended it.
 # ask: addr 10.10.0.150:8080 --from node/nuc1
-# answer: located lost-between-nodes
+# answer: located neighbour-unreachable
 # says: nuc3
-# known failure: it blames nuc1, and the frames vanish at nuc3's port of the switch
 # pod: camera-0 nuc3 camera
 
 setup() {

@@ -40,6 +40,11 @@ impl<'a> Case<'a> {
         Ok(Self { recording, setup, journeys: journey::all(recording) })
     }
 
+    /// For the questions about state alone, where the journeys are kept elsewhere.
+    pub(crate) fn without_journeys(recording: &'a Recording) -> Option<Self> {
+        Some(Self { recording, setup: recording.setup.as_ref()?, journeys: Vec::new() })
+    }
+
     pub const fn cluster(&self) -> &'a Cluster {
         &self.setup.subject.cluster
     }

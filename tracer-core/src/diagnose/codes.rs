@@ -56,6 +56,8 @@ pub enum Cause {
     AsymmetricRoute,
     ConntrackExpired,
     StaleNeighbour,
+    StaleEndpoint,
+    WrongReplySource,
 }
 
 impl Cause {

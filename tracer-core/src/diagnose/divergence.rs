@@ -77,7 +77,7 @@ fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>, decision: Decision<'a
         Stage::Device => device::check(case, journey),
         Stage::Route => route::check(case, journey, hop),
         Stage::Forward => route::check_refusal(case, journey).map(Divergence::Route),
-        Stage::Tunnel => tunnel::check(case, journey, hop).map(Divergence::Tunnel),
+        Stage::Tunnel => tunnel::check(case, journey, hop),
         Stage::Neighbour => neighbour::check(case, journey, hop),
         Stage::Wire => wire::check(case, journey).map(Divergence::Wire),
     }

@@ -18,6 +18,7 @@ pub(crate) mod neighbour;
 pub(crate) mod resolve;
 pub(crate) mod route;
 pub(crate) mod socket;
+pub(crate) mod suspects;
 pub(crate) mod translate;
 pub(crate) mod tunnel;
 pub(crate) mod wire;

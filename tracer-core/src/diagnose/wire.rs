@@ -1,6 +1,6 @@
 //! A packet left its host in good order, and was not seen again.
 
-use std::net::IpAddr;
+use std::{collections::HashSet, net::IpAddr};
 
 use itertools::Itertools as _;
 
@@ -11,7 +11,7 @@ use crate::{
         Ending, HopKind, Journey, Outcome,
         sizes::{self, Limit},
     },
-    model::{IcmpError, Leg, Link, LinkRole, Network, Probe, Protocol, Route, SourceKind, Style},
+    model::{Aim, IcmpError, Leg, Link, LinkRole, Network, Probe, Protocol, Route, SourceKind, Style},
     recording::Mode,
 };
 
@@ -21,6 +21,8 @@ pub enum WireFault<'a> {
     Unmasqueraded(IpAddr),
     BlockedOutside(Block),
     LostBetweenNodes(Loss<'a>),
+    /// No port of the address that it was sent to can be reached, and this probe of another address of that node arrived.
+    UnreachableAddress(Loss<'a>, &'a Journey<'a>),
     BlackHole(BlackHole<'a>),
     /// Real clients acknowledge what follows a gap of full segments, which is never filled.
     LargeRepliesLost,
@@ -28,7 +30,13 @@ pub enum WireFault<'a> {
 
 pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<WireFault<'a>> {
     let asymmetric = || asymmetry(case, journey).map(WireFault::Asymmetric);
-    let lost = || between_nodes(case, journey).map(WireFault::LostBetweenNodes);
+    let lost = || {
+        let loss = between_nodes(case, journey)?;
+        Some(match works_at_another_address(case, journey, loss.receiver) {
+            Some(experiment) => WireFault::UnreachableAddress(loss, experiment),
+            None => WireFault::LostBetweenNodes(loss),
+        })
+    };
     match journey.ending() {
         Ending::BetweenNodes => asymmetric().or_else(lost),
         Ending::Unknown => lost(),
@@ -141,7 +149,7 @@ pub struct Loss<'a> {
     pub is_outsiders: bool,
 }
 
-fn between_nodes<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Loss<'a>> {
+pub fn between_nodes<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Loss<'a>> {
     let (end, recording) = (journey.end(), case.recording);
     let flow = end.packet.outer();
     // An outside client has no hooks, but its socket did send.
@@ -161,6 +169,33 @@ fn between_nodes<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Los
             .into_iter()
             .any(|address| recording.owner(address).is_some_and(|owner| owner.is_pod()));
     has_left.then_some(Loss { receiver, port, carries_pod_address, is_outsiders })
+}
+
+/// The experiment that reached the receiver at another address, if several ports of this one were tried and none was reached.
+fn works_at_another_address<'a>(
+    case: &'a Case<'a>,
+    journey: &Journey,
+    receiver: &str,
+) -> Option<&'a Journey<'a>> {
+    let sender = journey.end().node;
+    let used = journey.end().packet.outer().destination.ip();
+    let experiment = case.journeys.iter().find(|each| {
+        each.probe.aim == Aim::Comparison
+            && each.hops[0].node == sender
+            && each.last_of_request().node == receiver
+    })?;
+    let mut ports = HashSet::new();
+    for each in &case.journeys {
+        let mut sent_there = each.hops.iter().filter(|hop| hop.packet.outer().destination.ip() == used);
+        let Some(departure) = sent_there.find(|hop| hop.node == sender && each.is_departure(hop)) else {
+            continue;
+        };
+        if sent_there.any(|hop| hop.node == receiver) {
+            return None;
+        }
+        ports.insert(departure.packet.outer().destination.port());
+    }
+    (ports.len() > 1).then_some(experiment)
 }
 
 /// Small packets pass and large ones vanish, with no ICMP error to tell the sender.
@@ -203,6 +238,9 @@ impl<'a> WireFault<'a> {
                 .involving([end.node, loss.receiver])
                 .observed_if(!loss.is_outsiders)
                 .located(),
+            Self::UnreachableAddress(loss, _) => {
+                Blame::on(loss.receiver, Cause::WrongNodeAddress).key(end.packet.outer().destination.ip())
+            }
             Self::BlackHole(hole) => {
                 // A check meets one limit on many paths.
                 let path = (case.setup.mode != Mode::Check).then_some((source, called));

@@ -86,6 +86,11 @@ pub enum Query {
         device: String,
     },
     RateLimits,
+    /// All of `net.*` for one device, or with `None` all that is no single device's.
+    Settings {
+        netns: NetnsId,
+        device: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,6 +121,8 @@ pub enum Fact {
     SwitchVerdict(Option<Box<SwitchVerdict>>),
     Qdisc(Qdisc),
     RateLimits(Vec<super::RateLimit>),
+    /// By path below `/proc/sys`.
+    Settings(std::collections::BTreeMap<String, String>),
     /// Why the question could not be answered.
     Unknown(String),
 }

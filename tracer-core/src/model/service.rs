@@ -171,6 +171,9 @@ pub struct Endpoint {
     pub pod: Option<String>,
     pub node: Option<String>,
     pub state: EndpointState,
+    /// The name of the `EndpointSlice` that lists it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slice: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -22,9 +22,9 @@ const MAX_FRONT_REQUESTS: usize = 32;
 const MAX_BACKEND_REQUESTS: usize = 16;
 /// How many stalled requests are tried with smaller segments.
 const MAX_REPEATED: usize = 2;
-/// Every IPv4 path carries it.
-pub const SMALLEST_MSS: u32 = 536;
-const LARGER_MSS: [u32; 6] = [1000, 1160, 1240, 1320, 1360, 1400];
+/// Its packets are far below the 576 bytes that every IPv4 path should carry, since not every one does.
+const SMALLEST_MSS: u32 = 256;
+const LARGER_MSS: [u32; 7] = [536, 1000, 1160, 1240, 1320, 1360, 1400];
 
 /// A further part of a trace. `number` counts those that are opened together.
 pub fn part(

@@ -1,11 +1,12 @@
 //! The facts that would explain the journeys so far: those that the stages and data planes declare.
 
 use crate::{
+    case::Case,
     case::balancers,
     dataplane::NodeView,
     journey::{HopKind, Journey, losses::Place, needs::firewall_program, rules, timing::NOTICEABLE},
     model::Query,
-    path::reads,
+    path::{deciding_state, reads},
     recording::{Mode, Recording},
 };
 pub use crate::{journey::needs::twin_table, path::reads::are_read};
@@ -35,6 +36,11 @@ pub fn wanted<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&'
         }
         if journey.has_failed() {
             wanted.extend(reads::needed_for(journey).into_iter().flat_map(|need| need.queries(journey)));
+            wanted.extend(
+                Case::without_journeys(recording)
+                    .into_iter()
+                    .flat_map(|case| deciding_state::queries(&case, journey)),
+            );
             let nodes = journey.nodes_involved().into_iter();
             wanted.extend(nodes.flat_map(|node| NodeView::on_way_of(journey, node).queries(journey)));
         }

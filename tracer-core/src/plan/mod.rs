@@ -7,7 +7,7 @@ mod breadth;
 pub mod calls;
 pub mod cni;
 mod confirmations;
-mod egress;
+mod experiments;
 pub mod facts;
 mod full_size;
 pub mod kprobes;
@@ -30,6 +30,7 @@ use tracer_ebpf::identity::{FIRST_OUTSIDE_SERIAL, OUTSIDE_SERIALS, Tag};
 
 pub use self::breadth::is_large;
 use crate::{
+    case::Case,
     journey::{self, Journey},
     model::{Host, Probe, ProbeId, SourceKind, Style},
     protocol::Request,
@@ -113,7 +114,7 @@ fn planned(case: &Recording, journeys: &[Journey]) -> Vec<Probe> {
         full_size::wanted(case, setup, journeys),
         confirmations::wanted(journeys),
         confirmations::of_unreported_drops(journeys),
-        egress::wanted(setup, journeys),
+        Case::without_journeys(case).map(|state| experiments::wanted(&state, journeys)).unwrap_or_default(),
     ];
     let part = case.part.as_ref().map(|part| part.index);
     all.into_iter().flatten().map(|planned_probe| Probe { part, ..planned_probe }).collect()

@@ -276,6 +276,7 @@ fn endpoints(slice: &EndpointSlice, port_name: &str, protocol: Protocol) -> Vec<
             address: SocketAddr::new(endpoint.addresses.first()?.parse().ok()?, port),
             pod: endpoint.target_ref.as_ref().and_then(|target| target.name.clone()),
             node: endpoint.node_name.clone(),
+            slice: slice.metadata.name.clone(),
             state: match (conditions.ready, conditions.serving, conditions.terminating) {
                 (None | Some(true), ..) => EndpointState::Ready,
                 (_, None | Some(true), Some(true)) => EndpointState::Draining,

@@ -90,7 +90,7 @@ fn assemble(recording: &Recording, frontends: &[&ProxiedFrontend]) -> Service {
     let policy = |is_local: bool| if is_local { TrafficPolicy::Local } else { TrafficPolicy::Cluster };
     let endpoint = |&address: &SocketAddr| {
         let node = recording.owner(address.ip()).map(|owner| owner.name.to_owned());
-        Endpoint { address, pod: None, node, state: EndpointState::Ready }
+        Endpoint { address, pod: None, node, state: EndpointState::Ready, slice: None }
     };
     let ports = of_kind(FrontendKind::ClusterIp)
         .unique_by(|each| (each.address.port(), each.protocol))

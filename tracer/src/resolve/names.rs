@@ -12,11 +12,15 @@ pub fn for_name(name: HostName) -> DnsSetup {
     DnsSetup { names: vec![name], ..DnsSetup::default() }
 }
 
-/// What a trace of the cluster's DNS adds: one of its own names, and a question that it must pass on. That one
-/// asks for the root's name servers, which tells nobody outside anything.
+/// What a trace of the cluster's DNS adds: one of its own names, and a question that it must pass on.
 pub fn add_own_test(dns: &mut DnsSetup) {
     dns.names.push(HostName { name: CONTROL_NAME.to_owned(), record: None });
-    dns.outside_name = Some(HostName { name: ROOT.to_owned(), record: Some(RecordType::Ns) });
+    dns.outside_name = Some(upstream_test());
+}
+
+/// It asks for the root's name servers, which tells nobody outside anything.
+pub fn upstream_test() -> HostName {
+    HostName { name: ROOT.to_owned(), record: Some(RecordType::Ns) }
 }
 
 /// The label that would be a Service's name. A pod's or a port's may come before it.

@@ -479,7 +479,8 @@ async fn with_external_endpoints(mut service: Service, deadline: Instant) -> Res
         let address = first_address(&host, port.port, deadline)
             .await
             .with_context(|| format!("Service {name} is a DNS alias"))?;
-        port.endpoints = vec![Endpoint { address, pod: None, node: None, state: EndpointState::Ready }];
+        port.endpoints =
+            vec![Endpoint { address, pod: None, node: None, state: EndpointState::Ready, slice: None }];
     }
     Ok(service)
 }

@@ -109,6 +109,7 @@ pub fn differences<'a>(
 /// An EndpointSlice lists a pod at an address that the pod does not have.
 pub struct StaleEndpoint<'a> {
     pub service: &'a Service,
+    pub slice: Option<&'a str>,
     pub listed: &'a str,
     pub address: IpAddr,
     /// The pod that has the address now. `None` if nothing has.
@@ -143,7 +144,13 @@ fn taken_over<'a>(case: &'a Case<'a>, endpoint: &'a Endpoint) -> Option<StaleEnd
         && !holders.any(|pod| pod.name == listed)
         && !case.cluster().lacks("pods")
         && case.recording.owner(address).is_some();
-    is_stale.then_some(StaleEndpoint { service, listed, address, holder: Some(holder) })
+    is_stale.then_some(StaleEndpoint {
+        service,
+        slice: endpoint.slice.as_deref(),
+        listed,
+        address,
+        holder: Some(holder),
+    })
 }
 
 /// Neither the API nor the pod's node knows of the pod.
@@ -154,7 +161,13 @@ fn deleted<'a>(case: &'a Case<'a>, endpoint: &'a Endpoint) -> Option<StaleEndpoi
     let is_known = case.cluster().pods.iter().any(|pod| pod.name == listed)
         || case.recording.owners(address).next().is_some();
     let has_looked = case.cluster().gaps.is_empty() && case.recording.is_live(endpoint.node.as_ref()?);
-    (has_looked && !is_known).then_some(StaleEndpoint { service, listed, address, holder: None })
+    (has_looked && !is_known).then_some(StaleEndpoint {
+        service,
+        slice: endpoint.slice.as_deref(),
+        listed,
+        address,
+        holder: None,
+    })
 }
 
 /// A Service that lists the nodes, for Prometheus to scrape, names ports that the kubelets of today keep closed.

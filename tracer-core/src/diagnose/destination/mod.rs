@@ -5,7 +5,7 @@ pub mod endpoints;
 pub mod nodes;
 pub mod pods;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use itertools::Itertools as _;
 
@@ -40,6 +40,18 @@ pub enum DestinationFault<'a> {
         link: &'a Link,
     },
     SharedByNodes(SharedAddress<'a>),
+    /// Several nodes have an endpoint's address, so each takes its own calls. Only this one runs the server.
+    OnSeveralNodes {
+        to: SocketAddr,
+        nodes: Vec<&'a str>,
+        server: &'a str,
+    },
+    /// This node's tunnel ends at an address that these other nodes have too.
+    TunnelEndsElsewhere {
+        address: IpAddr,
+        node: &'a str,
+        others: Vec<&'a str>,
+    },
     /// A node has registered an address that it does not have.
     OnNoDevice {
         address: IpAddr,
@@ -71,6 +83,7 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Destina
         .or_else(|| endpoints::stale_for(case, journey).map(DestinationFault::StaleEndpoint))
         .or_else(|| nodes::dead_dns_cache(case, journey))
         .or_else(|| nodes::of_kubelet(case, journey))
+        .or_else(|| nodes::shared_endpoint(case, &case.journeys, journey))
         .or_else(|| pods::shared_by_either_end(case, journey))
 }
 
@@ -99,7 +112,7 @@ impl<'a> DestinationFault<'a> {
                 let was_refused = journey.is_some_and(|journey| NodeView::at_end_of(journey).rule.is_some());
                 Blame::elsewhere(Cause::NoEndpoints).key(empty.identity()).observed_if(was_refused)
             }
-            Self::StaleEndpoint(stale) => Blame::elsewhere(Cause::StaleServiceRules)
+            Self::StaleEndpoint(stale) => Blame::elsewhere(Cause::StaleEndpoint)
                 .key(stale.address)
                 .of_server(case.service().map(Service::full_name))
                 .inferred(),
@@ -119,6 +132,12 @@ impl<'a> DestinationFault<'a> {
                     .key((address, &nodes[0].name))
                     .involving(nodes.iter().map(|node| node.name.as_str()))
                     .observed_if(strayed.is_some())
+            }
+            Self::OnSeveralNodes { to, nodes, .. } => {
+                Blame::elsewhere(Cause::WrongNodeAddress).key(to.ip()).involving(nodes.iter().copied())
+            }
+            Self::TunnelEndsElsewhere { address, node, .. } => {
+                Blame::on(node, Cause::DuplicateAddress).key(address)
             }
             Self::OnNoDevice { address, node, .. } => {
                 Blame::on(&node.name, Cause::WrongNodeAddress).key(address).inferred()

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use itertools::Itertools as _;
 
 use super::DestinationFault;
@@ -89,4 +90,54 @@ pub fn dead_dns_cache<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Optio
         && device.addresses.iter().all(|own| own.prefix_len() == own.max_prefix_len());
     (stands_in && !listeners.iter().any(|each| each.takes(journey.probe.protocol, to)))
         .then_some(DestinationFault::DeadDnsCache { address: to.ip(), node: hop.node, device })
+}
+
+/// The packet never left its node, which has the endpoint's address too. Of those that have it, one alone answers.
+pub fn shared_endpoint<'a>(
+    case: &'a Case<'a>,
+    journeys: &'a [Journey<'a>],
+    journey: &Journey,
+) -> Option<DestinationFault<'a>> {
+    let to = journey.destination();
+    let (_, port) = case.port(journey).filter(|_| journey.ending() == Ending::NoSocket)?;
+    let nodes = nodes_with(case, to.ip());
+
+    if nodes.len() < 2 || !port.may_use(to) || to.ip().is_loopback() || !nodes.contains(&journey.end().node) {
+        return None;
+    }
+    let answered = journeys
+        .iter()
+        .filter(|each| each.destination() == to && each.outcome.is_success() && each.arrived());
+    let server = answered.map(|each| each.last_of_request().node).all_equal_value().ok()?;
+    (server != journey.end().node).then_some(DestinationFault::OnSeveralNodes { to, nodes, server })
+}
+
+/// The traced nodes that have this address in their own namespaces.
+pub fn nodes_with<'a>(case: &Case<'a>, address: IpAddr) -> Vec<&'a str> {
+    case.recording
+        .owners(address)
+        .filter(|owner| !owner.is_pod() && case.is_node(owner.name))
+        .map(|owner| owner.name)
+        .collect()
+}
+
+/// A node's other addresses of the same IP version that are its alone: those on its uplinks, and those that its Node lists.
+pub fn own_addresses<'a>(
+    case: &'a Case<'a>,
+    node: &'a str,
+    used: IpAddr,
+) -> impl Iterator<Item = IpAddr> + use<'a> {
+    let uplinks =
+        case.recording.host(node).into_iter().flat_map(|host| host.netns.links_as(LinkRole::Uplink));
+    let listed = case
+        .cluster()
+        .node(node)
+        .into_iter()
+        .flat_map(|node| node.addresses.iter().chain(&node.other_addresses))
+        .copied();
+    listed.chain(uplinks.flat_map(|link| &link.addresses).map(IpNet::addr)).unique().filter(move |&own| {
+        own != used
+            && own.is_ipv6() == used.is_ipv6()
+            && case.recording.owners(own).all(|owner| owner.name == node)
+    })
 }

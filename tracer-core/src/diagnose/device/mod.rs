@@ -11,7 +11,11 @@ use self::{
     forwarding::{ForwardingOff, ProgramRedirect},
     link::BadChecksum,
 };
-use super::{Blame, Cause, Divergence, Likeness, route, tunnel};
+use super::{
+    Blame, Cause, Divergence, Likeness, route,
+    suspects::{self, Suspect},
+    tunnel,
+};
 use crate::{
     case::{Case, devices::Device},
     dataplane::{Meaning, NodeView, Problem},
@@ -38,7 +42,7 @@ pub enum DeviceFault<'a> {
     /// The device's queueing discipline discarded it.
     Qdisc,
     /// Any other drop, for which there is only the kernel's own reason.
-    Other(&'a DropInfo),
+    Other(&'a DropInfo, Vec<Suspect<'a>>),
 }
 
 /// In the order in which a node handles a packet.
@@ -89,7 +93,7 @@ fn replayed_like<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<&'a
 }
 
 /// A drop that no decision accounts for.
-pub fn other_drop<'a>(case: &Case, journey: &'a Journey<'a>) -> Option<DeviceFault<'a>> {
+pub fn other_drop<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<DeviceFault<'a>> {
     let (hop, drop_info) =
         journey.drop().filter(|_| !matches!(journey.ending(), Ending::Queue | Ending::Delivered(_)))?;
     // Without a reason this may be a copy's end, and the packet's own unseen.
@@ -99,7 +103,11 @@ pub fn other_drop<'a>(case: &Case, journey: &'a Journey<'a>) -> Option<DeviceFau
     let was_on_its_way_out =
         journey.failing_leg().nth_back(1).is_some_and(|hop| hop.kind == HopKind::Transmit);
     let is_by_qdisc = drop_info.by_qdisc() && (drop_info.reason.is_some() || was_on_its_way_out);
-    Some(if is_by_qdisc { DeviceFault::Qdisc } else { DeviceFault::Other(drop_info) })
+    Some(if is_by_qdisc {
+        DeviceFault::Qdisc
+    } else {
+        DeviceFault::Other(drop_info, suspects::of(case, journey))
+    })
 }
 
 impl<'a> DeviceFault<'a> {
@@ -135,7 +143,7 @@ impl<'a> DeviceFault<'a> {
             Self::HairpinOff(_) => Blame::on(end.node, Cause::HairpinOff).observed_if(was_dropped),
             Self::LowTtl(hop) => Blame::on(hop.node, Cause::KernelDrop).key("ttl"),
             Self::Qdisc => Blame::on(end.node, Cause::KernelDrop).key((end.device, pod())),
-            Self::Other(drop_info) => Blame::on(end.node, Cause::KernelDrop)
+            Self::Other(drop_info, _) => Blame::on(end.node, Cause::KernelDrop)
                 .key((end.device, pod(), drop_info))
                 // That no rule did it follows only from the silence of the rule trace.
                 .observed_if(!drop_info.by_netfilter())

@@ -6,7 +6,7 @@ use itertools::Itertools as _;
 
 use crate::{
     case::{Case, routing},
-    journey::{Hop, HopKind, Journey},
+    journey::{Hop, HopKind, Journey, Outcome},
     model::{LinkRole, Neighbour},
 };
 
@@ -37,13 +37,10 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>, hop: &'a Hop<'a>)
     let has_arrived = if is_pinned_node {
         case.node_of(next) == Some(journey.end().node) && !ended_as_meant_for_another(journey)
     } else {
-        was_taken(journey, hop)
+        was_taken(journey, hop) && !entered_another_pod(case, journey, hop, next)
     };
-    // In a cloud a router may answer ARP for every address.
-    let is_routers =
-        case.network(hop)?.neighbours.iter().any(|other| other.address != next && other.mac == entry.mac);
     let others_agree = || as_other_nodes_have_it(case, hop.node, next).is_some_and(|(mac, _)| mac == actual);
-    let is_proven = entry.permanent || (!is_routers && (!is_on_lan || others_agree()));
+    let is_proven = entry.permanent || (!is_routers(case, hop, entry) && (!is_on_lan || others_agree()));
     let is_own_device = case.recording.host(hop.node)?.netns.links.iter().any(|own| own.mac == entry.mac);
     (believed != actual && is_proven && !is_own_device && !has_arrived).then_some(StaleEntry {
         hop,
@@ -53,6 +50,40 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>, hop: &'a Hop<'a>)
         witnesses,
         is_pinned_node,
     })
+}
+
+/// The frame was sent to a MAC that no traced host has, and something answered for the host that never got it.
+pub fn impostor<'a>(
+    case: &'a Case<'a>,
+    journey: &'a Journey<'a>,
+    hop: &'a Hop<'a>,
+) -> Option<super::NeighbourFault<'a>> {
+    let entry =
+        entry_used(case, journey, hop).filter(|entry| journey.is_departure(hop) && !entry.permanent)?;
+    let address = entry.address;
+    let mac = entry
+        .mac
+        .as_deref()
+        .filter(|mac| case.host_with_mac(mac).is_none() && !is_routers(case, hop, entry))?;
+    let owner = case.recording.owner(address).filter(|owner| case.recording.saw_everything(owner.name))?.name;
+    let was_answered_in_its_name = |each: &Journey| {
+        let last = each.last_of_request();
+        let is_answered = each.icmp().map_or(each.outcome == Outcome::Refused, |icmp| icmp.from == address);
+        is_answered
+            && last.is_beside(hop)
+            && each.is_departure(last)
+            && last.packet.outer().destination.ip() == address
+    };
+    let has_arrived =
+        journey.failing_leg().skip_while(|each| !std::ptr::eq(*each, hop)).any(|each| each.node == owner);
+    (!has_arrived && case.journeys.iter().any(was_answered_in_its_name))
+        .then_some(super::NeighbourFault::Impostor { address, mac, owner })
+}
+
+/// In a cloud a router may answer ARP for every address.
+fn is_routers(case: &Case, hop: &Hop, entry: &Neighbour) -> bool {
+    let mut entries = case.network(hop).into_iter().flat_map(|network| &network.neighbours);
+    entries.any(|other| other.address != entry.address && other.mac == entry.mac)
 }
 
 /// The entry that gave the frame its address at this hop. A tunnel's entries are the tunnel's concern.
@@ -66,6 +97,16 @@ fn entry_used<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>, hop: &'a Hop<'a>
     let (next, device) = routing::next_hop(journey, hop)
         .filter(|&(_, device)| device == link.name || Some(device) == bridge)?;
     case.network(hop)?.neighbour(next, device)
+}
+
+/// Whether the next namespace that the packet entered is a pod, and not the one that has the next hop's address.
+fn entered_another_pod(case: &Case, journey: &Journey, hop: &Hop, next: IpAddr) -> bool {
+    let entered =
+        journey.failing_leg().skip_while(|each| !std::ptr::eq(*each, hop)).find(|each| !each.is_beside(hop));
+    entered.is_some_and(|entered| {
+        !journey.is_in_host_netns(entered)
+            && case.recording.owner(next).is_some_and(|owner| !owner.is(entered.node, entered.netns))
+    })
 }
 
 fn ended_as_meant_for_another(journey: &Journey) -> bool {

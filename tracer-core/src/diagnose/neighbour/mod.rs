@@ -9,7 +9,7 @@ use self::{
     entry::StaleEntry,
     unanswered::{FullTable, Holder},
 };
-use super::{Blame, Cause, Divergence, destination::balancer};
+use super::{Blame, Cause, Divergence, destination::balancer, suspects::Suspect};
 use crate::{
     case::Case,
     journey::{Hop, Journey},
@@ -23,6 +23,15 @@ pub enum NeighbourFault<'a> {
         next: IpAddr,
         device: &'a str,
         holder: Holder<'a>,
+        suspects: Vec<Suspect<'a>>,
+    },
+    /// This rule drops all ARP on the way.
+    ArpDropped(Suspect<'a>),
+    /// A machine with this MAC has answered at an address of this traced host.
+    Impostor {
+        address: IpAddr,
+        mac: &'a str,
+        owner: &'a str,
     },
     /// While its old MAC is cached, or where pods are routed, no ARP fails for a pod that is gone.
     VanishedPod {
@@ -33,6 +42,9 @@ pub enum NeighbourFault<'a> {
 
 /// `hop` is one at which the packet was sent, or the one at which it ended.
 pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>, hop: &'a Hop<'a>) -> Option<Divergence<'a>> {
+    if let Some(impostor) = entry::impostor(case, journey, hop) {
+        return Some(Divergence::Neighbour(impostor));
+    }
     if let Some(stale) = entry::check(case, journey, hop) {
         return Some(Divergence::Neighbour(NeighbourFault::Stale(stale)));
     }
@@ -55,10 +67,19 @@ impl<'a> NeighbourFault<'a> {
             Self::TableFull(FullTable { node, table, was_seen }) => {
                 Blame::on(node, Cause::NeighbourTableFull).key(table.ipv6).observed_if(*was_seen)
             }
-            Self::NoAnswer { next, holder, .. } => Blame::on(journey.end().node, Cause::NeighbourUnreachable)
-                .key(next)
-                .observed_if(journey.drop().is_some())
-                .proven_if(holder.is_proven()),
+            Self::NoAnswer { next, holder, .. } => {
+                let asker = journey.end().node;
+                let blame = match holder.other_node(asker) {
+                    // Either end may be at fault, or the network between them.
+                    Some(node) => Blame::elsewhere(Cause::NeighbourUnreachable).involving([asker, node]),
+                    None => Blame::on(asker, Cause::NeighbourUnreachable),
+                };
+                blame.key(next).observed_if(journey.drop().is_some()).proven_if(holder.is_proven())
+            }
+            Self::ArpDropped(rule) => Blame::on(rule.node, Cause::Firewall).key(rule.identity()).inferred(),
+            Self::Impostor { address, owner, .. } => {
+                Blame::elsewhere(Cause::DuplicateAddress).key(address).involving([*owner])
+            }
             Self::VanishedPod { node, .. } => {
                 Blame::on(node, Cause::NeighbourUnreachable).key(journey.destination().ip()).inferred()
             }

@@ -9,7 +9,7 @@ use crate::{
         Divergence, Likeness,
         device::{self, DeviceFault},
         filter::{FilterFault, program},
-        first_divergence,
+        first_divergence, suspects,
     },
     journey::{Hop, Journey},
     model::{Link, NeighbourTable, NetnsId},
@@ -35,7 +35,15 @@ pub enum Holder<'a> {
     Unknown,
 }
 
-impl Holder<'_> {
+impl<'a> Holder<'a> {
+    /// The traced node that has the address, unless that is the asker's own.
+    pub fn other_node(self, asker: &str) -> Option<&'a str> {
+        match self {
+            Self::SecondInterface(node) | Self::TracedHost(node) if node != asker => Some(node),
+            _ => None,
+        }
+    }
+
     pub const fn is_proven(self) -> bool {
         matches!(
             self,
@@ -56,12 +64,21 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Diverge
         return Some(Divergence::Neighbour(NeighbourFault::VanishedPod { pod, node }));
     };
     let between = neighbours::devices_between(case, journey, next, device);
+    let mut suspects = suspects::of(case, journey);
+    if let Some(index) = suspects.iter().position(|suspect| next.is_ipv4() && suspect.drops_all_arp(case)) {
+        return Some(Divergence::Neighbour(NeighbourFault::ArpDropped(suspects.swap_remove(index))));
+    }
     dropped_between(case, &between).or_else(|| {
         let may_hide_a_drop = !case.recording.saw_everything(journey.end().node)
             && case.recording.owner(next).is_some()
             && between.iter().any(|&device| has_programs(case, device));
         let holder = holder_of(case, journey, next);
-        (!may_hide_a_drop).then_some(Divergence::Neighbour(NeighbourFault::NoAnswer { next, device, holder }))
+        (!may_hide_a_drop).then_some(Divergence::Neighbour(NeighbourFault::NoAnswer {
+            next,
+            device,
+            holder,
+            suspects,
+        }))
     })
 }
 

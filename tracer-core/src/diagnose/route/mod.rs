@@ -53,6 +53,12 @@ pub enum RouteFault<'a> {
         taken: &'a Route,
         primary: &'a Link,
     },
+    /// A pod takes the destination for a neighbour, by a prefix that is wider than its siblings'.
+    WidePrefix {
+        hop: &'a Hop<'a>,
+        taken: &'a Route,
+        usual: u8,
+    },
     /// The reply left at this hop for a node that never saw the request, and whose rule drops it as invalid.
     RepliesThroughThirdNode {
         sender: &'a Hop<'a>,
@@ -87,6 +93,7 @@ pub enum Reason<'a> {
 pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>, hop: &'a Hop<'a>) -> Option<Divergence<'a>> {
     if !journey.is_in_host_netns(hop) {
         return per_pod::second_interface(case, journey, hop)
+            .or_else(|| per_pod::wide_prefix(case, journey, hop))
             .or_else(|| other_network::sought_on_link(case, journey).map(RouteFault::Overlap))
             .map(Divergence::Route);
     }
@@ -212,6 +219,9 @@ impl<'a> RouteFault<'a> {
             }
             Self::SecondInterface { hop, .. } => {
                 Blame::on(hop.node, Cause::Misrouted).key(("second interface", hop.netns))
+            }
+            Self::WidePrefix { hop, taken, .. } => {
+                Blame::on(hop.node, Cause::Misrouted).key((hop.netns, taken.prefix))
             }
             Self::RepliesThroughThirdNode { sender, .. } => {
                 Blame::on(sender.node, Cause::AsymmetricRoute).key(end.node)

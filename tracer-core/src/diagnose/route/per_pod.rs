@@ -2,13 +2,14 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use itertools::Itertools as _;
 
 use super::RouteFault;
 use crate::{
-    case::{Case, routing},
+    case::{Case, neighbours, routing},
     journey::{Hop, HopKind, Journey},
-    model::{Aim, Leg, LinkRole, MAIN_TABLE, Route, RouteKind, RoutingRule},
+    model::{Aim, Leg, LinkRole, MAIN_TABLE, Netns, Route, RouteKind, RoutingRule},
 };
 
 /// Where a CNI routes by policy, each pod has routing rules of its own. This pod lacks one that its siblings have.
@@ -128,4 +129,31 @@ pub fn second_interface<'a>(
         _ => netns.link_with(flow.source.ip()) == Some(primary),
     };
     is_for_primary.then_some(RouteFault::SecondInterface { hop, taken, primary })
+}
+
+/// `hop` is in the pod that sent the packet.
+pub fn wide_prefix<'a>(
+    case: &'a Case<'a>,
+    journey: &'a Journey<'a>,
+    hop: &'a Hop<'a>,
+) -> Option<RouteFault<'a>> {
+    let from = hop.packet.flow.source.ip();
+    let to = hop.packet.flow.destination.ip();
+    let taken =
+        routing::route_taken(journey, hop).filter(|route| route.gateway.is_none() && !route.is_default())?;
+    let siblings = case
+        .recording
+        .host(hop.node)?
+        .pods
+        .iter()
+        .filter(|pod| pod.id != hop.netns)
+        .flat_map(Netns::addresses);
+    let siblings =
+        siblings.filter(|own| own.addr().is_ipv6() == to.is_ipv6() && case.pod_name(own.addr()).is_some());
+    let usual = siblings.map(|own| own.prefix_len()).all_equal_value().ok()?;
+    let is_wider = taken.prefix.contains(&from)
+        && !IpNet::new(from, usual).ok()?.contains(&to)
+        && !case.is_secondary(from);
+    (is_wider && neighbours::failed_to_resolve(case, journey).is_some_and(|(next, _)| next == to))
+        .then_some(RouteFault::WidePrefix { hop, taken, usual })
 }

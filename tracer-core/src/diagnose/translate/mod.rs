@@ -178,7 +178,7 @@ impl<'a> TranslationFault<'a> {
             }
             Self::OtherReplySource { node, .. } => {
                 let server = journey.destination();
-                Blame::on(node, Cause::AsymmetricRoute).key(server).of_server(server)
+                Blame::on(node, Cause::WrongReplySource).key(server).of_server(server)
             }
             Self::NoLocalPod(no_pod) => no_pod.blame(),
             Self::OutsideSourceRanges { service, .. } => {

@@ -9,7 +9,10 @@ use self::{
     vxlan::{Misconfigured, Mismatch},
     wireguard::WrongPeer,
 };
-use super::{Blame, Cause, Divergence};
+use super::{
+    Blame, Cause, Divergence,
+    destination::{DestinationFault, nodes},
+};
 use crate::{
     case::{Case, routing::pod_network_node},
     dataplane::{Announced, Meaning, NodeView},
@@ -44,8 +47,29 @@ pub struct Announcement<'a> {
 }
 
 /// For the hop at which a node routed the packet.
-pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>, hop: &'a Hop<'a>) -> Option<TunnelFault<'a>> {
-    vxlan::check(case, journey, hop).map(TunnelFault::Vxlan)
+pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>, hop: &'a Hop<'a>) -> Option<Divergence<'a>> {
+    let misconfigured = vxlan::check(case, journey, hop)?;
+    Some(
+        ends_elsewhere(case, &misconfigured)
+            .map_or(Divergence::Tunnel(TunnelFault::Vxlan(misconfigured)), Divergence::Destination),
+    )
+}
+
+/// The entry has the address that the far end uses, and some other nodes have that too. If all do, as behind one NAT,
+/// the CNI has picked the wrong device.
+fn ends_elsewhere<'a>(case: &'a Case<'a>, misconfigured: &Misconfigured<'a>) -> Option<DestinationFault<'a>> {
+    let Mismatch::ForwardingEntry { found: Some(address), is_shared: true, .. } = misconfigured.mismatch
+    else {
+        return None;
+    };
+    let node = misconfigured.tunnel.receiver;
+    let holders = nodes::nodes_with(case, address);
+    let is_on_all =
+        case.recording.known_hosts().all(|(name, _)| !case.is_node(name) || holders.contains(&name));
+    let is_as_announced =
+        misconfigured.tunnel.far.vxlan.as_ref()?.local == Some(address) && holders.contains(&node);
+    let others = holders.into_iter().filter(|&holder| holder != node).collect();
+    (is_as_announced && !is_on_all).then_some(DestinationFault::TunnelEndsElsewhere { address, node, others })
 }
 
 /// For a packet that went into a tunnel and did not come out.

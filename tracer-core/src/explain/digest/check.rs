@@ -29,6 +29,9 @@ impl<'a> Digest<'a> {
                 format!("As unclear: {}.", list(rest.iter().map(|part| part.name()))),
             ));
         }
+        reasons.extend(
+            inconclusive::blind_nodes(&self.whole).filter(|_| self.findings.is_empty() && unclear.is_empty()),
+        );
         if tested.is_empty() {
             reasons.push(Note::new(inconclusive::CODE, "No Service could be probed."));
         }

@@ -8,7 +8,7 @@ mod wording;
 
 use std::{collections::HashSet, net::SocketAddr};
 
-use itertools::Itertools as _;
+use itertools::{Either, Itertools as _};
 
 use self::reason::Reason;
 use super::{Note, notes, proxies};
@@ -19,7 +19,7 @@ use crate::{
     model::{Goal, ProbeId},
     path::{Trace, TracePart},
     recording::{Mode, Role},
-    words::{count, list},
+    words::{count, list, quote},
 };
 
 pub use self::commands::{again, follow};
@@ -112,7 +112,7 @@ pub fn health_unproven(trace: &Trace, by_design: &HashSet<ProbeId>) -> Option<No
         return of_steps;
     }
     of_steps
-        .or_else(|| node_lost(whole))
+        .or_else(|| blind_nodes(whole))
         .or_else(|| trace.parts().find_map(|part| despite_success(&part.case)))
 }
 
@@ -161,22 +161,31 @@ fn despite_success(case: &Case) -> Option<Note> {
         .or_else(|| stand_ins::nested_network(case))
 }
 
-/// A node that falls silent in the middle of a trace may have lost its network too.
-fn node_lost(case: &Case) -> Option<Note> {
-    let hosts =
-        case.recording.hosts.iter().filter(|(name, host)| {
-            host.blind.is_some() && !host.attachments.is_empty() && case.is_node(name)
-        });
-    let names = hosts.map(|(name, _)| name).collect_vec();
-    let summary = format!(
-        "{} stopped answering during the trace, so its own probes have no result. It may be cut off.",
-        list(&names)
-    );
-    Some(Note::new(CODE, summary).next(format!(
-        "{} get node {}",
-        case.setup.kubectl,
-        crate::words::quote(names.first()?)
-    )))
+/// The node that is broken is the one least likely to run an agent, or to keep one running.
+pub fn blind_nodes(case: &Case) -> Option<Note> {
+    let has_named_clients = case.setup.sources.iter().any(|source| source.requested);
+    let blind = case.recording.hosts.iter().filter(|(name, host)| host.blind.is_some() && case.is_node(name));
+    let (never_started, lost): (Vec<&String>, Vec<&String>) = blind.partition_map(|(name, host)| {
+        if host.attachments.is_empty() { Either::Left(name) } else { Either::Right(name) }
+    });
+    let (node, summary) = match (lost.first(), never_started.first()) {
+        (Some(node), _) => (
+            node,
+            format!(
+                "{} stopped answering during the trace, so its own probes have no result. It may be cut off.",
+                list(&lost)
+            ),
+        ),
+        (None, Some(node)) if !has_named_clients => (
+            node,
+            format!(
+                "No probe failed, and the clients on {} were not tested, since no agent started there.",
+                list(&never_started)
+            ),
+        ),
+        _ => return None,
+    };
+    Some(Note::new(CODE, summary).next(format!("{} describe node {}", case.setup.kubectl, quote(node))))
 }
 
 /// Too few probes fitted under a firewall's limit to reach every endpoint.

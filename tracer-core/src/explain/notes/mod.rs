@@ -10,8 +10,9 @@ use super::{Finding, Note, Verdict};
 use crate::{
     case::Case,
     diagnose::{Cause, destination::nodes},
-    model::Goal,
+    model::{Flow, Goal, SourceKind},
     path::{LaterSteps, Trace, TracePart},
+    policy::{Connection, Direction, Isolation},
     words::{list, quote},
 };
 
@@ -83,9 +84,34 @@ fn about(case: &Case, verdict: Verdict, findings: &[Finding]) -> Vec<Note> {
                 && case.recording.title.is_none()
         }));
     }
+    notes.extend(unenforced_policy(case));
     notes.extend(host_ports(case));
     notes.extend(untested::note(case, findings));
     notes
+}
+
+/// A probe from another node got into a pod whose NetworkPolicies do not admit it.
+fn unenforced_policy(case: &Case) -> Option<Note> {
+    // CNIs differ on what they let in from nodes.
+    let from_pods = case.journeys.iter().filter(|journey| {
+        journey.outcome.is_success() && journey.arrived() && journey.probe.source.kind == SourceKind::Pod
+    });
+    from_pods.into_iter().find_map(|journey| {
+        let last = journey.last_of_request();
+        let Flow { protocol, source, destination } = last.packet.flow;
+        let client = case.cluster().pod_with(source.ip()).filter(|_| journey.hops[0].node != last.node)?;
+        let connection = Connection { from: source.ip(), to: destination.ip(), protocol, port: destination.port() };
+        let isolation = Isolation::of(case.cluster(), connection, Direction::Ingress).filter(|isolation| !isolation.admits())?;
+        let summary = format!(
+            "Traffic passes that NetworkPolicy {} forbids: pod {} reaches {}. Either nothing enforces NetworkPolicies on {}, \
+             or a policy of another kind comes first.",
+            list(crate::diagnose::filter::policy::policy_names(&isolation)),
+            client.name,
+            case.named(destination),
+            last.node
+        );
+        Some(Note::new("policy-not-enforced", summary))
+    })
 }
 
 fn host_ports(case: &Case) -> Option<Note> {

@@ -5,7 +5,7 @@ use itertools::Itertools as _;
 use crate::{
     diagnose::Cause,
     explain::{Finding, Note, inconclusive},
-    model::{BackendState, MAX_BODY_BYTES},
+    model::{BackendState, Expected, MAX_BODY_BYTES},
     path::{Fetch, LaterSteps},
     recording::Role,
     words::{list, quote},
@@ -27,6 +27,9 @@ pub fn context(steps: &LaterSteps, finding: &Finding) -> Vec<String> {
 pub fn untested(steps: &LaterSteps) -> Option<Note> {
     let (record, case) = (steps.record(), steps.whole);
     let unclear = |summary: String| Note::new(inconclusive::CODE, summary);
+    if let Some(summary) = steps.fetches().find_map(|fetch| refused_behind_route(steps, &fetch)) {
+        return Some(unclear(summary).next(inconclusive::again(case, "--expect STATUS")));
+    }
     if record.sends_requests() {
         let is_answered = steps.fetches().any(|fetch| fetch.is_front() && fetch.is_ok());
         return (!is_answered).then(|| {
@@ -58,6 +61,29 @@ pub fn untested(steps: &LaterSteps) -> Option<Note> {
     });
     let summary = of_proxy.or_else(|| gaps(steps).into_iter().next())?;
     Some(Note { next: widened(steps).or(request), ..unclear(summary) })
+}
+
+/// A 4xx behind a controller proves nothing: the route may lead to the wrong Service.
+fn refused_behind_route(steps: &LaterSteps, fetch: &Fetch) -> Option<String> {
+    let routing = steps.record().routing.as_ref().filter(|_| fetch.is_front())?;
+    let status = fetch
+        .result
+        .status
+        .filter(|status| (400..500).contains(status) && fetch.expected().is_some_and(Expected::is_default))?;
+    let alike = steps.fetches().filter(|each| !each.is_front() && each.result.status == Some(status));
+    let alike = alike.map(|each| each.server_in_words()).collect_vec();
+    let source = if alike.is_empty() {
+        "No backend does so when it is asked directly.".to_owned()
+    } else {
+        format!("So does {}, asked directly.", list(alike))
+    };
+    Some(format!(
+        "{} answers {status}, by {} to Service {}. {source} That does not show that this is the right Service for the URL. \
+         If the status is as it should be, list it with --expect.",
+        fetch.request.url,
+        list(routing.rules.iter().map(|rule| &rule.object)),
+        list(routing.backends.iter().map(|each| &each.backend.service))
+    ))
 }
 
 /// The command that adds the controller's node.

@@ -33,7 +33,9 @@ pub fn describe(case: &Case, journey: &Journey, fault: &DeviceFault) -> Words {
         DeviceFault::HairpinOff(port) => hairpin_off(case, journey, port),
         DeviceFault::LowTtl(hop) => low_ttl(case, journey, hop),
         DeviceFault::Qdisc => drop_reasons::by_qdisc(case, journey),
-        DeviceFault::Other(drop_info) => drop_reasons::describe(case, journey, drop_info),
+        DeviceFault::Other(drop_info, ref odd) => {
+            super::suspects::as_candidates(case, odd, drop_reasons::describe(case, journey, drop_info))
+        }
     }
 }
 

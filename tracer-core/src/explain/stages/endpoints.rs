@@ -183,10 +183,11 @@ fn correct_target_port(case: &Case, service: &Service, port: &ServicePort, pod: 
 }
 
 pub fn stale(case: &Case, stale: &StaleEndpoint) -> Words {
-    let &StaleEndpoint { service, listed, address, holder } = stale;
+    let &StaleEndpoint { service, slice, listed, address, holder } = stale;
     let name = service.full_name();
     let label = quote(&format!("kubernetes.io/service-name={}", service.name));
-    let slices = case.kubectl(&service.namespace, &format!("get endpointslices -l {label}"));
+    let which = slice.map_or_else(|| format!("-l {label}"), |slice| format!("{} -o yaml", quote(slice)));
+    let slices = case.kubectl(&service.namespace, &format!("get endpointslices {which}"));
     let Some(holder) = holder.map(Pod::full_name) else {
         return Words::new(format!(
             "An EndpointSlice of Service {name} lists pod {listed} at {address}. That pod is gone, and its share of the \
@@ -194,7 +195,7 @@ pub fn stale(case: &Case, stale: &StaleEndpoint) -> Words {
         ))
         .evidence([format!("the API has no pod {listed}, and nothing on the traced nodes has {address}")])
         .advice(format!(
-            "Find that slice with `{slices}`. Delete it if no controller keeps it any more, as after a selector was \
+            "`{slices}` shows that slice. Delete it if no controller keeps it any more, as after a selector was \
              added. Otherwise check that kube-controller-manager runs."
         ));
     };

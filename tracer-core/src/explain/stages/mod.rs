@@ -15,6 +15,7 @@ mod resolve;
 mod route;
 mod shared_addresses;
 mod socket;
+mod suspects;
 mod translate;
 mod tunnel;
 mod wire;
@@ -89,6 +90,12 @@ fn of_destination(case: &Case, fault: &DestinationFault, journey: Option<&Journe
             shared_addresses::with_node(case, address, pod, node, link)
         }
         DestinationFault::SharedByNodes(ref shared) => shared_addresses::by_nodes(case, shared),
+        DestinationFault::OnSeveralNodes { to, ref nodes, server } => {
+            shared_addresses::on_several_nodes(case, to, nodes, server)
+        }
+        DestinationFault::TunnelEndsElsewhere { address, node, ref others } => {
+            shared_addresses::tunnel_ends_elsewhere(address, node, others).evidence(end)
+        }
         DestinationFault::OnNoDevice { address, node, host } => {
             shared_addresses::on_no_device(case, address, node, host).evidence(end)
         }

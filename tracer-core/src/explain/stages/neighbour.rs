@@ -28,9 +28,22 @@ pub fn describe(case: &Case, journey: &Journey, fault: &NeighbourFault) -> Words
     match *fault {
         NeighbourFault::Stale(ref stale) => stale.describe(case, journey),
         NeighbourFault::TableFull(ref table) => table.describe(case, journey),
-        NeighbourFault::NoAnswer { next, device, holder } => no_answer(case, journey, next, device, holder)
-            .evidence(case.translation(journey))
-            .evidence([case.describe_end(journey)]),
+        NeighbourFault::NoAnswer { next, device, holder, ref suspects } => {
+            let words = no_answer(case, journey, next, device, holder).evidence(case.translation(journey)).evidence([case.describe_end(journey)]);
+            if holder.is_proven() { words } else { super::suspects::as_candidates(case, suspects, words) }
+        }
+        NeighbourFault::ArpDropped(ref rule) => super::suspects::drops_all_arp(case, journey, rule),
+        NeighbourFault::Impostor { address, mac, owner } => Words::new(format!(
+            "Another machine, with the MAC {mac}, has the address {address} of {owner}, and gets the packets that are meant for it."
+        ))
+        .evidence([
+            format!("{} sends to that MAC, which no device of {owner} has", journey.end().node),
+            format!("{address} answered a packet that {owner} never got"),
+        ])
+        .advice(format!(
+            "Find the machine with that MAC in the switch's table, and take {address} off it. Keep the nodes' addresses out \
+             of the DHCP range."
+        )),
         NeighbourFault::VanishedPod { pod, node } => {
             let to = journey.destination().ip();
             let what =
@@ -119,8 +132,9 @@ impl FullTable<'_> {
 fn no_answer(case: &Case, journey: &Journey, next: IpAddr, device: &str, holder: Holder) -> Words {
     let node = NodeView::at_end_of(journey);
     let protocol = if next.is_ipv6() { "neighbour discovery" } else { "ARP" };
+    let asker = holder.other_node(node.name).map_or(String::new(), |_| format!(" of {}", node.name));
     let what = format!(
-        "{next}{} does not answer {protocol} on {device}{}.",
+        "{next}{} does not answer {protocol} on {device}{asker}{}.",
         case.whose(next),
         case.inside(journey.end())
     );

@@ -1,6 +1,9 @@
 //! An address that several machines have, or none.
 
-use std::net::IpAddr;
+use std::{
+    cmp::Reverse,
+    net::{IpAddr, SocketAddr},
+};
 
 use ipnet::IpNet;
 use itertools::Itertools as _;
@@ -12,7 +15,7 @@ use crate::{
     },
     diagnose::destination::{balancer::Announcer, nodes::SharedAddress, pods::Holder},
     explain::Words,
-    model::{Host, Link, LinkRole, Node, Pod, Service},
+    model::{Aim, Host, Link, LinkRole, Node, Pod, Service},
     words::{list, quote},
 };
 
@@ -82,6 +85,35 @@ pub fn not_announced(service: &Service, address: IpAddr) -> Words {
          with a ready pod announces, and MetalLB passes over nodes labelled \
          node.kubernetes.io/exclude-from-external-load-balancers.",
     )
+}
+
+pub fn on_several_nodes(case: &Case, to: SocketAddr, nodes: &[&str], server: &str) -> Words {
+    let address = to.ip();
+    let others = list(nodes.iter().filter(|&&node| node != server));
+    let answered = case.journeys.iter().filter(|each| {
+        each.probe.aim == Aim::Comparison && each.probe.to.port() == to.port() && each.outcome.is_success()
+    });
+    let working = answered.map(|each| (each.probe.to, each.probe.source.short_label())).into_group_map();
+    let best = working.into_iter().max_by_key(|(to, clients)| (clients.len(), Reverse(*to)));
+    let instead =
+        best.as_ref().map_or(format!("an address that {server} alone has"), |(to, _)| to.ip().to_string());
+    Words::new(format!("On {others}, calls to the endpoint {to} go to the node itself, and not to the server on {server}."))
+        .evidence([format!("{} all have {address}. It works only on {server}, where the server runs", list(nodes))])
+        .evidence(best.map(|(to, clients)| format!("{to} answers from {}", list(clients))))
+        .advice(format!(
+            "Have the endpoint listed as {instead}. An API server takes that from --advertise-address, and a pod on its \
+             node's network from the kubelet's --node-ip."
+        ))
+}
+
+pub fn tunnel_ends_elsewhere(address: IpAddr, node: &str, others: &[&str]) -> Words {
+    let others = list(others);
+    Words::on(node, format!("the tunnel ends at {address}, and that address is on {others} too, so its pods' traffic goes there."))
+        .evidence([format!("the other nodes' entries have {address}, as {node}'s tunnel device does")])
+        .advice(format!(
+            "Take {address} off the node that should not have it, such as a floating address that was left behind. Then \
+             restart the CNI's agent on {node}, so that it announces the node's own address."
+        ))
 }
 
 pub fn on_no_device(case: &Case, address: IpAddr, node: &Node, host: &Host) -> Words {

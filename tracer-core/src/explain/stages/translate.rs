@@ -134,6 +134,14 @@ fn no_local_pod(case: &Case, journey: &Journey, no_pod: &NoLocalPod) -> Words {
                 .advice(format!("Send clients to those nodes, or run a pod on every node. Or let every node forward, though {cost}:"))
                 .run(case, [to_cluster])
         }
+        local_policy::Reason::Intended if journey.probe.aim != Aim::ClusterIp => {
+            let nodes = case.cluster().nodes.iter().map(|node| node.name.as_str()).filter(|name| !no_pod.answering.contains(name));
+            let failing = list(nodes.chain([node]));
+            Words::note(
+                "no-local-endpoints",
+                format!("{only_some} Outside clients fail on {failing}. That is by design; with {field}: Cluster every node forwards."),
+            )
+        }
         local_policy::Reason::Intended => Words::note("no-local-endpoints", format!("{only_some} That is by design.")),
     }
 }

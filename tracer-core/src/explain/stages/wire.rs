@@ -24,6 +24,17 @@ pub fn describe(case: &Case, journey: &Journey, fault: &WireFault) -> Words {
         WireFault::Unmasqueraded(pod) => unmasqueraded(case, journey, *pod),
         WireFault::BlockedOutside(block) => egress_proxy::mention(journey, blocked_outside(case, journey, block)),
         WireFault::LostBetweenNodes(loss) => between_nodes(journey, loss),
+        WireFault::UnreachableAddress(loss, experiment) => {
+            let used = journey.end().packet.outer().destination.ip();
+            let working = experiment.probe.to.ip();
+            let sender = journey.end().node;
+            Words::on(loss.receiver, format!("the address {used} cannot be reached from other nodes on any port, and {working} can."))
+                .evidence([case.describe_end(journey), format!("a packet from {sender} to {working} arrived")])
+                .advice(format!(
+                    "Have the CNI and the kubelet use {working} for that node (flannel: the annotation \
+                     flannel.alpha.coreos.com/public-ip-overwrite; the kubelet: --node-ip). Or let the network carry {used}."
+                ))
+        }
         WireFault::BlackHole(hole) => black_hole(case, journey, hole.passes),
         WireFault::LargeRepliesLost => Words::new(format!(
             "Large packets from {} never get to the cluster, and the smaller ones after them do. No ICMP error tells the sender.",
@@ -218,7 +229,13 @@ fn between_nodes(journey: &Journey, loss: &Loss) -> Words {
                 protocol.with_port(port)
             ),
         );
-    if carries_pod_address {
+    let route = routing::route_taken(journey, end).filter(|route| carries_pod_address && route.is_default());
+    if let Some(route) = route {
+        words.evidence([format!("{sender} sends them by `{route}`, and has no route of its own for them")]).could_be(
+            "The routes to the other nodes' pods are missing: from the nodes, or from that gateway.",
+            "The CNI's configuration says which should have them. Then read its agent's log, and the state of its BGP sessions if it has any.",
+        )
+    } else if carries_pod_address {
         words.could_be(
             "The network does not carry pods' addresses.",
             "It must route the pod range, and must not check sources and destinations on the nodes' cards.",

@@ -53,7 +53,8 @@ pub fn answer(diagnosis: &Diagnosis, verbose: bool) -> Page {
     if !diagnosis.notes.is_empty() {
         page.gap();
     }
-    diagnosis.notes.iter().for_each(|each| note(&mut page, "Note", each));
+    let is_told = |note: &Note| diagnosis.verdict == Verdict::Healthy && limits_health(note);
+    diagnosis.notes.iter().filter(|each| !is_told(each)).for_each(|each| note(&mut page, "Note", each));
     page
 }
 
@@ -94,6 +95,11 @@ pub(super) fn typical_probe(diagnosis: &Diagnosis) -> Option<ProbeId> {
     typical.map(|(_, journey)| journey.probe.id)
 }
 
+/// Whether it says that some clients fail, and so belongs in a healthy verdict's own line.
+fn limits_health(note: &Note) -> bool {
+    note.code == "no-local-endpoints"
+}
+
 pub(super) fn why_healthy(diagnosis: &Diagnosis) -> String {
     let case = diagnosis.case();
     let others = if diagnosis.by_design.is_empty() {
@@ -106,7 +112,16 @@ pub(super) fn why_healthy(diagnosis: &Diagnosis) -> String {
         if matches!(case.setup.subject.goal, Goal::Name { port: None, .. }) { "resolves" } else { "answers" };
     let (passed, tested) =
         (count(passed(diagnosis).count(), "probe"), tested(&diagnosis.tested(), case.service()));
-    format!("{} {works}: {passed} got through{dials}{others}.{tested}", title_of(case.recording, case.setup))
+    let limits = diagnosis
+        .notes
+        .iter()
+        .filter(|note| limits_health(note))
+        .map(|note| format!(" {}", note.summary))
+        .join("");
+    format!(
+        "{} {works}: {passed} got through{dials}{others}.{limits}{tested}",
+        title_of(case.recording, case.setup)
+    )
 }
 
 /// "1 of 5 backends", if probes got through to all the others and this finding explains none of theirs.

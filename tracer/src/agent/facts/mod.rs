@@ -68,6 +68,7 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         | Query::Route(RouteQuery { netns, .. })
         | Query::Translation { netns, .. }
         | Query::Qdisc { netns, .. }
+        | Query::Settings { netns, .. }
         | Query::HttpProxy { of: Some((netns, _)), .. }
         | Query::Resolver { netns, .. }
         | Query::DnsServer { netns, .. }
@@ -118,6 +119,7 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         Query::Qdisc { device, .. } => {
             device::root_qdisc(netns.link(device).context("no such device")?).map(Fact::Qdisc)
         }
+        Query::Settings { device, .. } => Ok(Fact::Settings(settings::read_all(device.as_deref()))),
         Query::KubeletDns => resolver::kubelet().map(Fact::KubeletDns),
         Query::Device { name, .. } => {
             device::hooks(netns.link(name).context("no such device")?).map(Fact::Device)

@@ -14,7 +14,8 @@ use nettrace_core::model::{Engine, Table};
 use super::marker;
 use crate::agent::netlink::{Netlink, attribute};
 
-const FAMILIES: [(Family, &str); 5] = [
+const FAMILIES: [(Family, &str); 6] = [
+    (Family::ARP, "arp"),
     (Family::IPv4, "ip"),
     (Family::IPv6, "ip6"),
     (Family::Inet, "inet"),

@@ -44,9 +44,11 @@ pub async fn names_to_resolve(api: &Api, outside: &[OutsideHost]) -> Option<DnsS
         Target::Address { host, .. } if host.parse::<std::net::IpAddr>().is_err() => Some(host.as_str()),
         _ => None,
     });
-    let all = [CONTROL_NAME].into_iter().chain(named).unique().take(MAX_NAMES);
+    // One more name tests the upstream.
+    let all = [CONTROL_NAME].into_iter().chain(named).unique().take(MAX_NAMES - 1);
     let mut dns = DnsSetup {
         names: all.map(|name| HostName { name: name.to_owned(), record: None }).collect(),
+        outside_name: Some(names::upstream_test()),
         ..DnsSetup::default()
     };
     names::look_up(api, &mut dns).await.ok()?;

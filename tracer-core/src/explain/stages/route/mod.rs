@@ -63,6 +63,17 @@ pub fn describe(case: &Case, journey: &Journey, fault: &RouteFault) -> Words {
         RouteFault::SecondInterface { hop, taken, primary } => {
             second_interface(case, hop, taken, primary).evidence(end)
         }
+        RouteFault::WidePrefix { hop, taken, usual } => {
+            let what = format!(
+                "the route `{taken}`{} takes {} for a neighbour, so its packets never get to the gateway.",
+                case.inside(hop),
+                hop.packet.flow.destination.ip()
+            );
+            Words::on(hop.node, what)
+                .evidence([format!("the other pods on {} have the prefix /{usual}", hop.node)])
+                .evidence(end)
+                .advice("Recreate the pod. If it gets that prefix again, correct the subnet in the CNI's configuration.")
+        }
         RouteFault::RepliesThroughThirdNode { sender, ref rule } => {
             let what = format!(
                 "{} are routed through {}, which has not seen their requests and drops them as invalid.",

@@ -1,0 +1,126 @@
+//! What sets the devices that decided a step apart from their siblings. Nothing here knows what a setting means.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools as _;
+
+use super::Key;
+use crate::{
+    case::{Case, devices::Device},
+    journey::Journey,
+    model::{Fact, NetnsId, Table},
+    path::deciding_state,
+    ruleset::{Action, Terms},
+};
+
+const MAX_SUSPECTS: usize = 4;
+/// The kernel counts in these, or derives them from the machine's size or the device's MTU.
+const NOT_CHOSEN: [&str; 10] = [
+    "_count",
+    "_buckets",
+    "_mem",
+    "_max",
+    "_max_orphans",
+    "_max_tw_buckets",
+    "_max_syn_backlog",
+    "_entries",
+    "/mtu",
+    "/max_size",
+];
+
+pub struct Suspect<'a> {
+    pub node: &'a str,
+    pub netns: NetnsId,
+    pub kind: SuspectKind<'a>,
+}
+
+pub enum SuspectKind<'a> {
+    /// All siblings have the value `usual`.
+    Setting { path: &'a str, value: &'a str, usual: &'a str },
+    /// A rule that drops, in a table that sees ARP. `None` stands for the chain's policy.
+    Rule { table: &'a Table, chain: &'a str, text: Option<&'a str> },
+}
+
+/// Rules first, then the devices' own settings, then their namespaces'.
+pub fn of<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Vec<Suspect<'a>> {
+    let devices = deciding_state::devices(case, journey);
+    let namespaces = devices.iter().copied().unique_by(|&(node, netns, _)| (node, netns.id)).collect_vec();
+    let rules = namespaces.iter().flat_map(|&device| dropping_rules(case, device));
+    let of_devices = devices.iter().flat_map(|&device| odd_settings(case, device, Scope::Device));
+    let of_namespaces = devices.iter().flat_map(|&device| odd_settings(case, device, Scope::Namespace));
+    rules.chain(of_devices).chain(of_namespaces.unique_by(Suspect::identity)).take(MAX_SUSPECTS).collect()
+}
+
+impl Suspect<'_> {
+    pub fn identity(&self) -> Key {
+        match self.kind {
+            SuspectKind::Setting { path, .. } => Key::of((self.node, self.netns, path)),
+            SuspectKind::Rule { table, chain, text } => Key::of((self.node, self.netns, table, chain, text)),
+        }
+    }
+
+    /// Whether it is a rule that drops all ARP, and so needs no further proof.
+    pub fn drops_all_arp(&self, case: &Case) -> bool {
+        let SuspectKind::Rule { table, chain, text } = self.kind else { return false };
+        let chain =
+            case.recording.listing(self.node, self.netns, table, "").and_then(|listing| listing.chain(chain));
+        let is_first = chain.is_some_and(|chain| {
+            chain.policy.is_some() && chain.rules.first().map(|rule| rule.text.as_str()) == text
+        });
+        table.family == "arp" && is_first && matches!(text, None | Some("drop" | "counter drop"))
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Scope {
+    Device,
+    Namespace,
+}
+
+fn settings<'a>(case: &'a Case<'a>, device: Device, scope: Scope) -> Option<&'a BTreeMap<String, String>> {
+    let [of_device, of_namespace] = deciding_state::settings_queries(device);
+    let query = match scope {
+        Scope::Device => of_device,
+        Scope::Namespace => of_namespace,
+    };
+    if let Fact::Settings(settings) = case.recording.fact(device.0, &query)? { Some(settings) } else { None }
+}
+
+fn odd_settings<'a>(case: &'a Case<'a>, device: Device<'a>, scope: Scope) -> Vec<Suspect<'a>> {
+    let (node, netns, link) = device;
+    let siblings = deciding_state::siblings(case, device);
+    let own = settings(case, device, scope).into_iter().flatten();
+    own.filter(|(path, _)| !NOT_CHOSEN.iter().any(|ending| path.ends_with(ending)))
+        .filter_map(|(path, value)| {
+            let values = siblings.iter().filter_map(|&sibling| {
+                let theirs = path.replace(&format!("/{}/", link.name), &format!("/{}/", sibling.2.name));
+                settings(case, sibling, scope)?.get(&theirs)
+            });
+            let usual = values.into_iter().all_equal_value().ok().filter(|&usual| usual != value)?;
+            Some(Suspect { node, netns: netns.id, kind: SuspectKind::Setting { path, value, usual } })
+        })
+        .collect()
+}
+
+fn dropping_rules<'a>(case: &'a Case<'a>, device: Device<'a>) -> Vec<Suspect<'a>> {
+    let (node, netns, _) = device;
+    let mut suspects = Vec::new();
+    for table in deciding_state::tables_below_ip(case, device) {
+        for chain in
+            case.recording.listing(node, netns.id, table, "").into_iter().flat_map(|listing| &listing.chains)
+        {
+            let rules = chain
+                .rules
+                .iter()
+                .map(|rule| rule.text.as_str())
+                .filter(|text| Terms::of(text).action() == Some(Action::Drop));
+            let policy = (chain.policy.as_deref() == Some("drop")).then_some(None);
+            suspects.extend(rules.map(Some).chain(policy).map(|text| Suspect {
+                node,
+                netns: netns.id,
+                kind: SuspectKind::Rule { table, chain: &chain.name, text },
+            }));
+        }
+    }
+    suspects
+}

@@ -1,0 +1,72 @@
+//! The devices that decided a step which the trace could not explain, and their siblings.
+//!
+//! Their state is read whole, so that a setting shows though nobody has thought of it.
+
+use itertools::Itertools as _;
+
+use crate::{
+    case::{Case, devices::Device, neighbours, routing::arrival_device},
+    journey::{Ending, Journey},
+    model::{Query, Table},
+};
+
+/// Enough to tell the odd one from the usual.
+const MAX_SIBLINGS: usize = 2;
+/// Firewall tables of these families see ARP, and no rule trace follows that.
+const BELOW_IP: [&str; 3] = ["arp", "bridge", "netdev"];
+
+/// Those that unanswered ARP had to cross, or else the one at which the kernel gave the packet up.
+pub fn devices<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Vec<Device<'a>> {
+    if let Some((next, device)) = neighbours::failed_to_resolve(case, journey) {
+        return neighbours::devices_between(case, journey, next, device);
+    }
+    let end = journey.end();
+    let netns = case.recording.host(end.node).and_then(|host| host.netns(end.netns));
+    let Some(netns) = netns.filter(|_| matches!(journey.ending(), Ending::Kernel | Ending::Unknown)) else {
+        return Vec::new();
+    };
+    let names = end.device.into_iter().chain(arrival_device(journey, end)).unique();
+    names.filter_map(|name| Some((end.node, netns, netns.link(name)?))).collect()
+}
+
+/// Devices with the same job: in other pods, toward other pods, or on other nodes.
+pub fn siblings<'a>(case: &Case<'a>, (node, netns, link): Device<'a>) -> Vec<Device<'a>> {
+    let Some(host) = case.recording.host(node) else { return Vec::new() };
+    let all = if netns.id != host.netns.id {
+        let pods = host.pods.iter().filter(|pod| pod.id != netns.id);
+        pods.filter_map(|pod| Some((node, pod, pod.link(&link.name)?))).collect_vec()
+    } else if link.peer.is_some() {
+        let ports = netns.links.iter().filter(|port| port.peer.is_some() && port.name != link.name);
+        ports.map(|port| (node, netns, port)).collect()
+    } else {
+        let nodes = case.recording.known_hosts().filter(|&(name, _)| name != node && case.is_node(name));
+        nodes.filter_map(|(name, other)| Some((name, &other.netns, other.netns.link(&link.name)?))).collect()
+    };
+    all.into_iter().take(MAX_SIBLINGS).collect()
+}
+
+/// The device's own settings, and its namespace's.
+pub fn settings_queries((_, netns, link): Device) -> [Query; 2] {
+    [Some(link.name.clone()), None].map(|device| Query::Settings { netns: netns.id, device })
+}
+
+pub fn tables_below_ip<'a>(
+    case: &Case<'a>,
+    (node, netns, _): Device,
+) -> impl Iterator<Item = &'a Table> + use<'a> {
+    case.recording.tables(node, netns.id).iter().filter(|table| BELOW_IP.contains(&table.family.as_str()))
+}
+
+/// With the host to ask.
+pub fn queries<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Vec<(&'a str, Query)> {
+    let mut queries = Vec::new();
+    for device @ (node, netns, _) in devices(case, journey) {
+        for each in siblings(case, device).into_iter().chain([device]) {
+            queries.extend(settings_queries(each).map(|query| (each.0, query)));
+        }
+        queries.push((node, Query::Tables(netns.id)));
+        let tables = tables_below_ip(case, device).cloned();
+        queries.extend(tables.map(|table| (node, Query::Rules { netns: netns.id, table, chain: None })));
+    }
+    queries
+}
