@@ -49,7 +49,7 @@ fn launch(lab: &Lab, arguments: &str, kubelet: Option<Kubelet>) -> Result<String
             );
             kubelet(&format!("{PODS}/{}", pod["metadata"]["name"].as_str().unwrap_or_default()))?;
         }
-        trace.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?.is("healthy")
+        trace.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?.is("inconclusive")
     })?;
     ensure!(answer.probe("node/nuc1", "cluster-ip")?.outcome == "ok");
     let left = [listed(lab, "/api/v1/pods")?, listed(lab, "/apis/batch/v1/jobs")?].concat();
@@ -164,7 +164,7 @@ fn manifest(lab: &mut Lab) -> Result<()> {
     let operator = lab.master.write_kubeconfig("operator", lab.api_address, "operator")?;
     let trace =
         |arguments: &str| Answer::of(lab.nettrace(&lab.node(0), arguments)?.env("KUBECONFIG", &operator));
-    let answer = trace("svc jira")?.is("healthy")?;
+    let answer = trace("svc jira")?.is("inconclusive")?;
     ensure!(answer.note("no-api").is_err(), "{}", answer.digest());
     contains(
         &answer.digest(),

@@ -126,21 +126,21 @@ impl Draft {
         let words = stages::describe(trace, conclusion);
         match conclusion.blame.standing {
             Standing::Fault(certainty) => {
-                self.accounts.extend(Account::all_of(trace, conclusion, certainty, words))
+                self.accounts.extend(Account::all_of(trace, conclusion, certainty, words));
             }
             Standing::Intended => {
                 let note = words.into_note();
                 self.by_design.extend(&conclusion.probes);
                 match conclusion.mechanism {
                     Mechanism::Packet(..) => {
-                        self.intended.push((Key::of((note.code, conclusion.blame.key)), note))
+                        self.intended.push((Key::of((note.code, conclusion.blame.key)), note));
                     }
                     _ => self.harmless.push(note),
                 }
             }
             Standing::Harmless => self.harmless.push(words.into_note()),
             Standing::Unclear => {
-                self.doubts.push(Note { probe: conclusion.probes.first().copied(), ..words.into_note() })
+                self.doubts.push(Note { probe: conclusion.probes.first().copied(), ..words.into_note() });
             }
         }
     }

@@ -124,7 +124,7 @@ impl<'a> DestinationFault<'a> {
                     Err(_) => Blame::elsewhere(Cause::DuplicateAddress).key(address).involving(nodes),
                 }
             }
-            Self::SharedWithNode { address, node, .. } => {
+            Self::SharedWithNode { address, node, .. } | Self::TunnelEndsElsewhere { address, node, .. } => {
                 Blame::on(node, Cause::DuplicateAddress).key(address)
             }
             Self::SharedByNodes(SharedAddress { address, nodes, strayed }) => {
@@ -135,9 +135,6 @@ impl<'a> DestinationFault<'a> {
             }
             Self::OnSeveralNodes { to, nodes, .. } => {
                 Blame::elsewhere(Cause::WrongNodeAddress).key(to.ip()).involving(nodes.iter().copied())
-            }
-            Self::TunnelEndsElsewhere { address, node, .. } => {
-                Blame::on(node, Cause::DuplicateAddress).key(address)
             }
             Self::OnNoDevice { address, node, .. } => {
                 Blame::on(&node.name, Cause::WrongNodeAddress).key(address).inferred()

@@ -26,10 +26,10 @@ pub struct Undelivered<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Failure {
     /// The node's agent writes such routes itself.
-    NotWritten,
+    Unwritten,
     /// The peer's BGP speaker is down.
-    NotAnnounced,
-    NotLearnt,
+    Unannounced,
+    Unlearnt,
 }
 
 pub fn check<'a>(
@@ -55,9 +55,9 @@ pub fn check<'a>(
     if let Some(device) = expected_routes::missing_tunnel(case, node, to) {
         return Some(Divergence::Tunnel(TunnelFault::NoDevice { node, device }));
     }
-    let undelivered = Undelivered { node, peer, to, taken, failure: Failure::NotWritten, refused: None };
+    let undelivered = Undelivered { node, peer, to, taken, failure: Failure::Unwritten, refused: None };
     match NodeView::of(case.recording, node).route_source(&NodeView::of(case.recording, peer), to)? {
-        RouteSource::Bgp => Some(over_bgp(case, undelivered).unwrap_or(Divergence::Undecided)),
+        RouteSource::Bgp => Some(over_bgp(case, &undelivered).unwrap_or(Divergence::Undecided)),
         RouteSource::Agent if expected_routes::to_pod(case, node, to).is_some() => None,
         RouteSource::Agent => Some(Divergence::Route(RouteFault::Undelivered(undelivered))),
     }
@@ -66,8 +66,8 @@ pub fn check<'a>(
 /// Either node can open the session, so a blocked port is the cause only if it is blocked both ways.
 ///
 /// `None` with neither a sign of a dead speaker nor an open port: the session may be blocked where nothing watched.
-fn over_bgp<'a>(case: &'a Case<'a>, undelivered: Undelivered<'a>) -> Option<Divergence<'a>> {
-    let Undelivered { node, peer, .. } = undelivered;
+fn over_bgp<'a>(case: &'a Case<'a>, undelivered: &Undelivered<'a>) -> Option<Divergence<'a>> {
+    let &Undelivered { node, peer, .. } = undelivered;
     let to_peer = bgp_probe(case, node, peer);
     let to_node = bgp_probe(case, peer, node);
     let probes = [to_peer, to_node];
@@ -81,13 +81,13 @@ fn over_bgp<'a>(case: &'a Case<'a>, undelivered: Undelivered<'a>) -> Option<Dive
     let is_node_down = is_speaker_down(case, node, to_node);
     let is_open = probes.iter().flatten().any(|each| each.outcome.is_success());
     let (failure, probe) = if is_peer_down && !is_node_down {
-        (Failure::NotAnnounced, to_peer)
+        (Failure::Unannounced, to_peer)
     } else {
-        (Failure::NotLearnt, to_node)
+        (Failure::Unlearnt, to_node)
     };
     let refused = probe.filter(|each| each.ending() == Ending::NoSocket);
     (is_open || is_peer_down || is_node_down).then_some(Divergence::Route(RouteFault::Undelivered(
-        Undelivered { failure, refused, ..undelivered },
+        Undelivered { failure, refused, ..*undelivered },
     )))
 }
 
@@ -108,11 +108,11 @@ fn is_speaker_down(case: &Case, node: &str, probe: Option<&Journey>) -> bool {
 
 impl<'a> Undelivered<'a> {
     pub const fn node_at_fault(&self) -> &'a str {
-        if matches!(self.failure, Failure::NotAnnounced) { self.peer } else { self.node }
+        if matches!(self.failure, Failure::Unannounced) { self.peer } else { self.node }
     }
 
     pub fn blame(&self) -> Blame<'a> {
-        let is_over_bgp = self.failure != Failure::NotWritten;
+        let is_over_bgp = self.failure != Failure::Unwritten;
         Blame::on(self.node_at_fault(), Cause::CniAgent).key(("route", is_over_bgp)).observed_if(!is_over_bgp)
     }
 }

@@ -94,7 +94,7 @@ impl Tested {
     }
 }
 
-impl<'a> Diagnosis<'a> {
+impl Diagnosis<'_> {
     pub fn tested(&self) -> Vec<Tested> {
         let of_part = |part: &TracePart| {
             let is_dns_step = part.is_dns_step();

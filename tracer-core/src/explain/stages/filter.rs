@@ -60,7 +60,12 @@ fn queue(case: &Case, journey: &Journey, has_reader: bool) -> Words {
         _ => &[],
     };
     let (traffic, place) = (case.traffic_at(hop), case.inside(hop));
-    let (what, advice) = if !has_reader {
+    let (what, advice) = if has_reader {
+        (
+            format!("a program{place} that reads an NFQUEUE drops {traffic}."),
+            "Allow this traffic in that program's own rules.",
+        )
+    } else {
         (
             format!(
                 "a firewall rule{place} hands {traffic} to an NFQUEUE that no program reads, or that is \
@@ -68,11 +73,6 @@ fn queue(case: &Case, journey: &Journey, has_reader: bool) -> Words {
             ),
             "Start the program that should read it, or remove the rule, which `nft list ruleset` or \
              `iptables-save` shows.",
-        )
-    } else {
-        (
-            format!("a program{place} that reads an NFQUEUE drops {traffic}."),
-            "Allow this traffic in that program's own rules.",
         )
     };
     let reader = |queue: &Queue| {

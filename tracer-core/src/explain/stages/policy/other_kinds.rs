@@ -68,8 +68,7 @@ pub fn describe(case: &Case, journey: &Journey, denied: &Denied, intent: Intent)
         let command = opens(case, journey, question, denial).map(|opens| patch.opening(opens));
         return words
             .advice("If that traffic should pass, allow it in that policy:")
-            .run_or_explain(case, command)
-            .into();
+            .run_or_explain(case, command);
     }
     let scope = policy.object.namespace.as_ref().map_or(String::new(), |name| format!(" -n {}", quote(name)));
     let edit = format!(
@@ -91,7 +90,7 @@ pub fn describe(case: &Case, journey: &Journey, denied: &Denied, intent: Intent)
         }
         None => format!("{change}, with `{edit}`."),
     };
-    words.advice(advice).into()
+    words.advice(advice)
 }
 
 /// A rule of Kubernetes' cluster-wide policies names only the peer, so it holds for every pod that its policy selects.

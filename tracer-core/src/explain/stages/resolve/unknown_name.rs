@@ -106,7 +106,7 @@ impl Unknown<'_> {
         };
         let what =
             format!("DNS works, but has no {wanted} for {name} under any name that the client tries.{why}");
-        Words::new(what).evidence(evidence(step, resolution)).advice(advice).into()
+        Words::new(what).evidence(evidence(step, resolution)).advice(advice)
     }
 }
 

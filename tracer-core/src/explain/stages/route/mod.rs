@@ -138,9 +138,9 @@ fn wrong_route(case: &Case, wrong: &WrongRoute) -> Words {
 fn undelivered(case: &Case, lack: &Undelivered) -> Words {
     let &Undelivered { node, peer, to, taken, failure, refused } = lack;
     let what = match failure {
-        Failure::NotWritten => format!("has not written the route to the pods on {peer}."),
-        Failure::NotAnnounced => format!("does not announce its pods' routes over BGP, so {node} has none."),
-        Failure::NotLearnt => format!("has not got the route to the pods on {peer} over BGP."),
+        Failure::Unwritten => format!("has not written the route to the pods on {peer}."),
+        Failure::Unannounced => format!("does not announce its pods' routes over BGP, so {node} has none."),
+        Failure::Unlearnt => format!("has not got the route to the pods on {peer} over BGP."),
     };
     let instead = taken.map_or(String::new(), |route| format!(", and sends its packets by `{route}`"));
     of_agent(case, &NodeView::of(case.recording, lack.node_at_fault()), Job::Routes, &what)
