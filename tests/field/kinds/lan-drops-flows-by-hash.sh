@@ -1,10 +1,9 @@
 # shellcheck shell=bash
 # truth: The LAN drops a quarter of the flows to nuc3, always the same ones, as a bad member of a bond does.
-# ask: svc jira --count 200 --from node/nuc1
+# ask: addr 10.5.124.202:8082 --count 120 --from node/nuc1
 # answer: located packet-loss
 # says: same source ports
 # world: no-overlay
-# known failure: the lost flows are not sent again
 
 client() { for _ in {1..32}; do on nuc1 "${FETCH[@]}" --max-time 0.5 http://10.5.124.202:8082/ || return; done; }
 fault() { lan_rule 'ip daddr 10.5.124.202 jhash tcp sport mod 4 seed 7 0 drop'; }

@@ -1,10 +1,11 @@
 # shellcheck shell=bash
 # truth: A rule on nuc1 sends nine calls in ten to one of two pods.
-# ask: svc jira --count 200 --from node/nuc1
-# answer: stale-service-rules on nuc1
+# ask: svc jira --count 200 --from node/nuc1 --nodes nuc1
+# answer: located uneven-shares on nuc1
 # says: jira-0
 # world: two-backends
-# known failure: it is called healthy, since the shares are printed and not judged
+
+setup() { kubectl -n wittlesouth patch service jira -p '{"spec": {"type": "ClusterIP"}}'; }
 
 client() {
     local calls

@@ -58,6 +58,7 @@ pub enum Cause {
     StaleNeighbour,
     StaleEndpoint,
     WrongReplySource,
+    UnevenShares,
 }
 
 impl Cause {

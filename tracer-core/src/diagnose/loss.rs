@@ -20,6 +20,9 @@ const ENOUGH: u32 = 100;
 /// `--max-rtt` holds for this share of a path's probes, so that one pause of the scheduler is no fault.
 pub const JUDGED_PERCENTILE: usize = 90;
 
+/// Random loss gives this many lost flows and as many others the same fates again once in 65,536 times, at most.
+pub const FLOWS_OF_EACH_FATE: usize = 8;
+
 pub enum LossFault<'a> {
     /// These links between nodes lose more than the limit. They are one fault, of which `example` is one.
     OnLinks { links: Vec<(Direction<'a>, Lossy<'a>)>, example: Lossy<'a> },
@@ -32,12 +35,13 @@ pub enum LossFault<'a> {
 }
 
 #[derive(Clone, Copy)]
-
 pub struct Lossy<'a> {
     pub place: Place<'a>,
     pub lost: u32,
     pub sent: u32,
     pub example: &'a Journey<'a>,
+    /// It loses the same flows each time, and no others.
+    pub is_by_flow: bool,
 }
 
 pub fn conclude<'a>(case: &'a Case<'a>, measurement: &'a Measurement<'a>) -> Vec<Conclusion<'a>> {
@@ -97,9 +101,22 @@ fn lossy<'a>(case: &'a Case<'a>, measurement: &'a Measurement<'a>) -> Vec<Lossy<
                 .iter()
                 .map(|(_, repeat)| &repeat.journey)
                 .min_by_key(|each| each.lacks_rule_trace())?,
+            is_by_flow: is_by_flow(measurement, place),
         })
     };
     lost().map(|(loss, _)| loss.place).unique().filter_map(describe).collect()
+}
+
+fn is_by_flow(measurement: &Measurement, place: Place) -> bool {
+    let fate = |repeat: &Repeat| repeat.loss.map(|loss| loss.place == place);
+    let same_fates = measurement.from_same_ports.iter().filter_map(|again| {
+        let is_same_flow = |first: &&Repeat| {
+            first.original == again.original && first.journey.record.from == again.journey.record.from
+        };
+        Some(fate(again)).filter(|&own| measurement.repeats.iter().find(is_same_flow).map(fate) == Some(own))
+    });
+    let counts = same_fates.counts();
+    [Some(true), None].iter().all(|fate| counts.get(fate) == Some(&FLOWS_OF_EACH_FATE))
 }
 
 fn at_place<'a>(case: &'a Case<'a>, own: Lossy<'a>, all: &[Lossy<'a>]) -> LossFault<'a> {

@@ -27,7 +27,13 @@ use std::collections::HashSet;
 
 use itertools::Itertools as _;
 
-use self::{application::CallFault, destination::DestinationFault, loss::LossFault, resolve::LookupFault};
+use self::{
+    application::CallFault,
+    destination::DestinationFault,
+    loss::LossFault,
+    resolve::LookupFault,
+    translate::shares::{self, UnevenShares},
+};
 use crate::{
     case::Case,
     journey::Journey,
@@ -60,6 +66,7 @@ pub(crate) enum Mechanism<'a> {
     Destination(DestinationFault<'a>),
     Packet(&'a Journey<'a>, Divergence<'a>),
     Loss(LossFault<'a>),
+    Shares(UnevenShares<'a>),
     Call(LaterSteps<'a>, CallFault<'a>),
 }
 
@@ -70,6 +77,7 @@ impl<'a> Conclusion<'a> {
             Mechanism::Destination(fault) => fault.blame(case, None),
             Mechanism::Packet(journey, divergence) => divergence.blame(case, journey),
             Mechanism::Loss(fault) => fault.blame(case),
+            Mechanism::Shares(shares) => shares.blame(),
             Mechanism::Call(_, fault) => fault.blame(),
         };
         Self { case, mechanism, blame, probes }
@@ -127,6 +135,8 @@ impl<'a> PartConclusions<'a> {
         let losses = loss::conclude(case, &part.measurement);
         let measured: HashSet<ProbeId> = losses.iter().flat_map(|each| &each.probes).copied().collect();
         conclusions.extend(losses);
+        let uneven = shares::uneven(case, &part.measurement).into_iter();
+        conclusions.extend(uneven.map(|each| Conclusion::new(case, Mechanism::Shares(each), Vec::new())));
 
         let mut concluded = Self { part, conclusions, unexplained: Vec::new(), disturbed: Vec::new() };
         // A tunnel's probes only serve to explain the ones that were lost in it.

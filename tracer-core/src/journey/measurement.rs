@@ -24,10 +24,22 @@ pub struct Repeat<'a> {
     pub(crate) loss: Option<Loss<'a>>,
 }
 
-/// Without the paths on which nothing got through: those are blocked, and have a cause of their own.
 #[derive(Default)]
 pub struct Measurement<'a> {
+    /// Without the paths on which nothing got through: those are blocked, and have a cause of their own.
     pub repeats: Vec<Repeat<'a>>,
+    /// Those that were sent from an earlier repeat's port. They were chosen by their fate, and so count in no tally.
+    pub(crate) from_same_ports: Vec<Repeat<'a>>,
+    /// The backends that each node chose for a Service's address, in order, and on blocked paths too.
+    pub(crate) choices: BTreeMap<Frontend<'a>, Vec<SocketAddr>>,
+}
+
+/// A Service's address on the node that translates it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Frontend<'a> {
+    pub node: &'a str,
+    pub protocol: Protocol,
+    pub address: SocketAddr,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -68,13 +80,27 @@ impl<'a> Measurement<'a> {
             is_tested.then_some(Repeat { journey, original, loss })
         };
         let records = recording.probes.values().filter(|record| recording.repeats.is_repeat(record.probe.id));
-        let mut repeats = records.filter_map(|record| repeat(record)).collect_vec();
+        let (from_same_ports, mut repeats): (Vec<Repeat>, Vec<Repeat>) = records
+            .filter_map(|record| repeat(record))
+            .partition(|each| each.journey.probe.source_port.is_some());
+        let choices = choices(&repeats);
         let passed = repeats.iter().filter(|each| each.loss.is_none()).map(|each| &each.journey);
         let first = originals.iter().filter(|each| each.outcome.is_success() && !each.is_padded());
         let open: HashSet<_> = passed.chain(first).flat_map(Journey::paths).collect();
         repeats.retain(|each| open.contains(&each.journey.path()));
-        Self { repeats }
+        Self { repeats, from_same_ports, choices }
     }
+}
+
+fn choices<'a>(repeats: &[Repeat<'a>]) -> BTreeMap<Frontend<'a>, Vec<SocketAddr>> {
+    let mut choices: BTreeMap<Frontend, Vec<SocketAddr>> = BTreeMap::new();
+    for Repeat { journey, .. } in repeats {
+        let Some(hop) = journey.dnat() else { continue };
+        let frontend =
+            Frontend { node: hop.node, protocol: journey.probe.protocol, address: journey.probe.to };
+        choices.entry(frontend).or_default().push(hop.packet.flow.destination);
+    }
+    choices
 }
 
 /// Probes that share this take the same way: their client, where they end up, and what they call.

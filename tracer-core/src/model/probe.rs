@@ -33,6 +33,9 @@ pub struct Probe {
     /// In a check or a watch, the part of the recording that it belongs to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub part: Option<u32>,
+    /// For an experiment that needs an earlier probe's flow. Otherwise the kernel chooses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_port: Option<u16>,
 }
 
 impl Probe {

@@ -138,6 +138,7 @@ fn probe(servers: Servers, query: &DnsQuery) -> Probe {
         service_port: service.map(|(.., port)| port.index),
         replaces: None,
         confirms: None,
+        source_port: None,
         part: Some(
             FIRST_DNS_PART + service.and_then(|(index, ..)| u32::try_from(index + 1).ok()).unwrap_or(0),
         ),

@@ -124,6 +124,7 @@ impl Planner<'_> {
                 service_port,
                 replaces: None,
                 confirms: None,
+                source_port: None,
                 part: None,
             });
         }

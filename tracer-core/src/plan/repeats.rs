@@ -7,7 +7,13 @@ use tracer_ebpf::identity::Tag;
 
 use super::{facts, open_cases, unused_serials};
 use crate::{
-    journey::{self, BEFORE_RESENDING_NS, Journey, losses::Place, measurement::Measurement, needs::Need},
+    diagnose::loss::FLOWS_OF_EACH_FATE,
+    journey::{
+        self, BEFORE_RESENDING_NS, Journey,
+        losses::Place,
+        measurement::{Measurement, Repeat},
+        needs::Need,
+    },
     model::{Probe, ProbeId, Protocol, Query, Source, Style},
     recording::Recording,
 };
@@ -38,6 +44,67 @@ const fn key(probe: &Probe) -> (Option<u32>, &Source, SocketAddr, Protocol) {
 
 /// In rounds, each with at most one repeat of a path.
 pub fn next(recording: &Recording) -> Vec<Vec<PlannedRepeat>> {
+    let rounds = from_new_ports(recording);
+    if rounds.is_empty() { from_same_ports(recording) } else { rounds }
+}
+
+/// Repeats that were lost and as many that passed, each from its port again. Chance would give them other fates.
+fn from_same_ports(recording: &Recording) -> Vec<Vec<PlannedRepeat>> {
+    let is_done = recording.probes.values().any(|record| record.probe.source_port.is_some());
+    let is_wanted =
+        !is_done && (1..MAX_REPEATS - 2 * FLOWS_OF_EACH_FATE).contains(&recording.repeats.originals.len());
+    let Some(setup) = recording.setup.as_ref().filter(|_| is_wanted) else { return Vec::new() };
+    let parts = recording.open_parts();
+    let cases = open_cases(recording, &parts);
+    let mut budget = crate::case::rate_limits::Budget::left(recording, &cases);
+    let of_case = |&case: &&Recording| {
+        let measurement = Measurement::of(case, &journey::all(case));
+        let again = |(repeat, serial): (&Repeat, u16)| {
+            let id = ProbeId(Tag::new(setup.options.tag).probe(serial));
+            let source_port = repeat.journey.record.from.map(|own| own.port());
+            let probe = Probe { id, style: Style::Syn, source_port, ..repeat.journey.probe.clone() };
+            vec![PlannedRepeat {
+                probe,
+                original: repeat.original,
+                wait_timeout: wait_timeout(&repeat.journey),
+            }]
+        };
+        let flows = flows_of_each_fate(&measurement)?.into_iter();
+        let allowed = flows.take_while(|repeat| budget.take(&cases, repeat.journey.probe));
+        Some(allowed.zip(unused_serials(recording)).map(again).collect_vec())
+    };
+    cases.iter().find_map(of_case).unwrap_or_default()
+}
+
+/// By turns. Only where the source port decides the flow on the wire: a Service draws a backend, and a tunnel a port.
+fn flows_of_each_fate<'m, 'a>(measurement: &'m Measurement<'a>) -> Option<Vec<&'m Repeat<'a>>> {
+    let direct = measurement.repeats.iter().filter(|Repeat { journey, .. }| {
+        journey.probe.protocol == Protocol::Tcp
+            && journey.record.from.is_some()
+            && journey.dnat().is_none()
+            && journey.hops.iter().all(|hop| hop.packet.tunnel.is_none())
+    });
+    // The kernel may have drawn a port twice, and only one socket can have it.
+    let by_path = direct
+        .unique_by(|each| each.journey.record.from)
+        .into_group_map_by(|each| each.original)
+        .into_iter()
+        .sorted_by_key(|&(original, _)| original);
+    by_path.into_iter().find_map(|(_, repeats)| {
+        let lost = repeats.iter().filter(|each| {
+            each.loss.is_some_and(|loss| matches!(loss.place, Place::Link(_) | Place::Beyond(_)))
+        });
+        let passed = repeats.iter().filter(|each| each.loss.is_none());
+        let pairs = lost
+            .zip(passed)
+            .take(FLOWS_OF_EACH_FATE)
+            .flat_map(|(&lost, &passed)| [lost, passed])
+            .collect_vec();
+        (pairs.len() == 2 * FLOWS_OF_EACH_FATE).then_some(pairs)
+    })
+}
+
+fn from_new_ports(recording: &Recording) -> Vec<Vec<PlannedRepeat>> {
     let Some(setup) = &recording.setup else { return Vec::new() };
     let parts = recording.open_parts();
     let cases = open_cases(recording, &parts);

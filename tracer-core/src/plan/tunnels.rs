@@ -65,6 +65,7 @@ fn probe(journey: &Journey, node: &str, to: SocketAddr, protocol: Protocol) -> O
         service_port: None,
         replaces: None,
         confirms: None,
+        source_port: None,
         part: None,
     })
 }

@@ -49,6 +49,7 @@ impl Observation {
             service_port,
             replaces: None,
             confirms: None,
+            source_port: None,
             part,
         };
         let sent_ns = sightings.first().map_or(0, |(_, first)| first.at_ns);

@@ -56,14 +56,14 @@ impl<'r> TargetResult<'r> {
 
 /// A recording's diagnosis, whichever command made it.
 pub enum Answer<'a> {
-    Single(Diagnosis<'a>),
+    Single(Box<Diagnosis<'a>>),
     Digest(Digest<'a>),
 }
 
 impl<'a> Answer<'a> {
     pub fn of(recording: &'a Recording) -> Result<Self> {
         match recording.mode() {
-            Mode::Trace => Diagnosis::of(recording).map(Self::Single),
+            Mode::Trace => Diagnosis::of(recording).map(Box::new).map(Self::Single),
             Mode::Check | Mode::Watch => Digest::of(recording).map(Self::Digest),
         }
     }

@@ -3,6 +3,7 @@
 pub mod diverted;
 pub mod local_policy;
 pub mod missing;
+pub mod shares;
 pub mod stale;
 
 use std::net::{IpAddr, SocketAddr};

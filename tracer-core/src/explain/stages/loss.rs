@@ -9,7 +9,7 @@ use crate::{
     case::Case,
     diagnose::{
         Standing,
-        loss::{JUDGED_PERCENTILE, LossFault, Lossy},
+        loss::{FLOWS_OF_EACH_FATE, JUDGED_PERCENTILE, LossFault, Lossy},
     },
     explain::{Words, inconclusive, slowness},
     journey::{
@@ -71,19 +71,36 @@ fn on_links(links: &[(Direction, Lossy)]) -> Words {
     let seen = links.iter().map(|((from, to), each)| {
         format!("{from} sent {} packets to {to}, which saw {} of them", each.sent, each.sent - each.lost)
     });
-    Words::new(format!(
+    let words = Words::new(format!(
         "The network between the nodes loses packets: {}. The rest get through.",
         ways.format("; ")
     ))
-    .evidence(seen)
-    .could_be(
-        format!("A fault in {suspects}."),
-        "Errors or overruns grow in `ip -s link` and `ethtool -S DEVICE`.",
-    )
-    .could_be(
-        "A full link, or a cloud's packet or bandwidth allowance.",
-        "The loss rises and falls with the load.",
-    )
+    .evidence(seen);
+    if links.iter().any(|(_, each)| each.is_by_flow) {
+        return by_flow(words);
+    }
+    words
+        .could_be(
+            format!("A fault in {suspects}."),
+            "Errors or overruns grow in `ip -s link` and `ethtool -S DEVICE`.",
+        )
+        .could_be(
+            "A full link, or a cloud's packet or bandwidth allowance.",
+            "The loss rises and falls with the load.",
+        )
+}
+
+fn by_flow(mut words: Words) -> Words {
+    words.what += " The same source ports always fail, so this is no random loss.";
+    words
+        .evidence([format!(
+            "sent again from the same ports, {FLOWS_OF_EACH_FATE} lost probes were all lost, and {FLOWS_OF_EACH_FATE} others all passed"
+        )])
+        .could_be(
+            "One member of a bond, or one of several equal routes, is dead. A hash of the ports picks the member.",
+            "The loss ends when that member is taken out.",
+        )
+        .could_be("A rule on the way goes by source port.", "The ports that fail form a range.")
 }
 
 impl Lossy<'_> {
@@ -128,15 +145,19 @@ impl Lossy<'_> {
             }
             _ => {
                 let node = self.example.end().node;
-                Words::new(format!(
+                let words = Words::new(format!(
                     "{rate} leave {node} for {} and get no answer. The rest get through.",
                     case.named(to)
-                ))
-                .could_be(
-                    "A router on the way loses them.",
-                    format!("`mtr {}` on {node} shows the loss begin there.", to.ip()),
-                )
-                .could_be("The server limits its rate.", "The same command shows no loss.")
+                ));
+                if self.is_by_flow {
+                    return by_flow(words);
+                }
+                words
+                    .could_be(
+                        "A router on the way loses them.",
+                        format!("`mtr {}` on {node} shows the loss begin there.", to.ip()),
+                    )
+                    .could_be("The server limits its rate.", "The same command shows no loss.")
             }
         }
     }

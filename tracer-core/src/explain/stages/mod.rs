@@ -41,6 +41,7 @@ pub fn describe(trace: &Trace, conclusion: &Conclusion) -> Words {
             of_packet(case, journey, divergence).evidence(upstream)
         }
         Mechanism::Loss(fault) => loss::describe(case, fault, conclusion.blame.standing),
+        Mechanism::Shares(shares) => translate::uneven_shares(case, shares),
         Mechanism::Call(steps, fault) => application::describe(steps, fault),
     }
 }

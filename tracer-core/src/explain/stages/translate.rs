@@ -15,9 +15,10 @@ use crate::{
         diverted::Diversion,
         local_policy::{self, NoLocalPod},
         missing::{Fate, Reason, Untranslated},
+        shares::UnevenShares,
         stale::{Sender, Stale, StaleEntry, State},
     },
-    explain::Words,
+    explain::{Words, inconclusive},
     journey::{Hop, Journey, rules},
     model::{Aim, Pod, Service},
     words::{count, list, quote},
@@ -405,4 +406,30 @@ impl WrongRange<'_> {
             .evidence([format!("the same client reaches {} directly", case.named(backend))])
             .remedy(case, remedy)
     }
+}
+
+pub fn uneven_shares(case: &Case, shares: &UnevenShares) -> Words {
+    let UnevenShares { frontend, favoured, calls, is_steady } = shares;
+    let total: u32 = calls.values().sum();
+    let what = format!(
+        "{} of {total} calls to {} go to {}, where each of {} backends should get an equal share.",
+        calls[favoured],
+        frontend.address,
+        case.named(*favoured),
+        calls.len()
+    );
+    if !is_steady {
+        return Words::new(format!(
+            "On {}, {what} A backend may have come or gone meanwhile.",
+            frontend.node
+        ))
+        .next(inconclusive::again(case, "-v"));
+    }
+    Words::on(frontend.node, what)
+        .evidence(calls.iter().map(|(&backend, count)| format!("{} got {count}", case.named(backend))))
+        .could_be(
+            "Another NAT rule takes some calls before the Service proxy's rules do.",
+            "With `-v`, the dnat hop of a probe to that backend names a rule that is not the proxy's.",
+        )
+        .could_be("The proxy's own rules have the wrong odds.", "That hop names the proxy's rule.")
 }

@@ -45,7 +45,7 @@ impl ProbeSocket {
             // Left to choose, `connect()` may take over a port in TIME_WAIT, and with it that connection's
             // sequence numbers. If no port is free, it is still worth a try.
             let any = if probe.to.is_ipv6() { IpAddr::from([0_u8; 16]) } else { IpAddr::from([0_u8; 4]) };
-            let _ = socket.bind(&SocketAddr::new(any, 0).into());
+            let _ = socket.bind(&SocketAddr::new(any, probe.source_port.unwrap_or(0)).into());
         }
         if let Style::Ttl(ttl) = probe.style {
             if probe.to.is_ipv6() {
