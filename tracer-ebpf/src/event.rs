@@ -17,7 +17,9 @@ pub mod counter {
     pub const SKIPPED: u32 = 2;
     /// Sightings that did not match the filter, and that were not kept in case they match elsewhere.
     pub const FORGOTTEN: u32 = 4;
-    pub const SLOTS: u32 = 5;
+    /// Tallies that were made.
+    pub const TALLIES: u32 = 5;
+    pub const SLOTS: u32 = 6;
 }
 
 /// The place in the kernel where a packet was seen.

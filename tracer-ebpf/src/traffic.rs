@@ -174,7 +174,7 @@ pub struct Tally {
     pub count: u64,
     /// When the next of these drops is reported.
     pub next_sample_ns: u64,
-    /// Never zero.
+    /// Unique on the node, and never zero.
     pub id: u32,
     pub padding: u32,
 }

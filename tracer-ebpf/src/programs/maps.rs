@@ -59,3 +59,9 @@ pub fn count(slot: u32) {
         unsafe { *counter += 1 };
     }
 }
+
+/// This CPU's count.
+#[inline(always)]
+pub fn counted(slot: u32) -> Option<u64> {
+    COUNTERS.get(slot).copied()
+}

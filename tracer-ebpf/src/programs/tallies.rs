@@ -3,7 +3,7 @@
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
 use aya_ebpf::{
-    helpers::{bpf_get_prandom_u32, bpf_ktime_get_ns},
+    helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns},
     macros::map,
     maps::HashMap,
 };
@@ -15,7 +15,7 @@ use tracer_ebpf::{
 
 use crate::{
     emit::{HookContext, Location},
-    maps::count,
+    maps::{count, counted},
 };
 
 const STREAM_SAMPLE_NS: u64 = 1_000_000_000;
@@ -42,14 +42,26 @@ const fn site(hook_context: &HookContext, place: &Location, kind: u16, reply: u1
     }
 }
 
+/// An id that no tally has: this CPU's number, under how many tallies it has made. Linux 5.10 cannot share one
+/// counter among CPUs, since its atomic addition returns nothing.
+#[inline(always)]
+fn next_id() -> Option<u32> {
+    const CPU_BITS: u32 = 14;
+    // SAFETY: the helper has no preconditions.
+    let cpu = unsafe { bpf_get_smp_processor_id() };
+    let made = u32::try_from(counted(counter::TALLIES)?).ok()?;
+    Some(((made + 1) << CPU_BITS) | cpu)
+}
+
 /// Returns the tally's id, and whether this drop is due to be reported.
 #[inline(always)]
 fn add<K>(map: &HashMap<K, Tally>, key: &K, interval_ns: u64) -> Option<(u32, bool)> {
     const ONLY_IF_NEW: u64 = 1;
     let tally = map.get_ptr_mut(key).or_else(|| {
-        // SAFETY: the helper has no preconditions.
-        let id = unsafe { bpf_get_prandom_u32() } | 1;
-        let _ = map.insert(key, Tally { count: 0, next_sample_ns: 0, id, padding: 0 }, ONLY_IF_NEW);
+        let tally = Tally { count: 0, next_sample_ns: 0, id: next_id()?, padding: 0 };
+        if map.insert(key, tally, ONLY_IF_NEW).is_ok() {
+            count(counter::TALLIES);
+        }
         map.get_ptr_mut(key)
     })?;
     // SAFETY: entries are never removed. A race on the time costs one sample too many.

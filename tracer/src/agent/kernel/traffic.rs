@@ -31,8 +31,8 @@ pub struct Traffic {
     streams: Tallies<{ size_of::<StreamKey>() }>,
     sites: Tallies<{ size_of::<Site>() }>,
     followed: HashSet<Target>,
-    /// Each tally's count as it was last reported, by its key. Ids are random, and two of a full map may be equal.
-    reported: collections::HashMap<Vec<u8>, u64>,
+    /// Each tally's count as it was last reported.
+    reported: collections::HashMap<u32, u64>,
 }
 
 impl Traffic {
@@ -73,14 +73,13 @@ impl Traffic {
 
     /// Those that have grown.
     pub fn tallies(&mut self, decoder: &mut Decoder) -> Result<Vec<Tally>> {
-        let streams = self.streams.iter().map(|entry| entry.map(|(key, tally)| (key.to_vec(), None, tally)));
-        let sites =
-            self.sites.iter().map(|entry| entry.map(|(site, tally)| (site.to_vec(), Some(site), tally)));
+        let streams = self.streams.iter().map(|entry| entry.map(|(_, tally)| (None, tally)));
+        let sites = self.sites.iter().map(|entry| entry.map(|(site, tally)| (Some(site), tally)));
         let mut grown = Vec::new();
         for entry in streams.chain(sites) {
-            let (key, site, tally) = entry?;
+            let (site, tally) = entry?;
             let traffic::Tally { id, count, .. } = bytemuck::cast(tally);
-            let added = count.saturating_sub(self.reported.insert(key, count).unwrap_or(0));
+            let added = count.saturating_sub(self.reported.insert(id, count).unwrap_or(0));
             if added > 0 {
                 let unparsed = site.map(bytemuck::cast::<_, Site>).filter(|site| site.kind == 0);
                 grown.push(Tally {
