@@ -11,10 +11,10 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use nettrace_lab::{
     bench::{Bench, replay},
-    chaos, chaos_unlisted,
+    chaos,
     field::Script,
     lab::{CniAgent, Master},
-    sandbox, scenarios,
+    sandbox, scenarios, unlisted,
     world::{Mode, World},
 };
 
@@ -58,7 +58,7 @@ enum Command {
         runs: u64,
         #[arg(long, default_value_t = 3)]
         jobs: usize,
-        /// Change a node's rules, routes, settings, neighbours or queues at random, and compare with plain clients
+        /// Change a node, a pod or all nodes at random, and compare with plain clients
         #[arg(long)]
         unlisted: bool,
     },
@@ -109,8 +109,7 @@ fn main() -> Result<ExitCode> {
         Command::Chaos { seed, runs, jobs, unlisted } => {
             sandbox::enter()?;
             let (tally, is_met) = if unlisted {
-                chaos_unlisted::run(seed, runs, jobs)
-                    .map(|tally| (tally.to_string(), tally.meets_the_target()))?
+                unlisted::run(seed, runs, jobs).map(|tally| (tally.to_string(), tally.meets_the_target()))?
             } else {
                 chaos::run(seed, runs, jobs).map(|tally| (tally.to_string(), tally.meets_the_target()))?
             };
