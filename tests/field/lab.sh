@@ -172,6 +172,35 @@ table bridge cloud { chain acl { type filter hook forward priority 0; ${1:-}
 EOF
 }
 
+# announce ADDRESS: what flannel does on each node once nuc3 has announced it.
+announce() {
+    kubectl annotate node nuc3 --overwrite "flannel.alpha.coreos.com/public-ip=$1"
+    on nuc3 ip link set flannel.1 type vxlan local "$1"
+    for node in nuc1 nuc2; do on "$node" bridge fdb replace 06:00:00:00:7c:01 dev flannel.1 dst "$1" self permanent; done
+}
+
+# claim NAME HOST DEVICE ADDRESS: that host keeps announcing the address by ARP, until `stop NAME`.
+claim() {
+    start "$1" "$2" python3 -c '
+import socket, sys, time
+s = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+s.bind((sys.argv[1], 0))
+own, all, address = s.getsockname()[4], b"\xff" * 6, socket.inet_aton(sys.argv[2])
+while True:
+    s.send(all + own + bytes.fromhex("08060001080006040002") + own + address + own + address)
+    time.sleep(0.02)' "$3" "$4"
+}
+
+# port_of POD NODE: the name of the node's end of that pod's veth.
+port_of() {
+    local index
+    index=$(on "pod-$1" ip -json link show eth0 | jq '.[0].link_index')
+    on "$2" ip -json link show | jq -r ".[] | select(.ifindex == $index).ifname"
+}
+
+# mac_of HOST DEVICE
+mac_of() { on "$1" ip -json link show "$2" | jq -r '.[0].address'; }
+
 # waiting_sidecar: in the pod mail-0, a proxy that connects to the server only once the client has sent something.
 waiting_sidecar() {
     cat >"$DIR/own-sidecar.cfg" <<EOF

@@ -15,6 +15,8 @@ pub struct Answer {
     pub verdict: String,
     pub findings: Vec<Finding>,
     pub notes: Vec<Note>,
+    #[serde(default)]
+    pub untested: Vec<Value>,
     pub probes: Vec<Probe>,
     pub lost_events: u64,
     /// Of a watch.

@@ -16,8 +16,6 @@ pub enum Outcome {
     SolvedAtClient,
     /// The fault's cause on all of its nodes, and these words in the notes on the probes that it leaves unexplained.
     Partly(&'static [&'static str]),
-    /// It should be solved, and for this reason is not yet.
-    KnownFailure(&'static str),
     /// No finding, and these words in the notes that say why.
     Unsure(&'static [&'static str]),
 }
@@ -25,10 +23,6 @@ pub enum Outcome {
 impl Outcome {
     pub const fn has_finding(self) -> bool {
         !matches!(self, Self::Unsure(_))
-    }
-
-    pub const fn known_failure(self) -> Option<&'static str> {
-        if let Self::KnownFailure(why) = self { Some(why) } else { None }
     }
 
     pub fn check(self, lab: &Lab, fault: &Fault, answer: &Answer) -> Result<()> {
@@ -40,7 +34,7 @@ impl Outcome {
                 ensure!(causes.eq([fault.cause]), "expected {}, got {}", fault.cause, answer.digest());
                 fault.check_nodes(&answer.findings[0]).and(contains(&doubts, words))
             }
-            Self::Solved | Self::KnownFailure(_) => fault.check_nodes(answer.only(fault.cause)?),
+            Self::Solved => fault.check_nodes(answer.only(fault.cause)?),
             Self::SolvedAtClient => {
                 let node = NODES.into_iter().find(|&node| lab.node(node) == fault.client.from);
                 let name = lab.name(node.context("the client is not a node")?);

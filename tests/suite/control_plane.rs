@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use nettrace_lab::{
     answer::{Answer, Run, contains},
-    lab::{Lab, WEBHOOK},
+    lab::{Lab, WEBHOOK, WEBHOOK_PORT},
     scenarios::webhook,
 };
 use serde_json::json;
@@ -17,6 +17,7 @@ use crate::{
 pub const TESTS: &[Test] = &[
     test("it_dials_where_no_agent_runs", dialled),
     test("an_agent_beside_it_probes_in_its_place", with_an_agent),
+    test("a_check_finds_a_webhook_that_it_does_not_trust", untrusted),
     test("an_extension_apis_service_is_called_too", api_service),
     test("an_minimal_role_is_told_what_was_not_checked", earlier),
 ];
@@ -48,12 +49,29 @@ fn with_an_agent(lab: &mut Lab) -> Result<()> {
     let answer = lab.trace("svc jira")?.is("healthy")?;
     let own = answer.probes.iter().filter(|probe| probe.from == "apiserver" && probe.size.is_none());
     ensure!(
-        own.map(|probe| &probe.to).eq(["100.64.148.66:443", "10.5.124.202:9443"]),
+        // The last is for the certificate.
+        own.map(|probe| &probe.to).eq(["100.64.148.66:443", "10.5.124.202:9443", "10.5.124.202:9443"]),
         "{:#?}",
         answer.requests
     );
     webhook::shut_out(lab)?;
     contains(&lab.trace("svc jira")?.only("network-policy")?.text(), &[WEBHOOK, "from apiserver"])
+}
+
+fn untrusted(lab: &mut Lab) -> Result<()> {
+    lab.add_webhook()?;
+    ensure!(
+        lab.trace("check")?.is("healthy")?.tested.contains(&"tls".to_owned()),
+        "no certificate was checked"
+    );
+    let pod = lab.backend();
+    let certificate = lab.issue("other.example", 1)?;
+    lab.serve(
+        &format!("webhook-{}", pod.name),
+        &pod.netns,
+        &format!("--tls 0.0.0.0:{WEBHOOK_PORT} --certificate {certificate}"),
+    )?;
+    contains(&lab.trace("check")?.only("tls")?.text(), &["other.example", "jira.wittlesouth.svc"])
 }
 
 fn api_service(lab: &mut Lab) -> Result<()> {

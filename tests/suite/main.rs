@@ -54,7 +54,6 @@ use nettrace_lab::{
     field::Script,
     lab::{CniAgent, Lab},
     machines::Machines,
-    outcome::Outcome,
     sandbox,
     scenario::{Fault, Scenario},
     scenarios,
@@ -218,49 +217,28 @@ fn skipped(trial: Trial, reason: impl Into<String>) -> Trial {
     trial.with_kind(reason).with_ignored_flag(true)
 }
 
-fn unless_known_to_fail(trial: Trial, why: Option<&str>) -> Trial {
+fn of_script(script: Script) -> Trial {
+    let why = script.known_failure.clone();
+    let trial = trial(format!("field::{}", script.test_name()), move || script.check());
     match why {
         Some(why) => skipped(trial, format!("known failure: {why}")),
         None => trial,
     }
 }
 
-fn of_script(script: Script) -> Trial {
-    let why = script.known_failure.clone();
-    unless_known_to_fail(
-        trial(format!("field::{}", script.test_name()), move || script.check()),
-        why.as_deref(),
-    )
-}
-
-/// Each scenario of the catalogue without BTF and under a watch, in one lab unless one is a known failure.
+/// Each scenario of the catalogue without BTF and under a watch, in one lab.
 fn variants() -> Vec<Trial> {
-    type Variant = fn(&mut Lab, &Scenario, &Fault) -> Result<()>;
     let mut trials = Vec::new();
     for scenario in scenarios::CATALOGUE {
         // These outcomes depend on the mode and the wiring, so `LAB_SEED` does not move them.
         let mut world = scenario.in_world(world_of(scenario.name, 0));
         // With two, the outcome would depend on which one kube-proxy draws.
         world.backends.truncate(1);
-        let trial = |name: String, variants: Vec<Variant>| {
-            in_lab(name, world.clone(), move |lab| {
-                let fault = (scenario.break_it)(lab)?;
-                variants.iter().try_for_each(|variant| variant(lab, scenario, &fault))
-            })
-        };
-        let all: [(&str, Variant, Outcome); 2] =
-            [("reduced", reduced::variant, scenario.reduced), ("watched", watch::variant, scenario.watched)];
-        let mut passing = Vec::new();
-        for (kind, variant, outcome) in all {
-            match outcome.known_failure() {
-                None => passing.push(variant),
-                why => {
-                    let alone = trial(format!("variants::{kind}::{}", scenario.name), vec![variant]);
-                    trials.push(unless_known_to_fail(alone, why));
-                }
-            }
-        }
-        trials.push(trial(format!("variants::{}", scenario.name), passing));
+        trials.push(in_lab(format!("variants::{}", scenario.name), world, move |lab| {
+            let fault = (scenario.break_it)(lab)?;
+            reduced::variant(lab, scenario, &fault)?;
+            watch::variant(lab, scenario, &fault)
+        }));
     }
     trials
 }

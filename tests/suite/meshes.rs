@@ -1,16 +1,20 @@
 //! Pods whose connections a proxy takes. Their faults are in the catalogue.
 
+use std::{io::Read as _, net::TcpStream};
+
 use anyhow::{Result, ensure};
 use nettrace_lab::{
     answer::contains,
     client::Client,
     lab::{Lab, Mesh, NODES},
+    system::eventually,
 };
 
 use crate::{Test, test};
 
 pub const TESTS: &[Test] = &[
     test("meshed_pods_are_sources_and_servers", all_meshed),
+    test("a_real_connection_shows_that_a_proxy_works", in_use),
     test("what_a_proxy_hides_is_never_healthy", hidden),
     test("a_redirect_of_one_port_to_the_application_is_no_proxy", own_redirect),
 ];
@@ -21,8 +25,16 @@ fn all_meshed(lab: &mut Lab) -> Result<()> {
     }
     lab.await_service()?;
     let served = lab.served("jira-0")?;
-    let answer = lab.trace("svc jira")?.is("healthy")?;
-    contains(&answer.digest(), &["sent with that proxy's user and mark", "behind it is listening"])?;
+    let answer = lab.trace("svc jira")?.is("inconclusive")?;
+    contains(
+        &answer.digest(),
+        &["in pod jira-0 was not tested", "sent with that proxy's user and mark", "behind it is listening"],
+    )?;
+    ensure!(
+        answer.untested.iter().any(|each| each["part"] == "proxy" && each["required"] == true),
+        "{:?}",
+        answer.untested
+    );
     let probe = answer.probe("pod/wittlesouth/shell-0", "cluster-ip")?;
     ensure!(probe.hops.iter().any(|hop| hop["pod"] == "jira-0"), "{probe:#?}");
     ensure!(lab.served("jira-0")? == served, "a probe reached the application");
@@ -35,6 +47,26 @@ fn all_meshed(lab: &mut Lab) -> Result<()> {
             "{command}"
         );
     }
+    Ok(())
+}
+
+fn in_use(lab: &mut Lab) -> Result<()> {
+    const GREETER: &str = "import socket; server = socket.create_server(('', 8082)); clients = []
+while True: clients.append(server.accept()[0]); clients[-1].send(b'220')";
+    let pod = lab.backend();
+    lab.start(&pod.name, pod.netns.command("python3").args(["-c", GREETER]))?;
+    lab.add_to_mesh(&pod, Mesh::Sidecar)?;
+    eventually("the server listens", || pod.netns.sh("ss -Hltn sport = 8082 | grep -q .").map(drop))?;
+    lab.trace("svc jira --from pod/shell-0")?.is("inconclusive")?;
+
+    let server = lab.endpoint(&pod);
+    let connection = lab.shell_pod(0).netns.run(|| {
+        let mut connection = TcpStream::connect(server)?;
+        connection.read_exact(&mut [0; 3])?;
+        Ok(connection)
+    })?;
+    lab.trace("svc jira --from pod/shell-0")?.is("healthy")?;
+    drop(connection);
     Ok(())
 }
 

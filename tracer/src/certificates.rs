@@ -53,6 +53,13 @@ impl ServerCertVerifier for Verifier {
                 rustls::client::verify_server_name(&certificate.try_into()?, name)
                     .map(|()| ServerCertVerified::assertion())
             }
+            // They also take a trusted one that some other authority has signed.
+            Err(Error::InvalidCertificate(CertificateError::UnknownIssuer))
+                if self.trusted.contains(certificate) =>
+            {
+                rustls::client::verify_server_name(&certificate.try_into()?, name)
+                    .map(|()| ServerCertVerified::assertion())
+            }
             result => result,
         }
     }

@@ -15,7 +15,7 @@ use nettrace_core::{
 pub fn check(input: &[u8]) {
     let bytes = if input.starts_with(b"{") { input.to_vec() } else { damage::sample(input) };
     let Ok(recording) = format::read(&bytes[..]) else { return };
-    plan::next(&recording, true);
+    plan::rounds::next(&recording, true);
     let Ok(answer) = Answer::of(&recording) else { return };
     assert!(recording.finished || answer.verdict() != Verdict::Healthy);
     let page = answer.page(true);

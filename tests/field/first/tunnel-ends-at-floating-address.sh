@@ -5,13 +5,6 @@
 # answer: duplicate-address on nuc3
 # says: 10.10.0.250
 
-# What flannel does on each node once nuc3 has announced this address.
-announce() {
-    kubectl annotate node nuc3 --overwrite "flannel.alpha.coreos.com/public-ip=$1"
-    on nuc3 ip link set flannel.1 type vxlan local "$1"
-    for node in nuc1 nuc2; do on "$node" bridge fdb replace 06:00:00:00:7c:01 dev flannel.1 dst "$1" self permanent; done
-}
-
 setup() { on nuc2 ip addr add 10.10.0.250/32 dev eth0; }
 
 client() { on client "${FETCH[@]}" http://10.10.0.11:32760/; }
@@ -20,14 +13,7 @@ fault() {
     on nuc3 ip addr add 10.10.0.250/32 dev eth0
     announce 10.10.0.250
     # The leader keeps announcing the address.
-    start leader nuc2 python3 -c '
-import socket, time
-s = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
-s.bind(("eth0", 0))
-own, all, address = s.getsockname()[4], b"\xff" * 6, socket.inet_aton("10.10.0.250")
-while True:
-    s.send(all + own + bytes.fromhex("08060001080006040002") + own + address + own + address)
-    time.sleep(0.1)'
+    claim leader nuc2 eth0 10.10.0.250
     # An announcement only updates an entry that exists, so a first call has to make one.
     client || true
     sleep 1

@@ -4,13 +4,6 @@
 # answer: wrong-node-address on nuc3
 # says: 10.10.0.113
 
-# announce ADDRESS: what flannel does on each node once nuc3 has announced it.
-announce() {
-    kubectl annotate node nuc3 --overwrite "flannel.alpha.coreos.com/public-ip=$1"
-    on nuc3 ip link set flannel.1 type vxlan local "$1"
-    for node in nuc1 nuc2; do on "$node" bridge fdb replace 06:00:00:00:7c:01 dev flannel.1 dst "$1" self permanent; done
-}
-
 setup() {
     on nuc3 ip addr add 10.10.0.113/24 dev eth0
     kubectl patch node nuc3 --subresource status --type json \

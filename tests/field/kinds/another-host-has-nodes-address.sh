@@ -11,14 +11,7 @@ fault() {
     on far sh -ec 'ip addr add 10.10.0.13/32 dev twin; ip link set twin up
         ip route add 10.10.0.11 dev twin; ip route add 10.10.0.12 dev twin'
     # It wins each race for the nodes' neighbour entries.
-    start twin far python3 -c '
-import socket, time
-s = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
-s.bind(("twin", 0))
-own, all, address = s.getsockname()[4], b"\xff" * 6, socket.inet_aton("10.10.0.13")
-while True:
-    s.send(all + own + bytes.fromhex("08060001080006040002") + own + address + own + address)
-    time.sleep(0.02)'
+    claim twin far twin 10.10.0.13
     on nuc2 ping -c 1 -W 1 10.10.0.13 || true
     sleep 1
 }

@@ -4,7 +4,6 @@
 # answer: sidecar on nuc3
 # says: speaks first
 # pod: mail-0 nuc3 mail
-# known failure: it is called healthy, since nothing waits for a greeting
 
 setup() { greeter; }
 client() { on pod-app-0 timeout 2 bash -c 'read -r _ </dev/tcp/10.5.124.40/25'; }

@@ -8,7 +8,7 @@ client() { on nuc1 "${FETCH[@]}" http://100.64.148.66:8082/; }
 fault() {
     on nuc3 sysctl -q net.ipv4.conf.eth0.arp_ignore=8
     # Otherwise nuc3's own request would tell nuc1 its MAC.
-    on nuc3 ip neigh replace 10.10.0.11 dev eth0 lladdr "$(on nuc1 ip -json link show eth0 | jq -r '.[0].address')"
+    on nuc3 ip neigh replace 10.10.0.11 dev eth0 lladdr "$(mac_of nuc1 eth0)"
     on nuc1 ip neigh flush dev eth0
 }
 mend() { on nuc3 sysctl -q net.ipv4.conf.eth0.arp_ignore=0; }

@@ -4,7 +4,6 @@
 # answer: tls
 # says: caBundle
 # pod: hook-0 nuc3 hook
-# known failure: it is called healthy, since the certificate is not checked
 
 # authority NAME
 authority() {

@@ -2,9 +2,8 @@
 # report: https://github.com/canonical/microk8s/issues/3909
 # truth: The CNI's masquerade on nuc1 draws source ports from 1024 up, while the network lets replies back only to Linux's ephemeral range, so over half of the pods' outbound connections hang and none of the node's; the two ranges must agree.
 # ask: addr 198.51.100.80:80 --from pod/app-0
-# answer: blocked-outside
+# answer: located blocked-outside
 # says: source port
-# known failure: one probe passes or fails by the source port that it draws
 
 # replies_to PORTS: a stateless list at the gateway, as a cloud's network ACL is.
 replies_to() {

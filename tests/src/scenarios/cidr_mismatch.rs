@@ -20,7 +20,7 @@ pub const SCENARIO: Scenario = Scenario::new("cidr-mismatch", |lab| {
     world.backends.truncate(1);
 })
 .chaos(Chaos::Alone)
-.watched(Outcome::KnownFailure("it blames the node that refuses its own address, and not the range"));
+.watched(Outcome::SolvedAtClient);
 
 pub fn set_range(lab: &mut Lab, range: ipnet::Ipv4Net) -> Result<()> {
     lab.world.cluster_cidr = range;

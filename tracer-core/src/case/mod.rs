@@ -3,6 +3,7 @@
 pub mod balancers;
 pub mod clients;
 pub mod devices;
+pub mod from_rules;
 pub mod neighbours;
 pub mod new_rules;
 pub mod patch;
@@ -225,7 +226,11 @@ impl<'a> Case<'a> {
 
     /// " in pod jira-0", or nothing on the node itself.
     pub fn inside(&self, hop: &Hop) -> String {
-        self.pod_at(hop.node, hop.netns).map_or(String::new(), |pod| format!(" in {pod}"))
+        self.inside_of(hop.node, hop.netns)
+    }
+
+    pub fn inside_of(&self, node: &str, netns: NetnsId) -> String {
+        self.pod_at(node, netns).map_or(String::new(), |pod| format!(" in {pod}"))
     }
 
     /// "packets to 10.0.0.1:80 (pod a)", or the like for replies and for a tunnel.

@@ -14,6 +14,7 @@ mod docker;
 mod ebpf;
 mod firewalld;
 mod flannel;
+pub mod ingress_controllers;
 mod kindnet;
 mod kube_proxy;
 mod kube_router;

@@ -10,6 +10,32 @@ use crate::{
     dataplane::{Job, NodeView},
 };
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Healthy,
+    Broken,
+    Inconclusive,
+}
+
+impl Verdict {
+    pub(crate) const fn of(has_fault: bool, is_unclear: bool) -> Self {
+        match (has_fault, is_unclear) {
+            (true, _) => Self::Broken,
+            (false, true) => Self::Inconclusive,
+            (false, false) => Self::Healthy,
+        }
+    }
+
+    pub const fn exit_status(self) -> u8 {
+        match self {
+            Self::Healthy => 0,
+            Self::Broken => 1,
+            Self::Inconclusive => 3,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Certainty {

@@ -20,6 +20,7 @@ pub enum Cause {
     HairpinOff,
     KernelDrop,
     LinkDown,
+    LinkMisconfigured,
     ListenQueueFull,
     LostBetweenNodes,
     Misrouted,

@@ -1,6 +1,6 @@
 //! Faults that no failed handshake shows: those in the API, and those that let a SYN through and stop the client.
 
-use super::{Conclusion, Divergence, Mechanism, destination, filter, socket, translate, wire};
+use super::{Conclusion, Divergence, Mechanism, destination, device, filter, socket, translate, wire};
 use crate::{case::Case, journey::Journey};
 
 pub fn faults<'a>(case: &'a Case<'a>) -> Vec<Conclusion<'a>> {
@@ -12,15 +12,21 @@ pub fn faults<'a>(case: &'a Case<'a>) -> Vec<Conclusion<'a>> {
         .journeys
         .iter()
         .filter_map(|journey| Some(Conclusion::of_packet(case, journey, despite_handshake(case, journey)?)));
-    let by_size = wire::black_hole(case).map(|(narrowest, hole)| {
-        let probes = [narrowest].iter().chain(&hole.lost).map(|journey| journey.probe.id).collect();
-        Conclusion::new(
-            case,
-            Mechanism::Packet(narrowest, Divergence::Wire(wire::WireFault::BlackHole(hole))),
-            probes,
-        )
+    in_state.chain(despite_handshake).chain(by_size(case)).collect()
+}
+
+/// Where any of the lost packets shows a device at fault, the limit is that device's.
+fn by_size<'a>(case: &'a Case<'a>) -> Option<Conclusion<'a>> {
+    let (narrowest, hole) = wire::black_hole(case)?;
+    let lost = [narrowest].into_iter().chain(hole.lost.iter().copied());
+    let at_device = lost.clone().find_map(|journey| {
+        Some((journey, Divergence::Device(device::check_size(case, journey, hole.passes)?)))
     });
-    in_state.chain(despite_handshake).chain(by_size).collect()
+    let mut probes: Vec<_> = lost.map(|journey| journey.probe.id).collect();
+    let (example, divergence) =
+        at_device.unwrap_or((narrowest, Divergence::Wire(wire::WireFault::BlackHole(hole))));
+    probes[0] = example.probe.id;
+    Some(Conclusion::new(case, Mechanism::Packet(example, divergence), probes))
 }
 
 fn despite_handshake<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Divergence<'a>> {

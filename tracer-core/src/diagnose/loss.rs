@@ -42,6 +42,8 @@ pub struct Lossy<'a> {
     pub example: &'a Journey<'a>,
     /// It loses the same flows each time, and no others.
     pub is_by_flow: bool,
+    /// The lowest and the highest source port that passed, if only ports outside those were lost.
+    pub passing_ports: Option<(u16, u16)>,
 }
 
 pub fn conclude<'a>(case: &'a Case<'a>, measurement: &'a Measurement<'a>) -> Vec<Conclusion<'a>> {
@@ -102,6 +104,7 @@ fn lossy<'a>(case: &'a Case<'a>, measurement: &'a Measurement<'a>) -> Vec<Lossy<
                 .map(|(_, repeat)| &repeat.journey)
                 .min_by_key(|each| each.lacks_rule_trace())?,
             is_by_flow: is_by_flow(measurement, place),
+            passing_ports: passing_ports(measurement, place),
         })
     };
     lost().map(|(loss, _)| loss.place).unique().filter_map(describe).collect()
@@ -117,6 +120,21 @@ fn is_by_flow(measurement: &Measurement, place: Place) -> bool {
     });
     let counts = same_fates.counts();
     [Some(true), None].iter().all(|fate| counts.get(fate) == Some(&FLOWS_OF_EACH_FATE))
+}
+
+fn passing_ports(measurement: &Measurement, place: Place) -> Option<(u16, u16)> {
+    let lost = measurement
+        .repeats
+        .iter()
+        .filter(|each| each.loss.is_some_and(|loss| loss.place == place))
+        .collect_vec();
+    let passed = measurement.repeats.iter().filter(|each| {
+        each.loss.is_none() && lost.iter().any(|lost| lost.journey.path() == each.journey.path())
+    });
+    let ports = passed.map(|each| each.journey.last_source_port()).collect_vec();
+    let (&low, &high) = ports.iter().minmax().into_option()?;
+    let are_apart = lost.iter().all(|each| !(low..=high).contains(&each.journey.last_source_port()));
+    (are_apart && lost.len().min(ports.len()) >= 2 * FLOWS_OF_EACH_FATE).then_some((low, high))
 }
 
 fn at_place<'a>(case: &'a Case<'a>, own: Lossy<'a>, all: &[Lossy<'a>]) -> LossFault<'a> {
@@ -181,7 +199,9 @@ impl<'a> LossFault<'a> {
                 Place::Qdisc { node, device, .. } => Blame::on(node, Cause::PacketLoss).key(device),
                 Place::Node(node, drop_info) => Blame::on(node, Cause::PacketLoss).key(drop_info).located(),
                 Place::Beyond(node) if case.recording.saw_everything(node) => {
-                    loss.key(lossy.example.destination()).involving([node]).located()
+                    let cause =
+                        if lossy.passing_ports.is_some() { Cause::BlockedOutside } else { Cause::PacketLoss };
+                    Blame::elsewhere(cause).key(lossy.example.destination()).involving([node]).located()
                 }
                 _ => loss.standing(Standing::Unclear),
             },

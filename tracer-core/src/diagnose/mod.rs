@@ -12,6 +12,7 @@ pub(crate) mod destination;
 pub(crate) mod device;
 mod divergence;
 pub(crate) mod filter;
+pub(crate) mod health;
 mod hidden;
 pub(crate) mod loss;
 pub(crate) mod neighbour;
@@ -30,6 +31,7 @@ use itertools::Itertools as _;
 use self::{
     application::CallFault,
     destination::DestinationFault,
+    health::Gap,
     loss::LossFault,
     resolve::LookupFault,
     translate::shares::{self, UnevenShares},
@@ -37,14 +39,15 @@ use self::{
 use crate::{
     case::Case,
     journey::Journey,
-    model::{Aim, ProbeId, SourceKind},
+    model::{Aim, ProbeId},
     path::{DnsStep, LaterSteps, Trace, TracePart, proxies, reads},
     recording::Mode,
 };
 
 pub use self::{
-    blame::{Basis, Certainty},
+    blame::{Basis, Certainty, Verdict},
     codes::Cause,
+    health::WayPart,
 };
 pub(crate) use self::{
     blame::{Blame, Key, Standing},
@@ -94,8 +97,7 @@ pub(crate) struct PartConclusions<'a> {
     pub conclusions: Vec<Conclusion<'a>>,
     /// Failures that met every decision as expected, or of which too little is known.
     pub unexplained: Vec<&'a Journey<'a>>,
-    /// Failures that met a change, each with a clause that names it.
-    pub disturbed: Vec<(String, &'a Journey<'a>)>,
+    pub gaps: Vec<Gap<'a>>,
 }
 
 pub(crate) struct Conclusions<'a> {
@@ -103,6 +105,8 @@ pub(crate) struct Conclusions<'a> {
     /// In the order of [`Trace::parts`].
     pub packets: Vec<PartConclusions<'a>>,
     pub calls: Vec<Conclusion<'a>>,
+    /// Of the trace as a whole. Where something is wrong or unclear already, only the steps that were left out.
+    pub gaps: Vec<Gap<'a>>,
 }
 
 impl<'a> Conclusions<'a> {
@@ -117,7 +121,26 @@ impl<'a> Conclusions<'a> {
 
         let has_cause = packets.iter().any(PartConclusions::has_fault);
         let calls = trace.later_steps(has_cause).map(application::conclude).unwrap_or_default();
-        Self { lookups, packets, calls }
+        let mut concluded = Self { lookups, packets, calls, gaps: Vec::new() };
+        concluded.gaps = if concluded.verdict() == Verdict::Healthy {
+            health::of_trace(trace, &concluded.by_design())
+        } else {
+            health::left_out(trace)
+        };
+        concluded
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        let is_unclear = self.iter().any(|each| each.blame.standing == Standing::Unclear)
+            || self.packets.iter().any(|part| part.is_unclear() || !part.gaps.is_empty())
+            || self.gaps.iter().any(|gap| gap.is_required);
+        Verdict::of(self.iter().any(|each| each.blame.is_fault()), is_unclear)
+    }
+
+    /// The probes that failed because they are meant to.
+    pub fn by_design(&self) -> HashSet<ProbeId> {
+        let intended = self.iter().filter(|each| each.blame.standing == Standing::Intended);
+        intended.flat_map(|each| &each.probes).copied().collect()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Conclusion<'a>> {
@@ -138,21 +161,25 @@ impl<'a> PartConclusions<'a> {
         let uneven = shares::uneven(case, &part.measurement).into_iter();
         conclusions.extend(uneven.map(|each| Conclusion::new(case, Mechanism::Shares(each), Vec::new())));
 
-        let mut concluded = Self { part, conclusions, unexplained: Vec::new(), disturbed: Vec::new() };
+        let mut concluded = Self { part, conclusions, unexplained: Vec::new(), gaps: Vec::new() };
         // A tunnel's probes only serve to explain the ones that were lost in it.
-        concluded.add_failures(case.journeys.iter().filter(|journey| {
+        let disturbed = concluded.add_failures(case.journeys.iter().filter(|journey| {
             let id = journey.probe.id;
             journey.has_failed()
                 && journey.probe.aim != Aim::Tunnel
                 && !settled.contains(&id)
                 && !measured.contains(&id)
         }));
+        concluded.gaps = health::of_part(&concluded, disturbed);
         concluded
     }
 
     /// State explains a packet only if it did not change. So a failure that met a change is blamed on a fault only if
-    /// other probes prove that fault.
-    fn add_failures(&mut self, failures: impl Iterator<Item = &'a Journey<'a>>) {
+    /// other probes prove that fault. Returns the rest of those, each with a clause that names its change.
+    fn add_failures(
+        &mut self,
+        failures: impl Iterator<Item = &'a Journey<'a>>,
+    ) -> Vec<(String, &'a Journey<'a>)> {
         let case = &self.part.case;
         let mut changes = changes::of(case);
         let mut met_a_change = Vec::new();
@@ -167,14 +194,22 @@ impl<'a> PartConclusions<'a> {
                 (_, None) => self.unexplained.push(journey),
             }
         }
+        let mut disturbed = Vec::new();
         for (journey, change, conclusion) in met_a_change {
             match conclusion
                 .filter(|own| self.conclusions.iter().any(|other| other.blame.is_like(&own.blame)))
             {
                 Some(conclusion) => self.conclusions.push(conclusion),
-                None => self.disturbed.push((change, journey)),
+                None => disturbed.push((change, journey)),
             }
         }
+        disturbed
+    }
+
+    /// Whether something failed, and may or may not be a fault.
+    fn is_unclear(&self) -> bool {
+        !self.unexplained.is_empty()
+            || self.conclusions.iter().any(|each| each.blame.standing == Standing::Unclear)
     }
 
     pub fn has_fault(&self) -> bool {
@@ -201,17 +236,4 @@ pub(crate) fn is_unobserved<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) ->
     reads::is_settled(journey)
         && settled_divergence(case, journey)
             .is_none_or(|divergence| is_inferred(divergence.blame(case, journey)))
-}
-
-/// NetworkPolicies never keep a pod from its own node or from itself, so those prove nothing.
-pub(crate) fn proves_health(journey: &Journey, is_policy_isolated: bool) -> bool {
-    let (source, last) = (&journey.probe.source, journey.last_of_request());
-    let is_always_let_in = journey.arrived()
-        && source.host == last.node
-        && (source.kind == SourceKind::Node || source.netns == last.netns);
-    journey.outcome.is_success()
-        && !journey.is_padded()
-        && journey.probe.aim != Aim::Unlisted
-        && !journey.probe.aim.is_auxiliary()
-        && !(is_policy_isolated && (is_always_let_in || matches!(journey.probe.aim, Aim::Kubelet(_))))
 }

@@ -4,7 +4,7 @@ use super::{Blame, Cause, Divergence};
 use crate::{
     case::Case,
     journey::{Ending, Hop, HopKind, Journey, Outcome, redirects::Redirect, rules},
-    model::{KernelCheck, Leg, LinkRole, Listener, Protocol},
+    model::{Aim, KernelCheck, Leg, LinkRole, Listener, Protocol},
     packets,
     path::proxies::{self, Application},
 };
@@ -81,6 +81,7 @@ fn full_queue<'a>(
 
 fn skips_own_proxy(case: &Case, journey: &Journey) -> bool {
     !journey.probe.source.requested
+        && journey.probe.aim == Aim::Endpoint
         && journey.hops.iter().all(|hop| hop.is_beside(&journey.hops[0]))
         && !journey.is_in_host_netns(journey.end())
         && case

@@ -1,19 +1,20 @@
-//! What sets the devices that decided a step apart from their siblings. Nothing here knows what a setting means.
+//! The settings and rules that may have decided a step, where the trace does not say which did.
 
 use std::collections::BTreeMap;
 
 use itertools::Itertools as _;
 
-use super::Key;
+use super::{Key, device::forwarding, translate};
 use crate::{
     case::{Case, devices::Device},
-    journey::Journey,
-    model::{Fact, NetnsId, Table},
+    journey::{Hop, Journey},
+    model::{Fact, NetnsId, Query, Table},
     path::deciding_state,
-    ruleset::{Action, Terms},
+    ruleset::{Action, Rewrite, Terms},
 };
 
 const MAX_SUSPECTS: usize = 4;
+const MAX_TABLES: usize = 8;
 /// The kernel counts in these, or derives them from the machine's size or the device's MTU.
 const NOT_CHOSEN: [&str; 10] = [
     "_count",
@@ -37,7 +38,7 @@ pub struct Suspect<'a> {
 pub enum SuspectKind<'a> {
     /// All siblings have the value `usual`.
     Setting { path: &'a str, value: &'a str, usual: &'a str },
-    /// A rule that drops, in a table that sees ARP. `None` stands for the chain's policy.
+    /// A rule that no trace shows. `None` stands for the chain's policy.
     Rule { table: &'a Table, chain: &'a str, text: Option<&'a str> },
 }
 
@@ -102,25 +103,74 @@ fn odd_settings<'a>(case: &'a Case<'a>, device: Device<'a>, scope: Scope) -> Vec
         .collect()
 }
 
-fn dropping_rules<'a>(case: &'a Case<'a>, device: Device<'a>) -> Vec<Suspect<'a>> {
-    let (node, netns, _) = device;
+fn dropping_rules<'a>(case: &'a Case<'a>, device @ (node, netns, _): Device<'a>) -> Vec<Suspect<'a>> {
+    let tables = deciding_state::tables_below_ip(case, device);
+    rules_where(case, (node, netns.id), tables, |text| Terms::of(text).action() == Some(Action::Drop))
+}
+
+/// A chain's policy counts as a last rule.
+fn rules_where<'a>(
+    case: &Case<'a>,
+    (node, netns): (&'a str, NetnsId),
+    tables: impl Iterator<Item = &'a Table>,
+    is_suspect: impl Fn(&str) -> bool,
+) -> Vec<Suspect<'a>> {
     let mut suspects = Vec::new();
-    for table in deciding_state::tables_below_ip(case, device) {
+    for table in tables {
         for chain in
-            case.recording.listing(node, netns.id, table, "").into_iter().flat_map(|listing| &listing.chains)
+            case.recording.listing(node, netns, table, "").into_iter().flat_map(|listing| &listing.chains)
         {
-            let rules = chain
-                .rules
-                .iter()
-                .map(|rule| rule.text.as_str())
-                .filter(|text| Terms::of(text).action() == Some(Action::Drop));
-            let policy = (chain.policy.as_deref() == Some("drop")).then_some(None);
-            suspects.extend(rules.map(Some).chain(policy).map(|text| Suspect {
-                node,
-                netns: netns.id,
-                kind: SuspectKind::Rule { table, chain: &chain.name, text },
-            }));
+            let rules = chain.rules.iter().map(|rule| rule.text.as_str()).filter(|text| is_suspect(text));
+            let policy = chain.policy.as_deref().is_some_and(&is_suspect).then_some(None);
+            let kinds = rules.map(Some).chain(policy).map(|text| SuspectKind::Rule {
+                table,
+                chain: &chain.name,
+                text,
+            });
+            suspects.extend(kinds.map(|kind| Suspect { node, netns, kind }));
         }
     }
     suspects
+}
+
+/// What replaces this field in the hop's namespace. No trace shows a rule that gives no verdict.
+pub fn rewriting<'a>(case: &Case<'a>, hop: &Hop<'a>, field: Rewrite) -> Vec<Suspect<'a>> {
+    const DEFAULT_TTL: &str = "net/ipv4/ip_default_ttl";
+    let Hop { node, netns, .. } = *hop;
+    if field == Rewrite::Ttl
+        && let Some(Fact::Settings(settings)) =
+            case.recording.fact(node, &Query::Settings { netns, device: None })
+        && let Some(value) = settings.get(DEFAULT_TTL).filter(|value| value.parse() == Ok(hop.packet.ttl))
+    {
+        return vec![Suspect {
+            node,
+            netns,
+            kind: SuspectKind::Setting { path: DEFAULT_TTL, value, usual: "64" },
+        }];
+    }
+    let mut rules = rules_where(case, (node, netns), rewriting_tables(case, hop), |text| {
+        Terms::of(text).rewrite() == Some(field)
+    });
+    rules.truncate(MAX_SUSPECTS);
+    rules
+}
+
+/// iptables rewrites only in `mangle`.
+fn rewriting_tables<'a>(case: &Case<'a>, hop: &Hop) -> impl Iterator<Item = &'a Table> + use<'a> {
+    let tables = case.recording.tables(hop.node, hop.netns).iter();
+    tables.filter(|table| !table.is_named_as_iptables() || table.name == "mangle").take(MAX_TABLES)
+}
+
+/// What [`rewriting`] needs for this failure, with the host to ask.
+pub fn rewriting_queries<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Vec<(&'a str, Query)> {
+    let Some(hop) = forwarding::low_ttl(journey).or_else(|| translate::unmasqueraded(case, journey)) else {
+        return Vec::new();
+    };
+    let netns = hop.netns;
+    let listings =
+        rewriting_tables(case, hop).map(|table| Query::Rules { netns, table: table.clone(), chain: None });
+    listings
+        .chain([Query::Tables(netns), Query::Settings { netns, device: None }])
+        .map(|query| (hop.node, query))
+        .collect()
 }

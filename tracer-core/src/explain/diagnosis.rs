@@ -4,47 +4,20 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 use itertools::Itertools as _;
-use serde::Serialize;
 
 use super::{
-    Account, Finding, Note,
+    Account, Finding, Note, gaps,
     inconclusive::{self, Unexplained},
     merge, notes, stages,
 };
 use crate::{
     case::Case,
-    diagnose::{Conclusion, Conclusions, Key, Mechanism, PartConclusions, Standing},
+    diagnose::{Conclusion, Conclusions, Key, Mechanism, PartConclusions, Standing, Verdict},
     journey::measurement::Repeat,
     model::ProbeId,
     path::{Trace, TracePart},
     recording::Recording,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    Healthy,
-    Broken,
-    Inconclusive,
-}
-
-impl Verdict {
-    pub(super) const fn of(findings: &[Finding], inconclusive: &[Note]) -> Self {
-        match (findings.is_empty(), inconclusive.is_empty()) {
-            (false, _) => Self::Broken,
-            (true, false) => Self::Inconclusive,
-            (true, true) => Self::Healthy,
-        }
-    }
-
-    pub const fn exit_status(self) -> u8 {
-        match self {
-            Self::Healthy => 0,
-            Self::Broken => 1,
-            Self::Inconclusive => 3,
-        }
-    }
-}
 
 pub struct Diagnosis<'a> {
     pub trace: Trace<'a>,
@@ -70,7 +43,6 @@ struct Draft {
     doubts: Vec<Note>,
     intended: Vec<(Key, Note)>,
     harmless: Vec<Note>,
-    by_design: HashSet<ProbeId>,
     unexplained: Vec<Unexplained>,
 }
 
@@ -89,16 +61,24 @@ impl<'a> Diagnosis<'a> {
             finding.evidence.extend(notes::steps::context(steps, finding));
         }
         let mut doubts = draft.doubts.into_iter().unique_by(|note| note.summary.clone()).collect_vec();
-        if findings.is_empty() && doubts.is_empty() {
-            doubts.extend(inconclusive::health_unproven(&trace, &draft.by_design));
+        // One reason for the verdict is enough.
+        let mut not_tested = Vec::new();
+        let described = conclusions.gaps.iter().map(|gap| (gap, gaps::describe(gap)));
+        for (gap, note) in described.unique_by(|(_, note)| note.summary.clone()) {
+            if gap.is_required && findings.is_empty() && doubts.is_empty() {
+                doubts.push(note);
+            } else {
+                not_tested.push(Note { code: "not-tested", next: None, probe: None, ..note });
+            }
         }
-        let verdict = Verdict::of(&findings, &doubts);
+        let verdict = conclusions.verdict();
+        let by_design = conclusions.by_design();
 
         let intended = draft.intended.into_iter().unique_by(|(key, _)| *key).collect_vec();
-        let notes = intended.iter().map(|(_, note)| note.clone()).chain(draft.harmless);
+        let notes = intended.iter().map(|(_, note)| note.clone()).chain(draft.harmless).chain(not_tested);
         let notes = notes.chain(notes::of_trace(&trace, later_steps.as_ref(), verdict, &findings));
         let notes = notes.unique_by(|note| note.summary.clone()).collect();
-        let Draft { accounts, by_design, unexplained, .. } = draft;
+        let Draft { accounts, unexplained, .. } = draft;
         Ok(Self { trace, verdict, findings, doubts, notes, by_design, accounts, intended, unexplained })
     }
 
@@ -130,7 +110,6 @@ impl Draft {
             }
             Standing::Intended => {
                 let note = words.into_note();
-                self.by_design.extend(&conclusion.probes);
                 match conclusion.mechanism {
                     Mechanism::Packet(..) => {
                         self.intended.push((Key::of((note.code, conclusion.blame.key)), note));
@@ -147,10 +126,7 @@ impl Draft {
 
     fn add_packets(&mut self, trace: &Trace, concluded: &PartConclusions) {
         let case = &concluded.part.case;
-        let doubts_before = self.doubts.len();
-        let unexplained = inconclusive::about(case, &concluded.unexplained);
-        let is_unexplained = !unexplained.is_empty();
-        for each in unexplained {
+        for each in inconclusive::about(case, &concluded.unexplained) {
             // Where the Service's own probes and the queries fail alike, once is enough.
             if !self.unexplained.iter().any(|told| told.key == each.key) {
                 self.doubts.push(each.note.clone());
@@ -158,9 +134,6 @@ impl Draft {
             }
         }
         concluded.conclusions.iter().for_each(|each| self.add(trace, each));
-        self.doubts.extend(inconclusive::of_probes(concluded));
-        if !concluded.has_fault() && !is_unexplained && self.doubts.len() == doubts_before {
-            self.doubts.extend(inconclusive::no_probe_proves_health(concluded));
-        }
+        self.doubts.extend(concluded.gaps.iter().map(gaps::describe));
     }
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::FixCommand;
 use crate::{
-    diagnose::{Basis, Cause, Certainty},
+    diagnose::{Basis, Cause, Certainty, WayPart},
     model::ProbeId,
     words::list,
 };
@@ -93,11 +93,32 @@ pub struct Note {
     /// A probe whose path shows it.
     #[serde(skip)]
     pub probe: Option<ProbeId>,
+    #[serde(skip)]
+    pub untested: Vec<Untested>,
+}
+
+/// A part of the client's way that was not shown to work.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Untested {
+    pub part: WayPart,
+    pub why: String,
+    /// The verdict cannot be `healthy` without it.
+    pub required: bool,
 }
 
 impl Note {
     pub fn new(code: &'static str, summary: impl Into<String>) -> Self {
-        Self { code, summary: summary.into(), next: None, probe: None }
+        Self { code, summary: summary.into(), next: None, probe: None, untested: Vec::new() }
+    }
+
+    pub(super) fn not_tested(part: WayPart, summary: impl Into<String>) -> Self {
+        Self::new("not-tested", summary).leaving_untested(part, false)
+    }
+
+    /// Its summary says why that part was not shown to work.
+    pub(super) fn leaving_untested(mut self, part: WayPart, required: bool) -> Self {
+        self.untested.push(Untested { part, why: self.summary.clone(), required });
+        self
     }
 
     pub fn next(self, command: impl Into<String>) -> Self {

@@ -11,6 +11,7 @@ mod finding;
 mod fix_command;
 #[cfg(test)]
 mod fix_tests;
+mod gaps;
 mod inconclusive;
 mod merge;
 mod notes;
@@ -28,9 +29,10 @@ use self::{account::Account, fix_command::FixCommand, words::Words};
 
 pub(crate) use self::digest::PairState;
 pub use self::{
-    diagnosis::{Diagnosis, Verdict},
+    diagnosis::Diagnosis,
     digest::{Digest, PartResult},
-    finding::{Candidate, Finding, Note},
+    finding::{Candidate, Finding, Note, Untested},
     notes::limits_of_view,
     requests::{ClientRequest, RequestStep, StepKind, StepOutcome, Tested},
 };
+pub use crate::diagnose::Verdict;

@@ -1,63 +1,14 @@
-//! What is known of the way behind a proxy in a pod, and what is not.
+//! What was tested behind a proxy in a pod.
 
 use itertools::Itertools as _;
 
-use super::{Note, inconclusive};
+use super::Note;
 use crate::{
     case::Case,
-    journey::Journey,
     model::Style,
     path::proxies::{Application, application},
     words::list,
 };
-
-/// A real request that is answered settles all of these.
-pub fn doubts(case: &Case) -> Vec<Note> {
-    if case.recording.steps.sends_requests() {
-        return Vec::new();
-    }
-    let unclear = |journey: &Journey, summary: String| {
-        let from = crate::words::quote(&journey.probe.source.label());
-        let next = format!(
-            "nettrace request {} --from {from}",
-            crate::words::quote(&format!("http://{}", journey.probe.to))
-        );
-        Note { probe: Some(journey.probe.id), ..Note::new(inconclusive::CODE, summary).next(next) }
-    };
-    let handshakes = || {
-        case.journeys.iter().filter(|each| {
-            matches!(each.probe.style, Style::Syn | Style::Connect) && each.question().is_none()
-        })
-    };
-    let at_source = handshakes().find_map(|journey| {
-        let redirect = journey.taken_at_source()?;
-        let (who, proxy) = (journey.probe.source.label(), redirect.proxy_in_words(case.recording));
-        Some(unclear(
-            journey,
-            format!(
-                "The proxy on {proxy} of {who} answers for every address, and no probe could be sent past \
-                 it."
-            ),
-        ))
-    });
-    let at_destination = handshakes().find_map(|journey| {
-        let (redirect, state) = application(journey)?;
-        let (inside, port) = (case.inside(journey.last_of_request()), redirect.called.port());
-        let gap = match state {
-            Application::OnLoopback => format!(
-                "The application listens on port {port} only at loopback, which most meshes do not forward \
-                 to."
-            ),
-            Application::Unknown => format!(
-                "No listener of the application was found on port {port}, and the redirect's rule could not \
-                 be read."
-            ),
-            Application::Listens | Application::Absent => return None,
-        };
-        Some(unclear(journey, format!("A proxy{inside} answered. {gap}")))
-    });
-    at_source.into_iter().chain(at_destination).collect()
-}
 
 pub fn notes(case: &Case) -> Vec<Note> {
     let recording = case.recording;

@@ -48,11 +48,14 @@ pub fn discard_flooded<'a>(
         |host: &str, sighting: &Sighting| recording.link(host, sighting.netns, sighting.device.as_ref()?);
     let is_bystanders = |&(name, sighting): &(&str, &Sighting)| {
         let to = sighting.packet.outer().destination.ip();
-        // A node stands for its pods, and what comes out of a tunnel was sent to it alone.
+        // A node stands for its pods. What comes out of a tunnel, or from a routed pod, was sent to it alone.
         let is_addressee = || {
             recording.owners(to).any(|owner| {
                 owner.name == name && [owner.netns.id, owner.host.netns.id].contains(&sighting.netns)
-            }) || link(name, sighting).is_some_and(|link| link.role == LinkRole::Tunnel)
+            }) || link(name, sighting).is_some_and(|link| {
+                link.role == LinkRole::Tunnel
+                    || (link.peer.is_some() && link.bridge_port.is_none() && link.switch_port.is_none())
+            })
         };
         matches!(&sighting.point, Point::Drop(drop_info) if drop_info.as_meant_for_another_host())
             && !is_addressee()

@@ -297,6 +297,11 @@ impl<'a> Journey<'a> {
         self.last_of_request().packet.flow.destination
     }
 
+    /// The request's, after all translation.
+    pub(crate) fn last_source_port(&self) -> u16 {
+        self.last_of_request().packet.flow.source.port()
+    }
+
     /// Whether the request got to the namespace that has its destination address.
     pub fn arrived(&self) -> bool {
         let (last, to) = (self.last_of_request(), self.destination().ip());
@@ -462,6 +467,11 @@ impl<'a> Journey<'a> {
     /// Failures that share this are taken to be one.
     pub fn manner(&self) -> (&'a str, NetnsId, Outcome, SocketAddr) {
         (self.end().node, self.end().netns, self.outcome, self.destination())
+    }
+
+    /// Whether it is a TCP probe that asks for no more than a connection.
+    pub(crate) fn is_handshake(&self) -> bool {
+        matches!(self.probe.style, Style::Syn | Style::Connect) && self.question().is_none()
     }
 
     /// Padded probes are evaluated together, by [`sizes`].

@@ -7,6 +7,9 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+use super::{Protocol, Service};
+use crate::names::Name;
+
 /// A webhook or an `APIService`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ApiCaller {
@@ -16,6 +19,22 @@ pub struct ApiCaller {
     pub webhook: Option<String>,
     /// The Service's.
     pub port: u16,
+    /// Its `caBundle`, in PEM. With none, the API server trusts the authorities of its own system.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub authorities: Option<String>,
+    #[serde(default)]
+    pub skips_verification: bool,
+}
+
+impl ApiCaller {
+    /// Those that call one of the Service's traced ports. Each of `all` comes with the Service that it names.
+    pub fn of_service(all: &[(Name, Self)], service: &Service) -> Vec<Self> {
+        let has_port = |number: u16| {
+            service.ports.iter().any(|port| (port.protocol, port.port) == (Protocol::Tcp, number))
+        };
+        let own = all.iter().filter(|(name, caller)| *name == Name::of(service) && has_port(caller.port));
+        own.map(|(_, caller)| caller.clone()).collect()
+    }
 }
 
 impl fmt::Display for ApiCaller {
@@ -30,6 +49,13 @@ pub struct ControlPlane {
     pub callers: Vec<ApiCaller>,
     /// The API servers' own.
     pub addresses: Vec<IpAddr>,
+}
+
+impl ControlPlane {
+    /// With no caller, the user has asked for every port.
+    pub fn may_call(&self, port: u16) -> bool {
+        self.callers.is_empty() || self.callers.iter().any(|caller| caller.port == port)
+    }
 }
 
 /// A connection that the API server made through its proxy subresource.

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Daemon, DropCount, FilesOf, Flow, HttpProxy, KubeletDns, Listing, NetnsId, Network, Pod, Protocol,
-    ProxiedFrontend, ProxyRules, Queue, Resolver, RouteAnswer, RouteQuery, ServiceSelector, SwitchPacket,
-    SwitchVerdict, Table, TrackedFlow, Url, Zone,
+    ProxiedFrontend, ProxyRules, Queue, Resolver, RouteAnswer, RouteQuery, Service, ServiceSelector,
+    SwitchPacket, SwitchVerdict, Table, TrackedFlow, Url, Zone,
 };
 use crate::words::quote;
 
@@ -91,6 +91,20 @@ pub enum Query {
         netns: NetnsId,
         device: Option<String>,
     },
+    /// How many connections the proxy that listens there has to that server, on which data has lately come.
+    ProxyConnections {
+        netns: NetnsId,
+        proxy: SocketAddr,
+        server: SocketAddr,
+    },
+}
+
+impl Query {
+    /// `None` for no Services.
+    pub fn rules_of<'s>(services: impl IntoIterator<Item = &'s Service>) -> Option<Self> {
+        let identities: Vec<_> = services.into_iter().map(Service::identity).collect();
+        (!identities.is_empty()).then_some(Self::ProxyRules(ServiceSelector::Many(identities)))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -123,6 +137,7 @@ pub enum Fact {
     RateLimits(Vec<super::RateLimit>),
     /// By path below `/proc/sys`.
     Settings(std::collections::BTreeMap<String, String>),
+    ProxyConnections(usize),
     /// Why the question could not be answered.
     Unknown(String),
 }

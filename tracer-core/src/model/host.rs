@@ -119,6 +119,9 @@ pub struct Link {
     pub mtu: u32,
     pub up: bool,
     pub carrier: bool,
+    /// NOARP is set, on a kind of device that has it only if someone sets it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skips_arp: bool,
     /// Without loopback and link-local addresses.
     pub addresses: Vec<IpNet>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -172,6 +175,9 @@ pub enum SwitchPort {
 pub struct BridgePort {
     pub bridge: String,
     pub hairpin: bool,
+    /// Its state is not "forwarding", as when the spanning tree holds it back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_blocked: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

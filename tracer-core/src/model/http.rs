@@ -158,6 +158,21 @@ pub struct HttpRequest {
 }
 
 impl HttpRequest {
+    /// With nothing of the user's.
+    pub fn bare(url: Url, purpose: Purpose, wait: Duration) -> Self {
+        Self {
+            checks_certificate: url.is_tls,
+            url,
+            purpose,
+            is_head: false,
+            is_proxied: false,
+            files: FilesOf::Node,
+            wait,
+            private: Private::default(),
+            lacks_secrets: false,
+        }
+    }
+
     /// The same request with no query, and no header but `Host`.
     pub fn without_secrets(mut self) -> Self {
         self.lacks_secrets |= self.private.has_secrets();
@@ -176,6 +191,10 @@ pub enum Purpose {
     Backend,
     /// An earlier request that stalled, again, with this maximum segment size or with the usual one.
     Repeat { of: super::ProbeId, mss: Option<u32> },
+    /// It ends with the TLS handshake, which it makes for this one of the control plane's callers.
+    Certificate { caller: usize },
+    /// It sends nothing, and ends with the server's first bytes. A direct one passes no proxy.
+    Greeting { server: SocketAddr, is_direct: bool },
 }
 
 /// In the order in which a request passes them.
@@ -186,6 +205,8 @@ pub enum HttpStage {
     /// A forward proxy's answer to CONNECT.
     Tunnel,
     Tls,
+    /// The wait for a server that speaks first.
+    Greeting,
     Response,
     Body,
 }
@@ -218,7 +239,7 @@ impl HttpResult {
 
     /// It was connected, and then nothing more came.
     pub fn has_stalled(&self) -> bool {
-        matches!(self.failure, Some((stage, HttpFailure::TimedOut)) if stage > HttpStage::Tunnel)
+        matches!(self.failure, Some((stage, HttpFailure::TimedOut)) if stage > HttpStage::Tunnel && stage != HttpStage::Greeting)
     }
 
     /// A body of no stated length, which was still open when the time was up.
@@ -242,6 +263,12 @@ pub enum HttpFailure {
     Untrusted,
     /// The agent's own failure, which says nothing of the server.
     NotSent(String),
+}
+
+impl HttpFailure {
+    pub const fn is_bad_certificate(&self) -> bool {
+        matches!(self, Self::WrongName(_) | Self::Expired(_) | Self::NotYetValid(_) | Self::Untrusted)
+    }
 }
 
 impl fmt::Display for HttpFailure {

@@ -184,3 +184,31 @@ pub enum EndpointState {
     Draining,
     Unready,
 }
+
+impl Service {
+    /// With only the port that has this address, if it has one.
+    pub fn at(mut self, to: SocketAddr, protocol: Protocol) -> Option<Self> {
+        self.ports.retain(|port| (port.protocol, port.port) == (protocol, to.port()));
+        (self.has_address(to.ip()) && !self.ports.is_empty()).then_some(self)
+    }
+
+    /// The same for a NodePort.
+    pub fn at_node_port(mut self, number: u16, protocol: Protocol) -> Option<Self> {
+        self.ports.retain(|port| (port.protocol, port.node_port) == (protocol, Some(number)));
+        (!self.ports.is_empty()).then_some(self)
+    }
+
+    /// Those of the pods that it sends to.
+    pub fn serving_pods(&self, mut pods: Vec<super::Pod>) -> Vec<super::Pod> {
+        let endpoints = || self.ports.iter().flat_map(ServicePort::serving);
+        pods.retain(|pod| {
+            pod.namespace == self.namespace && endpoints().any(|each| each.pod.as_ref() == Some(&pod.name))
+        });
+        pods
+    }
+
+    /// Its balancer that has one of these names, which are in lower case.
+    pub fn balancer_among(&self, names: &[String]) -> Option<&String> {
+        self.proxying_balancers.iter().find(|own| names.contains(&own.to_lowercase()))
+    }
+}

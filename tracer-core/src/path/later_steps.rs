@@ -6,7 +6,7 @@ use super::TracePart;
 use crate::{
     case::Case,
     journey::Journey,
-    model::{BackendState, Expected, HttpRequest, HttpResult, ProbeId, Purpose},
+    model::{ApiCaller, BackendState, Expected, HttpRequest, HttpResult, ProbeId, Purpose},
     recording::{Role, StepRecord},
 };
 
@@ -42,9 +42,18 @@ impl<'a> LaterSteps<'a> {
         &self.whole.recording.steps
     }
 
-    /// Without the repeats.
+    /// The client's requests and those to its backends, without their repeats.
     pub fn fetches(&self) -> impl Iterator<Item = Fetch<'a>> + Clone + use<'a> {
-        fetches(self.parts).filter(|each| !matches!(each.request.purpose, Purpose::Repeat { .. }))
+        fetches(self.parts).filter(|each| matches!(each.request.purpose, Purpose::Front | Purpose::Backend))
+    }
+
+    /// Each with the webhook or `APIService` that it was made for.
+    pub fn certificate_checks(&self) -> impl Iterator<Item = (Fetch<'a>, &'a ApiCaller)> + use<'a> {
+        let plane = self.record().control_plane.as_ref();
+        fetches(self.parts).filter_map(move |fetch| {
+            let Purpose::Certificate { caller } = fetch.request.purpose else { return None };
+            Some((fetch, plane?.callers.get(caller)?))
+        })
     }
 
     /// With the segment size of each.

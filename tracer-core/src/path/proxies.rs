@@ -5,7 +5,8 @@ use itertools::Itertools as _;
 use super::Trace;
 use crate::{
     journey::{Journey, redirects::Redirect},
-    model::{ProbeId, Protocol, Purpose},
+    model::{Fact, ProbeId, Protocol, Purpose, Query},
+    recording::Recording,
 };
 
 /// Behind a proxy that takes its port.
@@ -19,7 +20,7 @@ pub enum Application {
 }
 
 /// `None` unless a proxy took the connection. A redirect of one port alone may lead to the application itself.
-pub fn application<'a>(journey: &'a Journey<'a>) -> Option<(Redirect<'a>, Application)> {
+pub fn application<'a>(journey: &Journey<'a>) -> Option<(Redirect<'a>, Application)> {
     let (recording, redirect) = (journey.recording, journey.taken_at_destination()?);
     let Some(listeners) = recording.listeners(redirect.node, redirect.netns) else {
         return Some((redirect, Application::Unknown));
@@ -35,6 +36,45 @@ pub fn application<'a>(journey: &'a Journey<'a>) -> Option<(Redirect<'a>, Applic
         None => Application::Unknown,
     };
     Some((redirect, state))
+}
+
+/// The client's own, if this handshake was sent past it.
+pub fn of_client<'a>(journey: &Journey<'a>) -> Option<Redirect<'a>> {
+    let source = &journey.probe.source;
+    let &proxy = journey.recording.steps.as_proxy.get(&(source.host.clone(), source.netns))?;
+    let called = journey.taken_at_destination().map_or(journey.destination(), |redirect| redirect.called);
+    journey.taken_at_source().is_none().then_some(Redirect {
+        node: &source.host,
+        netns: source.netns,
+        called,
+        proxy,
+        is_outbound: true,
+    })
+}
+
+/// The proxies that a real client's call passes, and that this answered handshake did not. The server's comes first.
+///
+/// A pod that nettrace chose as a source need not be a client, so its proxy does not count.
+pub fn skipped<'a>(journey: &Journey<'a>) -> impl Iterator<Item = Redirect<'a>> + use<'a> {
+    let is_answered =
+        journey.is_handshake() && journey.outcome.is_success() && !journey.probe.aim.is_auxiliary();
+    let proxies = is_answered.then(|| {
+        let of_server = application(journey).filter(|&(_, state)| state == Application::Listens);
+        [
+            of_server.map(|(redirect, _)| redirect),
+            of_client(journey).filter(|_| journey.probe.source.requested),
+        ]
+    });
+    proxies.into_iter().flatten().flatten()
+}
+
+pub const fn connections_query(redirect: &Redirect) -> Query {
+    Query::ProxyConnections { netns: redirect.netns, proxy: redirect.proxy, server: redirect.called }
+}
+
+/// Whether the server has lately sent data on one of the proxy's own connections.
+pub fn has_real_connections(recording: &Recording, redirect: &Redirect) -> bool {
+    matches!(recording.fact(redirect.node, &connections_query(redirect)), Some(Fact::ProxyConnections(1..)))
 }
 
 /// The probes that took the direct way, where the client's proxy took another.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::{
     dataplane::NodeView,
     journey::{Ending, Journey, Origin, Outcome, needs::Need},
-    model::Symptom,
+    model::{Aim, FilesOf, Query, Symptom},
 };
 
 /// What decided the stages of this journey, and what the data planes ask for where it ended.
@@ -57,4 +57,12 @@ pub fn is_settled(journey: &Journey) -> bool {
     let is_over = journey.socket_end().is_some() || journey.origin() != Origin::Sent;
     let has_ended = journey.drop().is_some() || (is_over && journey.recording.lost_events() == 0);
     has_ended && journey.outcome != Outcome::NotSent && !journey.is_answered_too_late() && are_read(journey)
+}
+
+/// For a node's probe of a kubelet: that kubelet's node, and the question of what the caller's hosts file says of it.
+pub fn node_name_lookup<'a>(journey: &Journey<'a>) -> Option<(&'a str, Query)> {
+    let Aim::Kubelet(node) = &journey.probe.aim else { return None };
+    let query =
+        Query::Resolver { netns: journey.probe.source.netns, of: FilesOf::Node, names: vec![node.clone()] };
+    journey.is_in_host_netns(&journey.hops[0]).then_some((node, query))
 }

@@ -210,7 +210,7 @@ pub fn repeats(recording: &Recording, wait: Duration) -> Vec<(Probe, HttpRequest
     let stalled = sent().filter(|(probe, request)| {
         // A proxy in the pod would take the small size, and send on with its own.
         let is_direct = !sends_as_proxy(recording, &probe.source);
-        !matches!(request.purpose, Purpose::Repeat { .. })
+        matches!(request.purpose, Purpose::Front | Purpose::Backend)
             && is_direct
             && steps.results.get(&probe.id).is_some_and(crate::model::HttpResult::has_stalled)
     });

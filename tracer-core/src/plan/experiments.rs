@@ -21,6 +21,8 @@ use crate::{
 const MAX_COMPARISONS: usize = 16;
 const MAX_TRACEROUTES: usize = 3;
 const MAX_TTL: u8 = 12;
+const DRAWS_PER_ROUND: usize = 3;
+const MAX_DRAWS: usize = 16;
 
 struct Experiment<'a> {
     base: &'a Journey<'a>,
@@ -56,7 +58,44 @@ pub fn wanted<'a>(case: &'a Case<'a>, journeys: &'a [Journey<'a>]) -> Vec<Probe>
         .unique_by(|&(base, to)| (base.end().node, to.ip()))
         .take(MAX_COMPARISONS)
         .map(|(base, to)| Experiment { base, varied: Varied::Address(to) });
-    from_node.chain(rising_ttl).chain(other_addresses).filter_map(|experiment| experiment.probe()).collect()
+    let experiments = from_node.chain(rising_ttl).chain(other_addresses);
+    experiments.filter_map(|experiment| experiment.probe()).chain(other_ports(journeys)).collect()
+}
+
+/// Where a masquerade draws each source port, one probe tests one draw. A network may admit only the ports that
+/// Linux's own sockets use, so a path is tried until a lower one has passed, or one has passed beside a failure.
+fn other_ports(journeys: &[Journey]) -> Vec<Probe> {
+    const FIRST_EPHEMERAL_PORT: u16 = 32_768;
+    let drawn = journeys.iter().filter(|journey| {
+        journey.probe.style == Style::Syn
+            && journey.probe.aim == Aim::Address
+            && journey.probe.confirms.is_none()
+            && journey.is_egress()
+            && journey.record.from.is_some_and(|own| own.port() != journey.last_source_port())
+    });
+    let mut planned = Vec::new();
+    for first in
+        drawn.clone().unique_by(|journey| (&journey.probe.source, journey.probe.to)).take(MAX_COMPARISONS)
+    {
+        let tries = drawn
+            .clone()
+            .filter(|each| (&each.probe.source, each.probe.to) == (&first.probe.source, first.probe.to));
+        let (passed, failed): (Vec<&Journey>, Vec<&Journey>) =
+            tries.partition(|each| each.outcome.is_success());
+        let has_low_port = passed.iter().any(|each| each.last_source_port() < FIRST_EPHEMERAL_PORT);
+        let total = match (passed.len(), failed.len()) {
+            (sent, 0) if !has_low_port => (sent + DRAWS_PER_ROUND).min(MAX_DRAWS),
+            // Each round of failures takes seconds.
+            (0, _) if first.nodes_own(journeys).is_some_and(|own| own.outcome.is_success()) => MAX_DRAWS,
+            _ => 0,
+        };
+        // The first is planned with the target's own.
+        planned.extend(std::iter::repeat_n(
+            Probe { id: UNSENT, ..first.probe.clone() },
+            total.saturating_sub(1),
+        ));
+    }
+    planned
 }
 
 fn is_silent_for_its_node_too(journey: &Journey, journeys: &[Journey]) -> bool {
@@ -84,7 +123,7 @@ fn other_addresses<'a>(
         wire::between_nodes(case, journey).filter(|loss| !loss.carries_pod_address && !loss.is_outsiders);
     let others = receiver.into_iter().flat_map(|loss| nodes::own_addresses(case, loss.receiver, used));
     // Only its arrival matters, so it goes to a port on which nothing listens.
-    others.map(|address| SocketAddr::new(address, super::pairs::PORT)).collect()
+    others.map(|address| SocketAddr::new(address, super::check::pairs::PORT)).collect()
 }
 
 impl Experiment<'_> {

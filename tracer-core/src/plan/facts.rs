@@ -4,7 +4,14 @@ use crate::{
     case::Case,
     case::balancers,
     dataplane::NodeView,
-    journey::{HopKind, Journey, losses::Place, needs::firewall_program, rules, timing::NOTICEABLE},
+    diagnose::suspects,
+    journey::{
+        HopKind, Journey,
+        losses::Place,
+        needs::{Need, firewall_program},
+        rules,
+        timing::NOTICEABLE,
+    },
     model::Query,
     path::{deciding_state, reads},
     recording::{Mode, Recording},
@@ -36,11 +43,10 @@ pub fn wanted<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&'
         }
         if journey.has_failed() {
             wanted.extend(reads::needed_for(journey).into_iter().flat_map(|need| need.queries(journey)));
-            wanted.extend(
-                Case::without_journeys(recording)
-                    .into_iter()
-                    .flat_map(|case| deciding_state::queries(&case, journey)),
-            );
+            wanted.extend(Case::without_journeys(recording).into_iter().flat_map(|case| {
+                [deciding_state::queries(&case, journey), suspects::rewriting_queries(&case, journey)]
+                    .concat()
+            }));
             let nodes = journey.nodes_involved().into_iter();
             wanted.extend(nodes.flat_map(|node| NodeView::on_way_of(journey, node).queries(journey)));
         }
@@ -51,7 +57,12 @@ pub fn wanted<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&'
     let padded = journeys
         .iter()
         .filter(|each| each.is_padded() && !(has_policies && each.probe.aim == crate::model::Aim::WayBack));
-    wanted.extend(padded.flat_map(|journey| crate::journey::needs::Need::DroppingRule.queries(journey)));
+    wanted.extend(padded.flat_map(|journey| {
+        let needs = [Need::DroppingRule, Need::LastDevice, Need::Networks]
+            .into_iter()
+            .filter(|_| !journey.outcome.is_success() && !journey.was_told_too_big());
+        needs.flat_map(|need| need.queries(journey))
+    }));
     // Any node may need its segment size clamped.
     if journeys.iter().any(|journey| journey.is_padded() && journey.is_unanswered_outside())
         || recording.steps.results.values().any(crate::model::HttpResult::has_stalled)
@@ -61,24 +72,10 @@ pub fn wanted<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&'
     }
     wanted.extend(super::proxies::queries(recording, journeys));
     wanted.extend(balancers::queries(recording));
-    wanted.extend(node_name_lookups(journeys).into_iter().map(|(host, _, query)| (host, query)));
+    wanted.extend(journeys.iter().filter_map(|journey| {
+        Some((journey.probe.source.host.as_str(), reads::node_name_lookup(journey)?.1))
+    }));
     wanted
-}
-
-/// What the hosts file of each node that called a kubelet says of that kubelet's node: the caller, the node and the question.
-pub(crate) fn node_name_lookups<'a>(journeys: &[Journey<'a>]) -> Vec<(&'a str, &'a str, Query)> {
-    let lookup = |journey: &Journey<'a>| {
-        let (crate::model::Aim::Kubelet(node), source) = (&journey.probe.aim, &journey.probe.source) else {
-            return None;
-        };
-        let query = Query::Resolver {
-            netns: source.netns,
-            of: crate::model::FilesOf::Node,
-            names: vec![node.clone()],
-        };
-        journey.is_in_host_netns(&journey.hops[0]).then_some((source.host.as_str(), node.as_str(), query))
-    };
-    journeys.iter().filter_map(lookup).collect()
 }
 
 /// The qdiscs that dropped it, or may have held it up.

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use itertools::Itertools as _;
 
-use super::{Round, UNSENT, open_cases, send};
+use super::{Round, UNSENT, open_cases, rounds::send};
 use crate::{
     case::Case,
     diagnose,

@@ -61,15 +61,10 @@ pub fn dns_parts(setup: &Setup, dns: &DnsSetup, name: &HostName) -> Vec<Part> {
         .collect()
 }
 
-pub fn connect_part(
-    recording: &Recording,
-    (setup, cluster): (&Setup, &Cluster),
-    number: usize,
-    (to, protocol): (SocketAddr, Protocol),
-    service: Option<Service>,
-    sources: Vec<Source>,
-) -> Part {
-    part(recording.sealed.len() + number, Goal::Address { to, protocol }, service, sources, setup, cluster)
+/// Whether it is a pod whose spec keeps it from the cluster's DNS.
+pub(super) fn has_own_dns(cluster: &Cluster, source: &Source) -> bool {
+    let pod = cluster.pods.iter().find(|pod| pod.full_name() == source.name);
+    pod.and_then(|pod| pod.dns.as_ref()).is_some_and(|spec| !spec.uses_cluster_dns())
 }
 
 /// The servers that the clients' nameservers stand for, and those that their configurations lead to.

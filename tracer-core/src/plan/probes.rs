@@ -146,8 +146,8 @@ impl Planner<'_> {
             failed.map(|journey| journey.probe.to).unique().take(MAX_WIDENED_ENDPOINTS).collect_vec();
         let mut position = self.recording.part.as_ref().map_or(0, |part| part.index as usize);
 
-        let callers = self.recording.steps.control_plane.as_ref().map_or(&[][..], |plane| &plane.callers);
-        let is_called = callers.is_empty() || callers.iter().any(|caller| caller.port == port.port);
+        let is_called =
+            self.recording.steps.control_plane.as_ref().is_none_or(|plane| plane.may_call(port.port));
         for source in setup.sources.iter().filter(|source| is_called || source.kind != SourceKind::ApiServer)
         {
             let is_full = self.breadth.is_full_for(source);

@@ -8,19 +8,22 @@ use itertools::Itertools as _;
 use super::Round;
 use crate::{
     journey::{Journey, redirects},
-    model::{Protocol, Query, SourceKind, Style},
+    model::{Protocol, Query, SourceKind},
+    path::proxies,
     protocol::Request,
     recording::Recording,
 };
+
+/// Each one's sockets are listed.
+const MAX_PROXIES: usize = 64;
 
 /// The probes that are to be sent again.
 pub fn taken_at_source<'j, 'a>(journeys: &'j [Journey<'a>]) -> impl Iterator<Item = &'j Journey<'a>> + Clone {
     journeys.iter().filter(|journey| {
         let probe = journey.probe;
-        matches!(probe.style, Style::Syn | Style::Connect)
+        journey.is_handshake()
             && probe.replaces.is_none()
             && probe.source.kind != SourceKind::Here
-            && journey.question().is_none()
             && journey.taken_at_source().is_some()
     })
 }
@@ -54,5 +57,9 @@ pub fn queries<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&
     });
     let at_clients =
         recording.steps.as_proxy.keys().map(|(node, netns)| (node.as_str(), Query::Listeners(*netns)));
-    at_servers.chain(at_clients).collect()
+    let skipped = journeys.iter().flat_map(proxies::skipped).unique().take(MAX_PROXIES);
+    at_servers
+        .chain(at_clients)
+        .chain(skipped.map(|proxy| (proxy.node, proxies::connections_query(&proxy))))
+        .collect()
 }

@@ -7,6 +7,7 @@ use tracer_ebpf::identity::Tag;
 
 use super::{facts, open_cases, unused_serials};
 use crate::{
+    case::rate_limits::Budget,
     diagnose::loss::FLOWS_OF_EACH_FATE,
     journey::{
         self, BEFORE_RESENDING_NS, Journey,
@@ -44,44 +45,104 @@ const fn key(probe: &Probe) -> (Option<u32>, &Source, SocketAddr, Protocol) {
 
 /// In rounds, each with at most one repeat of a path.
 pub fn next(recording: &Recording) -> Vec<Vec<PlannedRepeat>> {
-    let rounds = from_new_ports(recording);
-    if rounds.is_empty() { from_same_ports(recording) } else { rounds }
-}
-
-/// Repeats that were lost and as many that passed, each from its port again. Chance would give them other fates.
-fn from_same_ports(recording: &Recording) -> Vec<Vec<PlannedRepeat>> {
-    let is_done = recording.probes.values().any(|record| record.probe.source_port.is_some());
-    let is_wanted =
-        !is_done && (1..MAX_REPEATS - 2 * FLOWS_OF_EACH_FATE).contains(&recording.repeats.originals.len());
-    let Some(setup) = recording.setup.as_ref().filter(|_| is_wanted) else { return Vec::new() };
+    let Some(setup) = &recording.setup else { return Vec::new() };
     let parts = recording.open_parts();
     let cases = open_cases(recording, &parts);
-    let mut budget = crate::case::rate_limits::Budget::left(recording, &cases);
-    let of_case = |&case: &&Recording| {
-        let measurement = Measurement::of(case, &journey::all(case));
-        let again = |(repeat, serial): (&Repeat, u16)| {
-            let id = ProbeId(Tag::new(setup.options.tag).probe(serial));
-            let source_port = repeat.journey.record.from.map(|own| own.port());
-            let probe = Probe { id, style: Style::Syn, source_port, ..repeat.journey.probe.clone() };
-            vec![PlannedRepeat {
-                probe,
-                original: repeat.original,
-                wait_timeout: wait_timeout(&repeat.journey),
-            }]
-        };
-        let flows = flows_of_each_fate(&measurement)?.into_iter();
-        let allowed = flows.take_while(|repeat| budget.take(&cases, repeat.journey.probe));
-        Some(allowed.zip(unused_serials(recording)).map(again).collect_vec())
-    };
-    cases.iter().find_map(of_case).unwrap_or_default()
+    let journeys = cases.iter().copied().map(journey::all).collect_vec();
+    let mut planner =
+        Planner { recording, budget: Budget::left(recording, &cases), cases: &cases, journeys: &journeys };
+    let mut rounds = planner.with_new_ports();
+    if rounds.is_empty() {
+        rounds = planner.with_same_ports();
+    }
+    let tag = Tag::new(setup.options.tag);
+    let mut serials = unused_serials(recording);
+    let numbered = rounds.into_iter().map(|round| {
+        let repeats = round.into_iter().zip(&mut serials);
+        repeats
+            .map(|(repeat, serial)| PlannedRepeat {
+                probe: Probe { id: ProbeId(tag.probe(serial)), ..repeat.probe },
+                ..repeat
+            })
+            .collect_vec()
+    });
+    numbered.take_while(|round| !round.is_empty()).collect()
 }
 
-/// By turns. Only where the source port decides the flow on the wire: a Service draws a backend, and a tunnel a port.
+struct Planner<'p, 'a> {
+    recording: &'a Recording,
+    cases: &'p [&'a Recording],
+    /// Of each case.
+    journeys: &'p [Vec<Journey<'a>>],
+    budget: Budget<'a>,
+}
+
+impl Planner<'_, '_> {
+    fn with_new_ports(&mut self) -> Vec<Vec<PlannedRepeat>> {
+        let recording = self.recording;
+        let repeats = recording.probes.values().filter(|record| recording.repeats.is_repeat(record.probe.id));
+        let done = repeats.counts_by(|record| key(&record.probe));
+        let mut room = MAX_REPEATS.saturating_sub(recording.repeats.originals.len());
+        let wanted = self.cases.iter().zip(self.journeys).flat_map(|(case, journeys)| wanted(case, journeys));
+        let series = wanted.filter_map(|(journey, times)| {
+            let left = (times as usize).saturating_sub(done.get(&key(journey.probe)).copied().unwrap_or(0));
+            let left = (0..left).take_while(|_| self.budget.take(self.cases, journey.probe)).count();
+            room = room.checked_sub(left).filter(|_| recording.is_live(&journey.probe.source.host))?;
+            Some((journey, left))
+        });
+        let series = series.collect_vec();
+        let round = |index: usize| {
+            series
+                .iter()
+                .filter(|(_, left)| index < *left)
+                .map(|(journey, _)| repeat_of(journey))
+                .collect_vec()
+        };
+        (0..MAX_REPEATS).map(round).take_while(|round| !round.is_empty()).collect()
+    }
+
+    /// Repeats that were lost and as many that passed, each from its port again. Chance would give them other fates.
+    fn with_same_ports(&mut self) -> Vec<Vec<PlannedRepeat>> {
+        let is_done = self.recording.probes.values().any(|record| record.probe.source_port.is_some());
+        if is_done
+            || !(1..MAX_REPEATS - 2 * FLOWS_OF_EACH_FATE).contains(&self.recording.repeats.originals.len())
+        {
+            return Vec::new();
+        }
+        let measurements = self
+            .cases
+            .iter()
+            .zip(self.journeys)
+            .map(|(case, journeys)| Measurement::of(case, journeys))
+            .collect_vec();
+        let flows = measurements.iter().find_map(flows_of_each_fate).into_iter().flatten();
+        let rounds = flows.take_while(|repeat| self.budget.take(self.cases, repeat.journey.probe)).map(
+            |Repeat { journey, original, .. }| {
+                let source_port = journey.record.from.map(|own| own.port());
+                let probe = Probe { style: Style::Syn, source_port, ..journey.probe.clone() };
+                vec![PlannedRepeat { probe, original: *original, wait_timeout: wait_timeout(journey) }]
+            },
+        );
+        rounds.collect()
+    }
+}
+
+fn repeat_of(journey: &Journey) -> PlannedRepeat {
+    // The application sees a connection, so only `--count` repeats one.
+    let is_unasked =
+        journey.probe.style == Style::Connect && journey.recording.repeats.limits.count.is_none();
+    let style = if is_unasked { Style::Syn } else { journey.probe.style };
+    let probe = Probe { style, replaces: None, confirms: None, ..journey.probe.clone() };
+    PlannedRepeat { probe, original: journey.probe.id, wait_timeout: wait_timeout(journey) }
+}
+
+/// By turns. Only where the source port decides the flow on the wire: a Service draws a backend, and a tunnel or a masquerade a port.
 fn flows_of_each_fate<'m, 'a>(measurement: &'m Measurement<'a>) -> Option<Vec<&'m Repeat<'a>>> {
     let direct = measurement.repeats.iter().filter(|Repeat { journey, .. }| {
         journey.probe.protocol == Protocol::Tcp
             && journey.record.from.is_some()
             && journey.dnat().is_none()
+            && journey.record.from.map(|own| own.port()) == Some(journey.last_source_port())
             && journey.hops.iter().all(|hop| hop.packet.tunnel.is_none())
     });
     // The kernel may have drawn a port twice, and only one socket can have it.
@@ -102,38 +163,6 @@ fn flows_of_each_fate<'m, 'a>(measurement: &'m Measurement<'a>) -> Option<Vec<&'
             .collect_vec();
         (pairs.len() == 2 * FLOWS_OF_EACH_FATE).then_some(pairs)
     })
-}
-
-fn from_new_ports(recording: &Recording) -> Vec<Vec<PlannedRepeat>> {
-    let Some(setup) = &recording.setup else { return Vec::new() };
-    let parts = recording.open_parts();
-    let cases = open_cases(recording, &parts);
-    let journeys = cases.iter().copied().map(journey::all).collect_vec();
-    let repeats = recording.probes.values().filter(|record| recording.repeats.is_repeat(record.probe.id));
-    let done = repeats.counts_by(|record| key(&record.probe));
-    let mut room = MAX_REPEATS.saturating_sub(recording.repeats.originals.len());
-    let wanted = cases.iter().zip(&journeys).flat_map(|(case, journeys)| wanted(case, journeys));
-    let mut budget = crate::case::rate_limits::Budget::left(recording, &cases);
-    let series = wanted.filter_map(|(journey, times)| {
-        let left = (times as usize).saturating_sub(done.get(&key(journey.probe)).copied().unwrap_or(0));
-        let left = (0..left).take_while(|_| budget.take(&cases, journey.probe)).count();
-        room = room.checked_sub(left).filter(|_| recording.is_live(&journey.probe.source.host))?;
-        Some((journey, left))
-    });
-    let (series, mut serials) = (series.collect_vec(), unused_serials(recording));
-    let round = |index: usize| {
-        let repeat = |((journey, _), serial): (&(&Journey, usize), u16)| {
-            let id = ProbeId(Tag::new(setup.options.tag).probe(serial));
-            // The application sees a connection, so only `--count` repeats one.
-            let is_unasked =
-                journey.probe.style == Style::Connect && recording.repeats.limits.count.is_none();
-            let style = if is_unasked { Style::Syn } else { journey.probe.style };
-            let probe = Probe { id, style, replaces: None, confirms: None, ..journey.probe.clone() };
-            PlannedRepeat { probe, original: journey.probe.id, wait_timeout: wait_timeout(journey) }
-        };
-        series.iter().filter(|(_, left)| index < *left).zip(&mut serials).map(repeat).collect_vec()
-    };
-    (0..MAX_REPEATS).map(round).take_while(|round| !round.is_empty()).collect()
 }
 
 fn wait_timeout(journey: &Journey) -> Duration {

@@ -5,13 +5,17 @@ use std::{collections::HashSet, net::IpAddr};
 use itertools::Itertools as _;
 
 use crate::{
-    model::{Cluster, DnsSetup, Goal, Host, Netns, Pod, Protocol, Service, Source, SourceKind, Subject},
+    model::{
+        Cluster, ControlPlane, DnsSetup, Goal, Host, Netns, Pod, Protocol, Service, Source, SourceKind,
+        Subject,
+    },
     policy::{Connection, Direction, Isolation},
     recording::Recording,
 };
 
 /// How many endpoints also try to reach themselves through their Service.
 const MAX_HAIRPINS: usize = 3;
+const MAX_RESOLVING_NODES: usize = 10;
 
 pub fn node(name: &str, host: &Host, requested: bool) -> Source {
     Source {
@@ -21,6 +25,49 @@ pub fn node(name: &str, host: &Host, requested: bool) -> Source {
         netns: host.netns.id,
         requested,
     }
+}
+
+/// `None` if its node has no agent, or has no namespace with its address.
+pub fn pod(recording: &Recording, pod: &Pod) -> Option<Source> {
+    let name = pod.node.as_ref()?;
+    let host = recording.host(name)?;
+    let netns = if pod.host_network {
+        &host.netns
+    } else {
+        pod.addresses.iter().find_map(|&address| host.pod_with(address))?
+    };
+    Some(Source { requested: true, ..pod_source(name, netns, pod.full_name()) })
+}
+
+/// The API servers that run where an agent does.
+pub fn api_servers(recording: &Recording, control_plane: &ControlPlane) -> Vec<Source> {
+    let owners = control_plane.addresses.iter().filter_map(|&address| recording.owner(address));
+    let live = owners.filter(|owner| recording.is_live(owner.name));
+    live.map(|owner| Source::api_server(owner.name.to_owned(), owner.netns.id)).unique().collect()
+}
+
+/// For a trace without `--from`. `namespace` is that of `-n`.
+pub fn of_trace(
+    recording: &Recording,
+    subject: &Subject,
+    dns: Option<&DnsSetup>,
+    namespace: Option<&str>,
+) -> Vec<Source> {
+    let (Goal::Name { name, .. }, Some(dns)) = (&subject.goal, dns) else {
+        return defaults(recording, subject);
+    };
+    let of_namesakes = || dns.namesakes.iter().map(|service| service.namespace.as_str()).collect();
+    let namespaces: Vec<&str> = namespace.map_or_else(of_namesakes, |namespace| vec![namespace]);
+    let resolving = |with_nodes: bool| {
+        resolving(recording, &subject.cluster, dns, &namespaces, with_nodes, MAX_RESOLVING_NODES)
+    };
+    let mut sources = resolving(false);
+    if sources.is_empty() || !name.is_internal(&dns.namesakes) {
+        sources = resolving(true);
+    }
+    // To a pod, that is the pod itself.
+    sources.retain(|source| source.kind == SourceKind::Node || name.name != "localhost");
+    sources
 }
 
 /// Each node, and on each an ordinary pod: pods' packets take another way through a node than its own.

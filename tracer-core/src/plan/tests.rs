@@ -2,7 +2,7 @@
 
 use itertools::Itertools as _;
 
-use super::{first_probes, next};
+use super::rounds::{first_probes, next};
 use crate::{
     fixture::{CLUSTER_IP, Fixture, WEB},
     model::{Fact, Query, SocketEnd},

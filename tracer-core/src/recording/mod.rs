@@ -6,6 +6,7 @@ mod lookups;
 mod observation;
 mod packing;
 mod parts;
+mod progress;
 mod repeats;
 mod sharing;
 mod steps;
@@ -23,6 +24,7 @@ pub use self::{
     lookups::Owner,
     observation::{Call, Observation},
     parts::{BackendCount, Count, Counts, Part},
+    progress::{Found, Inquiry, Progress, Step},
     repeats::{Limits, RepeatRecord},
     sharing::{Excerpt, Repeated, SharedPods},
     steps::{Role, StepEntry, StepRecord},
@@ -89,6 +91,9 @@ pub enum Entry {
     /// More of the pods that a check's parts refer to by their [`Excerpt`].
     Pods(Vec<Pod>),
     Repeated(Repeated),
+    /// The steps before it are done, or had nothing to do.
+    Begin(Step),
+    Found(Box<(Inquiry, Found)>),
 }
 
 /// Which release ran, when, and for how long.
@@ -205,6 +210,7 @@ pub struct Recording {
     pub steps: Arc<StepRecord>,
     pub cni: Arc<Cni>,
     pub repeats: Arc<RepeatRecord>,
+    pub progress: Progress,
     /// For a whole trace inside a check: what it tests.
     pub title: Option<String>,
     /// The check, while such a trace is under way.
@@ -293,6 +299,8 @@ impl Recording {
             Entry::Repeat { id, of } => drop(Arc::make_mut(&mut self.repeats).originals.insert(id, of)),
             Entry::BeginTrace { title, setup } => self.begin_trace(title, *setup),
             Entry::EndTrace => self.end_trace(true),
+            Entry::Begin(step) => self.progress.step = Some(step),
+            Entry::Found(inquiry) => self.progress.inquiries.push(*inquiry),
             Entry::Ran(run) => self.run = Some(run),
             Entry::Finished => self.finished = true,
         }

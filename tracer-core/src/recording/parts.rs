@@ -110,6 +110,12 @@ impl Recording {
             .map(Arc::as_ref)
     }
 
+    /// In a check: how many Services are done.
+    pub fn sealed_services(&self) -> usize {
+        let check = self.outer.as_deref().unwrap_or(self);
+        check.sealed.iter().filter_map(|part| part.part.as_ref()?.subject.service.as_ref()).count()
+    }
+
     pub const fn has_open_parts(&self) -> bool {
         !self.open.is_empty()
     }

@@ -7,4 +7,4 @@ pub mod nft;
 pub mod proxy;
 mod terms;
 
-pub use self::terms::{Action, Terms};
+pub use self::terms::{Action, Rewrite, Terms};

@@ -13,6 +13,14 @@ pub enum Action {
     Snat,
 }
 
+/// A field that a rule replaces, whatever it held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rewrite {
+    Ttl,
+    /// All of its bits, and so those that others have set.
+    Mark,
+}
+
 /// A rule's words. The comment is kept apart, so that it is never taken for a verdict.
 pub struct Terms {
     words: Vec<String>,
@@ -73,6 +81,22 @@ impl Terms {
             "snat" | "masquerade" => Some(Action::Snat),
             _ => None,
         })
+    }
+
+    pub fn rewrite(&self) -> Option<Rewrite> {
+        let nft = self.words.windows(3).find_map(|words| {
+            match [&words[0], &words[1], &words[2]].map(String::as_str) {
+                ["ttl" | "hoplimit", "set", _] => Some(Rewrite::Ttl),
+                ["meta", "mark", "set"] if self.after(&["set"]) != Some("meta") => Some(Rewrite::Mark),
+                _ => None,
+            }
+        });
+        let sets_ttl = self.has("--ttl-set") || self.has("--hl-set");
+        let sets_mark = self.has("MARK")
+            && self.after(&["--set-xmark"]).is_some_and(|value| value.ends_with("/0xffffffff"))
+            || self.has("--restore-mark")
+                && self.after(&["--nfmask"]).is_none_or(|mask| mask == "0xffffffff");
+        nft.or(sets_ttl.then_some(Rewrite::Ttl)).or(sets_mark.then_some(Rewrite::Mark))
     }
 
     /// The chains, or iptables targets, that it passes packets to.
@@ -157,6 +181,22 @@ mod tests {
         assert_eq!(Terms::of(r#"-m comment --comment "-j DROP" -j ACCEPT"#).action(), Some(Action::Accept));
         assert_eq!(Terms::of(r"-m comment --comment drop -j LOG").action(), None);
         assert_eq!(Terms::of(r#"log prefix "drop" jump zone comment "drop""#).action(), None);
+    }
+
+    #[test]
+    fn a_rule_that_keeps_the_other_bits_rewrites_no_mark() {
+        for (text, rewrite) in [
+            ("meta mark set 0x00000080", Some(Rewrite::Mark)),
+            ("-j MARK --set-xmark 0x80/0xffffffff", Some(Rewrite::Mark)),
+            ("-j CONNMARK --restore-mark --nfmask 0xffffffff --ctmask 0xffffffff", Some(Rewrite::Mark)),
+            ("meta mark set meta mark | 0x00004000", None),
+            ("ct mark set 0x00000001", None),
+            ("-j MARK --set-xmark 0x4000/0x4000", None),
+            ("ip ttl set 1", Some(Rewrite::Ttl)),
+            ("-j TTL --ttl-set 1", Some(Rewrite::Ttl)),
+        ] {
+            assert_eq!(Terms::of(text).rewrite(), rewrite, "{text}");
+        }
     }
 
     #[test]

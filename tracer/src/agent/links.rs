@@ -8,8 +8,8 @@ use netlink_packet_route::{
     RouteNetlinkMessage as Message,
     address::{AddressAttribute, AddressMessage, AddressScope},
     link::{
-        InfoBridgePort, InfoData, InfoGeneve, InfoKind, InfoPortData, InfoPortKind, InfoVxlan, LinkAttribute,
-        LinkExtentMask, LinkFlags, LinkInfo, LinkLayerType, LinkMessage, LinkXdp,
+        BridgePortState, InfoBridgePort, InfoData, InfoGeneve, InfoKind, InfoPortData, InfoPortKind,
+        InfoVxlan, LinkAttribute, LinkExtentMask, LinkFlags, LinkInfo, LinkLayerType, LinkMessage, LinkXdp,
     },
 };
 use netlink_sys::protocols::NETLINK_ROUTE;
@@ -99,7 +99,12 @@ fn link(message: &LinkMessage, addresses: Vec<IpNet>, all: &[LinkMessage]) -> Li
         attribute!(info, LinkInfo::PortData(InfoPortData::BridgePort(port)) => port).and_then(|port| {
             let bridge = attribute!(attributes, LinkAttribute::Controller(index) => *index)?;
             let bridge = name(all.iter().find(|link| link.header.index == bridge)?);
-            Some(BridgePort { bridge, hairpin: port.contains(&InfoBridgePort::HairpinMode(true)) })
+            Some(BridgePort {
+                bridge,
+                hairpin: port.contains(&InfoBridgePort::HairpinMode(true)),
+                is_blocked: attribute!(port, InfoBridgePort::State(state) => *state)
+                    .is_some_and(|state| state != BridgePortState::Forwarding),
+            })
         });
     let xdp = attribute!(attributes, LinkAttribute::Xdp(xdp) => xdp.as_slice()).unwrap_or_default();
     let kind = attribute!(info, LinkInfo::Kind(kind) => kind);
@@ -118,6 +123,19 @@ fn link(message: &LinkMessage, addresses: Vec<IpNet>, all: &[LinkMessage]) -> Li
         mtu: attribute!(attributes, LinkAttribute::Mtu(mtu) => *mtu).unwrap_or_default(),
         up: header.flags.contains(LinkFlags::Up),
         carrier: header.flags.contains(LinkFlags::LowerUp),
+        skips_arp: header.flags.contains(LinkFlags::Noarp)
+            && header.link_layer_type == LinkLayerType::Ether
+            && matches!(
+                kind,
+                None | Some(
+                    InfoKind::Veth
+                        | InfoKind::Bridge
+                        | InfoKind::Vxlan
+                        | InfoKind::Bond
+                        | InfoKind::Vlan
+                        | InfoKind::MacVlan
+                )
+            ),
         addresses,
         bridge_port,
         peer: None,

@@ -4,6 +4,7 @@ use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Result, ensure};
 use nettrace_core::{
+    plan::RequestOptions,
     recording::Recording,
     report::{cleanup, doctor},
     target::{Call, Target},
@@ -13,7 +14,7 @@ use super::{COULD_NOT_TRACE, follow_printer::FollowPrinter, offer, output, watch
 use crate::{
     files::{Exports, Recorder},
     flags::{Flags, Format},
-    run::{self, check::Scope, request::RequestOptions, watch::follow::Following},
+    run::{self, check::Scope, watch::follow::Following},
     signals::until_interrupted,
 };
 

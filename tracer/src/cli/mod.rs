@@ -23,7 +23,6 @@ use self::commands::{Cli, Command};
 use crate::{
     LINE_BREAK, agent,
     flags::{Flags, Format},
-    run,
     signals::until_interrupted,
     typed_words,
 };
@@ -111,7 +110,7 @@ async fn dispatch(cli: &Cli) -> Result<ExitCode> {
         }
         Command::Request(arguments) => {
             let (call, options) = arguments.read(&cli.flags)?;
-            let usual = cli.flags.timeout().max(run::request::TIMEOUT);
+            let usual = cli.flags.timeout().max(request::TIMEOUT);
             let flags = Flags { timeout: cli.flags.timeout.or(Some(usual)), ..cli.flags.clone() };
             Box::pin(answers::trace(&call, Some(&options), &flags)).await
         }

@@ -42,7 +42,7 @@ pub fn answer(recording: &Recording, flags: &Flags, exports: Exports) -> Result<
 /// The first round of probes, for `--dry-run`.
 pub fn plan(recording: &Recording, flags: &Flags) -> Result<ExitCode> {
     let (setup, probes) =
-        (recording.setup.as_ref().context("there is no plan")?, plan::first_probes(recording));
+        (recording.setup.as_ref().context("there is no plan")?, plan::rounds::first_probes(recording));
     print(&match flags.output {
         Format::Text => terminal::render(&text::plan(recording, setup, &probes), width()),
         _ => json::plan(recording, &probes),

@@ -5,10 +5,18 @@ use std::{fs::File, io::Read as _, path::PathBuf};
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use http::{HeaderName, HeaderValue};
-use nettrace_core::{model::Expected, plan::calls::Audience, secret::Secret, target::Call};
+use nettrace_core::{
+    model::Expected,
+    plan::{RequestOptions, calls::Audience},
+    secret::Secret,
+    target::Call,
+};
 use rustls::pki_types::{CertificateDer, pem::PemObject as _};
 
-use crate::{flags::Flags, run::request::RequestOptions};
+use crate::flags::Flags;
+
+/// A request waits for answers and then for repeats, and probes come before both.
+pub const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
 
 const MAX_BUNDLE_MIB: u64 = 1;
 

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use http::{Request, header};
 use http_body_util::{BodyExt as _, Limited};
+use itertools::Itertools as _;
 use k8s_openapi::{
+    ByteString,
     api::admissionregistration::v1::{
         MutatingWebhookConfiguration, ValidatingWebhookConfiguration, WebhookClientConfig,
     },
@@ -12,7 +14,7 @@ use k8s_openapi::{
 };
 use kube::{ResourceExt as _, api::ListParams, client::Body};
 use nettrace_core::{
-    model::{ApiCaller, DialEnd},
+    model::{ApiCaller, ControlPlane, DialEnd, Service},
     names::Name,
 };
 use serde_json::Value;
@@ -22,7 +24,33 @@ use super::{Api, Unavailable};
 const USUAL_PORT: u16 = 443;
 const MAX_STATUS_BYTES: usize = 64 << 10;
 
+fn caller(kind: &str, object: String, port: Option<i32>, bundle: Option<&ByteString>) -> ApiCaller {
+    ApiCaller {
+        kind: kind.to_owned(),
+        object,
+        webhook: None,
+        port: port.and_then(|port| port.try_into().ok()).unwrap_or(USUAL_PORT),
+        authorities: bundle.filter(|bundle| !bundle.0.is_empty()).map(|bundle| certificates_in(&bundle.0)),
+        skips_verification: false,
+    }
+}
+
+/// Without any key that was pasted in with them.
+fn certificates_in(bundle: &[u8]) -> String {
+    let blocks = pem::parse_many(bundle).unwrap_or_default();
+    blocks.iter().filter(|block| block.tag() == "CERTIFICATE").map(pem::encode).collect()
+}
+
 impl Api {
+    /// With the API servers' own addresses.
+    pub async fn control_plane(&self, callers: Vec<ApiCaller>) -> ControlPlane {
+        let own = self
+            .service_if_any(&Name { namespace: Some("default".to_owned()), name: "kubernetes".to_owned() })
+            .await;
+        let addresses = own.iter().flatten().flat_map(Service::endpoints).map(|each| each.address.ip());
+        ControlPlane { callers, addresses: addresses.unique().collect() }
+    }
+
     /// Each with the Service that it names, and with why some could not be read.
     pub async fn api_callers(&self) -> (Vec<(Name, ApiCaller)>, Vec<Unavailable>) {
         let all = ListParams::default;
@@ -31,18 +59,13 @@ impl Api {
             self.list::<MutatingWebhookConfiguration>(all()),
             self.list::<APIService>(all())
         );
-        let caller = |kind: &str, object: String, webhook: Option<&String>, port: Option<i32>| ApiCaller {
-            kind: kind.to_owned(),
-            object,
-            webhook: webhook.cloned(),
-            port: port.and_then(|port| port.try_into().ok()).unwrap_or(USUAL_PORT),
-        };
         let hook = |kind: &str, object: String, name: &String, config: &WebhookClientConfig| {
             let service = config.service.as_ref()?;
-            Some((
-                Name { namespace: Some(service.namespace.clone()), name: service.name.clone() },
-                caller(kind, object, Some(name), service.port),
-            ))
+            let caller = ApiCaller {
+                webhook: Some(name.clone()),
+                ..caller(kind, object, service.port, config.ca_bundle.as_ref())
+            };
+            Some((Name { namespace: Some(service.namespace.clone()), name: service.name.clone() }, caller))
         };
         let mut callers = Vec::new();
         for object in validating.iter().flatten() {
@@ -58,9 +81,14 @@ impl Api {
             }));
         }
         callers.extend(extensions.iter().flatten().filter_map(|object| {
-            let service = object.spec.as_ref()?.service.as_ref()?;
+            let spec = object.spec.as_ref()?;
+            let service = spec.service.as_ref()?;
             let name = Name { namespace: service.namespace.clone(), name: service.name.clone()? };
-            Some((name, caller("APIService", object.name_any(), None, service.port)))
+            let caller = caller("APIService", object.name_any(), service.port, spec.ca_bundle.as_ref());
+            Some((
+                name,
+                ApiCaller { skips_verification: spec.insecure_skip_tls_verify == Some(true), ..caller },
+            ))
         }));
         (callers, [validating.err(), mutating.err(), extensions.err()].into_iter().flatten().collect())
     }

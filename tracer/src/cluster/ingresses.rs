@@ -8,6 +8,7 @@ use k8s_openapi::api::{
 };
 use kube::{ResourceExt as _, api::ListParams};
 use nettrace_core::{
+    dataplane::ingress_controllers::{NAME_LABEL, PROXIES},
     model::{
         BackendRef, BackendState, IngressKind, IngressName, IngressRule, PathMatch, Pod, Protocol, Service,
     },
@@ -19,23 +20,7 @@ use super::{
     gateways::{self, Gateway, HttpRoute},
 };
 
-const NAME_LABEL: &str = "app.kubernetes.io/name";
-/// The controllers whose own pods are the proxy, each with the name that its chart gives them.
-/// A cloud's controller only configures a balancer, so no request passes its pods.
-const PROXIES: [(&str, &str); 6] = [
-    ("traefik.io/ingress-controller", "traefik"),
-    ("k8s.io/ingress-nginx", "ingress-nginx"),
-    ("k8s.io/ingress-nginx", "rke2-ingress-nginx"),
-    ("nginx.org/ingress-controller", "nginx-ingress"),
-    ("haproxy.org/ingress-controller", "kubernetes-ingress"),
-    ("haproxy-ingress.github.io/controller", "haproxy-ingress"),
-];
 const MAX_LISTED_SERVICES: u32 = 200;
-
-pub fn is_known_proxy(pod: &Pod) -> bool {
-    pod.labels.get(NAME_LABEL).is_some_and(|name| PROXIES.iter().any(|(_, known)| known == name))
-        || pod.labels.contains_key("gateway.networking.k8s.io/gateway-name")
-}
 
 impl Api {
     /// With why some could not be read.

@@ -5,17 +5,16 @@ mod client;
 mod cni;
 mod control_plane;
 mod convert;
-pub mod from_rules;
 mod gateways;
 pub mod in_pod;
-pub mod ingresses;
+mod ingresses;
 mod kubeconfig;
 mod kubeconfig_file;
 pub mod local_node;
 mod lookup;
 mod plugin;
 mod surroundings;
-pub mod workloads;
+mod workloads;
 
 pub use self::{
     api::{Api, Unavailable},

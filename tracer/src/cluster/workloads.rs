@@ -10,40 +10,24 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
 };
 use kube::{api::ListParams, core::Selector};
-use nettrace_core::{
-    model::{Labels, Pod},
-    names::Name,
-    target::Workload,
-};
+use nettrace_core::{model::Pod, names::Name, plan::check::Scalable, target::Workload};
 
 use super::{Api, api::cached, convert};
 
 const MAX_PODS: u32 = 1000;
 
-/// A `Deployment` or a `StatefulSet`.
-pub struct Scalable {
-    /// As `--from` spells it.
-    pub name: String,
-    pub namespace: String,
-    /// Of its pods.
-    pub labels: Labels,
-    pub wants_pods: bool,
-}
-
-impl Scalable {
-    fn new(
-        kind: &str,
-        metadata: ObjectMeta,
-        replicas: Option<i32>,
-        template: core::PodTemplateSpec,
-    ) -> Option<Self> {
-        Some(Self {
-            name: format!("{kind}/{}", metadata.name?),
-            namespace: metadata.namespace?,
-            labels: template.metadata?.labels?,
-            wants_pods: replicas != Some(0),
-        })
-    }
+fn scalable(
+    kind: &str,
+    metadata: ObjectMeta,
+    replicas: Option<i32>,
+    template: core::PodTemplateSpec,
+) -> Option<Scalable> {
+    Some(Scalable {
+        name: format!("{kind}/{}", metadata.name?),
+        namespace: metadata.namespace?,
+        labels: template.metadata?.labels?,
+        wants_pods: replicas != Some(0),
+    })
 }
 
 impl Api {
@@ -82,10 +66,10 @@ impl Api {
     pub async fn scalable(&self, namespace: Option<&str>) -> Vec<Scalable> {
         let (deployments, sets) = tokio::join!(
             self.list_as(namespace, ListParams::default(), |it: Deployment| {
-                it.spec.and_then(|spec| Scalable::new("deploy", it.metadata, spec.replicas, spec.template))
+                it.spec.and_then(|spec| scalable("deploy", it.metadata, spec.replicas, spec.template))
             }),
             self.list_as(namespace, ListParams::default(), |it: StatefulSet| {
-                it.spec.and_then(|spec| Scalable::new("sts", it.metadata, spec.replicas, spec.template))
+                it.spec.and_then(|spec| scalable("sts", it.metadata, spec.replicas, spec.template))
             })
         );
         [deployments, sets].into_iter().flatten().flatten().flatten().collect()

@@ -50,7 +50,7 @@ pub(super) async fn take_turns(fleet: &mut Fleet, timeout: Duration) -> Result<D
 
 /// Gives reduced nodes programs on the ports of the pods that the first probes touch.
 pub async fn watch_pods(fleet: &mut Fleet, timeout: Duration) -> Result<()> {
-    for (host, request) in plan::pods_to_watch(&fleet.recording) {
+    for (host, request) in plan::rounds::pods_to_watch(&fleet.recording) {
         fleet.send(&host, request)?;
     }
     fleet.await_answers(Instant::now() + timeout, SLOW_START).await

@@ -10,7 +10,7 @@ use anyhow::Result;
 use itertools::Itertools as _;
 use nettrace_core::{
     model::{Poll, ProbeId, Query, Rates},
-    plan::Round,
+    plan::{self, Round},
     protocol::{RELEASE, Report, Request},
     recording::{Entry, Recording, Run, StepEntry},
 };
@@ -142,11 +142,7 @@ impl Fleet {
 
     /// Sends each host those of its queries that it has not been asked yet.
     pub fn ask(&mut self, queries: impl IntoIterator<Item = (String, Query)>) -> Result<()> {
-        let is_new = |(host, query): &(String, Query)| {
-            self.recording.hosts.get(host).is_some_and(|record| !record.facts.contains_key(query))
-        };
-        let by_host = queries.into_iter().filter(is_new).unique().into_group_map();
-        by_host.into_iter().try_for_each(|(host, queries)| self.send(&host, Request::Ask(queries)))
+        self.send_round(plan::unasked(&self.recording, queries)).map(drop)
     }
 
     /// Sends a round, and returns the probes in it.

@@ -30,7 +30,7 @@ pub const SILENT: &str = "its agent did not answer in time (see --timeout)";
 /// Reads what the planner wants to know of the nodes, and sends no probe.
 pub async fn read_facts(fleet: &mut Fleet, deadline: Instant) -> Result<()> {
     loop {
-        let mut requests = plan::next(&fleet.recording, false);
+        let mut requests = plan::rounds::next(&fleet.recording, false);
         // Ctrl-C ends some agents, and the recording does not call those blind.
         requests.retain(|(host, _)| fleet.reaches(host));
         if requests.is_empty() || Instant::now() >= deadline {

@@ -4,14 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use itertools::Itertools as _;
 use nettrace_core::{
-    explain::Diagnosis,
-    journey::{self, Journey},
-    model::{Change, Goal, Query, Service, Subject},
+    model::{Change, Goal, Subject},
     names::Name,
-    protocol::Request,
-    recording::{Entry, Mode, Recording},
+    plan::rechecks,
+    recording::Entry,
 };
 use tokio::time::{Instant, sleep_until};
 
@@ -20,34 +17,15 @@ use crate::cluster::{Api, Unavailable};
 
 /// kube-proxy writes its rules at most once a second, by default.
 const CATCHING_UP: Duration = Duration::from_millis(1200);
-const MAX_NODES: usize = 16;
-
-fn has_failure(case: &Recording) -> bool {
-    let service = case.setup.as_ref().and_then(|setup| setup.subject.service.as_ref());
-    service.is_some_and(Service::lacks_endpoints) || journey::all(case).iter().any(Journey::has_failed)
-}
 
 /// An answer that does not come in time costs only this check.
 pub async fn proxy_rules(fleet: &mut Fleet, start: Instant, deadline: Instant) -> Result<()> {
-    let recording = &fleet.recording;
-    if recording.mode() != Mode::Trace
-        || recording.has_open_parts()
-        || start + CATCHING_UP >= deadline
-        || !has_failure(recording)
-    {
+    let round = rechecks::proxy_rules(&fleet.recording);
+    if round.is_empty() || start + CATCHING_UP >= deadline {
         return Ok(());
     }
-    let question = |node: &String| match recording.hosts.get(node)?.proxy_rules()?.0 {
-        Query::ProxyRules(selector) => Some((node.clone(), Query::ProxyRulesAgain(selector.clone()))),
-        _ => None,
-    };
-    let findings = Diagnosis::of(recording)?.findings;
-    let blamed =
-        findings.iter().filter(|finding| finding.cause.is_kube_proxys()).flat_map(|finding| &finding.nodes);
-    for (node, query) in blamed.unique().filter_map(question).take(MAX_NODES).collect_vec() {
-        sleep_until(start + CATCHING_UP).await;
-        fleet.send(&node, Request::Ask(vec![query]))?;
-    }
+    sleep_until(start + CATCHING_UP).await;
+    fleet.send_round(round)?;
     while fleet.answers_due() > 0 && Instant::now() < deadline {
         fleet.receive(deadline).await?;
     }
@@ -55,11 +33,9 @@ pub async fn proxy_rules(fleet: &mut Fleet, start: Instant, deadline: Instant) -
 }
 
 pub async fn targets(fleet: &mut Fleet, api: &Api) -> Result<()> {
-    let parts = fleet.recording.open_parts();
-    let cases = if parts.is_empty() { vec![&fleet.recording] } else { parts.iter().collect() };
-    let failing = cases.into_iter().filter(|case| has_failure(case)).filter_map(|case| case.setup.as_ref());
-    let changes =
-        join_all(failing.map(|setup| changes_to(&setup.subject, api))).await.into_iter().flatten().concat();
+    let subjects = rechecks::subjects(&fleet.recording);
+    let changes = join_all(subjects.iter().map(|subject| changes_to(subject, api))).await;
+    let changes: Vec<Change> = changes.into_iter().flatten().flatten().collect();
     if changes.is_empty() { Ok(()) } else { fleet.record(Entry::Changed(changes)) }
 }
 

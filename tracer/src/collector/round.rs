@@ -40,7 +40,7 @@ pub async fn until_done(
     while Instant::now() < limits.deadline {
         let may_probe =
             fleet.recording.probes.is_empty() || Instant::now() + limits.shortest_round < limits.probing_ends;
-        let requests = plan::next(&fleet.recording, may_probe);
+        let requests = plan::rounds::next(&fleet.recording, may_probe);
         if requests.is_empty() {
             break;
         }

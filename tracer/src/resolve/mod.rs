@@ -1,7 +1,6 @@
 //! Turns what was typed into the subject of a trace, its sources, and the nodes that get an agent.
 
 mod aliases;
-pub mod control_plane;
 pub mod ingress;
 pub mod names;
 pub mod nodes;

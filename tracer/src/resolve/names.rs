@@ -1,10 +1,15 @@
 //! Which names a trace has its sources resolve, and what the API knows that bears on them.
 
+use std::net::IpAddr;
+
 use itertools::Itertools as _;
 use nettrace_core::{
     dns::{canonical, survey::CONTROL_NAME},
     model::{DnsSetup, HostName, ROOT, RecordType, Service},
+    plan::check::OutsideHost,
+    target::Target,
 };
+use tracer_ebpf::dns::MAX_NAMES;
 
 use crate::cluster::{Api, Unavailable};
 
@@ -18,8 +23,25 @@ pub fn add_own_test(dns: &mut DnsSetup) {
     dns.outside_name = Some(upstream_test());
 }
 
+/// For a check: one name of the cluster's, and the first few of `--egress`. `None` if the cluster has no DNS.
+pub async fn for_check(api: &Api, outside: &[OutsideHost]) -> Option<DnsSetup> {
+    let named = outside.iter().filter_map(|each| match &each.target {
+        Target::Address { host, .. } if host.parse::<IpAddr>().is_err() => Some(host.as_str()),
+        _ => None,
+    });
+    // One more name tests the upstream.
+    let all = [CONTROL_NAME].into_iter().chain(named).unique().take(MAX_NAMES - 1);
+    let mut dns = DnsSetup {
+        names: all.map(|name| HostName { name: name.to_owned(), record: None }).collect(),
+        outside_name: Some(upstream_test()),
+        ..DnsSetup::default()
+    };
+    look_up(api, &mut dns).await.ok()?;
+    dns.has_cluster_dns.then_some(dns)
+}
+
 /// It asks for the root's name servers, which tells nobody outside anything.
-pub fn upstream_test() -> HostName {
+fn upstream_test() -> HostName {
     HostName { name: ROOT.to_owned(), record: Some(RecordType::Ns) }
 }
 

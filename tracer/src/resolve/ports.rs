@@ -1,7 +1,5 @@
 //! Narrows a Service or a pod to the port that the user named.
 
-use std::net::SocketAddr;
-
 use anyhow::{Context as _, Result, bail, ensure};
 use nettrace_core::{
     model::{Pod, PodPort, Protocol, Service, ServicePort},
@@ -41,16 +39,6 @@ pub fn of_service(mut service: Service, wanted: Option<&Port>) -> Result<Service
         ),
         None => bail!("Service {name} has no ports: trace one of its pods with `nettrace pod NAME:PORT`"),
     }
-}
-
-/// With only the port that has this address, if it has one.
-pub fn at(mut service: Service, to: SocketAddr, protocol: Protocol, is_node_port: bool) -> Option<Service> {
-    let is_own = service.has_address(to.ip());
-    service.ports.retain(|port| {
-        port.protocol == protocol
-            && if is_node_port { port.node_port == Some(to.port()) } else { is_own && port.port == to.port() }
-    });
-    (!service.ports.is_empty()).then_some(service)
 }
 
 pub fn of_pod(pod: &Pod, wanted: Option<&Port>) -> Result<Vec<PodPort>> {

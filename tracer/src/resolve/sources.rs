@@ -177,19 +177,13 @@ pub fn start(fleet: &mut Fleet, starts: &[Start]) -> Result<Vec<Source>> {
 }
 
 /// `None` if that node is a blind spot.
-pub fn source_on_node(recording: &Recording, start: &Start) -> Result<Option<Source>> {
+fn source_on_node(recording: &Recording, start: &Start) -> Result<Option<Source>> {
     let Some((node, host)) = start.node().and_then(|node| Some((node, recording.host(node)?))) else {
         return Ok(None);
     };
-    let source = sources::node(node, host, true);
-    let Start::Pod(pod) = start else { return Ok(Some(source)) };
-    let netns = if pod.host_network {
-        Some(&host.netns)
-    } else {
-        pod.addresses.iter().find_map(|&address| host.pod_with(address))
-    };
-    let netns = netns.with_context(|| {
-        format!("no network namespace on {node} has the address of pod {}", pod.full_name())
-    })?;
-    Ok(Some(Source { kind: SourceKind::Pod, name: pod.full_name(), netns: netns.id, ..source }))
+    let Start::Pod(pod) = start else { return Ok(Some(sources::node(node, host, true))) };
+    let source = sources::pod(recording, pod);
+    source
+        .map(Some)
+        .with_context(|| format!("no network namespace on {node} has the address of pod {}", pod.full_name()))
 }

@@ -5,20 +5,22 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use futures_util::future::OptionFuture;
 use nettrace_core::{
+    case::from_rules,
     model::{
         ApiCaller, Cluster, ControlPlane, DnsSetup, Endpoint, EndpointState, Fact, Goal, HostName, Pod,
         Protocol, Query, Service, ServiceSelector, Subject,
     },
     names::{self, Name},
+    plan::Routes,
     recording::{Mode, Recording},
     target::{Call, Origin, Port, Target, TypedUrl},
 };
 use tokio::time::{Instant, timeout_at};
 
-use super::{aliases, control_plane, ingress::Routes, names as dns_names, ports, sources::Start};
+use super::{aliases, ingress, names as dns_names, ports, sources::Start};
 use crate::{
     LINE_BREAK,
-    cluster::{Api, Unavailable, from_rules},
+    cluster::{Api, Unavailable},
     flags::Flags,
 };
 
@@ -115,16 +117,15 @@ impl Draft {
                     && flags.from.iter().all(|origin| *origin == Origin::ApiServer)
                     && (matches!(target, Target::Service(..))
                         || matches!(draft.subject.goal, Goal::Address { .. }));
-                let (asked, routes, callers) =
-                    tokio::join!(
-                        draft.ask(&api, deadline, mode, flags),
-                        OptionFuture::from(
-                            routed_host(&target, url.as_ref())
-                                .filter(|_| is_trace)
-                                .map(|host| Routes::for_call(&api, host, url.as_ref()))
-                        ),
-                        OptionFuture::from(may_be_called.then(|| api.api_callers()))
-                    );
+                let (asked, routes, callers) = tokio::join!(
+                    draft.ask(&api, deadline, mode, flags),
+                    OptionFuture::from(
+                        routed_host(&target, url.as_ref())
+                            .filter(|_| is_trace)
+                            .map(|host| ingress::for_call(&api, host, url.as_ref()))
+                    ),
+                    OptionFuture::from(may_be_called.then(|| api.api_callers()))
+                );
                 let asked = split(asked)?;
                 if asked.is_ok() {
                     draft.routes = routes.unwrap_or(draft.routes);
@@ -153,9 +154,14 @@ impl Draft {
         (all, unread): (Vec<(Name, ApiCaller)>, Vec<Unavailable>),
         flags: &Flags,
     ) {
-        let callers = control_plane::callers_of(all, self.subject.service.as_ref());
+        let callers = self
+            .subject
+            .service
+            .as_ref()
+            .map(|service| ApiCaller::of_service(&all, service))
+            .unwrap_or_default();
         if !callers.is_empty() || flags.from.contains(&Origin::ApiServer) {
-            self.control_plane = Some(control_plane::find(api, callers).await);
+            self.control_plane = Some(api.control_plane(callers).await);
         } else if !unread.is_empty() && self.subject.service.is_some() {
             self.unchecked.push(format!(
                 "Whether the API server calls this Service, as for a webhook, was not checked: {}.",
@@ -246,7 +252,7 @@ impl Draft {
                 subject.goal = Goal::Pod { ports: ports::of_pod(&pod, port.as_ref())?, pod: Box::new(pod) };
             }
             (Target::Ingress(kind, name), _) => {
-                let (object, routes) = Routes::named(api, *kind, name).await?;
+                let (object, routes) = ingress::named(api, *kind, name).await?;
                 subject.service = routes.matching[0].service.clone().map(|mut service| {
                     service
                         .ports
@@ -256,10 +262,10 @@ impl Draft {
                 (subject.goal, self.routes) = (Goal::Ingress(object), routes);
             }
             (_, &Goal::Address { to, protocol }) => {
-                let at = |is_node_port: bool| {
-                    move |service: Service| ports::at(service, to, protocol, is_node_port)
-                };
-                [subject.service, self.on_node_port] = api.find_services([&at(false), &at(true)]).await?;
+                let at_address = |service: Service| service.at(to, protocol);
+                let at_node_port = |service: Service| service.at_node_port(to.port(), protocol);
+                [subject.service, self.on_node_port] =
+                    api.find_services([&at_address, &at_node_port]).await?;
             }
             _ => {}
         }
@@ -322,7 +328,7 @@ impl Draft {
         selector
             .map(Query::ProxyRules)
             .into_iter()
-            .chain(self.dns.as_ref().and_then(|dns| rules_of(&dns.services)))
+            .chain(self.dns.as_ref().and_then(|dns| Query::rules_of(&dns.services)))
             .chain(self.unresolved.as_ref().map(|_| Query::Pods))
             .chain(
                 self.unresolved
@@ -398,12 +404,6 @@ fn routed_host<'c>(target: &'c Target, url: Option<&'c TypedUrl>) -> Option<&'c 
 /// As a clause.
 pub fn in_words(gaps: &[Unavailable]) -> String {
     Cluster { gaps: gaps.iter().map(ToString::to_string).collect(), ..Cluster::default() }.describe_gaps()
-}
-
-/// `None` for no Services.
-pub fn rules_of(services: &[Service]) -> Option<Query> {
-    let identities = services.iter().map(Service::identity).collect();
-    (!services.is_empty()).then_some(Query::ProxyRules(ServiceSelector::Many(identities)))
 }
 
 /// The C library reads more than the usual spellings as addresses, such as `127.1`.

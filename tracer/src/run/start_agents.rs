@@ -6,9 +6,9 @@ use anyhow::{Error, Result, anyhow};
 use futures_util::future::OptionFuture;
 use itertools::Itertools as _;
 use nettrace_core::{
-    model::{Cluster, DnsSetup, Goal, Link, Query, Source, SourceKind, Subject},
-    plan,
-    protocol::{Arming, Request},
+    model::{Cluster, DnsSetup, Link, Query, Source, SourceKind, Subject},
+    plan::{self, Hooks, Routes},
+    protocol::{Arming, Kprobes, Request},
     recording::{AgentPods, Entry, Mode, Options, Recording, Setup, StepEntry},
     target::{Origin, Target},
     words::{count, printable},
@@ -23,8 +23,6 @@ use crate::{
     flags::Flags,
     progress::Progress,
     resolve::{
-        control_plane,
-        ingress::Routes,
         nodes,
         sources::{self, Start},
         target::Draft,
@@ -32,7 +30,8 @@ use crate::{
     },
 };
 
-const MAX_RESOLVING_NODES: usize = 10;
+/// It holds 3,400 events.
+const SMALL_BUFFER_KIB: u32 = 1024;
 
 pub struct Started {
     pub setup: Setup,
@@ -117,11 +116,11 @@ pub async fn start(
     let (subject, dns) =
         draft.complete(&fleet.recording).map_err(|error| obstacle.take().unwrap_or(error))?;
     let mut sources = if starts.is_empty() && mode == Mode::Trace {
-        default_sources(&fleet.recording, &subject, dns.as_ref(), flags)
+        plan::sources::of_trace(&fleet.recording, &subject, dns.as_ref(), flags.namespace.as_deref())
     } else {
         requested
     };
-    sources.extend(plane.iter().flat_map(|plane| control_plane::sources(&fleet.recording, plane)));
+    sources.extend(plane.iter().flat_map(|plane| plan::sources::api_servers(&fleet.recording, plane)));
     let mut setup = setup(subject, sources, agent_pods, (mode, target), flags);
     setup.options.is_proxy_url = is_proxy_url;
     setup.command = words.map_or(setup.command, |words| command_line::with_flags(&words, flags));
@@ -142,37 +141,6 @@ fn refuse_strangers(fleet: &mut Fleet, cluster: &Cluster) -> Result<()> {
         .known_hosts()
         .filter_map(|(name, host)| Some((name.to_owned(), nodes::why_another_machine(cluster, name, host)?)));
     strangers.collect_vec().into_iter().try_for_each(|(name, reason)| fleet.refuse(name, reason))
-}
-
-fn default_sources(
-    recording: &Recording,
-    subject: &Subject,
-    dns: Option<&DnsSetup>,
-    flags: &Flags,
-) -> Vec<Source> {
-    let (Goal::Name { name, .. }, Some(dns)) = (&subject.goal, dns) else {
-        return plan::sources::defaults(recording, subject);
-    };
-    let of_namesakes = || dns.namesakes.iter().map(|service| service.namespace.as_str()).collect();
-    let namespaces: Vec<&str> =
-        flags.namespace.as_deref().map_or_else(of_namesakes, |namespace| vec![namespace]);
-    let resolving = |with_nodes: bool| {
-        plan::sources::resolving(
-            recording,
-            &subject.cluster,
-            dns,
-            &namespaces,
-            with_nodes,
-            MAX_RESOLVING_NODES,
-        )
-    };
-    let mut sources = resolving(false);
-    if sources.is_empty() || !name.is_internal(&dns.namesakes) {
-        sources = resolving(true);
-    }
-    // To a pod, that is the pod itself.
-    sources.retain(|source| source.kind == SourceKind::Node || name.name != "localhost");
-    sources
 }
 
 /// Returns why no agent is left, if none is.
@@ -225,25 +193,26 @@ fn setup(
     }
 }
 
-/// `udp` says whether any probe will be a datagram.
-pub fn arming(setup: &Setup, recording: &Recording, flags: &Flags, udp: bool) -> Arming {
+/// The planner's hooks, with what the flags add.
+pub fn arming(recording: &Recording, hooks: Hooks, flags: &Flags) -> Arming {
+    let options = recording.setup.as_ref().map(|setup| setup.options).unwrap_or_default();
+    let mut sources = recording.setup.iter().flat_map(|setup| &setup.sources);
     // A broken WireGuard tunnel is tested with datagrams.
     let has_wireguard =
         recording.known_hosts().any(|(_, host)| host.netns.links.iter().any(Link::is_wireguard));
+    let needs_little = hooks.has_few_events && !flags.payload && flags.kprobes() != Kprobes::Always;
     Arming {
-        tag: setup.options.tag,
-        udp: udp || has_wireguard,
-        outside_clients: setup.sources.iter().any(|source| source.kind == SourceKind::Here),
-        rule_trace: setup.options.rule_trace && flags.verbose,
+        tag: options.tag,
+        udp: hooks.has_datagrams || has_wireguard,
+        outside_clients: sources.any(|source| source.kind == SourceKind::Here),
+        rule_trace: options.rule_trace && flags.verbose,
         debug: flags.debug,
-        buffer_kib: flags.buffer_kib(),
+        buffer_kib: flags.buffer.or(needs_little.then_some(SMALL_BUFFER_KIB)).unwrap_or(flags.buffer_kib()),
         btf: flags.btf.clone(),
-        watch: None,
         payload: flags.payload,
-        names: Vec::new(),
-        follows: false,
-        filter: None,
-        functions: Vec::new(),
+        names: hooks.names,
+        follows: hooks.follows_real_traffic,
         kprobes: flags.kprobes(),
+        ..Arming::default()
     }
 }

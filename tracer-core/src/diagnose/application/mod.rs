@@ -1,15 +1,16 @@
 //! What follows the handshake: an Ingress's route, the API server's own call, TLS, and the answer to a request.
 
 pub mod api_server;
+pub mod greeting;
 pub mod http;
 
 use itertools::Itertools as _;
 
-use self::{api_server::Unreached, http::Failure};
+use self::{api_server::Unreached, greeting::WithheldGreeting, http::Failure};
 use super::{Blame, Cause, Conclusion, Mechanism, Standing};
 use crate::{
-    model::{BackendState, Dial, HttpFailure, HttpStage, IngressRule, RoutedBackend},
-    path::{Fetch, LaterSteps},
+    model::{ApiCaller, BackendState, Dial, HttpFailure, HttpStage, IngressRule, RoutedBackend},
+    path::{Fetch, LaterSteps, fetches},
 };
 
 pub enum CallFault<'a> {
@@ -23,6 +24,9 @@ pub enum CallFault<'a> {
     /// It stalled, and whether a repeat completed did not depend on its segment size.
     StallsAtTimes(Fetch<'a>),
     Tls(Fetch<'a>, &'a HttpFailure),
+    /// The API server would refuse this certificate when it calls that webhook.
+    Certificate(Fetch<'a>, &'a ApiCaller, &'a HttpFailure),
+    Greeting(WithheldGreeting<'a>),
     Http(Fetch<'a>, Failure<'a>),
 }
 
@@ -34,6 +38,14 @@ pub fn conclude(steps: LaterSteps<'_>) -> Vec<Conclusion<'_>> {
             .dials
             .iter()
             .filter_map(|dial| Some(CallFault::ApiServer(dial, api_server::check(&steps, dial)?))),
+    );
+
+    faults.extend(steps.certificate_checks().filter_map(|(fetch, caller)| {
+        let (_, failure) = fetch.result.failure.as_ref()?;
+        failure.is_bad_certificate().then_some(CallFault::Certificate(fetch, caller, failure))
+    }));
+    faults.extend(
+        fetches(steps.parts).filter_map(|fetch| greeting::check(&steps, fetch)).map(CallFault::Greeting),
     );
 
     let of_backends =
@@ -115,6 +127,8 @@ impl<'a> CallFault<'a> {
             Self::LargeRepliesLost(fetch, _)
             | Self::StallsAtTimes(fetch)
             | Self::Tls(fetch, _)
+            | Self::Certificate(fetch, ..)
+            | Self::Greeting(WithheldGreeting { through: fetch, .. })
             | Self::Http(fetch, _) => Some(fetch),
             Self::MissingBackend(_) | Self::RefusedRoute(_) | Self::ApiServer(..) => None,
         }
@@ -144,6 +158,13 @@ impl<'a> CallFault<'a> {
                 .key(failure)
                 .involving(fetch.node())
                 .proven_if(!matches!(failure, HttpFailure::Error(_))),
+            // Without a bundle the API server trusts its own system's authorities, which were not read.
+            Self::Certificate(fetch, caller, failure) => Blame::elsewhere(Cause::Tls)
+                .key((&caller.object, failure))
+                .of_server((&fetch.request.url, failure))
+                .involving(fetch.node())
+                .proven_if(caller.authorities.is_some() || **failure != HttpFailure::Untrusted),
+            Self::Greeting(withheld) => withheld.blame(),
             Self::Http(fetch, failure) => Blame::elsewhere(Cause::HttpError)
                 .key((fetch.server(), failure))
                 .involving(fetch.node())

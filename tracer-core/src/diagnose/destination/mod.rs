@@ -13,14 +13,14 @@ use self::{
     balancer::Announcer,
     endpoints::{NoEndpoints, StaleEndpoint},
     nodes::SharedAddress,
-    pods::Holder,
+    pods::{Holder, Misplaced},
 };
 use super::{Blame, Cause};
 use crate::{
     case::Case,
     dataplane::NodeView,
     journey::Journey,
-    model::{Host, Link, Node, Pod, Service, ServicePort},
+    model::{Host, Link, Node, Service, ServicePort},
 };
 
 pub enum DestinationFault<'a> {
@@ -32,13 +32,7 @@ pub enum DestinationFault<'a> {
         address: IpAddr,
         holders: Vec<Holder<'a>>,
     },
-    /// A node has a pod's address on this device.
-    SharedWithNode {
-        address: IpAddr,
-        pod: &'a Pod,
-        node: &'a str,
-        link: &'a Link,
-    },
+    Misplaced(Misplaced<'a>),
     SharedByNodes(SharedAddress<'a>),
     /// Several nodes have an endpoint's address, so each takes its own calls. Only this one runs the server.
     OnSeveralNodes {
@@ -124,7 +118,8 @@ impl<'a> DestinationFault<'a> {
                     Err(_) => Blame::elsewhere(Cause::DuplicateAddress).key(address).involving(nodes),
                 }
             }
-            Self::SharedWithNode { address, node, .. } | Self::TunnelEndsElsewhere { address, node, .. } => {
+            Self::Misplaced(Misplaced { address, device: (node, ..), .. })
+            | Self::TunnelEndsElsewhere { address, node, .. } => {
                 Blame::on(node, Cause::DuplicateAddress).key(address)
             }
             Self::SharedByNodes(SharedAddress { address, nodes, strayed }) => {

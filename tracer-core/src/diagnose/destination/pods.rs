@@ -1,4 +1,4 @@
-//! A pod's address that something else has too, so that each gets the other's packets.
+//! An address of the cluster's that something else has too, and so keeps the packets for.
 
 use std::net::IpAddr;
 
@@ -6,9 +6,9 @@ use itertools::Itertools as _;
 
 use super::DestinationFault;
 use crate::{
-    case::Case,
+    case::{Case, devices::Device},
     journey::Journey,
-    model::{Link, Netns},
+    model::{Link, Netns, Node, Pod, Service},
 };
 
 pub struct Holder<'a> {
@@ -19,11 +19,15 @@ pub struct Holder<'a> {
 }
 
 pub fn shared_by_either_end<'a>(case: &'a Case<'a>, journey: &Journey) -> Option<DestinationFault<'a>> {
-    let ends = [journey.destination().ip(), journey.hops[0].packet.flow.source.ip()];
+    let ends = [
+        journey.destination().ip(),
+        journey.hops[0].packet.flow.source.ip(),
+        journey.end().packet.outer().source.ip(),
+    ];
     ends.into_iter().find_map(|address| {
-        several_holders(case, address)
-            .map(|holders| DestinationFault::SharedByPods { address, holders })
-            .or_else(|| shared_with_node(case, address))
+        misplaced(case, journey, address).map(DestinationFault::Misplaced).or_else(|| {
+            several_holders(case, address).map(|holders| DestinationFault::SharedByPods { address, holders })
+        })
     })
 }
 
@@ -51,11 +55,52 @@ fn several_holders<'a>(case: &'a Case<'a>, address: IpAddr) -> Option<Vec<Holder
     Some(holders.collect_vec()).filter(|holders| holders.len() > 1)
 }
 
-fn shared_with_node<'a>(case: &'a Case<'a>, address: IpAddr) -> Option<DestinationFault<'a>> {
-    let pod = case.cluster().pod_with(address)?;
-    case.recording.host(pod.node.as_ref()?)?.pod_with(address)?;
-    case.recording.known_hosts().find_map(|(node, host)| {
-        let link = host.netns.link_with(address).filter(|_| case.is_node(node))?;
-        Some(DestinationFault::SharedWithNode { address, pod, node, link })
+/// A device has an address that the API gives to another.
+pub struct Misplaced<'a> {
+    pub address: IpAddr,
+    pub device: Device<'a>,
+    pub rightful: Rightful<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Rightful<'a> {
+    Pod(&'a Pod),
+    Node(&'a Node),
+    Service(&'a Service),
+}
+
+/// A node that has a pod's address spoils it for all. Any other holder counts only for the packets that meet it.
+fn misplaced<'a>(case: &'a Case<'a>, journey: &Journey, address: IpAddr) -> Option<Misplaced<'a>> {
+    let cluster = case.cluster();
+    let is_running =
+        |pod: &&Pod| pod.unready.is_none() || case.recording.owners(address).any(|owner| owner.is_pod());
+    let of_pod = cluster.pod_with(address).filter(is_running).map(Rightful::Pod);
+    let of_node = || cluster.nodes_with(address).exactly_one().ok().map(Rightful::Node);
+    let of_service =
+        || case.service().filter(|service| service.cluster_ips.contains(&address)).map(Rightful::Service);
+    let rightful = of_pod.or_else(of_node).or_else(of_service)?;
+
+    let holder = case.recording.owners(address).filter(|owner| case.is_node(owner.name)).find(|owner| {
+        let is_met = journey.hops.iter().any(|hop| owner.is(hop.node, hop.netns));
+        let is_known_by_another = || {
+            let listed = owner.netns.addresses().filter_map(|own| cluster.pod_with(own.addr())).collect_vec();
+            listed.iter().any(|pod| !pod.addresses.contains(&address))
+        };
+        match rightful {
+            _ if owner.is_pod() => is_known_by_another() && (is_met || matches!(rightful, Rightful::Pod(_))),
+            Rightful::Pod(_) => true,
+            Rightful::Node(node) => {
+                is_met
+                    && owner.name != node.name
+                    && case.recording.host(&node.name).is_some_and(|host| host.netns.has(address))
+            }
+            // IPVS and DNS caches hold these on purpose.
+            Rightful::Service(_) => false,
+        }
+    })?;
+    Some(Misplaced {
+        address,
+        device: (holder.name, holder.netns, holder.netns.link_with(address)?),
+        rightful,
     })
 }

@@ -83,7 +83,7 @@ pub fn redirected<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Pr
 const LOW: u8 = 4;
 
 /// The first hop that shows too little TTL, if that has run out with no loop.
-pub fn low_ttl<'a>(journey: &'a Journey<'a>) -> Option<&'a Hop<'a>> {
+pub fn low_ttl<'j, 'a>(journey: &'j Journey<'a>) -> Option<&'j Hop<'a>> {
     let has_run_out = journey.icmp().is_some_and(|icmp| icmp.is_time_exceeded())
         || journey.drop().is_some_and(|(hop, drop_info)| {
             hop.packet.ttl <= 1 && drop_info.is(&["IP_INHDR"], &["ip_forward", "ip6_forward"])

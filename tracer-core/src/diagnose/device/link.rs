@@ -1,6 +1,9 @@
-//! A device that is down, or that sends wrong checksums.
+//! Holds each device that a packet needed against what handing it on takes.
+
+use std::net::IpAddr;
 
 use ipnet::IpNet;
+use itertools::Itertools as _;
 
 use crate::{
     case::{
@@ -10,14 +13,134 @@ use crate::{
     },
     journey::{HopKind, Journey},
     model::{Link, LinkRole},
-    path::expected_routes,
+    path::{deciding_state, expected_routes},
 };
 
-/// A device's routes and neighbours go down with it, so what the packet meets is a missing route or unanswered ARP.
-pub fn down<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Device<'a>> {
+#[derive(Clone, Copy)]
+pub enum Defect<'a> {
+    Down,
+    NoCarrier,
+    /// It is a pod's port, and this bridge has that pod's subnet.
+    OffBridge(&'a Link),
+    BlockedPort,
+    SkipsArp,
+    NoAddress,
+    /// The device of this other node has the same MAC.
+    SharedMac(&'a str),
+    /// It takes less than a full-size packet, and its siblings take this much.
+    SmallMtu(u32),
+}
+
+/// A device's routes and neighbours go with it, so what the packet meets is a missing route or unanswered ARP.
+pub fn defective<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<(Device<'a>, Defect<'a>)> {
     let needed = needed_next(case, journey)?;
-    let without_carrier = || needed.iter().find(|(.., link)| link.role == LinkRole::Uplink && !link.carrier);
-    needed.iter().find(|(.., link)| !link.up).or_else(without_carrier).copied()
+    let defects = needed
+        .iter()
+        .chain(&ends_of_stray_frame(case, journey))
+        .filter_map(|&device| Some((device, defect_of(case, journey, device, &needed)?)))
+        .collect_vec();
+    // The far end of a veth that is down has no carrier, and a bridge blocks it.
+    defects.iter().find(|(_, defect)| matches!(defect, Defect::Down)).or(defects.first()).copied()
+}
+
+fn defect_of<'a>(
+    case: &'a Case<'a>,
+    journey: &Journey,
+    device: Device<'a>,
+    needed: &[Device<'a>],
+) -> Option<Defect<'a>> {
+    let (node, _, link) = device;
+    let to = journey.end().packet.outer().destination.ip();
+    let twin = || {
+        let is_twin =
+            |other: &Link| other.role == LinkRole::Uplink && other.mac.is_some() && other.mac == link.mac;
+        needed.iter().find(|&&(other_node, _, other)| other_node != node && is_twin(other))
+    };
+    match () {
+        () if !link.up => Some(Defect::Down),
+        () if !link.carrier => (link.role == LinkRole::Uplink).then_some(Defect::NoCarrier),
+        () if let Some(bridge) = missing_bridge(case, device) => Some(Defect::OffBridge(bridge)),
+        () if let Some(port) = &link.bridge_port => port.is_blocked.then_some(Defect::BlockedPort),
+        () if link.switch_port.is_some() => None,
+        () if needs_arp(case, device) => Some(Defect::SkipsArp),
+        () if lacks_address(case, device, to) => Some(Defect::NoAddress),
+        () => twin().map(|&(other_node, ..)| Defect::SharedMac(other_node)),
+    }
+}
+
+/// The bridge that has the subnet of the pod behind this port, if the port is neither in it nor routed to.
+fn missing_bridge<'a>(case: &Case<'a>, (node, netns, port): Device<'a>) -> Option<&'a Link> {
+    let pod = case.recording.host(node)?.netns(port.peer?)?;
+    let is_routed = case.recording.network(node, netns.id)?.routes.iter().any(|route| {
+        route.device.as_ref() == Some(&port.name)
+            && pod.addresses().any(|own| route.prefix.contains(&own.addr()))
+    });
+    let has_its_subnet = |bridge: &&Link| {
+        pod.addresses().any(|own| bridge.addresses.iter().any(|subnet| subnet.contains(&own.addr())))
+    };
+    let is_loose = port.bridge_port.is_none() && port.switch_port.is_none() && !is_routed;
+    netns
+        .links_as(LinkRole::Bridge)
+        .filter(|bridge| is_loose && bridge.switch_port.is_none())
+        .find(has_its_subnet)
+}
+
+/// Permanent entries do without it, and so do some CNIs' own veths, on every node.
+fn needs_arp(case: &Case, device @ (node, netns, link): Device) -> bool {
+    let entries = case.recording.network(node, netns.id).into_iter().flat_map(|network| &network.neighbours);
+    let is_odd = || deciding_state::siblings(case, device).iter().any(|(.., sibling)| !sibling.skips_arp);
+    link.skips_arp
+        && !entries.into_iter().any(|entry| entry.permanent && entry.device == link.name)
+        && (link.role != LinkRole::PodPort || is_odd())
+}
+
+/// A bridge of pods alone is their gateway. Any other device needs an address if its siblings have one.
+fn lacks_address(case: &Case, device @ (node, netns, link): Device, to: IpAddr) -> bool {
+    let has_one = |link: &Link| link.addresses.iter().any(|own| own.addr().is_ipv6() == to.is_ipv6());
+    let is_on_node = case.recording.host(node).is_some_and(|host| host.netns.id == netns.id);
+    if has_one(link) || !is_on_node || link.peer.is_some() {
+        return false;
+    }
+    let ports = netns
+        .links
+        .iter()
+        .filter(|port| port.bridge_port.as_ref().is_some_and(|port| port.bridge == link.name));
+    let siblings = deciding_state::siblings(case, device);
+    ports.map(|port| port.peer.is_some()).all_equal_value() == Ok(true)
+        || siblings.iter().map(|(.., sibling)| has_one(sibling)).all_equal_value() == Ok(true)
+}
+
+/// The devices that sent and got a frame, if the second took it to be for another host.
+fn ends_of_stray_frame<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Vec<Device<'a>> {
+    let Some((end, _)) = journey.drop().filter(|(_, drop_info)| drop_info.as_meant_for_another_host()) else {
+        return Vec::new();
+    };
+    let sent = journey.failing_leg().rfind(|hop| hop.kind == HopKind::Transmit && !hop.is_beside(end));
+    let devices = sent.into_iter().chain([end]).filter_map(|hop| {
+        Some((hop.node, case.recording.host(hop.node)?.netns(hop.netns)?, journey.link(hop)?))
+    });
+    devices.collect()
+}
+
+/// For a full-size probe on a path that carries at most `passes` bytes.
+pub fn too_narrow<'a>(
+    case: &'a Case<'a>,
+    journey: &'a Journey<'a>,
+    passes: u32,
+) -> Option<(Device<'a>, Defect<'a>)> {
+    /// A device lets a VLAN tag's worth more through.
+    const TOLERANCE: u32 = 4;
+    /// Of any tunnel's headers.
+    const MAX_OVERHEAD: u32 = 100;
+    let overhead = if journey.end().packet.tunnel.is_some() { MAX_OVERHEAD } else { 0 };
+    let explains_limit = |link: &Link| {
+        (passes.saturating_sub(TOLERANCE)..=passes.saturating_add(overhead)).contains(&link.mtu)
+    };
+    needed_next(case, journey)?.into_iter().filter(|(.., link)| explains_limit(link)).find_map(|device| {
+        let siblings = deciding_state::siblings(case, device).into_iter();
+        let usual = siblings.map(|(.., sibling)| sibling.mtu).all_equal_value().ok()?;
+        (usual > device.2.mtu).then_some((device, Defect::SmallMtu(usual)))
+    })
 }
 
 /// The devices between where the packet ended and where it would next have been seen.
@@ -64,6 +187,17 @@ fn needed_next<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Vec<D
         let uplinks = || host.netns.links_as(LinkRole::Uplink).filter(|link| !link.addresses.is_empty());
         let are_all_down = uplinks().all(|link| !link.carrier);
         devices.extend(uplinks().filter(|link| are_all_down || is_toward(link)).map(in_host_netns));
+        // One that has lost its address is known by its siblings'.
+        let is_meant_to_be_toward = |&device: &Device<'a>| {
+            deciding_state::siblings(case, device)
+                .iter()
+                .any(|(.., sibling)| sibling.addresses.iter().any(|own| own.contains(&next)))
+        };
+        let bare = host
+            .netns
+            .links_as(LinkRole::Uplink)
+            .filter(|link| link.addresses.is_empty() && !uplinks().any(|own| is_toward(&own)));
+        devices.extend(bare.map(in_host_netns).filter(is_meant_to_be_toward));
         devices.extend(devices::answering(case, next));
     }
     Some(devices)

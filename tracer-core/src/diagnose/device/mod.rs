@@ -9,7 +9,7 @@ use itertools::Itertools as _;
 use self::{
     bridge::UntrackedBridge,
     forwarding::{ForwardingOff, ProgramRedirect},
-    link::BadChecksum,
+    link::{BadChecksum, Defect},
 };
 use super::{
     Blame, Cause, Divergence, Likeness, route,
@@ -21,12 +21,13 @@ use crate::{
     dataplane::{Meaning, NodeView, Problem},
     journey::{Ending, Hop, HopKind, Journey},
     model::{DropInfo, Link},
+    ruleset::Rewrite,
 };
 
 pub enum DeviceFault<'a> {
     BadChecksum(BadChecksum<'a>),
-    /// A device that the packet needed next is down, or has no carrier.
-    Down(Device<'a>),
+    /// A device that the packet needed is in no state to hand it on.
+    Defective(Device<'a>, Defect<'a>),
     /// It entered a virtual switch at this hop, and did not come out. `is_filtered` if a flow of the switch drops it.
     InSwitch {
         entrance: &'a Hop<'a>,
@@ -37,8 +38,8 @@ pub enum DeviceFault<'a> {
     UntrackedBridge(UntrackedBridge<'a>),
     /// A bridge sends nothing out of the port that it came in on, unless this port says so.
     HairpinOff(&'a Link),
-    /// It had too little TTL from this hop on, and was in no loop.
-    LowTtl(&'a Hop<'a>),
+    /// It had too little TTL from this hop on, and was in no loop. With what sets a TTL there.
+    LowTtl(&'a Hop<'a>, Vec<Suspect<'a>>),
     /// The device's queueing discipline discarded it.
     Qdisc,
     /// Any other drop, for which there is only the kernel's own reason.
@@ -47,11 +48,12 @@ pub enum DeviceFault<'a> {
 
 /// In the order in which a node handles a packet.
 pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Divergence<'a>> {
-    // A packet that another network's route has drawn never needed the device that is down.
-    let down = || link::down(case, journey).filter(|_| !route::is_drawn_by_another_network(case, journey));
+    // A packet that another network's route has drawn never needed the device at fault.
+    let defective =
+        || link::defective(case, journey).filter(|_| !route::is_drawn_by_another_network(case, journey));
     if let Some(fault) = link::bad_checksum(case, journey)
         .map(DeviceFault::BadChecksum)
-        .or_else(|| down().map(DeviceFault::Down))
+        .or_else(|| defective().map(|(device, defect)| DeviceFault::Defective(device, defect)))
     {
         return Some(Divergence::Device(fault));
     }
@@ -61,7 +63,10 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Diverge
             .or_else(|| forwarding::turned_off(case, journey).map(DeviceFault::ForwardingOff))
             .or_else(|| bridge::untracked(case, journey).map(DeviceFault::UntrackedBridge))
             .or_else(|| bridge::port_without_hairpin(case, journey).map(DeviceFault::HairpinOff))
-            .or_else(|| forwarding::low_ttl(journey).map(DeviceFault::LowTtl))
+            .or_else(|| {
+                forwarding::low_ttl(journey)
+                    .map(|hop| DeviceFault::LowTtl(hop, suspects::rewriting(case, hop, Rewrite::Ttl)))
+            })
             .map(Divergence::Device)
     })
 }
@@ -92,6 +97,14 @@ fn replayed_like<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<&'a
     case.journeys.iter().find(is_alike).filter(|_| view.meanings(journey) == [Meaning::PossiblyPolicy])
 }
 
+/// For a full-size probe on a path that carries at most `passes` bytes: the device that sets that limit.
+pub fn check_size<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>, passes: u32) -> Option<DeviceFault<'a>> {
+    let by_qdisc = other_drop(case, journey).filter(|fault| matches!(fault, DeviceFault::Qdisc));
+    by_qdisc.or_else(|| {
+        link::too_narrow(case, journey, passes).map(|(device, defect)| DeviceFault::Defective(device, defect))
+    })
+}
+
 /// A drop that no decision accounts for.
 pub fn other_drop<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<DeviceFault<'a>> {
     let (hop, drop_info) =
@@ -119,9 +132,15 @@ impl<'a> DeviceFault<'a> {
             Self::BadChecksum(bad) => {
                 Blame::on(bad.sender, Cause::BadChecksum).key(bad.device).observed_if(bad.was_seen)
             }
-            Self::Down((node, netns, link)) => Blame::on(node, Cause::LinkDown)
-                .key((&link.name, case.pod_at(node, link.peer.unwrap_or(netns.id)), link.up))
-                .inferred(),
+            Self::Defective((node, netns, link), defect) => {
+                let cause = match defect {
+                    Defect::Down | Defect::NoCarrier => Cause::LinkDown,
+                    Defect::SmallMtu(_) => Cause::Mtu,
+                    _ => Cause::LinkMisconfigured,
+                };
+                let pod = case.pod_at(node, link.peer.unwrap_or(netns.id));
+                Blame::on(node, cause).key((&link.name, pod, std::mem::discriminant(defect))).inferred()
+            }
             Self::InSwitch { entrance, is_filtered: true } => {
                 let filter = NodeView::of(case.recording, entrance.node)
                     .remedy(case, &Problem::SwitchDrop(journey))
@@ -141,7 +160,7 @@ impl<'a> DeviceFault<'a> {
             Self::UntrackedBridge(bridge) => Blame::on(bridge.node, Cause::BridgeNetfilterOff)
                 .key((bridge.bridge, bridge.is_module_loaded.then_some(bridge.setting))),
             Self::HairpinOff(_) => Blame::on(end.node, Cause::HairpinOff).observed_if(was_dropped),
-            Self::LowTtl(hop) => Blame::on(hop.node, Cause::KernelDrop).key("ttl"),
+            Self::LowTtl(hop, _) => Blame::on(hop.node, Cause::KernelDrop).key("ttl"),
             Self::Qdisc => Blame::on(end.node, Cause::KernelDrop).key((end.device, pod())),
             Self::Other(drop_info, _) => Blame::on(end.node, Cause::KernelDrop)
                 .key((end.device, pod(), drop_info))

@@ -7,7 +7,7 @@ use super::FilterFault;
 use crate::{
     case::{Case, clients},
     dataplane::{Decision, Enforced, Meaning, NodeView},
-    diagnose::{Blame, Cause, Divergence, proves_health},
+    diagnose::{Blame, Cause, Divergence, health::proves_health},
     journey::{Ending, Hop, HopKind, Journey, Translation, rules::NamedRule},
     model::{Aim, Goal, Leg, Pod, Policy, Service, SourceKind},
     policy::{

@@ -7,7 +7,7 @@ use itertools::Itertools as _;
 use crate::{
     case::{Case, routing},
     journey::{Hop, HopKind, Journey, Outcome},
-    model::{LinkRole, Neighbour},
+    model::{Link, LinkRole, Neighbour},
 };
 
 pub struct StaleEntry<'a> {
@@ -31,6 +31,8 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>, hop: &'a Hop<'a>)
     let (actual, witnesses) = match &owner {
         Some(owner) if owner.netns.links.iter().any(|own| own.mac == entry.mac) => return None,
         Some(owner) => (owner.netns.link_with(next)?.mac.as_deref()?, Vec::new()),
+        // A routed pod's gateway is on no device, and its node's port answers for it.
+        None if let Some(port) = routed_port(case, hop) => (port.mac.as_deref()?, Vec::new()),
         None if is_on_lan && entry.permanent => as_other_nodes_have_it(case, hop.node, next)?,
         None => return None,
     };
@@ -78,6 +80,11 @@ pub fn impostor<'a>(
         journey.failing_leg().skip_while(|each| !std::ptr::eq(*each, hop)).any(|each| each.node == owner);
     (!has_arrived && case.journeys.iter().any(was_answered_in_its_name))
         .then_some(super::NeighbourFault::Impostor { address, mac, owner })
+}
+
+fn routed_port<'a>(case: &Case<'a>, in_pod: &Hop) -> Option<&'a Link> {
+    let port = case.recording.host(in_pod.node)?.port_of(in_pod.netns)?;
+    (port.bridge_port.is_none() && port.switch_port.is_none()).then_some(port)
 }
 
 /// In a cloud a router may answer ARP for every address.

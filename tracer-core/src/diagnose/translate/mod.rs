@@ -20,12 +20,14 @@ use self::{
 use super::{
     Blame, Cause, Divergence,
     destination::{DestinationFault, endpoints},
+    suspects::{self, Suspect},
 };
 use crate::{
     case::{Case, pod_ranges, routing::pod_network_node},
     dataplane::{Meaning, NodeView},
-    journey::{Ending, Hop, HopKind, Journey, Origin, Translation},
-    model::{Aim, Leg, Pod, Service},
+    journey::{Ending, Hop, HopKind, Journey, Origin, Translation, rules},
+    model::{Aim, Leg, Pod, Service, TrafficPolicy},
+    ruleset::Rewrite,
 };
 
 pub enum TranslationFault<'a> {
@@ -57,6 +59,8 @@ pub enum TranslationFault<'a> {
     /// Real packets for a pod that is no endpoint, though nothing keeps sending them there.
     FormerEndpoint(&'a Service),
     WrongPodRange(WrongRange<'a>),
+    /// It was translated at this hop and not masqueraded, so its reply need not come back that way.
+    Unmasqueraded(&'a Hop<'a>, Vec<Suspect<'a>>),
 }
 
 /// What the API asks for comes first, then the node's tables, then what the translation led to.
@@ -73,6 +77,11 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Diverge
         .or_else(|| diverted::stale_host_port(case, journey))
         .or_else(|| former_endpoint(case, journey).map(TranslationFault::FormerEndpoint))
         .or_else(|| wrong_pod_range(case, journey).map(TranslationFault::WrongPodRange))
+        .or_else(|| {
+            unmasqueraded(case, journey).map(|hop| {
+                TranslationFault::Unmasqueraded(hop, suspects::rewriting(case, hop, Rewrite::Mark))
+            })
+        })
         .map(Divergence::Translation)
 }
 
@@ -143,8 +152,11 @@ pub struct WrongRange<'a> {
 }
 
 fn wrong_pod_range<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<WrongRange<'a>> {
-    let (hop, backend) =
-        (journey.dnat().filter(|_| journey.probe.aim == Aim::ClusterIp)?, journey.destination());
+    let hop = journey
+        .dnat()
+        .filter(|_| journey.probe.aim == Aim::ClusterIp)
+        .or_else(|| translated_unseen(journey))?;
+    let backend = journey.destination();
     let range = pod_ranges::range_missing(case, hop.node, backend.ip())?;
     let client = hop.packet.flow.source.ip();
     let is_pod = pod_network_node(case, client).is_some();
@@ -161,14 +173,47 @@ fn wrong_pod_range<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<W
     });
     let far = journey.last_of_request();
     let got_there = Some(far.node) == case.node_of(backend.ip()) && far.node != hop.node;
-    let lacks_way_back = journey.end().packet.leg == Leg::Reply
-        || case.recording.owners(far.packet.flow.source.ip()).count() > 1;
-    (is_misclassified && works_directly && got_there && lacks_way_back).then_some(WrongRange {
+    let has_shared_source = case.recording.owners(far.packet.flow.source.ip()).count() > 1;
+    // A real packet has no direct probe beside it, and an address that the far node has too says enough.
+    let lacks_way_back = if journey.origin() == Origin::Sent {
+        works_directly && (journey.end().packet.leg == Leg::Reply || has_shared_source)
+    } else {
+        has_shared_source
+    };
+    (is_misclassified && got_there && lacks_way_back).then_some(WrongRange {
         node: hop.node,
         configured: range,
         client,
         is_pod,
     })
+}
+
+/// A watch first sees a node's own packet after its translation. It then has the source that was chosen for the way
+/// to the ClusterIP, and leaves by another device.
+fn translated_unseen<'a>(journey: &'a Journey<'a>) -> Option<&'a Hop<'a>> {
+    let first = &journey.hops[0];
+    let is_nodes_own = journey.origin() != Origin::Sent
+        && first.kind == HopKind::Transmit
+        && journey.is_in_host_netns(first);
+    let own = journey.recording.host(first.node)?.netns.link_with(first.packet.flow.source.ip())?;
+    (is_nodes_own && first.device != Some(&own.name)).then_some(first)
+}
+
+/// Under the `Cluster` policy, a rule that sends an outside call to another node's pod has it masqueraded too.
+pub fn unmasqueraded<'j, 'a>(case: &Case<'a>, journey: &'j Journey<'a>) -> Option<&'j Hop<'a>> {
+    let is_from_outside = matches!(journey.probe.aim, Aim::NodePort(_) | Aim::External);
+    case.service().filter(|service| is_from_outside && service.external_policy == TrafficPolicy::Cluster)?;
+    let hop = journey
+        .dnat()
+        .filter(|hop| journey.virtual_server(hop).is_none() && hop.node != journey.probe.source.host)?;
+    let client = hop.packet.flow.source.ip();
+    let far = journey.last_of_request();
+    let kept_its_source = far.node != hop.node && far.packet.flow.source.ip() == client;
+    let reply_passed_by =
+        journey.end().packet.leg == Leg::Reply && !journey.leg(Leg::Reply).any(|each| each.node == hop.node);
+    let came_back_to_client = case.recording.owner(client).is_some_and(|owner| owner.is(far.node, far.netns));
+    let is_by_a_rule = || rules::printed(journey, hop).is_some();
+    (kept_its_source && (reply_passed_by || came_back_to_client) && is_by_a_rule()).then_some(hop)
 }
 
 impl<'a> TranslationFault<'a> {
@@ -211,6 +256,7 @@ impl<'a> TranslationFault<'a> {
                 Blame::intended(Cause::StaleConntrack).key((service.full_name(), journey.destination()))
             }
             Self::WrongPodRange(wrong) => Blame::on(wrong.node, Cause::CidrMismatch).key(wrong.configured),
+            Self::Unmasqueraded(hop, _) => Blame::on(hop.node, Cause::NoMasquerade).key("Service").located(),
         }
     }
 }

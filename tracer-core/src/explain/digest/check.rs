@@ -4,7 +4,8 @@ use itertools::{Either, Itertools as _};
 
 use super::{Digest, MAX_UNCLEAR, PartResult};
 use crate::{
-    explain::{Note, Verdict, inconclusive},
+    diagnose::{WayPart, health},
+    explain::{Note, Verdict, gaps, inconclusive},
     recording::Role,
     words::{count, list},
 };
@@ -30,7 +31,10 @@ impl<'a> Digest<'a> {
             ));
         }
         reasons.extend(
-            inconclusive::blind_nodes(&self.whole).filter(|_| self.findings.is_empty() && unclear.is_empty()),
+            health::blind_nodes(&self.whole)
+                .filter(|_| self.findings.is_empty() && unclear.is_empty())
+                .as_ref()
+                .map(gaps::describe),
         );
         if tested.is_empty() {
             reasons.push(Note::new(inconclusive::CODE, "No Service could be probed."));
@@ -46,9 +50,15 @@ impl<'a> Digest<'a> {
             let more = if others == 0 {
                 String::new()
             } else {
-                format!(" The like holds for {}.", count(others, "more target"))
+                format!(
+                    " {} the same note.",
+                    count(others, "more target") + if others == 1 { " has" } else { " have" }
+                )
             };
-            Note::new(code, format!("{}: {}{more}", part.name(), first.summary))
+            Note {
+                untested: first.untested.clone(),
+                ..Note::new(code, format!("{}: {}{more}", part.name(), first.summary))
+            }
         });
         let mut notes = notes.collect_vec();
         let idle = |part: &PartResult| match part.recording.role() {
@@ -60,7 +70,7 @@ impl<'a> Digest<'a> {
         let unmade = |part: &PartResult| {
             Some(format!("Not tested: {}. {}", part.name(), part.doubts.first()?.summary))
         };
-        notes.extend(traces.into_iter().filter_map(unmade).map(|what| Note::new("not-tested", what)));
+        notes.extend(traces.into_iter().filter_map(unmade).map(|what| Note::not_tested(WayPart::Path, what)));
         let (idle, untested): (Vec<_>, Vec<_>) =
             untested.into_iter().partition_map(|part| idle(part).map_or(Either::Right(part), Either::Left));
         if !idle.is_empty() {
@@ -69,11 +79,13 @@ impl<'a> Digest<'a> {
                 format!("Scaled to zero, and so not probed: {}.", list(idle)),
             ));
         }
-        notes.extend(self.whole.recording.steps.unchecked.iter().map(|what| Note::new("not-tested", what)));
+        notes.extend(
+            self.whole.recording.steps.unchecked.iter().map(|what| Note::not_tested(WayPart::Path, what)),
+        );
         if !untested.is_empty() {
             let names = list(untested.iter().map(|part| part.name()));
-            notes.push(Note::new(
-                "not-tested",
+            notes.push(Note::not_tested(
+                WayPart::Path,
                 format!(
                     "Not probed: {names}. A check leaves out DNS aliases, endpoints at public addresses, \
                      and without --udp, UDP ports other than DNS. `nettrace svc NAME` traces one."
@@ -88,8 +100,8 @@ impl<'a> Digest<'a> {
             .filter(|node| !self.whole.recording.hosts.contains_key(&node.name));
         let untraced = untraced.map(|node| &node.name).collect_vec();
         if !untraced.is_empty() {
-            notes.push(Note::new(
-                "not-tested",
+            notes.push(Note::not_tested(
+                WayPart::Client,
                 format!("Not tested: traffic that starts on {}.", list(untraced)),
             ));
         }

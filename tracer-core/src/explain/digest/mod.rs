@@ -74,7 +74,7 @@ impl<'a> Digest<'a> {
                  --timeout, or narrow it down.",
             ));
         }
-        digest.verdict = Verdict::of(&digest.findings, &digest.doubts);
+        digest.verdict = Verdict::of(!digest.findings.is_empty(), !digest.doubts.is_empty());
         Ok(digest)
     }
 

@@ -1,20 +1,16 @@
-//! What is worth knowing about how a name was resolved, and what keeps a lookup from proving health.
-
-use std::collections::HashSet;
+//! What is worth knowing about how a name was resolved.
 
 use itertools::Itertools as _;
 
 use crate::{
-    case::Case,
+    diagnose::WayPart,
     dns::{
         exchange::Reply,
-        lookup::LookupOutcome,
-        survey::{CONTROL_NAME, Resolution, Survey},
+        survey::{Resolution, Survey},
     },
-    explain::{Note, inconclusive},
-    model::{DnsAnswer, DnsClient, Goal, Libc, ProbeId, Rcode, Service, SourceKind},
-    path::DnsStep,
-    words::{list, quote},
+    explain::Note,
+    model::{DnsAnswer, DnsClient, Libc},
+    words::list,
 };
 
 pub fn about(survey: &Survey) -> Vec<Note> {
@@ -40,6 +36,7 @@ pub fn about(survey: &Survey) -> Vec<Note> {
             "resolver-unknown",
             format!("DNS was not tested from {}, whose resolver is not known: {why}.", list(who)),
         )
+        .leaving_untested(WayPart::Dns, false)
     });
     let of_lookups = survey
         .resolutions
@@ -94,104 +91,4 @@ fn of_lookup(survey: &Survey, resolution: &Resolution) -> Vec<Note> {
         Some(Note::new("search-domain", summary))
     });
     from_file.into_iter().chain(truncated).chain(passed_over).collect()
-}
-
-/// Why the lookups do not show that the name works, where no rule has said so. `excused` are the queries
-/// whose failure is by design or is no fault.
-pub fn unproven(step: &DnsStep, excused: &HashSet<ProbeId>) -> Option<Note> {
-    let (survey, setup) = (step.survey, step.survey.servers.setup);
-    let unclear = |summary: String| Note::new(inconclusive::CODE, summary);
-    let is_excused = |resolution: &Resolution| {
-        let mut failed = resolution
-            .lookup
-            .exchanges()
-            .filter(|each| each.reply.has_failed() || resolution.is_unknown)
-            .peekable();
-        failed.peek().is_some() && failed.all(|each| each.probe.is_some_and(|id| excused.contains(&id)))
-    };
-    let asked = || survey.resolutions.iter().filter(|each| !each.is_upstream_test);
-    let odd = asked().filter(|each| !is_excused(each)).find_map(|each| {
-        let (who, name) = (each.client.source.short_label(), each.name);
-        let tries = each
-            .lookup
-            .tries
-            .iter()
-            .filter(|attempt| !each.lookup.is_resolved() || !survey.has_foreign_domain(attempt));
-        let failure = tries.into_iter().find_map(|attempt| Some((&attempt.name, attempt.failure()?)));
-        Some(match (each.lookup.outcome, failure) {
-            (LookupOutcome::Unfinished, _) => format!("The trace ended before {who} had resolved {name}."),
-            (_, Some((tried, reply))) => format!(
-                "{who} got {reply} for {tried}, and no server failed in the same way when it was asked \
-                 directly."
-            ),
-            (LookupOutcome::Resolved, None) => return None,
-            (_, None) => format!("{who} found no record for {name}, though a server has one."),
-        })
-    });
-    if let Some(summary) = odd {
-        return Some(unclear(summary).next(inconclusive::again(step.whole, "-v")));
-    }
-    if let Some(service) = step.whole.service() {
-        return asked().find_map(|each| means_another(service, each));
-    }
-    let untested = setup.unknown.iter().find(|(source, _)| source.requested || setup.clients.is_empty());
-    if let Some((source, why)) = untested {
-        return Some(unclear(format!("The resolver of {} is not known: {why}.", source.short_label())));
-    }
-    let has_pods = asked().any(|each| each.client.source.kind == SourceKind::Pod);
-    let counts = |each: &&Resolution| {
-        !has_pods || each.client.source.kind == SourceKind::Pod || each.client.source.requested
-    };
-    (!asked().filter(counts).any(|each| each.lookup.is_resolved())).then(|| {
-        unclear(
-            "None of the pods that were tried resolves the name, as their policies intend. Use --from to \
-             name a client that should."
-                .to_owned(),
-        )
-        .next(format!("{} --from pod/NAMESPACE/NAME", step.whole.setup.command))
-    })
-}
-
-/// The client's name leads somewhere else than to the Service that was traced.
-fn means_another(service: &Service, resolution: &Resolution) -> Option<Note> {
-    let is_its_own = |address| {
-        service.has_address(address) || service.endpoints().any(|each| each.address.ip() == address)
-    };
-    let (name, lookup, who) = (&resolution.name.name, &resolution.lookup, resolution.client.source.label());
-    let is_another = lookup.is_resolved()
-        && name != CONTROL_NAME
-        && service.external_name.is_none()
-        && !lookup.addresses().any(is_its_own);
-    let port = service.ports.first().filter(|_| is_another)?.port;
-    let summary = format!(
-        "To {who}, {name} means {}, which is not Service {}.",
-        list(&lookup.records),
-        service.full_name()
-    );
-    Some(Note::new(inconclusive::CODE, summary).next(format!(
-        "nettrace addr {} --from {}",
-        quote(&format!("{name}:{port}")),
-        quote(&who)
-    )))
-}
-
-/// A probe's own name does not exist, so a sound server says NXDOMAIN. One for other zones may refuse it.
-pub fn error_for_probe(case: &Case) -> Option<Note> {
-    let dns = &case.recording.dns;
-    let is_clusters = case.service().is_some_and(|service| service.name == "kube-dns");
-    let is_asked_by_name =
-        dns.setup.as_ref().is_some_and(|setup| setup.outside_name.is_some() && !setup.clients.is_empty());
-    let (journey, reply) =
-        case.journeys.iter().filter(|each| !dns.questions.contains_key(&each.probe.id)).find_map(|each| {
-            let reply = Reply::Answer(dns.answers.get(&each.probe.id)?);
-            (reply.is_error() && (is_clusters || reply.code() != Some(Rcode::REFUSED)))
-                .then_some((each, reply))
-        })?;
-    let summary = format!(
-        "{} is reached, and gives {reply} for a name that does not exist. It may be failing all queries: \
-         read its log.",
-        case.named(journey.destination())
-    );
-    let is_covered = is_asked_by_name || matches!(case.setup.subject.goal, Goal::Name { port: None, .. });
-    (!is_covered).then(|| Note::new(inconclusive::CODE, summary).next(format!("nettrace dns {CONTROL_NAME}")))
 }

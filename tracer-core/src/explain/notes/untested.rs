@@ -3,11 +3,12 @@
 use itertools::Itertools as _;
 
 use crate::{
-    case::Case,
-    diagnose::Cause,
-    explain::{Finding, Note},
+    case::{Case, rate_limits},
+    diagnose::{Cause, WayPart},
+    explain::{Finding, Note, Untested},
     journey::sizes::{self, Limit},
     model::{Aim, DnsClient, Goal, Service, Source, SourceKind},
+    recording::Setup,
     words::list,
 };
 
@@ -28,89 +29,95 @@ pub fn untested_udp_ports(case: &Case) -> Vec<u16> {
         .collect()
 }
 
+/// Each with the words that name it in a list.
+type Omissions = Vec<(WayPart, String)>;
+
 /// One note for all of it, so that a healthy answer stays short.
 pub fn note(case: &Case, findings: &[Finding]) -> Option<Note> {
-    let has_mtu_fault = findings.iter().any(|finding| finding.cause == Cause::Mtu);
-    let (setup, cluster) = (case.setup, case.cluster());
-    let mut gaps = Vec::new();
-    let untraced = cluster
-        .nodes
-        .iter()
-        .map(|node| &node.name)
-        .filter(|name| !case.recording.hosts.contains_key(*name))
-        .collect_vec();
-    let kubelet_sources = case
-        .journeys
-        .iter()
-        .filter(|each| matches!(each.probe.aim, Aim::Kubelet(_)))
-        .map(|each| &each.probe.source)
-        .collect_vec();
-    if !kubelet_sources.is_empty()
-        && !kubelet_sources
-            .iter()
-            .any(|source| cluster.node(&source.name).is_some_and(|node| node.control_plane))
-    {
-        gaps.push(
+    let is_about_name = matches!(case.setup.subject.goal, Goal::Name { .. });
+    let mut omissions = of_clients(case);
+    if let Some(service) = case.service().filter(|_| case.setup.subject.goal == Goal::Service) {
+        omissions.extend(of_service(case, service, findings));
+    }
+    omissions.extend(of_paths(case).into_iter().map(|what| (WayPart::Path, what)));
+    if !is_about_name && !findings.iter().any(|finding| finding.cause == Cause::Mtu) {
+        omissions.extend(of_sizes(case).map(|what| (WayPart::FullSize, what.to_owned())));
+    }
+    if omissions.is_empty() || (!is_about_name && case.journeys.is_empty()) {
+        return None;
+    }
+    let summary = format!("Not tested: {}.", omissions.iter().map(|(_, what)| what).join("; "));
+    let untested = omissions.into_iter().map(|(part, what)| Untested {
+        part,
+        why: format!("Not tested: {what}."),
+        required: false,
+    });
+    Some(Note { untested: untested.collect(), ..Note::new("not-tested", summary) })
+}
+
+fn of_clients(case: &Case) -> Omissions {
+    let Setup { subject, sources, .. } = case.setup;
+    let mut omissions = Vec::new();
+    let kubelet_probes =
+        case.journeys.iter().map(|each| each.probe).filter(|probe| matches!(probe.aim, Aim::Kubelet(_)));
+    let from_control_plane = kubelet_probes
+        .map(|probe| subject.cluster.node(&probe.source.name).is_some_and(|node| node.control_plane));
+    if from_control_plane.max() == Some(false) {
+        omissions.push(
             "the API server's own path to the kubelet, since no probe started on a control-plane node"
                 .to_owned(),
         );
     }
-    if !untraced.is_empty() && !matches!(setup.subject.goal, Goal::Node(_)) {
-        gaps.push(format!(
-            "traffic that starts on {} ({})",
-            list(untraced),
-            if setup.reach().is_some() { "--nodes" } else { "--launch or --via" }
-        ));
+    let nodes = subject.cluster.nodes.iter().map(|node| &node.name);
+    let untraced = nodes.filter(|name| !case.recording.hosts.contains_key(*name)).collect_vec();
+    if !untraced.is_empty() && !matches!(subject.goal, Goal::Node(_)) {
+        let flags = if case.setup.reach().is_some() { "--nodes" } else { "--launch or --via" };
+        omissions.push(format!("traffic that starts on {} ({flags})", list(untraced)));
     }
-    if let Goal::Pod { ports, .. } = &setup.subject.goal
-        && ports.is_empty()
+    if matches!(subject.goal, Goal::Name { .. })
+        && !case.has_no_kubernetes()
+        && !case.recording.dns.setup.iter().flat_map(|dns| &dns.clients).any(DnsClient::is_stand_in)
+        && are_default_nodes(sources)
     {
-        gaps.push("the pod itself, which declares no port (name one, as NAME:PORT)".to_owned());
+        omissions.push("lookups from pods (--from pod/NAME)".to_owned());
     }
-    gaps.extend(
-        case.service()
-            .filter(|_| setup.subject.goal == Goal::Service)
-            .into_iter()
-            .flat_map(|service| of_service(case, service, findings)),
-    );
+    omissions.into_iter().map(|what| (WayPart::Client, what)).collect()
+}
+
+fn are_default_nodes(sources: &[Source]) -> bool {
+    sources.iter().all(|source| source.kind == SourceKind::Node && !source.requested)
+}
+
+fn of_paths(case: &Case) -> Vec<String> {
+    let mut omissions = Vec::new();
+    if matches!(&case.setup.subject.goal, Goal::Pod { ports, .. } if ports.is_empty()) {
+        omissions.push("the pod itself, which declares no port (name one, as NAME:PORT)".to_owned());
+    }
     if case.recording.is_large() && case.service().is_some() {
-        gaps.push(format!(
+        omissions.push(format!(
             "every pair of the {} nodes, since each tried its ClusterIP and one NodePort, and only a sample \
              and those that failed tried everything",
             case.recording.hosts.len()
         ));
     }
-    let is_about_name = matches!(setup.subject.goal, Goal::Name { .. });
-    if is_about_name
-        && !case.has_no_kubernetes()
-        && !case.recording.dns.setup.iter().flat_map(|dns| &dns.clients).any(DnsClient::is_stand_in)
-        && setup.sources.iter().all(|source| source.kind == SourceKind::Node && !source.requested)
-    {
-        gaps.push("lookups from pods (--from pod/NAME)".to_owned());
-    }
-    gaps.extend(crate::case::rate_limits::reached(case.recording).map(|(node, limit)| {
+    omissions.extend(rate_limits::reached(case.recording).map(|(node, limit)| {
         format!(
             "most paths, because more probes would use up a rate limit of the firewall on {node} ({})",
             limit.rule
         )
     }));
-    gaps.extend(untested_udp_ports(case).iter().map(|port| format!("UDP port {port} (--udp)")));
-    let paths = sizes::paths(&case.journeys);
-    if !(has_mtu_fault || is_about_name)
-        && (!setup.options.full_size
-            || paths.iter().any(|path| matches!(path.limit(), Limit::Below(_) | Limit::Unclear)))
-    {
-        gaps.push(
-            if paths.is_empty() {
-                "full-size packets"
-            } else {
-                "full-size packets on some paths, where padded SYNs are lost whatever their size"
-            }
-            .to_owned(),
-        );
+    omissions.extend(untested_udp_ports(case).iter().map(|port| format!("UDP port {port} (--udp)")));
+    omissions
+}
+
+fn of_sizes(case: &Case) -> Option<&'static str> {
+    if !case.setup.options.full_size {
+        return Some("full-size packets");
     }
-    (!gaps.is_empty() && (is_about_name || !case.journeys.is_empty()))
-        .then(|| Note::new("not-tested", format!("Not tested: {}.", gaps.join("; "))))
+    let is_unclear = sizes::paths(&case.journeys)
+        .iter()
+        .any(|path| matches!(path.limit(), Limit::Below(_) | Limit::Unclear));
+    is_unclear.then_some("full-size packets on some paths, where padded SYNs are lost whatever their size")
 }
 
 /// The way back is tested at full size only from a server that has an agent.
@@ -123,7 +130,8 @@ pub fn large_replies(case: &Case) -> Option<Note> {
          request URL` or `nettrace watch`.",
         list(&servers)
     );
-    (!servers.is_empty() && !case.recording.steps.sends_requests()).then(|| Note::new("one-way", summary))
+    (!servers.is_empty() && !case.recording.steps.sends_requests())
+        .then(|| Note::new("one-way", summary).leaving_untested(WayPart::FullSize, false))
 }
 
 /// A host's own call to a port that it publishes takes OUTPUT, and an outside client's takes FORWARD.
@@ -140,46 +148,41 @@ pub fn forwarded_clients(case: &Case) -> Option<Note> {
          chain, and with it DOCKER-USER, so other machines may still be turned away."
     );
     let next = format!("sudo nettrace watch addr {}", crate::words::quote(&to.to_string()));
-    calls().all(|each| each.probe.source.host == host).then(|| Note::new("local-probe", summary).next(next))
+    calls()
+        .all(|each| each.probe.source.host == host)
+        .then(|| Note::new("local-probe", summary).leaving_untested(WayPart::Client, false).next(next))
 }
 
-fn of_service(case: &Case, service: &Service, findings: &[Finding]) -> Vec<String> {
-    let (setup, mut gaps) = (case.setup, Vec::new());
-    let is_exposed =
-        service.outer_ips().next().is_some() || service.ports.iter().any(|port| port.node_port.is_some());
-    if is_exposed && findings.is_empty() && !setup.sources.iter().any(Source::is_outside) {
-        gaps.push("the path from outside the cluster (--from here)".to_owned());
+fn of_service(case: &Case, service: &Service, findings: &[Finding]) -> Omissions {
+    let sources = &case.setup.sources;
+    let node_port = service.ports.iter().find_map(|port| port.node_port);
+    let mut omissions = Vec::new();
+    let is_exposed = service.outer_ips().next().is_some() || node_port.is_some();
+    if is_exposed && findings.is_empty() && !sources.iter().any(Source::is_outside) {
+        omissions.push((WayPart::Client, "the path from outside the cluster (--from here)".to_owned()));
     }
-    let has_node_port_probe = case.journeys.iter().any(|each| matches!(each.probe.aim, Aim::NodePort(_)));
-    let is_from_node = setup.sources.iter().any(|source| source.kind == SourceKind::Node);
-    if let Some(port) =
-        service.ports.iter().find_map(|port| port.node_port).filter(|_| is_from_node && !has_node_port_probe)
+    if let Some(port) = node_port
+        && sources.iter().any(|source| source.kind == SourceKind::Node)
+        && !case.journeys.iter().any(|each| matches!(each.probe.aim, Aim::NodePort(_)))
     {
-        gaps.push(format!("the node ports, because no node's address is known (nettrace addr IP:{port})"));
+        omissions.push((
+            WayPart::Path,
+            format!("the node ports, because no node's address is known (nettrace addr IP:{port})"),
+        ));
     }
-    gaps.extend(
-        service
-            .proxying_balancers
-            .iter()
-            .filter(|_| {
-                case.recording.sealed.iter().all(|part| {
-                    part.setup
-                        .as_ref()
-                        .is_none_or(|setup| !matches!(setup.subject.goal, Goal::Address { .. }))
-                })
-            })
-            .map(|name| format!("the load balancer {name} (--from here)")),
-    );
-    gaps.extend(
-        service
-            .unsupported_ports
-            .iter()
-            .map(|port| format!("port {port}, as only TCP and UDP can be traced")),
-    );
-    if !service.cluster_ips.is_empty()
-        && setup.sources.iter().all(|source| source.kind == SourceKind::Node && !source.requested)
-    {
-        gaps.push("traffic from pods (--from pod/NAME)".to_owned());
+    let mut later_parts = case.recording.sealed.iter().filter_map(|part| part.setup.as_ref());
+    if !later_parts.any(|setup| matches!(setup.subject.goal, Goal::Address { .. })) {
+        let balancers = service.proxying_balancers.iter();
+        omissions.extend(
+            balancers.map(|name| (WayPart::Proxy, format!("the load balancer {name} (--from here)"))),
+        );
     }
-    gaps
+    let unsupported = service.unsupported_ports.iter();
+    omissions.extend(
+        unsupported.map(|port| (WayPart::Path, format!("port {port}, as only TCP and UDP can be traced"))),
+    );
+    if !service.cluster_ips.is_empty() && are_default_nodes(sources) {
+        omissions.push((WayPart::Client, "traffic from pods (--from pod/NAME)".to_owned()));
+    }
+    omissions
 }

@@ -9,7 +9,7 @@ use crate::{
     diagnose::application::api_server::has_connected,
     explain::Diagnosis,
     journey::real_connections,
-    model::{BackendState, Dial, DialEnd, HttpStage, Source},
+    model::{BackendState, Dial, DialEnd, HttpStage, Purpose, Source},
     path::{Fetch, TracePart},
     recording::{Recording, Role},
     words::{count, list},
@@ -67,7 +67,9 @@ pub fn http_steps<'a>(fetch: Option<&Fetch<'a>>, is_tls: bool) -> Vec<RequestSte
             ),
         )
     });
-    tunnel.into_iter().chain(tls).chain([http]).collect()
+    let ends_with_tls =
+        fetch.is_some_and(|fetch| matches!(fetch.request.purpose, Purpose::Certificate { .. }));
+    tunnel.into_iter().chain(tls).chain((!ends_with_tls).then_some(http)).collect()
 }
 
 pub fn controller_step<'a>(diagnosis: &Diagnosis) -> Option<RequestStep<'a>> {

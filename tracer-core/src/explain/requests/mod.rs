@@ -127,7 +127,7 @@ impl Diagnosis<'_> {
         let url = recording.steps.call.as_ref().map(|call| call.url.to_string());
         let port = if let Goal::Name { port, .. } = *goal { port } else { None };
         let mut fetches = path::fetches(&self.trace.steps)
-            .filter(|each| !matches!(each.request.purpose, Purpose::Repeat { .. }))
+            .filter(|each| !matches!(each.request.purpose, Purpose::Repeat { .. } | Purpose::Greeting { .. }))
             .collect_vec();
         let mut requests = Vec::new();
 

@@ -5,11 +5,11 @@ use itertools::Itertools as _;
 use super::{http, wire};
 use crate::{
     case::Case,
-    diagnose::application::{CallFault, api_server::Unreached},
+    diagnose::application::{CallFault, api_server::Unreached, greeting::WithheldGreeting},
     explain::Words,
-    model::{BackendState, Dial, DialEnd, HttpFailure, IngressKind, IngressRule, RoutedBackend},
+    model::{ApiCaller, BackendState, Dial, DialEnd, HttpFailure, IngressKind, IngressRule, RoutedBackend},
     path::{Fetch, LaterSteps},
-    words::list,
+    words::{list, time},
 };
 
 /// Below this, a Service is not taken for the one that was meant.
@@ -26,6 +26,8 @@ pub fn describe(steps: &LaterSteps, fault: &CallFault) -> Words {
             fetch.server_in_words()
         )),
         CallFault::Tls(fetch, failure) => tls(steps, fetch, failure),
+        CallFault::Certificate(fetch, caller, failure) => certificate(steps.whole, fetch, caller, failure),
+        CallFault::Greeting(withheld) => greeting(steps.whole, withheld),
         CallFault::Http(fetch, failure) => http::describe(steps, fetch, *failure),
     }
 }
@@ -188,4 +190,72 @@ fn tls(steps: &LaterSteps, fetch: &Fetch, failure: &HttpFailure) -> Words {
             .could_be("This port does not speak TLS 1.2 or 1.3.", "A request for http:// gets an answer, or the server's log has the error.")
             .could_be("A firewall that reads the server's name ends the handshake.", "The server's log has no such connection."),
     }
+}
+
+fn certificate(case: &Case, fetch: &Fetch, caller: &ApiCaller, failure: &HttpFailure) -> Words {
+    const INJECTOR: &str =
+        "If a controller such as cert-manager's cainjector writes that field, read its log.";
+    let host = &fetch.request.url.host;
+    let object = format!("{} {}", caller.kind, caller.object);
+    let words = |why: &str| {
+        Words::new(format!(
+            "The API server's TLS to {} fails: {why}. The connection itself opens.",
+            fetch.server_in_words()
+        ))
+        .evidence([format!("{} called it as {host}: {failure}", fetch.journey.probe.source.label())])
+    };
+    match failure {
+        HttpFailure::Untrusted if caller.authorities.is_some() => {
+            words(&format!("no authority in the caBundle of {object} signed its certificate")).advice(format!(
+                "Put the authority that signed it in that caBundle. {INJECTOR} If the authority was just replaced, \
+                 restart the pod, which may still have its old certificate."
+            ))
+        }
+        HttpFailure::Untrusted => words(&format!("{object} has no caBundle, and no usual authority signed its certificate"))
+            .could_be("The caBundle was never filled in.", format!("The API server's errors say \"unknown authority\". {INJECTOR}"))
+            .could_be("The API server's own system trusts that authority.", format!("`{}` shows no such error.", case.kubectl("kube-system", "logs -l component=kube-apiserver"))),
+        HttpFailure::WrongName(_) => words(&failure.to_string()).advice(format!("Give the server a certificate for {host}.")),
+        _ => words(&failure.to_string()).advice("Renew the certificate, and have the server load it. If it is new, check the clocks."),
+    }
+}
+
+fn greeting(case: &Case, WithheldGreeting { through, direct, proxies }: &WithheldGreeting) -> Words {
+    let named = proxies.iter().map(|proxy| {
+        format!(
+            "the proxy on {}{}",
+            proxy.proxy_in_words(case.recording),
+            case.inside_of(proxy.node, proxy.netns)
+        )
+    });
+    let named = named.collect_vec();
+    let server = case.named(proxies[0].called);
+    let client = through.journey.probe.source.label();
+    let heard = match through.result.failure {
+        Some((_, HttpFailure::TimedOut)) => format!("got nothing for {}", time(through.request.wait)),
+        _ => "was cut off before any data".to_owned(),
+    };
+    let what = format!(
+        "the server on {server} speaks first, and through {} its first bytes do not reach the client.",
+        list(&named)
+    );
+    let words = Words::on(proxies[0].node, what).evidence([
+        format!("{client} connected to {}, and {heard}", through.journey.probe.to),
+        format!(
+            "a connection from the server's own namespace to {} got data at once",
+            direct.journey.probe.to
+        ),
+    ]);
+    let advice = format!(
+        "A proxy that detects the protocol waits for the client to speak. Declare port {} as plain TCP to the mesh, or have the \
+         redirect leave it out. If the mesh admits only its own clients, add this one to it.",
+        proxies[0].called.port()
+    );
+    if !through.journey.probe.source.requested {
+        return Words::new(format!("For {client}, {}", words.what))
+            .next(format!("{} --connect --from pod/NAMESPACE/NAME", case.setup.command));
+    }
+    let candidates = named.iter().filter(|_| named.len() > 1);
+    candidates.fold(words.advice(advice), |words, proxy| {
+        words.could_be(format!("It is {proxy}."), "Its log has the connection, and no upstream for it.")
+    })
 }

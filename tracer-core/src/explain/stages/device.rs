@@ -1,6 +1,6 @@
 //! A device that is down, or is set up not to hand a packet on.
 
-use super::{drop_reasons, filter::removal};
+use super::{drop_reasons, filter::removal, suspects};
 use crate::{
     case::{
         Case,
@@ -9,15 +9,18 @@ use crate::{
         routing::{self, sysctl},
     },
     dataplane::{NodeView, Problem},
-    diagnose::device::{
-        DeviceFault,
-        bridge::UntrackedBridge,
-        forwarding::{ForwardingOff, ProgramRedirect},
-        link::BadChecksum,
+    diagnose::{
+        device::{
+            DeviceFault,
+            bridge::UntrackedBridge,
+            forwarding::{ForwardingOff, ProgramRedirect},
+            link::{BadChecksum, Defect},
+        },
+        suspects::{Suspect, SuspectKind},
     },
     explain::Words,
     journey::{Hop, Journey},
-    model::{Link, Route},
+    model::{Link, LinkRole, Route},
     path::expected_routes,
     words::{list, quote},
 };
@@ -25,16 +28,18 @@ use crate::{
 pub fn describe(case: &Case, journey: &Journey, fault: &DeviceFault) -> Words {
     match *fault {
         DeviceFault::BadChecksum(ref bad) => bad.describe(case, journey),
-        DeviceFault::Down(device) => down(case, journey, device),
+        DeviceFault::Defective(device, defect) => {
+            defective(case, device, defect).evidence([case.describe_end(journey)])
+        }
         DeviceFault::InSwitch { entrance, is_filtered } => in_switch(case, journey, entrance, is_filtered),
         DeviceFault::Redirected(ref redirect) => redirect.describe(case, journey),
         DeviceFault::ForwardingOff(ref off) => off.describe(case, journey),
         DeviceFault::UntrackedBridge(ref bridge) => bridge.describe(case, journey),
         DeviceFault::HairpinOff(port) => hairpin_off(case, journey, port),
-        DeviceFault::LowTtl(hop) => low_ttl(case, journey, hop),
+        DeviceFault::LowTtl(hop, ref setters) => low_ttl(case, journey, hop, setters),
         DeviceFault::Qdisc => drop_reasons::by_qdisc(case, journey),
         DeviceFault::Other(drop_info, ref odd) => {
-            super::suspects::as_candidates(case, odd, drop_reasons::describe(case, journey, drop_info))
+            suspects::as_candidates(case, odd, drop_reasons::describe(case, journey, drop_info))
         }
     }
 }
@@ -67,16 +72,47 @@ impl BadChecksum<'_> {
     }
 }
 
-fn down(case: &Case, journey: &Journey, (node, netns, link): Device) -> Words {
+fn defective(case: &Case, device @ (node, netns, link): Device, defect: Defect) -> Words {
     let name = &link.name;
     let place =
         case.pod_at(node, link.peer.unwrap_or(netns.id)).map_or(String::new(), |pod| format!(" ({pod})"));
-    let state = if link.up { "has no carrier" } else { "is down" };
-    let words =
-        Words::on(node, format!("the device {name}{place} {state}.")).evidence([case.describe_end(journey)]);
-    if link.up {
-        return words.advice("Check its cable, its switch port, or the hypervisor's side of it.");
+    let words = |state: &str| Words::on(node, format!("the device {name}{place} {state}."));
+    let set = |words: Words, setting: &str| {
+        let command = Proposal::repair(
+            Edits::Device(name.clone()),
+            format!("ip link set dev {} {setting}", quote(name)),
+        );
+        words
+            .advice("Set it back, and find what has changed it.")
+            .run(case, [command.inside(case, node, netns.id)])
+            .or_by_a_restart(case)
+    };
+    match defect {
+        Defect::Down => down(case, device, words("is down")),
+        Defect::NoCarrier => words("has no carrier").advice("Check its cable, its switch port, or the hypervisor's side of it."),
+        Defect::OffBridge(bridge) => words(&format!("is not a port of the bridge {}, which has that pod's subnet", bridge.name))
+            .advice("Recreate the pod. A bridge that is made anew has none of its old ports."),
+        Defect::BlockedPort => words("is a bridge port that is blocked or disabled, and forwards nothing")
+            .advice("If the bridge runs the spanning tree protocol, look for a loop, or turn that off. `bridge link` shows the port's state."),
+        // Its permanent entries and its routes' neighbours go with the flag.
+        Defect::SkipsArp if link.role == LinkRole::Tunnel => words("has the flag NOARP, so it addresses every frame to itself")
+            .advice(format!("Clear it with `ip link set dev {} arp on`. Then restart the CNI's agent, which writes its neighbour entries.", quote(name))),
+        Defect::SkipsArp => set(words("has the flag NOARP, so it addresses every frame to itself, and answers no ARP"), "arp on"),
+        Defect::NoAddress if link.role == LinkRole::Uplink => words("has lost its address, and with it its routes")
+            .advice("Have the node's network configuration applied again, or its DHCP lease renewed."),
+        Defect::NoAddress => words("has lost its address, and with it its routes")
+            .advice("Restart the CNI's agent there. A bridge gets its address back when the next pod starts."),
+        Defect::SharedMac(other) => words(&format!("has the MAC {}, and so has a device of {other}", link.mac.as_deref().unwrap_or_default()))
+            .advice("Give each its own. Machines that were cloned from one image keep its MAC, or the machine-id that it is made from."),
+        Defect::SmallMtu(usual) => {
+            let state = format!("has the MTU {}, where its siblings have {usual}. Connections open, and full-size packets vanish there", link.mtu);
+            set(words(&state), &format!("mtu {usual}"))
+        }
     }
+}
+
+fn down(case: &Case, (node, netns, link): Device, words: Words) -> Words {
+    let name = &link.name;
     if case.pod_at(node, netns.id).is_some() {
         return words
             .advice("Recreate the pod. Setting the device up does not bring back the routes that it had.");
@@ -240,14 +276,25 @@ fn hairpin_off(case: &Case, journey: &Journey, port: &Link) -> Words {
         )
 }
 
-fn low_ttl(case: &Case, journey: &Journey, hop: &Hop) -> Words {
+fn low_ttl(case: &Case, journey: &Journey, hop: &Hop, setters: &[Suspect]) -> Words {
     let what = format!(
         "{} get a TTL of {}{}, which runs out on their way.",
         case.traffic_at(hop),
         hop.packet.ttl,
         case.inside(hop)
     );
-    Words::on(hop.node, what).evidence([case.describe_end(journey)]).advice(
-        "Set net.ipv4.ip_default_ttl back to 64 there, or remove the firewall rule that sets the TTL.",
-    )
+    let words = Words::on(hop.node, what)
+        .evidence(setters.iter().map(suspects::in_words))
+        .evidence([case.describe_end(journey)]);
+    match setters.first().map(|setter| &setter.kind) {
+        Some(SuspectKind::Setting { path, .. }) => words
+            .advice("Set it back, here and wherever it is configured:")
+            .run(case, [sysctl(path, 64).inside(case, hop.node, hop.netns)]),
+        Some(SuspectKind::Rule { .. }) => {
+            words.advice("Remove the rule that sets it, in whatever loads that table.")
+        }
+        None => words.advice(
+            "Set net.ipv4.ip_default_ttl back to 64 there, or remove the firewall rule that sets the TTL.",
+        ),
+    }
 }

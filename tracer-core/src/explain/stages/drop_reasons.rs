@@ -131,7 +131,8 @@ pub fn describe(case: &Case, journey: &Journey, drop_info: &DropInfo) -> Words {
 
 pub fn by_qdisc(case: &Case, journey: &Journey) -> Words {
     let hop = journey.end();
-    let words = dropped(case, journey, Some("the device's queueing discipline discards them"))
+    let which = if journey.is_padded() { "the full-size ones" } else { "them" };
+    let words = dropped(case, journey, Some(&format!("the device's queueing discipline discards {which}")))
         .advice("Look at the queue's limits and counters with `tc -s qdisc`.");
     let hooks = hop.device.and_then(|device| case.recording.device_hooks(hop.node, hop.netns, device));
     let Some((device, kind)) = hop.device.zip(hooks.and_then(|hooks| hooks.root_qdisc.as_ref())) else {

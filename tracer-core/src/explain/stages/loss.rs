@@ -127,13 +127,20 @@ impl Lossy<'_> {
         let rate = self.rate();
         let to = self.example.destination();
         match self.place {
+            Place::Beyond(node) if let Some((low, high)) = self.passing_ports => Words::new(format!(
+                "Calls from {node} to {to} work only with a source port from about {low} to {high}, so {rate} get no answer."
+            ))
+            .could_be(
+                "A stateless list on the way, such as a cloud's network ACL, lets replies back only to those ports.",
+                "Read its inbound rules. They must cover every port that the node's masquerade draws, from 1024 up.",
+            ),
             Place::Qdisc { node, netns, device } => {
                 let kind = case
                     .recording
                     .qdisc(node, netns, device)
                     .map_or(String::new(), |qdisc| format!(" {}", qdisc.kind));
                 let show = case.command_in(node, netns, &format!("tc -s qdisc show dev {}", quote(device)));
-                let pod = case.pod_at(node, netns).map_or(String::new(), |pod| format!(" in {pod}"));
+                let pod = case.inside_of(node, netns);
                 Words::on(node, format!("the qdisc{kind} of {device}{pod} drops {rate}."))
                     .advice(format!("It is full, or set up to drop. `{show}` shows its rate, limit and drops. Raise them, or find what fills it."))
             }

@@ -87,8 +87,8 @@ fn of_destination(case: &Case, fault: &DestinationFault, journey: Option<&Journe
         DestinationFault::SharedByPods { address, ref holders } => {
             shared_addresses::by_pods(case, address, holders)
         }
-        DestinationFault::SharedWithNode { address, pod, node, link } => {
-            shared_addresses::with_node(case, address, pod, node, link)
+        DestinationFault::Misplaced(ref misplaced) => {
+            shared_addresses::misplaced(case, misplaced).evidence(end)
         }
         DestinationFault::SharedByNodes(ref shared) => shared_addresses::by_nodes(case, shared),
         DestinationFault::OnSeveralNodes { to, ref nodes, server } => {

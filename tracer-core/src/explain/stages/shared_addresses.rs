@@ -13,9 +13,13 @@ use crate::{
         Case,
         proposal::{Edits, Proposal},
     },
-    diagnose::destination::{balancer::Announcer, nodes::SharedAddress, pods::Holder},
+    diagnose::destination::{
+        balancer::Announcer,
+        nodes::SharedAddress,
+        pods::{Holder, Misplaced, Rightful},
+    },
     explain::Words,
-    model::{Aim, Host, Link, LinkRole, Node, Pod, Service},
+    model::{Aim, Host, LinkRole, Node, Pod, Service},
     words::{list, quote},
 };
 
@@ -37,19 +41,41 @@ pub fn by_pods(case: &Case, address: IpAddr, holders: &[Holder]) -> Words {
         ))
 }
 
-pub fn with_node(case: &Case, address: IpAddr, pod: &Pod, node: &str, link: &Link) -> Words {
-    let what = format!(
-        "pod {} has the address {address}, which the node itself has on {}. The node keeps the packets that are meant for \
-         the pod.",
-        pod.full_name(),
-        link.name
-    );
-    Words::on(node, what).evidence([format!("both the pod and {} have {address}", link.name)]).advice(
-        format!(
-            "Recreate the pod, for example with `{}`, and take that address out of what the CNI hands out.",
+pub fn misplaced(
+    case: &Case,
+    &Misplaced { address, device: (node, netns, link), rightful }: &Misplaced,
+) -> Words {
+    let owner = match rightful {
+        Rightful::Pod(pod) => format!("pod {}", pod.full_name()),
+        Rightful::Node(node) => format!("node {}", node.name),
+        Rightful::Service(service) => format!("Service {}", service.full_name()),
+    };
+    let own = netns
+        .addresses()
+        .filter(|own| own.addr() != address)
+        .find_map(|own| case.cluster().pod_with(own.addr()));
+    let holder = own.map_or("the node itself".to_owned(), |pod| format!("pod {}", pod.full_name()));
+    let advice = match (own, rightful) {
+        (Some(pod), _) => format!(
+            "Find what in that pod adds the address, and recreate it with `{}`.",
             deletion_of(case, pod)
         ),
-    )
+        (None, Rightful::Pod(pod)) => format!(
+            "If the node is meant to have it, take it out of what the CNI hands out, and recreate the pod with `{}`. \
+             Otherwise take it off {}.",
+            deletion_of(case, pod),
+            link.name
+        ),
+        (None, _) => format!(
+            "Take it off {}, and out of whatever put it there, such as keepalived or DHCP.",
+            link.name
+        ),
+    };
+    let what = format!(
+        "{owner} has the address {address}, which {holder} has on {}, and so keeps the packets that are meant for it.",
+        link.name
+    );
+    Words::on(node, what).advice(advice)
 }
 
 fn deletion_of(case: &Case, pod: &Pod) -> String {

@@ -1,38 +1,29 @@
-//! Settings and rules that set the place of a failure apart from its siblings.
+//! Settings and rules that may have decided a step.
 
 use crate::{
     case::Case,
     diagnose::suspects::{Suspect, SuspectKind},
     explain::{Candidate, Words},
     journey::Journey,
-    words::quote,
 };
 
 /// They come before the candidates that hold for any such failure.
 pub fn as_candidates(case: &Case, suspects: &[Suspect], mut words: Words) -> Words {
     let candidates = suspects.iter().map(|suspect| {
-        let place =
-            case.pod_at(suspect.node, suspect.netns).map_or(String::new(), |pod| format!(" in {pod}"));
-        let node = suspect.node;
+        let cause = format!(
+            "On {}, {}{}",
+            suspect.node,
+            in_words(suspect),
+            case.inside_of(suspect.node, suspect.netns)
+        );
         match suspect.kind {
-            SuspectKind::Setting { path, value, usual } => Candidate {
-                cause: format!(
-                    "On {node}, {} is {value}{place}, where its siblings have {usual}.",
-                    path.replace('/', ".")
-                ),
+            SuspectKind::Setting { usual, .. } => Candidate {
+                cause: format!("{cause}, where its siblings have {usual}."),
                 check: format!("The failure goes away with {usual}."),
             },
-            SuspectKind::Rule { table, .. } => Candidate {
-                cause: format!("On {node}, {}{place}.", rule(suspect)),
-                check: format!(
-                    "`{}` shows what it applies to.",
-                    case.command_in(
-                        node,
-                        suspect.netns,
-                        &format!("nft list table {} {}", table.family, quote(&table.name))
-                    )
-                ),
-            },
+            SuspectKind::Rule { .. } => {
+                Candidate { cause: format!("{cause}."), check: "It matches these packets.".to_owned() }
+            }
         }
     });
     words.candidates.splice(..0, candidates);
@@ -40,22 +31,22 @@ pub fn as_candidates(case: &Case, suspects: &[Suspect], mut words: Words) -> Wor
 }
 
 pub fn drops_all_arp(case: &Case, journey: &Journey, suspect: &Suspect) -> Words {
-    let place = case.pod_at(suspect.node, suspect.netns).map_or(String::new(), |pod| format!(" in {pod}"));
+    let place = case.inside_of(suspect.node, suspect.netns);
     Words::on(suspect.node, format!("a firewall rule{place} drops all ARP, so no neighbour is found."))
-        .evidence([rule(suspect), case.describe_end(journey)])
+        .evidence([in_words(suspect), case.describe_end(journey)])
         .advice("Remove that rule, or accept ARP ahead of it, in whatever loads that table.")
 }
 
-fn rule(suspect: &Suspect) -> String {
+pub fn in_words(suspect: &Suspect) -> String {
     match suspect.kind {
+        SuspectKind::Setting { path, value, .. } => format!("{} is {value}", path.replace('/', ".")),
         SuspectKind::Rule { table, chain, text } => {
             format!(
-                "nftables has `{}` in chain {chain} of table {} {}",
+                "the firewall has `{}` in chain {chain} of table {} {}",
                 text.unwrap_or("policy drop"),
                 table.family,
                 table.name
             )
         }
-        SuspectKind::Setting { path, value, .. } => format!("{path} is {value}"),
     }
 }

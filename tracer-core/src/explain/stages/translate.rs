@@ -10,16 +10,19 @@ use crate::{
         proposal::{Edits, Opens, Proposal},
     },
     dataplane::{NodeView, Problem},
-    diagnose::translate::{
-        TranslationFault, WrongRange,
-        diverted::Diversion,
-        local_policy::{self, NoLocalPod},
-        missing::{Fate, Reason, Untranslated},
-        shares::UnevenShares,
-        stale::{Sender, Stale, StaleEntry, State},
+    diagnose::{
+        suspects::Suspect,
+        translate::{
+            TranslationFault, WrongRange,
+            diverted::Diversion,
+            local_policy::{self, NoLocalPod},
+            missing::{Fate, Reason, Untranslated},
+            shares::UnevenShares,
+            stale::{Sender, Stale, StaleEntry, State},
+        },
     },
     explain::{Words, inconclusive},
-    journey::{Hop, Journey, rules},
+    journey::{Hop, Journey, Origin, rules},
     model::{Aim, Pod, Service},
     words::{count, list, quote},
 };
@@ -47,6 +50,7 @@ pub fn describe(case: &Case, journey: &Journey, fault: &TranslationFault) -> Wor
             );
             Words::note("former-endpoint", summary)
         }
+        TranslationFault::Unmasqueraded(hop, ref markers) => unmasqueraded(case, journey, hop, markers),
         TranslationFault::WrongPodRange(ref range) => range.describe(case, journey),
     }
 }
@@ -403,9 +407,25 @@ impl WrongRange<'_> {
                 ),
                 case.describe_end(journey),
             ])
-            .evidence([format!("the same client reaches {} directly", case.named(backend))])
+            .evidence(
+                (journey.origin() == Origin::Sent)
+                    .then(|| format!("the same client reaches {} directly", case.named(backend))),
+            )
             .remedy(case, remedy)
     }
+}
+
+fn unmasqueraded(case: &Case, journey: &Journey, hop: &Hop, markers: &[Suspect]) -> Words {
+    let what = format!(
+        "calls to {} are sent on to another node's pod without being masqueraded, so their replies do not come back that way.",
+        journey.probe.to
+    );
+    let proxy = NodeView::of(case.recording, hop.node).service_proxy();
+    let words = Words::on(hop.node, what).evidence(case.translation(journey)).evidence([case.describe_end(journey)]).could_be(
+                format!("The masquerading rule of {proxy} is gone, or something else has cleared the mark that it goes by."),
+                "The rule's counter in the nat table does not grow with a try.",
+            );
+    super::suspects::as_candidates(case, markers, words)
 }
 
 pub fn uneven_shares(case: &Case, shares: &UnevenShares) -> Words {

@@ -90,7 +90,9 @@ fn outline<'a>(
         "context": case.cluster().context,
     });
     fields["findings"] = findings;
-    fields["notes"] = json!(notes.collect_vec());
+    let notes = notes.collect_vec();
+    fields["notes"] = json!(notes);
+    fields["untested"] = json!(notes.iter().flat_map(|note| &note.untested).collect_vec());
     fields["agents"] = agents(case.recording);
     fields["probes"] = probes;
     fields["lost_events"] = json!(case.recording.lost_events());

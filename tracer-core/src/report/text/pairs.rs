@@ -4,7 +4,7 @@ use itertools::Itertools as _;
 
 use crate::{
     explain::{Digest, PairState},
-    plan::pairs::ALL_PAIRS_UP_TO,
+    plan::check::pairs::ALL_PAIRS_UP_TO,
     report::{
         BAD, FAINT, GOOD, PLAIN, UNSURE,
         page::{Cell, Page},

@@ -5,7 +5,7 @@ use std::{collections::HashMap, net::SocketAddr};
 use anyhow::{Context as _, Result};
 use netlink_packet_sock_diag::{
     AF_INET, AF_INET6, IPPROTO_TCP, IPPROTO_UDP, SockDiagMessage as Message,
-    inet::{ExtensionFlags, InetRequest, SocketId, StateFlags, nlas::Nla},
+    inet::{ExtensionFlags, InetRequest, InetResponse, SocketId, StateFlags, nlas::Nla},
 };
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 use nettrace_core::model::{Listener, Process, Protocol};
@@ -48,21 +48,39 @@ pub fn owner(address: SocketAddr) -> Result<Owner> {
     Ok(Owner { uid: id("Uid:").unwrap_or(owner.uid), gid: id("Gid:").unwrap_or(owner.gid), ..owner })
 }
 
+/// This namespace's sockets, of both IP versions.
+pub(super) fn dump(
+    protocol: u8,
+    states: &StateFlags,
+    extensions: &ExtensionFlags,
+) -> Result<Vec<InetResponse>> {
+    let netlink = Netlink::open(NETLINK_SOCK_DIAG)?;
+    let mut sockets = Vec::new();
+    for (family, socket_id) in [(AF_INET, SocketId::new_v4()), (AF_INET6, SocketId::new_v6())] {
+        for message in netlink.dump(Message::InetRequest(InetRequest {
+            family,
+            protocol,
+            extensions: extensions.clone(),
+            states: states.clone(),
+            socket_id,
+        }))? {
+            if let Message::InetResponse(socket) = message {
+                sockets.push(*socket);
+            }
+        }
+    }
+    Ok(sockets)
+}
+
 fn with_owners() -> Result<Vec<(Listener, Owner)>> {
     // The kernel calls an unconnected UDP socket closed.
     let kinds =
         [(Protocol::Tcp, IPPROTO_TCP, StateFlags::LISTEN), (Protocol::Udp, IPPROTO_UDP, StateFlags::CLOSE)];
-    let netlink = Netlink::open(NETLINK_SOCK_DIAG)?;
     let mut by_inode = HashMap::new();
-    for ((protocol, number, states), family) in itertools::iproduct!(kinds, [AF_INET, AF_INET6]) {
-        let socket_id = if family == AF_INET { SocketId::new_v4() } else { SocketId::new_v6() };
-        let request =
-            InetRequest { family, protocol: number, extensions: ExtensionFlags::empty(), states, socket_id };
-        for message in netlink
-            .dump(Message::InetRequest(request))
+    for (protocol, number, states) in kinds {
+        for socket in dump(number, &states, &ExtensionFlags::empty())
             .with_context(|| format!("cannot list {protocol} sockets"))?
         {
-            let Message::InetResponse(socket) = message else { continue };
             let header = &socket.header;
             let listener = Listener {
                 protocol,

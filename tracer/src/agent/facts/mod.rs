@@ -2,6 +2,7 @@
 
 mod announcers;
 pub mod cilium;
+mod connections;
 pub mod conntrack;
 mod daemons;
 pub mod device;
@@ -69,6 +70,7 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         | Query::Translation { netns, .. }
         | Query::Qdisc { netns, .. }
         | Query::Settings { netns, .. }
+        | Query::ProxyConnections { netns, .. }
         | Query::HttpProxy { of: Some((netns, _)), .. }
         | Query::Resolver { netns, .. }
         | Query::DnsServer { netns, .. }
@@ -120,6 +122,9 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
             device::root_qdisc(netns.link(device).context("no such device")?).map(Fact::Qdisc)
         }
         Query::Settings { device, .. } => Ok(Fact::Settings(settings::read_all(device.as_deref()))),
+        Query::ProxyConnections { proxy, server, .. } => {
+            connections::of_proxy(*proxy, *server).map(Fact::ProxyConnections)
+        }
         Query::KubeletDns => resolver::kubelet().map(Fact::KubeletDns),
         Query::Device { name, .. } => {
             device::hooks(netns.link(name).context("no such device")?).map(Fact::Device)

@@ -17,7 +17,7 @@ use nettrace_core::{
 };
 use socket2::Socket;
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::{AsyncRead, AsyncReadExt as _, AsyncWrite, AsyncWriteExt as _},
     net::TcpStream,
     sync::watch,
 };
@@ -154,6 +154,12 @@ impl Job {
         self.close(connected.as_ref().map_or_else(end_for, |_| SocketEnd::Answered { full_size: None }));
         let mut stream: Box<dyn Stream> = Box::new(connected.map_err(failure)?);
 
+        if matches!(self.request.purpose, Purpose::Greeting { .. }) {
+            progress.enter(HttpStage::Greeting);
+            progress.result.bytes = stream.read(&mut [0]).await.map_err(failure)? as u64;
+            return Ok(());
+        }
+
         let mut is_http2 = false;
         if let Some(config) = tls {
             if self.request.is_proxied {
@@ -171,6 +177,12 @@ impl Job {
             progress.result.tls_version = Some(if is_latest { "TLS 1.3" } else { "TLS 1.2" }.to_owned());
             is_http2 = session.alpn_protocol() == Some(b"h2");
             stream = Box::new(secured);
+        }
+
+        if matches!(self.request.purpose, Purpose::Certificate { .. }) {
+            // The server may have hung up already, and its certificate has passed.
+            let _ = stream.shutdown().await;
+            return Ok(());
         }
 
         progress.enter(HttpStage::Response);

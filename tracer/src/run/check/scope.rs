@@ -7,6 +7,7 @@ use clap::Args;
 use nettrace_core::{
     model::{Protocol, Service},
     names::Name,
+    plan::check::OutsideHost,
     target::{self, Target},
 };
 
@@ -23,12 +24,6 @@ pub struct Scope {
     /// Also probe this outside host, from a pod on each node. Repeatable
     #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
     egress: Vec<String>,
-}
-
-pub struct OutsideHost {
-    pub target: Target,
-    pub name: String,
-    pub to: (SocketAddr, Protocol),
 }
 
 fn exclusion(text: &str) -> Result<(String, Option<String>)> {

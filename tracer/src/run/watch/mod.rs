@@ -10,6 +10,7 @@ use itertools::Itertools as _;
 use nettrace_core::{
     model::{Followed, Goal, MAX_TARGETS, Scope, Service, Subject},
     names::Name,
+    plan::Hooks,
     protocol::{Arming, Request},
     recording::{Entry, Mode, Recording, Setup},
     target::Target,
@@ -121,7 +122,7 @@ async fn start_agents(
     let arming = Arming {
         udp: false,
         rule_trace: false,
-        ..start_agents::arming(&setup, &fleet.recording, flags, false)
+        ..start_agents::arming(&fleet.recording, Hooks::default(), flags)
     };
     Ok((setup, api, arming))
 }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use itertools::Itertools as _;
 
-use super::sources;
+use crate::plan::sources;
 use crate::{
     model::{Cluster, Goal, Host, LinkRole, Netns, Pod, Protocol, Source, Subject},
     policy::{Connection, Direction, Isolation},

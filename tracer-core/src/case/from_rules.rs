@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 
 use anyhow::{Result, bail};
 use itertools::Itertools as _;
-use nettrace_core::{
+
+use crate::{
     model::{
         Backend, Endpoint, EndpointState, Fact, FrontendKind, Protocol, ProxiedFrontend, Service,
         ServiceIdentity, ServicePort, ServiceSelector, TrafficPolicy,

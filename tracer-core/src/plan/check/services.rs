@@ -7,7 +7,7 @@ use std::{
 
 use itertools::Itertools as _;
 
-use super::sources;
+use crate::plan::sources;
 use crate::{
     model::{Endpoint, Goal, Pod, Protocol, Service, ServicePort, Source, Subject, is_private},
     recording::{Part, Recording, Setup},

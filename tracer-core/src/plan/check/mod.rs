@@ -1,0 +1,88 @@
+//! A check: every pair of nodes and every Service, some at a time, and then a few whole traces.
+
+pub mod pairs;
+mod parts;
+mod services;
+mod traces;
+
+use std::time::Duration;
+
+pub use self::parts::{Inventory, OutsideHost, Scalable, Settings, cut};
+use self::traces::InnerTrace;
+use super::{Action, Hooks, action::live_hosts, rounds};
+use crate::{
+    model::Query,
+    recording::{Entry, Part, Recording, Step},
+};
+
+/// With a few probes each from every node, about as many as an agent sends in one round.
+const AT_ONCE: usize = 64;
+
+pub struct CheckTask {
+    parts: Vec<Part>,
+    traces: Vec<InnerTrace>,
+    has_datagrams: bool,
+    timeout: Duration,
+    is_dry_run: bool,
+}
+
+impl CheckTask {
+    /// A check that runs out of time, agents or probes ends without [`Action::Finish`].
+    pub(super) fn next(&self, recording: &Recording, time_left: Duration) -> Vec<Action> {
+        if let Some(title) = &recording.title {
+            let trace = self.traces.iter().find(|trace| trace.title == *title);
+            return trace.map(|trace| trace.next(recording)).unwrap_or_default();
+        }
+        if recording.has_open_parts() {
+            // Services that got no probe must not pass for ones that need none.
+            let is_complete = !self.is_dry_run && !rounds::is_exhausted(recording);
+            return Vec::from_iter(is_complete.then_some(Action::Record(Entry::Seal)));
+        }
+        let Some(step) = self.step_after(recording.progress.step) else { return Vec::new() };
+        // Too little time to wait for a silent probe would blame the network for our hurry.
+        let can_probe = time_left >= self.timeout / 10 && live_hosts(recording).next().is_some();
+        let actions = match step {
+            Step::Arm if self.is_dry_run => vec![Action::Record(Entry::Open(self.parts.clone()))],
+            _ if self.is_dry_run => return Vec::new(),
+            Step::Arm => self.arm(recording),
+            Step::Batch(index) if can_probe => {
+                let batch = self.parts.iter().skip(index * AT_ONCE).take(AT_ONCE).cloned().collect();
+                vec![Action::Record(Entry::Open(batch)), Action::Probe(time_left)]
+            }
+            Step::Trace(index) if !time_left.is_zero() => self.traces[index].begin(recording),
+            Step::Finish => vec![Action::Finish],
+            _ => return Vec::new(),
+        };
+        [Action::Record(Entry::Begin(step))].into_iter().chain(actions).collect()
+    }
+
+    fn step_after(&self, last: Option<Step>) -> Option<Step> {
+        let batches = (0..self.parts.len().div_ceil(AT_ONCE)).map(Step::Batch);
+        let traces = (0..self.traces.len()).map(Step::Trace);
+        let mut steps = [Step::Arm].into_iter().chain(batches).chain(traces).chain([Step::Finish]);
+        if last.is_some() {
+            steps.find(|&step| Some(step) == last);
+        }
+        steps.next()
+    }
+
+    fn arm(&self, recording: &Recording) -> Vec<Action> {
+        let names: Vec<String> = self.traces.iter().flat_map(InnerTrace::names).collect();
+        let hooks = Hooks {
+            has_datagrams: self.has_datagrams || !names.is_empty(),
+            names,
+            follows_real_traffic: self.traces.iter().any(InnerTrace::follows_real_traffic),
+            has_few_events: false,
+        };
+        let rules = Query::rules_of(self.parts.iter().filter_map(|part| part.subject.service.as_ref()));
+        rules
+            .map(|query| Action::ask_all(recording, &query))
+            .into_iter()
+            .chain([Action::Arm(hooks)])
+            .collect()
+    }
+
+    pub fn service_count(&self) -> usize {
+        self.parts.iter().filter(|part| part.subject.service.is_some()).count()
+    }
+}
