@@ -55,7 +55,7 @@ use nettrace_lab::{
     lab::{CniAgent, Lab},
     machines::Machines,
     sandbox,
-    scenario::{Fault, Scenario},
+    scenario::Scenario,
     scenarios,
     world::{Mode, World},
 };

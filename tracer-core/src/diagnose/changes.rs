@@ -5,8 +5,8 @@ use std::collections::HashMap;
 
 use itertools::Itertools as _;
 
-use crate::case::Case;
 use crate::{
+    case::Case,
     dataplane::NodeView,
     journey::{Journey, rules},
     model::{LinkRole, NetnsId, Position, ProbeId, TrafficPolicy},

@@ -1,11 +1,14 @@
 //! Rules as text, from the node's own tools, so that they read as the operator knows them.
 
-use std::sync::{LazyLock, OnceLock};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{LazyLock, OnceLock},
+};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use itertools::Itertools as _;
 use nettrace_core::{
-    model::{Backend, Engine, Listing, Table},
+    model::{Backend, Chain, Engine, Listing, Table},
     ruleset::{iptables, nft},
 };
 
@@ -94,25 +97,91 @@ fn engines_program(table: &Table) -> String {
 
 /// `None` for a native table that has an iptables name: iptables refuses it, or prints too few rules.
 fn as_iptables(table: &Table, chain: Option<&str>) -> Result<Option<Listing>> {
+    with_handles(|| read_iptables(*NEWER_IPTABLES, table, chain).ok(), || tables::handles(table, chain))
+}
+
+/// iptables prints no handles, so they are read before and after it, and paired with its rules by their order.
+///
+/// Each chain is taken from a try in which it held still. One that never does is left without handles. Equal handles
+/// do not show that it did, since a rule can come and go in between.
+fn with_handles(
+    mut list: impl FnMut() -> Option<Listing>,
+    mut read_handles: impl FnMut() -> Result<Vec<(String, u64)>>,
+) -> Result<Option<Listing>> {
     const TRIES: usize = 8;
-    let mut before = tables::handles(table, chain)?;
-    for _ in 0..TRIES {
-        let listing = read_iptables(*NEWER_IPTABLES, table, chain);
-        let after = tables::handles(table, chain)?;
-        if after == before {
-            return Ok(listing.ok().and_then(|listing| with_handles(listing, after)));
+    let mut paired: HashMap<String, Chain> = HashMap::new();
+    let mut changed: HashSet<String> = HashSet::new();
+    let mut before = read_handles()?.into_iter().into_group_map();
+    for tries_left in (0..TRIES).rev() {
+        let Some(mut listing) = list() else { return Ok(None) };
+        let after = read_handles()?.into_iter().into_group_map();
+        changed.extend(
+            before.keys().chain(after.keys()).filter(|&name| before.get(name) != after.get(name)).cloned(),
+        );
+        for chain in &mut listing.chains {
+            let handles = after.get(&chain.name).map_or(&[][..], Vec::as_slice);
+            if before.get(&chain.name) == after.get(&chain.name) && handles.len() == chain.rules.len() {
+                chain.rules.iter_mut().zip(handles).for_each(|(rule, &handle)| rule.handle = Some(handle));
+                paired.insert(chain.name.clone(), chain.clone());
+            } else if let Some(earlier) = paired.get(&chain.name) {
+                chain.clone_from(earlier);
+            }
+        }
+        let names = listing.chains.iter().map(|chain| &chain.name).chain(after.keys());
+        let unpaired = names.filter(|&name| !paired.contains_key(name)).collect_vec();
+        if unpaired.is_empty() || (tries_left == 0 && unpaired.iter().all(|&name| changed.contains(name))) {
+            return Ok(Some(listing));
         }
         before = after;
     }
-    bail!("the rules kept changing while they were read")
+    Ok(None)
 }
 
-fn with_handles(mut listing: Listing, handles: Vec<(String, u64)>) -> Option<Listing> {
-    let mut handles = handles.into_iter().into_group_map();
-    for chain in &mut listing.chains {
-        let handles = Some(handles.remove(&chain.name).unwrap_or_default())
-            .filter(|own| own.len() == chain.rules.len())?;
-        chain.rules.iter_mut().zip(handles).for_each(|(rule, handle)| rule.handle = Some(handle));
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DROP: &str = "-P INPUT ACCEPT
+-P FORWARD ACCEPT
+-A FORWARD -j DROP
+";
+    const WITH_VISITOR: &str = "-P INPUT ACCEPT
+-P FORWARD ACCEPT
+-A INPUT -j ACCEPT
+-A FORWARD -j DROP
+";
+
+    /// Each rule's handle, if iptables prints these texts in turn, and INPUT has these handles in turn.
+    fn handles_of(texts: &[&str], in_input: &[Option<u64>]) -> Option<Vec<Option<u64>>> {
+        let mut texts = texts.iter().cycle();
+        let mut in_input = in_input.iter().cycle();
+        let list = || {
+            Some(Listing {
+                backend: Backend::IptablesNft,
+                program: String::new(),
+                chains: iptables::chains(texts.next()?),
+            })
+        };
+        let read_handles = || {
+            let visitor = in_input.next().copied().flatten().map(|handle| ("INPUT".to_owned(), handle));
+            Ok(visitor.into_iter().chain([("FORWARD".to_owned(), 7)]).collect())
+        };
+        let listing = with_handles(list, read_handles).unwrap()?;
+        Some(listing.chains.iter().flat_map(|chain| &chain.rules).map(|rule| rule.handle).collect())
     }
-    handles.is_empty().then_some(listing)
+
+    #[test]
+    fn a_rule_that_comes_and_goes_during_the_listing_does_not_make_the_table_a_native_one() {
+        assert_eq!(handles_of(&[WITH_VISITOR, DROP], &[None]), Some(vec![Some(7)]));
+    }
+
+    #[test]
+    fn a_chain_that_never_holds_still_costs_only_its_own_handles() {
+        assert_eq!(handles_of(&[WITH_VISITOR], &[Some(8), Some(9)]), Some(vec![None, Some(7)]));
+    }
+
+    #[test]
+    fn a_table_with_a_rule_that_iptables_never_prints_is_a_native_one() {
+        assert_eq!(handles_of(&[DROP], &[Some(8)]), None);
+    }
 }
