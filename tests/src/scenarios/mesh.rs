@@ -16,7 +16,8 @@ fn server_dead(lab: &mut Lab, mesh: Mesh) -> Result<Fault> {
     let fault = Fault::new("not-listening", lab.client_of(&pod))
         .on(lab.name(pod.node))
         .says("The proxy on port 15006")
-        .with_commands(0);
+        .with_commands(0)
+        .then_traced_with(request(lab.endpoint(&pod), &lab.shell_pod((pod.node + 1) % NODES.len())));
     Ok(fault.mended_by(move |lab| lab.serve_normally(&pod)))
 }
 
@@ -35,7 +36,8 @@ fn destination_dead(lab: &mut Lab, mesh: Mesh) -> Result<Fault> {
         lab.world.outside(crate::lab::GATEWAY_HOST)
     );
     let fault = Fault::new("blocked-outside", lab.far_client())
-        .traced_with(format!("http://{SHOP} --from pod/app-0"));
+        .traced_with(format!("http://{SHOP} --from pod/app-0"))
+        .then_traced_with(request(SHOP, &lab.app_pods()[0]));
     Ok(fault
         .says(format!("{} is running", lab.world.far()))
         .mended_by(move |lab| lab.netns("far").sh(&restore).map(drop)))
@@ -47,6 +49,7 @@ pub const NO_PROXY_OUTBOUND: Scenario = Scenario::new("sidecar-missing-outbound"
     let arguments = format!("{} --from pod/{}", lab.svc().replace("svc ", "svc svc/"), pod.name);
     Ok(without_proxy(lab, &pod, Client::new(&pod.netns, lab.cluster_ip()))?
         .traced_with(arguments)
+        .then_traced_with(request(lab.cluster_ip(), &pod))
         .says("REDIRECT --to-ports 15001"))
 });
 
@@ -54,6 +57,7 @@ pub const NO_PROXY_INBOUND: Scenario = Scenario::new("sidecar-missing-inbound", 
     let pod = lab.backend();
     Ok(without_proxy(lab, &pod, lab.client_of(&pod))?
         .traced_with(format!("pod {}", pod.name))
+        .then_traced_with(request(lab.endpoint(&pod), &lab.shell_pod((pod.node + 1) % NODES.len())))
         .says("REDIRECT --to-ports 15006"))
 });
 
@@ -64,4 +68,9 @@ fn without_proxy(lab: &mut Lab, pod: &Pod, client: Client) -> Result<Fault> {
         .on(lab.name(pod.node))
         .with_commands(0)
         .mended_by(move |lab| lab.start_mesh_proxy(&pod, Mesh::Sidecar)))
+}
+
+/// A handshake cannot show that a proxy works.
+fn request(server: impl std::fmt::Display, client: &Pod) -> String {
+    format!("request http://{server} --from pod/{}", client.name)
 }
