@@ -7,4 +7,4 @@
 
 client() { on pod-app-0 "${FETCH[@]}" http://100.64.148.66:8082/; }
 fault() { on pod-app-0 ip neigh replace 169.254.1.1 dev eth0 lladdr 02:00:00:00:00:07; }
-mend() { on pod-app-0 ip neigh del 169.254.1.1 dev eth0; }
+mend() { on pod-app-0 ip neigh replace 169.254.1.1 dev eth0 lladdr ee:ee:ee:ee:ee:ee; }

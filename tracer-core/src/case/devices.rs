@@ -12,8 +12,10 @@ pub type Device<'a> = (&'a str, &'a Netns, &'a Link);
 pub fn of_pod<'a>(node: &'a str, host: &'a Host, pod: &'a Netns) -> Vec<Device<'a>> {
     let port = host.port_of(pod.id);
     let bridge = port.and_then(|port| host.netns.link(&port.bridge_port.as_ref()?.bridge));
-    let own =
-        pod.links.iter().filter(|link| !link.addresses.is_empty()).take(1).map(|link| (node, pod, link));
+    let addressed = pod.links.iter().find(|link| !link.addresses.is_empty());
+    let own = addressed
+        .or_else(|| pod.links.iter().find(|link| link.mac.is_some() && link.up))
+        .map(|link| (node, pod, link));
     port.into_iter().chain(bridge).map(|link| (node, &host.netns, link)).chain(own).collect()
 }
 

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     journey::{Hop, HopKind, Journey},
-    model::{Host, Link, LinkRole, MAIN_TABLE, Route, RouteKind},
+    model::{Host, Link, LinkRole, MAIN_TABLE, Netns, Route, RouteKind},
     words::quote,
 };
 
@@ -54,6 +54,15 @@ pub fn pod_network_node<'a>(case: &Case<'a>, address: IpAddr) -> Option<&'a str>
             .and(case.node_of(address))
             .filter(|node| case.recording.host(node).is_none()),
     }
+}
+
+/// Whether the address lies in the node's pod range, or in the same /24 or /64 as one of its pods.
+pub fn is_among_own_pods(case: &Case, node: &str, address: IpAddr) -> bool {
+    let mut ranges = case.cluster().node(node).into_iter().flat_map(|node| &node.pod_ranges);
+    let mut pods =
+        case.recording.host(node).into_iter().flat_map(|host| &host.pods).flat_map(Netns::addresses);
+    let block = IpNet::new_assert(address, if address.is_ipv6() { 64 } else { 24 });
+    ranges.any(|range| range.contains(&address)) || pods.any(|own| block.contains(&own.addr()))
 }
 
 /// The device by which a node reaches one of its own pods: the bridge, or else the pod's port.

@@ -33,8 +33,13 @@ pub fn devices<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Vec<Device<'a>> {
 pub fn siblings<'a>(case: &Case<'a>, (node, netns, link): Device<'a>) -> Vec<Device<'a>> {
     let Some(host) = case.recording.host(node) else { return Vec::new() };
     let all = if netns.id != host.netns.id {
-        let pods = host.pods.iter().filter(|pod| pod.id != netns.id);
-        pods.filter_map(|pod| Some((node, pod, pod.link(&link.name)?))).collect_vec()
+        let own_first = case.recording.known_hosts().sorted_by_key(|&(name, _)| name != node);
+        let pods = own_first.flat_map(|(name, host)| host.pods.iter().map(move |pod| (name, pod)));
+        let others = pods.filter(|&(name, pod)| (name, pod.id) != (node, netns.id));
+        others
+            .filter_map(|(name, pod)| Some((name, pod, pod.link(&link.name)?)))
+            .take(MAX_SIBLINGS)
+            .collect_vec()
     } else if link.peer.is_some() {
         let ports = netns.links.iter().filter(|port| port.peer.is_some() && port.name != link.name);
         ports.map(|port| (node, netns, port)).collect()

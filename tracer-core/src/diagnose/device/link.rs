@@ -12,7 +12,7 @@ use crate::{
         routing,
     },
     journey::{HopKind, Journey},
-    model::{Link, LinkRole},
+    model::{Leg, Link, LinkRole, Route},
     path::{deciding_state, expected_routes},
 };
 
@@ -94,11 +94,17 @@ fn needs_arp(case: &Case, device @ (node, netns, link): Device) -> bool {
         && (link.role != LinkRole::PodPort || is_odd())
 }
 
-/// A bridge of pods alone is their gateway. Any other device needs an address if its siblings have one.
+/// A pod needs one, and so does a bridge of pods alone, which is their gateway. Any other device needs an address if its siblings have one.
 fn lacks_address(case: &Case, device @ (node, netns, link): Device, to: IpAddr) -> bool {
     let has_one = |link: &Link| link.addresses.iter().any(|own| own.addr().is_ipv6() == to.is_ipv6());
     let is_on_node = case.recording.host(node).is_some_and(|host| host.netns.id == netns.id);
-    if has_one(link) || !is_on_node || link.peer.is_some() {
+    if !is_on_node {
+        // A sandbox with a network stack of its own takes the address off the device, and answers all the same.
+        let mut replies = case.journeys.iter().flat_map(|journey| journey.leg(Leg::Reply));
+        return netns.addresses().next().is_none()
+            && !replies.any(|hop| (hop.node, hop.netns) == (node, netns.id));
+    }
+    if has_one(link) || link.peer.is_some() {
         return false;
     }
     let ports = netns
@@ -168,12 +174,23 @@ fn needed_next<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Vec<D
         devices.extend(
             expected.as_ref().and_then(|route| host.netns.link(route.device.as_ref()?)).map(in_host_netns),
         );
+        // With a tunnel down on every node, no route is left to show that it is the way.
+        let taken = routing::route_taken(journey, end);
+        if expected.is_none()
+            && taken.is_none_or(Route::is_default)
+            && end.packet.tunnel.is_none()
+            && routing::pod_network_node(case, to).is_some_and(|owner| owner != node)
+        {
+            let is_for_pods = |link: &&Link| {
+                link.addresses.iter().any(|own| routing::is_among_own_pods(case, node, own.addr()))
+            };
+            devices.extend(host.netns.links_as(LinkRole::Tunnel).filter(is_for_pods).map(in_host_netns));
+        }
         // The uplink on whose network the next hop is, and the device there that has its address.
         let next = routing::next_hop(journey, end)
             .map(|(next, _)| next)
             .or(expected.as_ref().and_then(|route| route.gateway))
             .unwrap_or(wire_to);
-        let taken = routing::route_taken(journey, end);
         // A subnet draws the packet only where no closer route would, and no route to a pod should.
         let would_draw = |own: &IpNet| {
             own.contains(&wire_to)

@@ -43,7 +43,8 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>, hop: &'a Hop<'a>)
     };
     let others_agree = || as_other_nodes_have_it(case, hop.node, next).is_some_and(|(mac, _)| mac == actual);
     let is_proven = entry.permanent || (!is_routers(case, hop, entry) && (!is_on_lan || others_agree()));
-    let is_own_device = case.recording.host(hop.node)?.netns.links.iter().any(|own| own.mac == entry.mac);
+    let is_own_device =
+        case.recording.host(hop.node)?.netns(hop.netns)?.links.iter().any(|own| own.mac == entry.mac);
     (believed != actual && is_proven && !is_own_device && !has_arrived).then_some(StaleEntry {
         hop,
         entry,

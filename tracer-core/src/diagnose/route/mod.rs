@@ -12,7 +12,7 @@ use ipnet::IpNet;
 use self::{
     other_network::Overlap,
     per_pod::MissingRule,
-    refusal::{Gap, NoRoute, ReversePath},
+    refusal::{Detour, Gap, NoRoute, ReversePath},
     undelivered::Undelivered,
 };
 use super::{Blame, Cause, Divergence, tunnel};
@@ -65,6 +65,7 @@ pub enum RouteFault<'a> {
         rule: NamedRule<'a>,
     },
     Refused(NoRoute<'a>),
+    Detour(Detour<'a>),
     ReversePath(ReversePath<'a>),
 }
 
@@ -123,6 +124,7 @@ pub fn check_refusal<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option
     }
     refusal::no_route(case, journey)
         .map(RouteFault::Refused)
+        .or_else(|| refusal::detour(case, journey).map(RouteFault::Detour))
         .or_else(|| refusal::reverse_path(case, journey).map(RouteFault::ReversePath))
 }
 
@@ -237,6 +239,8 @@ impl<'a> RouteFault<'a> {
                     }
                 }
             }
+            Self::Detour(Detour { taken, .. }) => Blame::on(end.node, Cause::Misrouted)
+                .key((case.pod_at(end.node, end.netns), taken.identity())),
             Self::ReversePath(path) => Blame::on(path.node, Cause::RpFilter)
                 .key((path.arrival, path.departure))
                 .observed_if(path.was_seen),

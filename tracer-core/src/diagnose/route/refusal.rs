@@ -1,4 +1,4 @@
-//! Routing tables that have no way for a packet, or none back by the device that it came in on.
+//! Routing tables that have no way for a packet, a way to nowhere, or none back by the device that it came in on.
 
 use std::net::IpAddr;
 
@@ -7,7 +7,7 @@ use itertools::Itertools as _;
 use crate::{
     case::{Case, neighbours, routing::arrival_device},
     journey::{HopKind, Journey},
-    model::{Leg, Link, LinkRole, Lookup, NetnsId, Route, RoutingRule},
+    model::{Aim, Leg, Link, LinkRole, Lookup, MAIN_TABLE, NetnsId, Route, RoutingRule},
     path::expected_routes,
 };
 
@@ -32,16 +32,72 @@ pub enum Gap<'a> {
     },
 }
 
+/// The lookup that came next where a packet ended.
+struct NextLookup<'a> {
+    lookup: Lookup<'a>,
+    to: IpAddr,
+    /// The packet has arrived, and no reply was seen.
+    is_for_reply: bool,
+}
+
+fn next_lookup<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<NextLookup<'a>> {
+    let end = journey.end();
+    let flow = end.packet.outer();
+    Some(if journey.arrived() && journey.leg(Leg::Reply).next().is_none() {
+        let to = flow.source.ip();
+        NextLookup {
+            lookup: case.network(end)?.lookup(Some(flow.destination.ip()), to),
+            to,
+            is_for_reply: true,
+        }
+    } else {
+        NextLookup { lookup: journey.lookup(end, true)?, to: flow.destination.ip(), is_for_reply: false }
+    })
+}
+
+/// A route has taken a packet for the cluster off its usual way, to a next hop that does not answer.
+pub struct Detour<'a> {
+    pub to: IpAddr,
+    pub taken: &'a Route,
+    pub usual: &'a Route,
+    /// The one that leads to the table of `taken`, unless that is the main one.
+    pub rule: Option<&'a RoutingRule>,
+}
+
+/// A pod's usual way is by its default route or its own subnet. A node's to another node is by their common subnet.
+pub fn detour<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Detour<'a>> {
+    let end = journey.end();
+    let network = case.network(end)?;
+    let NextLookup { lookup, to, is_for_reply } = next_lookup(case, journey)?;
+    let taken = lookup.usable()?;
+    let is_unanswered = if is_for_reply {
+        network.neighbour(taken.gateway.unwrap_or(to), taken.device.as_ref()?)?.mac.is_none()
+    } else {
+        neighbours::failed_to_resolve(case, journey).is_some()
+    };
+    let netns = case.recording.host(end.node)?.netns(end.netns)?;
+    let is_subnet =
+        |route: &Route| route.gateway.is_none() && netns.addresses().any(|own| own.trunc() == route.prefix);
+    let usual = network.covering(MAIN_TABLE, to).find(|route| route.is_default() || is_subnet(route))?;
+    let is_meant_for_it = if journey.is_in_host_netns(end) {
+        is_subnet(usual) && case.cluster().nodes_with(to).next().is_some()
+    } else {
+        usual.device == taken.device && (journey.is_known(to) || journey.probe.aim == Aim::ClusterIp)
+    };
+    let rule = network.rules.iter().find(|rule| rule.table == taken.table && taken.table != MAIN_TABLE);
+    (is_unanswered && is_meant_for_it && !taken.has_next_hop_of(usual)).then_some(Detour {
+        to,
+        taken,
+        usual,
+        rule,
+    })
+}
+
 pub fn no_route<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<NoRoute<'a>> {
     let end = journey.end();
-    let (node, network, flow) = (end.node, case.network(end)?, end.packet.outer());
-    let is_for_reply = journey.arrived() && journey.leg(Leg::Reply).next().is_none();
-    let (from, to) = if is_for_reply {
-        (flow.destination.ip(), flow.source.ip())
-    } else {
-        (flow.source.ip(), flow.destination.ip())
-    };
-    let lookup = if is_for_reply { network.lookup(Some(from), to) } else { journey.lookup(end, true)? };
+    let node = end.node;
+    let network = case.network(end)?;
+    let NextLookup { lookup, to, is_for_reply } = next_lookup(case, journey)?;
     if end.kind == HopKind::Transmit || lookup.usable().is_some() {
         return None;
     }

@@ -74,8 +74,12 @@ impl BadChecksum<'_> {
 
 fn defective(case: &Case, device @ (node, netns, link): Device, defect: Defect) -> Words {
     let name = &link.name;
-    let place =
-        case.pod_at(node, link.peer.unwrap_or(netns.id)).map_or(String::new(), |pod| format!(" ({pod})"));
+    let is_in_pod = case.recording.host(node).is_some_and(|host| host.netns.id != netns.id);
+    let unnamed = is_in_pod.then(|| format!("in {}", netns.path));
+    let place = case
+        .pod_at(node, link.peer.unwrap_or(netns.id))
+        .or(unnamed)
+        .map_or(String::new(), |pod| format!(" ({pod})"));
     let words = |state: &str| Words::on(node, format!("the device {name}{place} {state}."));
     let set = |words: Words, setting: &str| {
         let command = Proposal::repair(
@@ -98,6 +102,8 @@ fn defective(case: &Case, device @ (node, netns, link): Device, defect: Defect) 
         Defect::SkipsArp if link.role == LinkRole::Tunnel => words("has the flag NOARP, so it addresses every frame to itself")
             .advice(format!("Clear it with `ip link set dev {} arp on`. Then restart the CNI's agent, which writes its neighbour entries.", quote(name))),
         Defect::SkipsArp => set(words("has the flag NOARP, so it addresses every frame to itself, and answers no ARP"), "arp on"),
+        Defect::NoAddress if is_in_pod => {
+ words("has lost its address, and with it its routes").advice("Recreate the pod, so that the CNI sets both again.") }
         Defect::NoAddress if link.role == LinkRole::Uplink => words("has lost its address, and with it its routes")
             .advice("Have the node's network configuration applied again, or its DHCP lease renewed."),
         Defect::NoAddress => words("has lost its address, and with it its routes")
@@ -118,6 +124,9 @@ fn down(case: &Case, (node, netns, link): Device, words: Words) -> Words {
             .advice("Recreate the pod. Setting the device up does not bring back the routes that it had.");
     }
     let lost = lost_routes(case, node, link);
+    if lost.is_empty() && link.role == LinkRole::Tunnel {
+        return words.advice("Restart the CNI's agent there, which sets it up and writes the routes that went with it. Then find what took it down.");
+    }
     let also = if lost.is_empty() { "" } else { ", and put back the routes that went with it" };
     words
         .advice(format!(

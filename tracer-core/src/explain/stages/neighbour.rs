@@ -6,7 +6,7 @@ use crate::{
     case::{
         Case, neighbours,
         proposal::{Edits, Proposal},
-        routing::{route_command, sysctl},
+        routing::{neighbour_command, route_command, sysctl},
         status,
     },
     dataplane::NodeView,
@@ -87,18 +87,21 @@ impl StaleEntry<'_> {
             case.whose(*address)
         );
         let edits = if *permanent { Edits::Device(device.clone()) } else { Edits::Cache };
+        // An address that is on no device may have nothing that answers ARP for it.
+        let is_written_by_cni =
+            *permanent && witnesses.is_empty() && case.recording.owner(*address).is_none();
+        let removal = Proposal::repair(edits, format!("ip neigh del {address} dev {}", quote(device)));
+        let (advice, command) = match permanent {
+            _ if is_written_by_cni => {
+                ("Correct the entry, and find what changed it:", neighbour_command(*address, actual, device))
+            }
+            true => ("Remove the entry, and find what wrote it:", removal),
+            false => ("Remove the entry, so that the address is looked up again:", removal),
+        };
         Words::on(hop.node, what)
             .evidence([case.describe_end(journey)])
-            .advice(if *permanent {
-                "Remove the entry, and find what wrote it:"
-            } else {
-                "Remove the entry, so that the address is looked up again:"
-            })
-            .run(
-                case,
-                [Proposal::repair(edits, format!("ip neigh del {address} dev {}", quote(device)))
-                    .inside(case, hop.node, hop.netns)],
-            )
+            .advice(advice)
+            .run(case, [command.inside(case, hop.node, hop.netns)])
             .or_by_a_restart(case)
     }
 }

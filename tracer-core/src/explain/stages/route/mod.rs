@@ -88,6 +88,7 @@ pub fn describe(case: &Case, journey: &Journey, fault: &RouteFault) -> Words {
             )
         }
         RouteFault::Refused(ref no_route) => no_route.describe(case, journey),
+        RouteFault::Detour(ref detour) => detour.describe(case, journey).evidence(end),
         RouteFault::ReversePath(ref path) => path.describe(case, journey),
     }
 }

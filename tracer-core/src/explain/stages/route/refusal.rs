@@ -7,7 +7,7 @@ use crate::{
         routing::{self, route_command, sysctl},
     },
     dataplane::NodeView,
-    diagnose::route::refusal::{Gap, NoRoute, ReversePath, rp_filter},
+    diagnose::route::refusal::{Detour, Gap, NoRoute, ReversePath, rp_filter},
     explain::Words,
     journey::Journey,
     model::RoutingRule,
@@ -94,6 +94,28 @@ impl NoRoute<'_> {
             }
         };
         words.evidence([case.describe_end(journey)])
+    }
+}
+
+impl Detour<'_> {
+    pub(super) fn describe(&self, case: &Case, journey: &Journey) -> Words {
+        let &Self { to, taken, usual, rule } = self;
+        let end = journey.end();
+        let by_rule =
+            rule.map_or(String::new(), |rule| format!(", which routing rule {} leads to,", rule.priority));
+        let what = format!(
+            "the route `{taken}`{}{by_rule} sends packets for {to}{} to a next hop that does not answer. They should go by `{usual}`.",
+            case.inside(end),
+            case.whose(to)
+        );
+        let words = Words::on(end.node, what);
+        if rule.is_some() {
+            // That table is some other traffic's way, so its route must stay.
+            return words.advice("Keep the cluster's traffic out of that rule, in whatever added it.");
+        }
+        words
+            .advice("Remove the route, and find what added it.")
+            .run(case, [route_command("del", taken).inside(case, end.node, end.netns)])
     }
 }
 
