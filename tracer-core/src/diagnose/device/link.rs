@@ -11,9 +11,10 @@ use crate::{
         devices::{self, Device},
         routing,
     },
-    journey::{HopKind, Journey},
+    journey::{HopKind, Journey, rules},
     model::{Leg, Link, LinkRole, Route},
     path::{deciding_state, expected_routes},
+    ruleset::Action,
 };
 
 #[derive(Clone, Copy)]
@@ -104,7 +105,7 @@ fn lacks_address(case: &Case, device @ (node, netns, link): Device, to: IpAddr) 
         return netns.addresses().next().is_none()
             && !replies.any(|hop| (hop.node, hop.netns) == (node, netns.id));
     }
-    if has_one(link) || link.peer.is_some() {
+    if has_one(link) || (link.peer.is_some() && !deciding_state::is_uplink(case, node, link)) {
         return false;
     }
     let ports = netns
@@ -167,7 +168,7 @@ fn needed_next<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Vec<D
     } else if let Some(hop) = journey.ended_in_wireguard() {
         let far = case.recording.owner(to)?;
         devices.push((far.name, &far.host.netns, far.host.netns.link(hop.device?)?));
-    } else if let Some(pod) = host.pod_with(to) {
+    } else if let Some(pod) = host.pod_with(wire_to) {
         devices.extend(devices::of_pod(node, host, pod));
     } else {
         let expected = expected_routes::to_pod(case, node, to).filter(|_| end.packet.tunnel.is_none());
@@ -204,20 +205,41 @@ fn needed_next<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Vec<D
         let uplinks = || host.netns.links_as(LinkRole::Uplink).filter(|link| !link.addresses.is_empty());
         let are_all_down = uplinks().all(|link| !link.carrier);
         devices.extend(uplinks().filter(|link| are_all_down || is_toward(link)).map(in_host_netns));
-        // One that has lost its address is known by its siblings'.
-        let is_meant_to_be_toward = |&device: &Device<'a>| {
-            deciding_state::siblings(case, device)
-                .iter()
-                .any(|(.., sibling)| sibling.addresses.iter().any(|own| own.contains(&next)))
-        };
-        let bare = host
-            .netns
-            .links_as(LinkRole::Uplink)
-            .filter(|link| link.addresses.is_empty() && !uplinks().any(|own| is_toward(&own)));
-        devices.extend(bare.map(in_host_netns).filter(is_meant_to_be_toward));
+        if uplinks().next().is_none() {
+            devices.extend(bare_uplinks(case, node));
+        } else if !uplinks().any(|own| is_toward(&own)) {
+            devices.extend(bare_uplinks(case, node).filter(|&device| belongs_beside(case, device, next)));
+        }
         devices.extend(devices::answering(case, next));
+        if case.recording.owner(next).is_none() {
+            let registered =
+                case.cluster().nodes_with(next).flat_map(|owner| bare_uplinks(case, &owner.name));
+            devices.extend(registered.filter(|&device| belongs_beside(case, device, next)));
+        }
     }
     Some(devices)
+}
+
+/// The uplink that has lost its address, if the packet was dropped by a rule that was to masquerade it.
+pub fn leaves_masquerade_no_address<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Device<'a>> {
+    let end = journey.end();
+    rules::rule_behind(case.recording, end).filter(|rule| rule.action() == Some(Action::Snat))?;
+    bare_uplinks(case, end.node).find(|&device| lacks_address(case, device, journey.destination().ip()))
+}
+
+/// A traced node's uplinks that have no address.
+fn bare_uplinks<'a>(case: &'a Case<'a>, node: &'a str) -> impl Iterator<Item = Device<'a>> {
+    case.recording.host(node).into_iter().flat_map(move |host| {
+        let bare = host.netns.links.iter().filter(|link| link.addresses.is_empty());
+        bare.filter(move |link| deciding_state::is_uplink(case, node, link))
+            .map(move |link| (node, &host.netns, link))
+    })
+}
+
+/// Whether the device's siblings are on the network of this address.
+fn belongs_beside(case: &Case, device: Device, address: IpAddr) -> bool {
+    let siblings = deciding_state::siblings(case, device);
+    siblings.iter().any(|(.., sibling)| sibling.addresses.iter().any(|own| own.contains(&address)))
 }
 
 /// The functions that check a checksum.

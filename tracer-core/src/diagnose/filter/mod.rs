@@ -11,6 +11,10 @@ use self::{
 };
 use super::{
     Blame, Cause, Divergence,
+    device::{
+        DeviceFault,
+        link::{self, Defect},
+    },
     socket::{self, SocketFault},
     tunnel,
 };
@@ -73,6 +77,9 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Diverge
 fn in_netfilter<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Divergence<'a>> {
     if let Some(redirect) = socket::tproxy_without_socket(case, journey) {
         return Some(Divergence::Socket(SocketFault::NoProxy(redirect)));
+    }
+    if let Some(uplink) = link::leaves_masquerade_no_address(case, journey) {
+        return Some(Divergence::Device(DeviceFault::Defective(uplink, Defect::NoAddress)));
     }
     conntrack::check(case, journey)
         .map(Divergence::Filter)
