@@ -7,7 +7,7 @@ use itertools::Itertools as _;
 use crate::{
     case::{Case, devices::Device, neighbours, routing::arrival_device},
     journey::{Ending, Journey},
-    model::{Link, LinkRole, Query, Table},
+    model::{Query, Table},
 };
 
 /// Enough to tell the odd one from the usual.
@@ -40,26 +40,14 @@ pub fn siblings<'a>(case: &Case<'a>, (node, netns, link): Device<'a>) -> Vec<Dev
             .filter_map(|(name, pod)| Some((name, pod, pod.link(&link.name)?)))
             .take(MAX_SIBLINGS)
             .collect_vec()
-    } else if link.peer.is_some() && !is_uplink(case, node, link) {
+    } else if link.peer.is_some() {
         let ports = netns.links.iter().filter(|port| port.peer.is_some() && port.name != link.name);
         ports.map(|port| (node, netns, port)).collect()
     } else {
-        on_other_nodes(case, node, link)
+        let nodes = case.recording.known_hosts().filter(|&(name, _)| name != node && case.is_node(name));
+        nodes.filter_map(|(name, other)| Some((name, &other.netns, other.netns.link(&link.name)?))).collect()
     };
     all.into_iter().take(MAX_SIBLINGS).collect()
-}
-
-fn on_other_nodes<'a>(case: &Case<'a>, node: &str, link: &Link) -> Vec<Device<'a>> {
-    let nodes = case.recording.known_hosts().filter(|&(name, _)| name != node && case.is_node(name));
-    nodes.filter_map(|(name, other)| Some((name, &other.netns, other.netns.link(&link.name)?))).collect()
-}
-
-/// For a device in a node's own namespace. In a node that is a container it is a veth, which looks like a pod's port once
-/// it has lost the default route.
-pub fn is_uplink(case: &Case, node: &str, link: &Link) -> bool {
-    let usual_role =
-        || on_other_nodes(case, node, link).iter().map(|(.., other)| other.role).all_equal_value();
-    link.role == LinkRole::Uplink || usual_role() == Ok(LinkRole::Uplink)
 }
 
 /// The device's own settings, and its namespace's.

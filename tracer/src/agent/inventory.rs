@@ -15,7 +15,7 @@ use netlink_packet_route::{
     nsid::{NsidAttribute, NsidMessage},
 };
 use netlink_sys::protocols::NETLINK_ROUTE;
-use nettrace_core::model::{Host, LinkRole, Netns, NetnsId, Route};
+use nettrace_core::model::{Host, Link, LinkRole, Netns, NetnsId, Route, RouteKind};
 
 use super::{
     cgroups,
@@ -42,13 +42,12 @@ impl Inventory {
     pub fn take(with_pods: bool) -> Result<Self> {
         let host_netns = Namespace::current()?;
         let mut links = links::read()?;
-        // Inside a pod-like namespace, the way out is a veth with a host address.
         let routes = routes::read(&links.iter().map(|(link, _)| (link.index, link.name.clone())).collect());
-        for route in routes.iter().flatten().filter(|route| Route::is_default(route)) {
-            let ports = links.iter_mut().filter(|(link, _)| link.role == LinkRole::PodPort);
-            ports
-                .filter(|(link, _)| Some(&link.name) == route.device.as_ref())
-                .for_each(|(link, _)| link.role = LinkRole::Uplink);
+        let has_uplink = links.iter().any(|(link, _)| link.role == LinkRole::Uplink);
+        for (link, _) in links.iter_mut().filter(|(link, _)| link.role == LinkRole::PodPort) {
+            if routes.as_ref().is_ok_and(|routes| is_way_out(link, routes, has_uplink)) {
+                link.role = LinkRole::Uplink;
+            }
         }
 
         let ports = links.iter().filter(|(link, _)| with_pods && link.role == LinkRole::PodPort);
@@ -89,6 +88,19 @@ impl Inventory {
     pub fn namespace(&self, id: NetnsId) -> Result<&Namespace> {
         self.namespaces.get(&id).context("that network namespace is not one of this node's")
     }
+}
+
+/// Where the host is itself a container, it is left by a veth. That has the default route, unless the host has lost its
+/// address. A pod's port is in a bridge or a switch, or has a route.
+fn is_way_out(veth: &Link, routes: &[Route], has_uplink: bool) -> bool {
+    let mut own_routes = routes.iter().filter(|route| route.device.as_ref() == Some(&veth.name));
+    if has_uplink || routes.iter().any(Route::is_default) {
+        return own_routes.any(Route::is_default);
+    }
+    let leads_to_pod = |route: &Route| {
+        route.kind == RouteKind::Unicast && route.prefix.prefix_len() == route.prefix.max_prefix_len()
+    };
+    veth.up && veth.bridge_port.is_none() && veth.switch_port.is_none() && !own_routes.any(leads_to_pod)
 }
 
 fn kubelet_flags_file() -> Option<String> {

@@ -105,7 +105,7 @@ fn lacks_address(case: &Case, device @ (node, netns, link): Device, to: IpAddr) 
         return netns.addresses().next().is_none()
             && !replies.any(|hop| (hop.node, hop.netns) == (node, netns.id));
     }
-    if has_one(link) || (link.peer.is_some() && !deciding_state::is_uplink(case, node, link)) {
+    if has_one(link) || link.peer.is_some() {
         return false;
     }
     let ports = netns
@@ -156,6 +156,10 @@ fn needed_next<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Vec<D
     let (node, host) = (end.node, case.recording.host(end.node)?);
     let (to, wire_to) = (end.packet.flow.destination.ip(), end.packet.outer().destination.ip());
     let in_host_netns = |link| (node, &host.netns, link);
+    // A node that has no address sends from none.
+    if end.packet.flow.source.ip().is_unspecified() && journey.is_in_host_netns(&journey.hops[0]) {
+        return Some(bare_uplinks(case, journey.hops[0].node).collect());
+    }
     if !journey.is_in_host_netns(end) {
         let own = devices::of_pod(node, host, host.netns(end.netns)?);
         let theirs = routing::next_hop(journey, end).map(|(next, _)| devices::answering(case, next));
@@ -230,9 +234,8 @@ pub fn leaves_masquerade_no_address<'a>(case: &'a Case<'a>, journey: &'a Journey
 /// A traced node's uplinks that have no address.
 fn bare_uplinks<'a>(case: &'a Case<'a>, node: &'a str) -> impl Iterator<Item = Device<'a>> {
     case.recording.host(node).into_iter().flat_map(move |host| {
-        let bare = host.netns.links.iter().filter(|link| link.addresses.is_empty());
-        bare.filter(move |link| deciding_state::is_uplink(case, node, link))
-            .map(move |link| (node, &host.netns, link))
+        let bare = host.netns.links_as(LinkRole::Uplink).filter(|link| link.addresses.is_empty());
+        bare.map(move |link| (node, &host.netns, link))
     })
 }
 

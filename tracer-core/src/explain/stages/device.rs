@@ -21,7 +21,7 @@ use crate::{
     explain::Words,
     journey::{Hop, Journey},
     model::{Link, LinkRole, Route},
-    path::{deciding_state, expected_routes},
+    path::expected_routes,
     words::{list, quote},
 };
 
@@ -75,12 +75,10 @@ impl BadChecksum<'_> {
 fn defective(case: &Case, device @ (node, netns, link): Device, defect: Defect) -> Words {
     let name = &link.name;
     let is_in_pod = case.recording.host(node).is_some_and(|host| host.netns.id != netns.id);
-    let is_uplink = !is_in_pod && deciding_state::is_uplink(case, node, link);
     let unnamed = is_in_pod.then(|| format!("in {}", netns.path));
     let place = case
         .pod_at(node, link.peer.unwrap_or(netns.id))
         .or(unnamed)
-        .filter(|_| !is_uplink)
         .map_or(String::new(), |pod| format!(" ({pod})"));
     let words = |state: &str| Words::on(node, format!("the device {name}{place} {state}."));
     let set = |words: Words, setting: &str| {
@@ -107,7 +105,7 @@ fn defective(case: &Case, device @ (node, netns, link): Device, defect: Defect) 
         Defect::NoAddress if is_in_pod => {
             words("has lost its address, and with it its routes").advice("Recreate the pod, so that the CNI sets both again.")
         }
-        Defect::NoAddress if is_uplink => words("has lost its address, and with it its routes")
+        Defect::NoAddress if link.role == LinkRole::Uplink => words("has lost its address, and with it its routes")
             .advice("Have the node's network configuration applied again, or its DHCP lease renewed."),
         Defect::NoAddress => words("has lost its address, and with it its routes")
             .advice("Restart the CNI's agent there. A bridge gets its address back when the next pod starts."),
