@@ -155,15 +155,20 @@ pub fn rewriting<'a>(case: &Case<'a>, hop: &Hop<'a>, field: Rewrite) -> Vec<Susp
     rules
 }
 
-/// iptables rewrites only in `mangle`.
+/// iptables does so only in `raw` and `mangle`.
 fn rewriting_tables<'a>(case: &Case<'a>, hop: &Hop) -> impl Iterator<Item = &'a Table> + use<'a> {
     let tables = case.recording.tables(hop.node, hop.netns).iter();
-    tables.filter(|table| !table.is_named_as_iptables() || table.name == "mangle").take(MAX_TABLES)
+    tables
+        .filter(|table| !table.is_named_as_iptables() || matches!(table.name.as_str(), "raw" | "mangle"))
+        .take(MAX_TABLES)
 }
 
 /// What [`rewriting`] needs for this failure, with the host to ask.
 pub fn rewriting_queries<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Vec<(&'a str, Query)> {
-    let Some(hop) = forwarding::low_ttl(journey).or_else(|| translate::unmasqueraded(case, journey)) else {
+    let Some(hop) = forwarding::low_ttl(journey)
+        .or_else(|| translate::unmasqueraded(case, journey))
+        .or_else(|| translate::missing::passed_by(case, journey))
+    else {
         return Vec::new();
     };
     let netns = hop.netns;

@@ -19,6 +19,8 @@ pub enum Rewrite {
     Ttl,
     /// All of its bits, and so those that others have set.
     Mark,
+    /// It exempts the packet from conntrack, and so from NAT.
+    Tracking,
 }
 
 /// A rule's words. The comment is kept apart, so that it is never taken for a verdict.
@@ -96,7 +98,10 @@ impl Terms {
             && self.after(&["--set-xmark"]).is_some_and(|value| value.ends_with("/0xffffffff"))
             || self.has("--restore-mark")
                 && self.after(&["--nfmask"]).is_none_or(|mask| mask == "0xffffffff");
-        nft.or(sets_ttl.then_some(Rewrite::Ttl)).or(sets_mark.then_some(Rewrite::Mark))
+        let untracks = ["notrack", "NOTRACK", "--notrack"].iter().any(|word| self.has(word));
+        nft.or(sets_ttl.then_some(Rewrite::Ttl))
+            .or(sets_mark.then_some(Rewrite::Mark))
+            .or(untracks.then_some(Rewrite::Tracking))
     }
 
     /// The chains, or iptables targets, that it passes packets to.

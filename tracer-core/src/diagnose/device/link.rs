@@ -157,8 +157,11 @@ fn needed_next<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Vec<D
     let (to, wire_to) = (end.packet.flow.destination.ip(), end.packet.outer().destination.ip());
     let in_host_netns = |link| (node, &host.netns, link);
     // A node that has no address sends from none.
-    if end.packet.flow.source.ip().is_unspecified() && journey.is_in_host_netns(&journey.hops[0]) {
-        return Some(bare_uplinks(case, journey.hops[0].node).collect());
+    if end.packet.flow.source.ip().is_unspecified()
+        && journey.is_in_host_netns(&journey.hops[0])
+        && let Some(uplink) = bare_uplinks(case, journey.hops[0].node).next()
+    {
+        return Some(vec![uplink]);
     }
     if !journey.is_in_host_netns(end) {
         let own = devices::of_pod(node, host, host.netns(end.netns)?);

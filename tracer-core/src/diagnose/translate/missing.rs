@@ -5,8 +5,10 @@ use itertools::Itertools as _;
 use crate::{
     case::Case,
     dataplane::{NodeView, ServiceRules},
-    journey::{Ending, HopKind, Journey, Outcome, Translation},
+    diagnose::suspects::{self, Suspect},
+    journey::{Ending, Hop, HopKind, Journey, Outcome, Translation},
     model::{Aim, AttachedProgram, Leg, Service},
+    ruleset::Rewrite,
 };
 
 pub struct Untranslated<'a> {
@@ -30,6 +32,8 @@ pub enum Reason<'a> {
         balancers: Vec<String>,
         programs: Vec<&'a AttachedProgram>,
     },
+    /// The node has the rule, and these exempt some packets from NAT.
+    PerhapsUntracked(Vec<Suspect<'a>>),
     NotProgrammed {
         found: Option<ServiceRules>,
         in_place_on: Vec<&'a str>,
@@ -39,7 +43,7 @@ pub enum Reason<'a> {
 
 pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Untranslated<'a>> {
     let (service, node) = (case.service()?, case.entry_node(journey)?);
-    if journey.hops.iter().any(|hop| matches!(hop.kind, HopKind::Translate(Translation::Dnat, _))) {
+    if was_translated(journey) {
         return None;
     }
     let found = rules_on(case, journey, node);
@@ -78,10 +82,26 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Untrans
         Reason::UnregisteredAddress
     } else if is_replaced && !is_proxy_running {
         Reason::Opaque { balancers, programs }
+    } else if let Some(hop) = passed_by(case, journey)
+        && let exemptions = suspects::rewriting(case, hop, Rewrite::Tracking)
+        && !exemptions.is_empty()
+    {
+        Reason::PerhapsUntracked(exemptions)
     } else {
         Reason::NotProgrammed { found, in_place_on, is_proxy_running }
     };
     Some(Untranslated { service, node, fate, reason })
+}
+
+fn was_translated(journey: &Journey) -> bool {
+    journey.hops.iter().any(|hop| matches!(hop.kind, HopKind::Translate(Translation::Dnat, _)))
+}
+
+/// The packet's first hop on a node that has a rule for it, if it was not translated all the same.
+pub fn passed_by<'j, 'a>(case: &Case<'a>, journey: &'j Journey<'a>) -> Option<&'j Hop<'a>> {
+    let node = case.entry_node(journey).filter(|_| !was_translated(journey))?;
+    rules_on(case, journey, node).filter(|&found| found == ServiceRules::Unreached)?;
+    journey.leg(Leg::Request).find(|hop| hop.node == node && journey.is_in_host_netns(hop))
 }
 
 /// `None` if they could not be read.

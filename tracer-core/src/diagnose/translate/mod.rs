@@ -249,6 +249,12 @@ impl<'a> TranslationFault<'a> {
             Self::StaleHostPort { hop, .. } => {
                 Blame::on(hop.node, Cause::StaleServiceRules).key(("host port", hop.packet.flow.destination))
             }
+            Self::Untranslated(Untranslated {
+                service,
+                node,
+                reason: missing::Reason::PerhapsUntracked(_),
+                ..
+            }) => Blame::on(node, Cause::MissingServiceRules).key(service.full_name()).located(),
             Self::Untranslated(Untranslated { service, node, .. }) => {
                 Blame::on(node, Cause::MissingServiceRules).key(service.full_name())
             }

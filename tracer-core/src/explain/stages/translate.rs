@@ -372,6 +372,18 @@ impl Untranslated<'_> {
                          and restart it.",
                     )
             }
+            Reason::PerhapsUntracked(exemptions) => {
+                let proxy = NodeView::of(case.recording, node).service_proxy();
+                let words = words
+                    .evidence([format!(
+                        "{node} has a rule for it, but NAT skips a packet that is not tracked"
+                    )])
+                    .could_be(
+                        format!("The jump to the chains of {proxy} is gone."),
+                        format!("Restarting {proxy} there mends it."),
+                    );
+                super::suspects::as_candidates(case, exemptions, words)
+            }
             &Reason::NotProgrammed { found, ref in_place_on, is_proxy_running } => {
                 words.remedy(case, remedy(Problem::MissingServiceRules { found, is_proxy_running })).evidence(
                     (!in_place_on.is_empty())
