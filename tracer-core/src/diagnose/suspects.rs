@@ -165,7 +165,8 @@ fn rewriting_tables<'a>(case: &Case<'a>, hop: &Hop) -> impl Iterator<Item = &'a 
 
 /// What [`rewriting`] needs for this failure, with the host to ask.
 pub fn rewriting_queries<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Vec<(&'a str, Query)> {
-    let Some(hop) = forwarding::low_ttl(journey)
+    let low_ttl = forwarding::low_ttl(journey);
+    let Some(hop) = low_ttl
         .or_else(|| translate::unmasqueraded(case, journey))
         .or_else(|| translate::missing::passed_by(case, journey))
     else {
@@ -175,7 +176,8 @@ pub fn rewriting_queries<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Vec<(&'a
     let listings =
         rewriting_tables(case, hop).map(|table| Query::Rules { netns, table: table.clone(), chain: None });
     listings
-        .chain([Query::Tables(netns), Query::Settings { netns, device: None }])
+        .chain([Query::Tables(netns)])
+        .chain(low_ttl.map(|_| Query::Settings { netns, device: None }))
         .map(|query| (hop.node, query))
         .collect()
 }

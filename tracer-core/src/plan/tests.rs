@@ -132,6 +132,6 @@ fn a_healthy_service_takes_one_round() {
 fn quick_failures_are_tried_once_more_after_the_nodes_are_read() {
     assert_eq!(
         rounds(&SocketEnd::Refused),
-        ["10 probes, 0 facts", "0 probes, 5 facts", "10 probes, 0 facts"]
+        ["10 probes, 0 facts", "0 probes, 7 facts", "10 probes, 0 facts"]
     );
 }
