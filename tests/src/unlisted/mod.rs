@@ -21,6 +21,8 @@ use crate::{
 enum Score {
     /// The clients work, and the verdict is healthy.
     Works,
+    /// A client failed before the trace, and works after it, as when a stale neighbour entry has expired.
+    Healed,
     /// A finding names the rule, route, setting, entry, queue or address that was changed.
     Named,
     /// A finding is at a changed node, and does not name the change.
@@ -51,6 +53,7 @@ impl fmt::Display for Tally {
         let rows = [
             (Score::Works, "working, and called healthy"),
             (Score::FalseAlarm, "working, and not called healthy"),
+            (Score::Healed, "failing before the trace, and working after it"),
             (Score::Named, "failing, and the change is named"),
             (Score::NodeOnly, "failing, and only its node is named"),
             (Score::Inconclusive, "failing, and inconclusive"),
@@ -78,6 +81,8 @@ struct Trial {
     changes: Vec<Change>,
     /// The first client that fails, with its error.
     failure: Option<String>,
+    /// The trace named no fault, and every client works after it.
+    has_healed: bool,
     answer: Answer,
 }
 
@@ -134,11 +139,11 @@ impl Trial {
         // The kernel refuses some, such as a bridge port's setting on a device that is none.
         changes.retain(|change| change.netns.sh(&change.script).is_ok());
 
-        let failure = clients(lab).iter().find_map(|client| {
-            Some(format!("{} to {}: {}", client.from.0, client.to, client.check().err()?))
-        });
+        let failure = first_failure(lab);
+        let answer = lab.trace(&lab.svc())?;
+        let has_healed = failure.is_some() && answer.verdict != "broken" && first_failure(lab).is_none();
         let nodes = nodes.into_iter().map(|node| lab.name(node)).collect();
-        Ok(Self { scope, nodes, changes, failure, answer: lab.trace(&lab.svc())? })
+        Ok(Self { scope, nodes, changes, failure, has_healed, answer })
     }
 
     fn score(&self) -> Score {
@@ -146,6 +151,7 @@ impl Trial {
         match (self.failure.is_some(), self.answer.verdict.as_str()) {
             (false, "healthy") => Score::Works,
             (false, _) => Score::FalseAlarm,
+            _ if self.has_healed => Score::Healed,
             (true, "healthy") => Score::FalselyHealthy,
             (true, "inconclusive") => Score::Inconclusive,
             _ if findings.iter().any(|finding| self.blames_unchanged_node(finding)) => Score::WrongNode,
@@ -164,6 +170,12 @@ impl Trial {
         let text = finding.text();
         self.changes.iter().any(|change| change.marks.iter().all(|mark| text.contains(mark)))
     }
+}
+
+fn first_failure(lab: &Lab) -> Option<String> {
+    clients(lab)
+        .iter()
+        .find_map(|client| Some(format!("{} to {}: {}", client.from.0, client.to, client.check().err()?)))
 }
 
 /// Each node, a pod on each, and each of the Service's pods, to all that is meant for them.
