@@ -43,11 +43,8 @@ impl Inventory {
         let host_netns = Namespace::current()?;
         let mut links = links::read()?;
         let routes = routes::read(&links.iter().map(|(link, _)| (link.index, link.name.clone())).collect());
-        let has_uplink = links.iter().any(|(link, _)| link.role == LinkRole::Uplink);
-        for (link, _) in links.iter_mut().filter(|(link, _)| link.role == LinkRole::PodPort) {
-            if routes.as_ref().is_ok_and(|routes| is_way_out(link, routes, has_uplink)) {
-                link.role = LinkRole::Uplink;
-            }
+        if let Ok(routes) = &routes {
+            correct_roles(&mut links, routes);
         }
 
         let ports = links.iter().filter(|(link, _)| with_pods && link.role == LinkRole::PodPort);
@@ -90,6 +87,33 @@ impl Inventory {
     }
 }
 
+/// A veth is first taken for an uplink if it has a subnet, and for a pod's port if not. The routes know better.
+fn correct_roles(links: &mut [(Link, Option<i32>)], routes: &[Route]) {
+    for (link, peer) in links.iter_mut() {
+        if link.role == LinkRole::Uplink && peer.is_some() && leads_only_to_pod(link, routes) {
+            link.role = LinkRole::PodPort;
+        }
+    }
+    let has_uplink = links.iter().any(|(link, _)| link.role == LinkRole::Uplink);
+    for (link, _) in links.iter_mut() {
+        if link.role == LinkRole::PodPort && is_way_out(link, routes, has_uplink) {
+            link.role = LinkRole::Uplink;
+        }
+    }
+}
+
+fn is_for_one_host(route: &Route) -> bool {
+    route.kind == RouteKind::Unicast && route.prefix.prefix_len() == route.prefix.max_prefix_len()
+}
+
+/// Whether it is a pod's port, though someone has given it a subnet.
+fn leads_only_to_pod(veth: &Link, routes: &[Route]) -> bool {
+    let mut own_routes = routes.iter().filter(|route| route.device.as_ref() == Some(&veth.name));
+    let has_stray_address =
+        !veth.addresses.is_empty() && own_routes.clone().all(|route| route.gateway.is_none());
+    has_stray_address && (veth.bridge_port.is_some() || own_routes.any(is_for_one_host))
+}
+
 /// Where the host is itself a container, it is left by a veth. That has the default route, unless the host has lost its
 /// address. A pod's port is in a bridge or a switch, or has a route.
 fn is_way_out(veth: &Link, routes: &[Route], has_uplink: bool) -> bool {
@@ -97,10 +121,7 @@ fn is_way_out(veth: &Link, routes: &[Route], has_uplink: bool) -> bool {
     if has_uplink || routes.iter().any(Route::is_default) {
         return own_routes.any(Route::is_default);
     }
-    let leads_to_pod = |route: &Route| {
-        route.kind == RouteKind::Unicast && route.prefix.prefix_len() == route.prefix.max_prefix_len()
-    };
-    veth.up && veth.bridge_port.is_none() && veth.switch_port.is_none() && !own_routes.any(leads_to_pod)
+    veth.up && veth.bridge_port.is_none() && veth.switch_port.is_none() && !own_routes.any(is_for_one_host)
 }
 
 fn kubelet_flags_file() -> Option<String> {
