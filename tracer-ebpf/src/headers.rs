@@ -277,9 +277,11 @@ fn tcp_mark(
     let sequence = u32::from_be_bytes(tcp.seq);
     let acknowledged = u32::from_be_bytes(tcp.ack_seq).wrapping_sub(1);
     let needs = if quoted { SHORTEST_QUOTE } else { TcpHdr::LEN };
-    if tag.owns(sequence) && (quoted || (syn && !ack)) {
+    let answers_a_probe = ack && tag.owns(acknowledged);
+    // A SYN-ACK that answers none is a probe itself, of the way back.
+    if tag.owns(sequence) && (quoted || (syn && !answers_a_probe)) {
         Some((Mark::TcpRequest, sequence, needs))
-    } else if tag.owns(acknowledged) && ack {
+    } else if answers_a_probe {
         Some((Mark::TcpReply, acknowledged, TcpHdr::LEN))
     } else if tag.first_mss == 0 {
         None

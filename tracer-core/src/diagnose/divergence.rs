@@ -71,6 +71,7 @@ fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>, decision: Decision<'a
     let Decision { stage, hop } = decision;
     match stage {
         Stage::Destination => destination::check(case, journey).map(Divergence::Destination),
+        Stage::Address => device::check_uplinks(case, journey).map(Divergence::Device),
         Stage::Translate => translate::check(case, journey),
         Stage::Filter => filter::check(case, journey),
         Stage::Socket => socket::check(case, journey).map(Divergence::Socket),

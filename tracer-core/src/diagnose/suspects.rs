@@ -7,8 +7,8 @@ use itertools::Itertools as _;
 use super::{Key, device::forwarding, translate};
 use crate::{
     case::{Case, devices::Device},
-    journey::{Hop, Journey},
-    model::{Fact, NetnsId, Query, Table},
+    journey::{Ending, Hop, Journey},
+    model::{Fact, NetnsId, Qdisc, Query, Table},
     path::deciding_state,
     ruleset::{Action, Rewrite, Terms},
 };
@@ -38,24 +38,35 @@ pub struct Suspect<'a> {
 pub enum SuspectKind<'a> {
     /// All siblings have the value `usual`.
     Setting { path: &'a str, value: &'a str, usual: &'a str },
+    /// Its siblings may have this value too, and a new device would have `default`.
+    ArpSetting { path: &'a str, value: &'a str, default: &'a str },
+    /// The device's root qdisc, which has dropped packets.
+    Queue { device: &'a str, qdisc: &'a Qdisc },
     /// A rule that no trace shows. `None` stands for the chain's policy.
     Rule { table: &'a Table, chain: &'a str, text: Option<&'a str> },
 }
 
-/// Rules first, then the devices' own settings, then their namespaces'.
+/// Rules and queues first, then the devices' own settings, then their namespaces'.
 pub fn of<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Vec<Suspect<'a>> {
     let devices = deciding_state::devices(case, journey);
     let namespaces = devices.iter().copied().unique_by(|&(node, netns, _)| (node, netns.id)).collect_vec();
     let rules = namespaces.iter().flat_map(|&device| dropping_rules(case, device));
     let of_devices = devices.iter().flat_map(|&device| odd_settings(case, device, Scope::Device));
     let of_namespaces = devices.iter().flat_map(|&device| odd_settings(case, device, Scope::Namespace));
-    rules.chain(of_devices).chain(of_namespaces.unique_by(Suspect::identity)).take(MAX_SUSPECTS).collect()
+    let queues = devices.iter().filter_map(|&device| dropping_queue(case, device));
+    let for_arp = devices.iter().filter(|_| journey.ending() == Ending::Neighbour);
+    let of_arp = for_arp.flat_map(|&device| changed_arp_settings(case, device));
+    let settings = of_devices.chain(of_namespaces).chain(of_arp).unique_by(Suspect::identity);
+    rules.chain(queues).chain(settings).take(MAX_SUSPECTS).collect()
 }
 
 impl Suspect<'_> {
     pub fn identity(&self) -> Key {
         match self.kind {
-            SuspectKind::Setting { path, .. } => Key::of((self.node, self.netns, path)),
+            SuspectKind::Setting { path, .. } | SuspectKind::ArpSetting { path, .. } => {
+                Key::of((self.node, self.netns, path))
+            }
+            SuspectKind::Queue { device, .. } => Key::of((self.node, self.netns, device)),
             SuspectKind::Rule { table, chain, text } => Key::of((self.node, self.netns, table, chain, text)),
         }
     }
@@ -101,6 +112,30 @@ fn odd_settings<'a>(case: &'a Case<'a>, device: Device<'a>, scope: Scope) -> Vec
             Some(Suspect { node, netns: netns.id, kind: SuspectKind::Setting { path, value, usual } })
         })
         .collect()
+}
+
+/// A setting that was changed on every node differs from no sibling's.
+fn changed_arp_settings<'a>(
+    case: &'a Case<'a>,
+    device @ (node, netns, link): Device<'a>,
+) -> Vec<Suspect<'a>> {
+    let Some(Fact::Settings(defaults)) = case.recording.fact(node, &deciding_state::defaults_query(netns.id))
+    else {
+        return Vec::new();
+    };
+    let own = settings(case, device, Scope::Device).into_iter().flatten();
+    own.filter(|(path, _)| path.contains("/arp_"))
+        .filter_map(|(path, value)| {
+            let default = defaults.get(&path.replace(&format!("/{}/", link.name), "/default/"))?;
+            let kind = SuspectKind::ArpSetting { path, value, default };
+            (default != value).then_some(Suspect { node, netns: netns.id, kind })
+        })
+        .collect()
+}
+
+fn dropping_queue<'a>(case: &'a Case<'a>, (node, netns, link): Device<'a>) -> Option<Suspect<'a>> {
+    let qdisc = case.recording.qdisc(node, netns.id, &link.name).filter(|qdisc| qdisc.drops > 0)?;
+    Some(Suspect { node, netns: netns.id, kind: SuspectKind::Queue { device: &link.name, qdisc } })
 }
 
 fn dropping_rules<'a>(case: &'a Case<'a>, device @ (node, netns, _): Device<'a>) -> Vec<Suspect<'a>> {

@@ -32,6 +32,14 @@ pub fn describe(gap: &Gap) -> Note {
             list(nodes)
         ))
         .next(describe_node(case, nodes[0])),
+        GapKind::UnseenClient(pod) => unclear(format!(
+            "No probe failed, and none started in a pod on {}. The API lists pod {} there at {}, and no namespace \
+             on that node has its address.",
+            pod.node.as_deref().unwrap_or_default(),
+            pod.full_name(),
+            list(&pod.addresses)
+        ))
+        .next(case.kubectl(&pod.namespace, &format!("exec {} -- ip address", quote(&pod.name)))),
         GapKind::Disturbed { change, journeys } => {
             let probes = count(journeys.len(), "probe");
             shown_by(journeys[0], format!("{probes} failed while {change}. Run it again, or watch the real traffic."))
@@ -39,6 +47,7 @@ pub fn describe(gap: &Gap) -> Note {
         }
         GapKind::Resent { journeys, node } => resent(journeys, node),
         GapKind::NodePortSkipped(journey) => skipped_node_port(case, journey),
+        GapKind::TooBigForOwnCall(journey) => too_big_for_own_call(case, journey),
         GapKind::HeldBack { endpoint, node, limit } => unclear(format!(
             "No probe went to {}, because more probes would use up a rate limit of the firewall on {node} ({}).",
             case.named(*endpoint),
@@ -152,6 +161,19 @@ fn skipped_node_port(case: &Case, journey: &Journey) -> Note {
         journey.probe.source.host, journey.probe.to
     );
     shown_by(journey, summary).next(format!("{} --from here", case.setup.command))
+}
+
+fn too_big_for_own_call(case: &Case, journey: &Journey) -> Note {
+    let summary = format!(
+        "The calls of {} to its own address {} send {} bytes, and the path to {} carries less: {}. Other clients \
+         adapt to that. On a call to its own address Linux may keep the size, and stall. Make the MTUs on that path equal.",
+        journey.probe.source.short_label(),
+        journey.probe.to,
+        journey.size(),
+        case.named(journey.destination()),
+        case.describe_end(journey)
+    );
+    shown_by(journey, summary).next(watch(case, journey.destination()))
 }
 
 fn of_lookup(case: &Case, gap: &LookupGap) -> Note {

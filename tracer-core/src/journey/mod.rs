@@ -167,7 +167,11 @@ impl<'a> Journey<'a> {
             (Some(SocketEnd::NotSent(_)), ..) => Outcome::NotSent,
             (Some(SocketEnd::Answered { .. }), ..) => Outcome::Ok,
             // All that a padded probe asks is whether its size gets there.
-            (.., Style::Padded(_)) if replied || self.arrived() => Outcome::Ok,
+            (.., Style::Padded(_)) if replied || (self.arrived() && !self.dropped_by_netfilter()) => {
+                Outcome::Ok
+            }
+            // A client's own firewall has no reason to take a new connection.
+            _ if self.probe.aim == Aim::WayBack && self.arrived() => Outcome::Ok,
             (.., Style::RawSyn)
                 if self.leg(Leg::Reply).any(|hop| hop.packet.reset) && self.drop().is_none() =>
             {
@@ -414,7 +418,7 @@ impl<'a> Journey<'a> {
         self.ending() == Ending::LeftCluster
             && self.end().is_plain_request()
             && matches!(self.outcome, Outcome::Lost | Outcome::Failed | Outcome::Refused)
-            && !matches!(self.probe.aim, Aim::Tunnel | Aim::WayBack)
+            && !matches!(self.probe.aim, Aim::Tunnel | Aim::WayBack | Aim::Reply(_))
             && !(self.probe.aim == Aim::ClusterIp && self.dnat().is_none())
     }
 

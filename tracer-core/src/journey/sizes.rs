@@ -55,6 +55,13 @@ impl Journey<'_> {
         if let Style::Padded(size) = self.probe.style { size } else { 0 }
     }
 
+    /// Whether it is for an address of the namespace that sent it, as a node's call to its own NodePort is.
+    pub(crate) fn calls_own_address(&self) -> bool {
+        let source = &self.probe.source;
+        let netns = self.recording.host(&source.host).and_then(|host| host.netns(source.netns));
+        netns.is_some_and(|netns| netns.has(self.probe.to.ip()))
+    }
+
     /// Whether path MTU discovery works here: the error got all the way back to the sender.
     pub fn was_told_too_big(&self) -> bool {
         self.leg(Leg::Error).any(|hop| {

@@ -238,4 +238,7 @@ pub struct Qdisc {
     pub kind: String,
     /// Packets that wait in it now.
     pub waiting: u32,
+    /// Since it was set up.
+    #[serde(default)]
+    pub drops: u32,
 }

@@ -234,6 +234,11 @@ impl Network {
         })
     }
 
+    /// `None` for a route of the main table.
+    pub fn rule_leading_to(&self, route: &Route) -> Option<&RoutingRule> {
+        self.rules.iter().find(|rule| rule.table == route.table && route.table != MAIN_TABLE)
+    }
+
     pub fn neighbour(&self, address: IpAddr, device: &str) -> Option<&Neighbour> {
         self.neighbours.iter().find(|entry| entry.address == address && entry.device == device)
     }

@@ -130,7 +130,7 @@ pub enum Style {
     DnsQuery,
     /// A datagram that need only arrive.
     Datagram,
-    /// A raw SYN padded to this many bytes.
+    /// A raw SYN or SYN-ACK, padded to this many bytes.
     Padded(u32),
     /// Never sent: it marks a real packet, whose journey is built as a probe's is.
     Observed(Symptom),
@@ -158,8 +158,10 @@ pub enum Aim {
     /// Of this node.
     Kubelet(String),
     Address,
-    /// The client, from the server's side, to try the way back at full size.
+    /// The client of a refused probe, from the server's side, to try the way back at full size.
     WayBack,
+    /// The same for a probe that was answered. It is a SYN-ACK from this address, on that probe's closed connection.
+    Reply(SocketAddr),
     /// The port of a WireGuard or BGP peer. Their own packets cannot be told apart, so a probe takes their way.
     Tunnel,
     /// What a pod cannot reach, from its node.
@@ -174,6 +176,10 @@ impl Aim {
     /// Its probes only serve to explain others.
     pub(crate) const fn is_auxiliary(&self) -> bool {
         matches!(self, Self::Tunnel | Self::Comparison | Self::Traceroute)
+    }
+
+    pub(crate) const fn is_way_back(&self) -> bool {
+        matches!(self, Self::WayBack | Self::Reply(_))
     }
 
     /// Whether kube-proxy must translate it.

@@ -7,7 +7,7 @@ use itertools::Itertools as _;
 use crate::{
     case::{Case, devices::Device, neighbours, routing::arrival_device},
     journey::{Ending, Journey},
-    model::{Query, Table},
+    model::{NetnsId, Query, Table},
 };
 
 /// Enough to tell the odd one from the usual.
@@ -32,17 +32,20 @@ pub fn devices<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Vec<Device<'a>> {
 /// Devices with the same job: in other pods, toward other pods, or on other nodes.
 pub fn siblings<'a>(case: &Case<'a>, (node, netns, link): Device<'a>) -> Vec<Device<'a>> {
     let Some(host) = case.recording.host(node) else { return Vec::new() };
+    let own_first = || case.recording.known_hosts().sorted_by_key(|&(name, _)| name != node);
     let all = if netns.id != host.netns.id {
-        let own_first = case.recording.known_hosts().sorted_by_key(|&(name, _)| name != node);
-        let pods = own_first.flat_map(|(name, host)| host.pods.iter().map(move |pod| (name, pod)));
+        let pods = own_first().flat_map(|(name, host)| host.pods.iter().map(move |pod| (name, pod)));
         let others = pods.filter(|&(name, pod)| (name, pod.id) != (node, netns.id));
         others
             .filter_map(|(name, pod)| Some((name, pod, pod.link(&link.name)?)))
             .take(MAX_SIBLINGS)
             .collect_vec()
     } else if link.peer.is_some() {
-        let ports = netns.links.iter().filter(|port| port.peer.is_some() && port.name != link.name);
-        ports.map(|port| (node, netns, port)).collect()
+        let links = own_first()
+            .flat_map(|(name, host)| host.netns.links.iter().map(move |port| (name, &host.netns, port)));
+        let is_other_port =
+            |&(name, _, port): &Device| port.peer.is_some() && (name, &port.name) != (node, &link.name);
+        links.filter(is_other_port).take(MAX_SIBLINGS).collect()
     } else {
         let nodes = case.recording.known_hosts().filter(|&(name, _)| name != node && case.is_node(name));
         nodes.filter_map(|(name, other)| Some((name, &other.netns, other.netns.link(&link.name)?))).collect()
@@ -55,6 +58,11 @@ pub fn settings_queries((_, netns, link): Device) -> [Query; 2] {
     [Some(link.name.clone()), None].map(|device| Query::Settings { netns: netns.id, device })
 }
 
+/// What a new device in that namespace would be given.
+pub fn defaults_query(netns: NetnsId) -> Query {
+    Query::Settings { netns, device: Some("default".to_owned()) }
+}
+
 pub fn tables_below_ip<'a>(
     case: &Case<'a>,
     (node, netns, _): Device,
@@ -65,11 +73,12 @@ pub fn tables_below_ip<'a>(
 /// With the host to ask.
 pub fn queries<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Vec<(&'a str, Query)> {
     let mut queries = Vec::new();
-    for device @ (node, netns, _) in devices(case, journey) {
+    for device @ (node, netns, link) in devices(case, journey) {
         for each in siblings(case, device).into_iter().chain([device]) {
             queries.extend(settings_queries(each).map(|query| (each.0, query)));
         }
-        queries.push((node, Query::Tables(netns.id)));
+        let queue = Query::Qdisc { netns: netns.id, device: link.name.clone() };
+        queries.extend([defaults_query(netns.id), queue, Query::Tables(netns.id)].map(|query| (node, query)));
         let tables = tables_below_ip(case, device).cloned();
         queries.extend(tables.map(|table| (node, Query::Rules { netns: netns.id, table, chain: None })));
     }

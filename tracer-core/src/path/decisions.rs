@@ -15,6 +15,8 @@ use crate::{
 pub enum Stage {
     /// Whether the called address is the server's, and the server's alone.
     Destination,
+    /// Whether the nodes on its way have their own addresses.
+    Address,
     /// Which backend a Service's address is translated to.
     Translate,
     /// Whether a firewall, a policy or a program lets it pass.
@@ -58,6 +60,7 @@ pub fn decisions<'a>(journey: &'a Journey<'a>) -> Vec<Decision<'a>> {
 
     let mut decisions = vec![
         Decision { stage: Stage::Destination, hop: first },
+        Decision { stage: Stage::Address, hop: first },
         Decision { stage: Stage::Translate, hop: on_first_node.unwrap_or(first) },
     ];
     decisions.extend(sending_pod.iter().chain(&routed).map(|hop| Decision { stage: Stage::Route, hop }));

@@ -36,6 +36,7 @@ pub fn wanted<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&'
         wanted.extend(journey.translation_query());
         wanted.extend(journey.translated_from_node().map(|hop| (hop.node, Query::Listeners(hop.netns))));
         for (hop, hits) in journey.one_way_stays() {
+            wanted.extend(Need::Networks.queries(journey));
             let filters = hits.iter().filter(|hit| hit.table.name != "nat");
             wanted.extend(filters.map(|hit| {
                 (hop.node, Query::Rules { netns: hit.netns, table: hit.table.clone(), chain: None })
@@ -57,12 +58,12 @@ pub fn wanted<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&'
     let padded = journeys
         .iter()
         .filter(|each| each.is_padded() && !(has_policies && each.probe.aim == crate::model::Aim::WayBack));
-    wanted.extend(padded.flat_map(|journey| {
-        let needs = [Need::DroppingRule, Need::LastDevice, Need::Networks]
-            .into_iter()
-            .filter(|_| !journey.outcome.is_success() && !journey.was_told_too_big());
-        needs.flat_map(|need| need.queries(journey))
-    }));
+    for journey in padded.filter(|each| !each.outcome.is_success() && !each.was_told_too_big()) {
+        let needs = [Need::DroppingRule, Need::LastDevice, Need::Networks];
+        wanted.extend(needs.into_iter().flat_map(|need| need.queries(journey)));
+        let case = Case::without_journeys(recording);
+        wanted.extend(case.iter().flat_map(|case| suspects::rewriting_queries(case, journey)));
+    }
     // Any node may need its segment size clamped.
     if journeys.iter().any(|journey| journey.is_padded() && journey.is_unanswered_outside())
         || recording.steps.results.values().any(crate::model::HttpResult::has_stalled)

@@ -223,6 +223,7 @@ impl Planner<'_> {
                 && probe.to == to
                 && probe.service_port == Some(port.index)
                 && probe.confirms.is_none()
+                && !matches!(probe.style, Style::Padded(_))
         };
         let sent = self.journeys.iter().filter(|journey| is_this(journey.probe)).collect_vec();
         let is_covered = backends.iter().all(|&backend| {

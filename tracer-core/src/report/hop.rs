@@ -3,7 +3,7 @@
 use crate::{
     case::{Case, translator},
     journey::{Hop, HopKind, Journey, Translation, netfilter_hook, rules},
-    model::{Encapsulation, Leg, Protocol},
+    model::{Aim, Encapsulation, Leg, Protocol},
 };
 
 /// The fixed name, and the word for people.
@@ -43,6 +43,7 @@ pub fn detail(case: &Case, journey: &Journey, hop: &Hop) -> String {
     match hop.kind {
         HopKind::Send => match journey.question() {
             Some(question) => format!("{flow} {} {} {}", flow.protocol, question.record, question.name),
+            None if matches!(journey.probe.aim, Aim::Reply(_)) => format!("{flow} SYN-ACK"),
             None => format!("{flow} {}", if flow.protocol == Protocol::Tcp { "SYN" } else { "UDP" }),
         },
         HopKind::Translate(Translation::Dnat | Translation::UndoSnat, _) => {

@@ -78,7 +78,7 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Destina
         .or_else(|| nodes::dead_dns_cache(case, journey))
         .or_else(|| nodes::of_kubelet(case, journey))
         .or_else(|| nodes::shared_endpoint(case, &case.journeys, journey))
-        .or_else(|| pods::shared_by_either_end(case, journey))
+        .or_else(|| pods::shared_on_the_way(case, journey))
 }
 
 /// What is wrong with the target's addresses whether or not a probe has failed. Another machine may well answer.

@@ -6,9 +6,9 @@ use itertools::Itertools as _;
 
 use super::DestinationFault;
 use crate::{
-    case::{Case, devices::Device},
+    case::{Case, devices::Device, routing},
     journey::Journey,
-    model::{Link, Netns, Node, Pod, Service},
+    model::{Leg, Link, Netns, Node, Pod, Service},
 };
 
 pub struct Holder<'a> {
@@ -18,13 +18,17 @@ pub struct Holder<'a> {
     pub port: &'a Link,
 }
 
-pub fn shared_by_either_end<'a>(case: &'a Case<'a>, journey: &Journey) -> Option<DestinationFault<'a>> {
+/// For the packet's own addresses, and its next hops'.
+pub fn shared_on_the_way<'a>(case: &'a Case<'a>, journey: &Journey<'a>) -> Option<DestinationFault<'a>> {
     let ends = [
         journey.destination().ip(),
         journey.hops[0].packet.flow.source.ip(),
         journey.end().packet.outer().source.ip(),
     ];
-    ends.into_iter().find_map(|address| {
+    let departures =
+        journey.failing_leg().chain(journey.leg(Leg::Request)).filter(|hop| journey.is_departure(hop));
+    let next_hops = departures.filter_map(|hop| routing::next_hop(journey, hop)).map(|(next, _)| next);
+    ends.into_iter().chain(next_hops).find_map(|address| {
         misplaced(case, journey, address).map(DestinationFault::Misplaced).or_else(|| {
             several_holders(case, address).map(|holders| DestinationFault::SharedByPods { address, holders })
         })
@@ -80,6 +84,7 @@ fn misplaced<'a>(case: &'a Case<'a>, journey: &Journey, address: IpAddr) -> Opti
         || case.service().filter(|service| service.cluster_ips.contains(&address)).map(Rightful::Service);
     let rightful = of_pod.or_else(of_node).or_else(of_service)?;
 
+    let is_only_holder = case.recording.owners(address).count() == 1;
     let holder = case.recording.owners(address).filter(|owner| case.is_node(owner.name)).find(|owner| {
         let is_met = journey.hops.iter().any(|hop| owner.is(hop.node, hop.netns));
         let is_known_by_another = || {
@@ -87,6 +92,11 @@ fn misplaced<'a>(case: &'a Case<'a>, journey: &Journey, address: IpAddr) -> Opti
             listed.iter().any(|pod| !pod.addresses.contains(&address))
         };
         match rightful {
+            Rightful::Pod(pod)
+                if owner.is_pod() && is_only_holder && pod.node.as_deref() == Some(owner.name) =>
+            {
+                false
+            }
             _ if owner.is_pod() => is_known_by_another() && (is_met || matches!(rightful, Rightful::Pod(_))),
             Rightful::Pod(_) => true,
             Rightful::Node(node) => {

@@ -2,18 +2,14 @@
 
 use std::net::IpAddr;
 
-use ipnet::IpNet;
 use itertools::Itertools as _;
 
+use super::needed;
 use crate::{
-    case::{
-        Case,
-        devices::{self, Device},
-        routing,
-    },
-    journey::{HopKind, Journey, rules},
-    model::{Leg, Link, LinkRole, Route},
-    path::{deciding_state, expected_routes},
+    case::{Case, devices::Device, routing},
+    journey::{Ending, Hop, HopKind, Journey, rules},
+    model::{Leg, Link, LinkRole},
+    path::deciding_state,
     ruleset::Action,
 };
 
@@ -34,7 +30,7 @@ pub enum Defect<'a> {
 
 /// A device's routes and neighbours go with it, so what the packet meets is a missing route or unanswered ARP.
 pub fn defective<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<(Device<'a>, Defect<'a>)> {
-    let needed = needed_next(case, journey)?;
+    let needed = needed::next(case, journey)?;
     let defects = needed
         .iter()
         .chain(&ends_of_stray_frame(case, journey))
@@ -117,13 +113,15 @@ fn lacks_address(case: &Case, device @ (node, netns, link): Device, to: IpAddr) 
         || siblings.iter().map(|(.., sibling)| has_one(sibling)).all_equal_value() == Ok(true)
 }
 
-/// The devices that sent and got a frame, if the second took it to be for another host.
+/// Where a frame was sent, if the next device took it to be for another host.
+pub fn sender_of_stray_frame<'a>(journey: &'a Journey<'a>) -> Option<&'a Hop<'a>> {
+    let (end, _) = journey.drop().filter(|(_, drop_info)| drop_info.as_meant_for_another_host())?;
+    journey.failing_leg().rfind(|hop| hop.kind == HopKind::Transmit && !hop.is_beside(end))
+}
+
 fn ends_of_stray_frame<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Vec<Device<'a>> {
-    let Some((end, _)) = journey.drop().filter(|(_, drop_info)| drop_info.as_meant_for_another_host()) else {
-        return Vec::new();
-    };
-    let sent = journey.failing_leg().rfind(|hop| hop.kind == HopKind::Transmit && !hop.is_beside(end));
-    let devices = sent.into_iter().chain([end]).filter_map(|hop| {
+    let ends = sender_of_stray_frame(journey).into_iter().flat_map(|sent| [sent, journey.end()]);
+    let devices = ends.filter_map(|hop| {
         Some((hop.node, case.recording.host(hop.node)?.netns(hop.netns)?, journey.link(hop)?))
     });
     devices.collect()
@@ -143,138 +141,48 @@ pub fn too_narrow<'a>(
     let explains_limit = |link: &Link| {
         (passes.saturating_sub(TOLERANCE)..=passes.saturating_add(overhead)).contains(&link.mtu)
     };
-    needed_next(case, journey)?.into_iter().filter(|(.., link)| explains_limit(link)).find_map(|device| {
+    needed::next(case, journey)?.into_iter().filter(|(.., link)| explains_limit(link)).find_map(|device| {
         let siblings = deciding_state::siblings(case, device).into_iter();
         let usual = siblings.map(|(.., sibling)| sibling.mtu).all_equal_value().ok()?;
         (usual > device.2.mtu).then_some((device, Defect::SmallMtu(usual)))
     })
 }
 
-/// The devices between where the packet ended and where it would next have been seen.
-fn needed_next<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Vec<Device<'a>>> {
+/// The uplink of a node on the packet's way that has lost the node's address.
+///
+/// What the packet meets then is a missing route, a silent neighbour, or a masquerade that has no address to give it.
+pub fn bare_uplink<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Device<'a>> {
     let end = journey.end();
-    let (node, host) = (end.node, case.recording.host(end.node)?);
-    let (to, wire_to) = (end.packet.flow.destination.ip(), end.packet.outer().destination.ip());
-    let in_host_netns = |link| (node, &host.netns, link);
-    // A node that has no address sends from none.
-    if end.packet.flow.source.ip().is_unspecified()
-        && journey.is_in_host_netns(&journey.hops[0])
-        && let Some(uplink) = bare_uplinks(case, journey.hops[0].node).next()
-    {
-        return Some(vec![uplink]);
+    let is_filtered =
+        rules::rule_behind(case.recording, end).is_some_and(|rule| rule.action() != Some(Action::Snat));
+    if is_filtered || matches!(journey.ending(), Ending::NoSocket | Ending::Program | Ending::Queue) {
+        return None;
     }
-    if !journey.is_in_host_netns(end) {
-        let own = devices::of_pod(node, host, host.netns(end.netns)?);
-        let theirs = routing::next_hop(journey, end).map(|(next, _)| devices::answering(case, next));
-        return Some([own, theirs.unwrap_or_default()].concat());
-    }
-    let bridge = journey.link(end).and_then(|link| host.netns.link(&link.bridge_port.as_ref()?.bridge));
-    let mut devices: Vec<Device> = bridge.into_iter().map(in_host_netns).collect();
-    if let Some(tunnel) = end.packet.tunnel.filter(|_| host.netns.has(wire_to)) {
-        devices.extend(host.netns.links.iter().filter(|link| link.unwraps(&tunnel)).map(in_host_netns));
-    } else if let Some(hop) = journey.ended_in_wireguard() {
-        let far = case.recording.owner(to)?;
-        devices.push((far.name, &far.host.netns, far.host.netns.link(hop.device?)?));
-    } else if let Some(pod) = host.pod_with(wire_to) {
-        devices.extend(devices::of_pod(node, host, pod));
-    } else {
-        let expected = expected_routes::to_pod(case, node, to).filter(|_| end.packet.tunnel.is_none());
-        devices.extend(
-            expected.as_ref().and_then(|route| host.netns.link(route.device.as_ref()?)).map(in_host_netns),
-        );
-        // With a tunnel down on every node, no route is left to show that it is the way.
-        let taken = routing::route_taken(journey, end);
-        if expected.is_none()
-            && taken.is_none_or(Route::is_default)
-            && end.packet.tunnel.is_none()
-            && routing::pod_network_node(case, to).is_some_and(|owner| owner != node)
-        {
-            let is_for_pods = |link: &&Link| {
-                link.addresses.iter().any(|own| routing::is_among_own_pods(case, node, own.addr()))
-            };
-            devices.extend(host.netns.links_as(LinkRole::Tunnel).filter(is_for_pods).map(in_host_netns));
-        }
-        // The uplink on whose network the next hop is, and the device there that has its address.
-        let next = routing::next_hop(journey, end)
-            .map(|(next, _)| next)
-            .or(expected.as_ref().and_then(|route| route.gateway))
-            .unwrap_or(wire_to);
-        // A subnet draws the packet only where no closer route would, and no route to a pod should.
-        let would_draw = |own: &IpNet| {
-            own.contains(&wire_to)
-                && expected.is_none()
-                && taken.is_none_or(|route| route.prefix.prefix_len() < own.prefix_len())
-        };
-        let is_toward = |link: &&Link| {
-            let is_taken = taken.is_none_or(|route| route.device.as_ref() == Some(&link.name));
-            link.addresses.iter().any(|own| (is_taken && own.contains(&next)) || would_draw(own))
-        };
-        let uplinks = || host.netns.links_as(LinkRole::Uplink).filter(|link| !link.addresses.is_empty());
-        let are_all_down = uplinks().all(|link| !link.carrier);
-        devices.extend(uplinks().filter(|link| are_all_down || is_toward(link)).map(in_host_netns));
-        if uplinks().next().is_none() {
-            devices.extend(bare_uplinks(case, node));
-        } else if !uplinks().any(|own| is_toward(&own)) {
-            devices.extend(bare_uplinks(case, node).filter(|&device| belongs_beside(case, device, next)));
-        }
-        devices.extend(devices::answering(case, next));
-        if case.recording.owner(next).is_none() {
-            let registered =
-                case.cluster().nodes_with(next).flat_map(|owner| bare_uplinks(case, &owner.name));
-            devices.extend(registered.filter(|&device| belongs_beside(case, device, next)));
-        }
-    }
-    Some(devices)
-}
-
-/// The uplink that has lost its address, if the packet was dropped by a rule that was to masquerade it.
-pub fn leaves_masquerade_no_address<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Device<'a>> {
-    let end = journey.end();
-    rules::rule_behind(case.recording, end).filter(|rule| rule.action() == Some(Action::Snat))?;
-    bare_uplinks(case, end.node).find(|&device| lacks_address(case, device, journey.destination().ip()))
-}
-
-/// A traced node's uplinks that have no address.
-fn bare_uplinks<'a>(case: &'a Case<'a>, node: &'a str) -> impl Iterator<Item = Device<'a>> {
-    case.recording.host(node).into_iter().flat_map(move |host| {
-        let bare = host.netns.links_as(LinkRole::Uplink).filter(|link| link.addresses.is_empty());
-        bare.map(move |link| (node, &host.netns, link))
+    let next = routing::next_hop(journey, end).map(|(next, _)| next);
+    let ahead = next.into_iter().chain([end.packet.outer().destination.ip()]);
+    let registered =
+        ahead.flat_map(|address| case.cluster().nodes_with(address)).map(|node| node.name.as_str());
+    journey.nodes_involved().into_iter().chain(registered).find_map(|node| {
+        let netns = &case.recording.host(node)?.netns;
+        let uplinks = netns.links_as(LinkRole::Uplink).map(|link| (node, netns, link));
+        uplinks.into_iter().find(|&uplink| has_lost_nodes_address(case, uplink))
     })
 }
 
-/// Whether the device's siblings are on the network of this address.
-fn belongs_beside(case: &Case, device: Device, address: IpAddr) -> bool {
-    let siblings = deciding_state::siblings(case, device);
-    siblings.iter().any(|(.., sibling)| sibling.addresses.iter().any(|own| own.contains(&address)))
-}
-
-/// The functions that check a checksum.
-const CHECKERS: [&str; 6] = [
-    "__udp4_lib_rcv",
-    "__udp6_lib_rcv",
-    "udp_queue_rcv_one_skb",
-    "udpv6_queue_rcv_one_skb",
-    "tcp_v4_rcv",
-    "tcp_v6_rcv",
-];
-
-pub struct BadChecksum<'a> {
-    pub sender: &'a str,
-    pub device: &'a str,
-    pub was_seen: bool,
-}
-
-pub fn bad_checksum<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<BadChecksum<'a>> {
-    let (hop, drop_info) = journey.drop()?;
-    let was_seen = drop_info.because(&["UDP_CSUM", "TCP_CSUM", "SKB_CSUM"]);
-    // Without a reason: where the checksum is checked, in a namespace that has counted wrong ones.
-    let is_likely = drop_info.is(&[], &CHECKERS) && case.network(hop)?.checksum_errors > 0;
-    if !was_seen && !is_likely {
-        return None;
+fn has_lost_nodes_address(case: &Case, uplink @ (node, netns, link): Device) -> bool {
+    if !link.carrier || !link.addresses.is_empty() || link.bridge_port.is_some() || link.switch_port.is_some()
+    {
+        return false;
     }
-    let departure =
-        journey.failing_leg().rfind(|each| journey.is_departure(each) && each.node != hop.node)?;
-    let encap =
-        journey.failing_leg().rfind(|each| each.kind == HopKind::Encap && each.node == departure.node);
-    Some(BadChecksum { sender: departure.node, device: encap.unwrap_or(departure).device?, was_seen })
+    let siblings = deciding_state::siblings(case, uplink);
+    let subnets = siblings.iter().flat_map(|(.., sibling)| &sibling.addresses).collect_vec();
+    let is_the_only_one = netns.links_as(LinkRole::Uplink).filter(|each| each.up).count() == 1;
+    match case.cluster().node(node) {
+        Some(listed) => listed
+            .addresses
+            .iter()
+            .filter(|&&address| !netns.has(address))
+            .any(|address| is_the_only_one || subnets.iter().any(|subnet| subnet.contains(address))),
+        None => is_the_only_one && !subnets.is_empty(),
+    }
 }

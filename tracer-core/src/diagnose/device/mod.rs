@@ -1,15 +1,18 @@
 //! Whether the devices where a packet ended were in a state to hand it on.
 
 pub mod bridge;
+pub mod checksum;
 pub mod forwarding;
 pub mod link;
+mod needed;
 
 use itertools::Itertools as _;
 
 use self::{
     bridge::UntrackedBridge,
+    checksum::BadChecksum,
     forwarding::{ForwardingOff, ProgramRedirect},
-    link::{BadChecksum, Defect},
+    link::Defect,
 };
 use super::{
     Blame, Cause, Divergence, Likeness, route,
@@ -51,7 +54,7 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Diverge
     // A packet that another network's route has drawn never needed the device at fault.
     let defective =
         || link::defective(case, journey).filter(|_| !route::is_drawn_by_another_network(case, journey));
-    if let Some(fault) = link::bad_checksum(case, journey)
+    if let Some(fault) = checksum::check(case, journey)
         .map(DeviceFault::BadChecksum)
         .or_else(|| defective().map(|(device, defect)| DeviceFault::Defective(device, defect)))
     {
@@ -63,12 +66,18 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Diverge
             .or_else(|| forwarding::turned_off(case, journey).map(DeviceFault::ForwardingOff))
             .or_else(|| bridge::untracked(case, journey).map(DeviceFault::UntrackedBridge))
             .or_else(|| bridge::port_without_hairpin(case, journey).map(DeviceFault::HairpinOff))
-            .or_else(|| {
-                forwarding::low_ttl(journey)
-                    .map(|hop| DeviceFault::LowTtl(hop, suspects::rewriting(case, hop, Rewrite::Ttl)))
-            })
+            .or_else(|| low_ttl(case, journey))
             .map(Divergence::Device)
     })
+}
+
+pub fn check_uplinks<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<DeviceFault<'a>> {
+    link::bare_uplink(case, journey).map(|uplink| DeviceFault::Defective(uplink, Defect::NoAddress))
+}
+
+fn low_ttl<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<DeviceFault<'a>> {
+    forwarding::low_ttl(journey)
+        .map(|hop| DeviceFault::LowTtl(hop, suspects::rewriting(case, hop, Rewrite::Ttl)))
 }
 
 fn in_switch<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Divergence<'a>> {
@@ -97,10 +106,10 @@ fn replayed_like<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<&'a
     case.journeys.iter().find(is_alike).filter(|_| view.meanings(journey) == [Meaning::PossiblyPolicy])
 }
 
-/// For a full-size probe on a path that carries at most `passes` bytes: the device that sets that limit.
+/// For a full-size probe on a path that carries at most `passes` bytes: what sets that limit.
 pub fn check_size<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>, passes: u32) -> Option<DeviceFault<'a>> {
     let by_qdisc = other_drop(case, journey).filter(|fault| matches!(fault, DeviceFault::Qdisc));
-    by_qdisc.or_else(|| {
+    by_qdisc.or_else(|| low_ttl(case, journey)).or_else(|| {
         link::too_narrow(case, journey, passes).map(|(device, defect)| DeviceFault::Defective(device, defect))
     })
 }
@@ -162,6 +171,16 @@ impl<'a> DeviceFault<'a> {
             Self::HairpinOff(_) => Blame::on(end.node, Cause::HairpinOff).observed_if(was_dropped),
             Self::LowTtl(hop, _) => Blame::on(hop.node, Cause::KernelDrop).key("ttl"),
             Self::Qdisc => Blame::on(end.node, Cause::KernelDrop).key((end.device, pod())),
+            // Any node is right to discard a frame that is addressed to another.
+            Self::Other(drop_info, _)
+                if let Some(sender) =
+                    link::sender_of_stray_frame(journey).filter(|hop| hop.node != end.node) =>
+            {
+                Blame::elsewhere(Cause::KernelDrop)
+                    .key(drop_info)
+                    .involving([sender.node, end.node])
+                    .located()
+            }
             Self::Other(drop_info, _) => Blame::on(end.node, Cause::KernelDrop)
                 .key((end.device, pod(), drop_info))
                 // That no rule did it follows only from the silence of the rule trace.

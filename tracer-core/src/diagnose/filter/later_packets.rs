@@ -30,8 +30,8 @@ pub struct OneWay<'a> {
     /// Where the request enters that node.
     pub hop: &'a Hop<'a>,
     pub hit: RuleHit,
-    /// The node that sent it there. Nodes reach each other's pods directly, so that one has the odd route.
-    pub sender: Option<&'a str>,
+    /// Where it left the node before. Nodes reach each other's pods directly, so that one has the odd route.
+    pub sender: Option<&'a Hop<'a>>,
 }
 
 pub fn one_way<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<OneWay<'a>> {
@@ -39,7 +39,7 @@ pub fn one_way<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<OneWa
         let hit = invalid_drop(case, hop, hits)?;
         let is_for_pod = pod_network_node(case, hop.packet.flow.destination.ip()).is_some();
         let before = journey.leg(Leg::Request).take_while(|each| each.node != hop.node).last();
-        let sender = before.map(|each| each.node).filter(|sender| is_for_pod && case.is_node(sender));
+        let sender = before.filter(|sender| is_for_pod && case.is_node(sender.node));
         Some(OneWay { hop, hit, sender })
     })
 }

@@ -11,10 +11,6 @@ use self::{
 };
 use super::{
     Blame, Cause, Divergence,
-    device::{
-        DeviceFault,
-        link::{self, Defect},
-    },
     socket::{self, SocketFault},
     tunnel,
 };
@@ -78,9 +74,6 @@ fn in_netfilter<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Dive
     if let Some(redirect) = socket::tproxy_without_socket(case, journey) {
         return Some(Divergence::Socket(SocketFault::NoProxy(redirect)));
     }
-    if let Some(uplink) = link::leaves_masquerade_no_address(case, journey) {
-        return Some(Divergence::Device(DeviceFault::Defective(uplink, Defect::NoAddress)));
-    }
     conntrack::check(case, journey)
         .map(Divergence::Filter)
         .or_else(|| policy::check(case, journey))
@@ -104,7 +97,7 @@ impl<'a> FilterFault<'a> {
             Self::OnlyThroughNodePorts(rule) => Blame::intended(Cause::Firewall).key(rule.identity()),
             Self::InvalidPacket(rule) => Blame::intended(Cause::Firewall).key((end.node, rule.identity())),
             Self::OneWay(OneWay { hop, sender: Some(sender), .. }) => {
-                Blame::on(sender, Cause::AsymmetricRoute).key(hop.node).inferred()
+                Blame::on(sender.node, Cause::AsymmetricRoute).key(hop.node).inferred()
             }
             Self::OneWay(OneWay { hop, hit, sender: None }) => Blame::on(hop.node, Cause::Firewall)
                 .key(NamedRule::of(case.recording, hop.node, hit).identity())

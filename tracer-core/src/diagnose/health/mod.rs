@@ -20,7 +20,7 @@ pub use self::{
 use crate::{
     case::Case,
     journey::{Journey, redirects::Redirect},
-    model::{HttpProxy, Link, ProbeId, Process, RateLimit, RoutedBackend, Routing},
+    model::{HttpProxy, Link, Pod, ProbeId, Process, RateLimit, RoutedBackend, Routing},
     path::{Fetch, Trace, proxies::Application},
     recording::Mode,
 };
@@ -55,6 +55,8 @@ pub enum GapKind<'a> {
     /// These nodes' agents stopped during the trace.
     AgentsLost(Vec<&'a str>),
     AgentsNeverStarted(Vec<&'a str>),
+    /// Its node has no namespace with its address, and no other pod to probe from.
+    UnseenClient(&'a Pod),
     /// These probes failed while the cluster changed, as the clause says.
     Disturbed {
         change: String,
@@ -67,6 +69,8 @@ pub enum GapKind<'a> {
     },
     /// A socket load balancer sent it past the NodePort that it was for.
     NodePortSkipped(&'a Journey<'a>),
+    /// It was for its sender's own address and drew "packet too big", which such a connection may not heed.
+    TooBigForOwnCall(&'a Journey<'a>),
     /// More probes would have used up this node's rate limit.
     HeldBack {
         endpoint: SocketAddr,
@@ -118,7 +122,10 @@ impl<'a> GapKind<'a> {
 
     pub const fn part(&self) -> WayPart {
         match self {
-            Self::AgentsLost(_) | Self::AgentsNeverStarted(_) | Self::NestedNetwork { .. } => WayPart::Client,
+            Self::AgentsLost(_)
+            | Self::AgentsNeverStarted(_)
+            | Self::UnseenClient(_)
+            | Self::NestedNetwork { .. } => WayPart::Client,
             Self::Lookup(_) | Self::MisplacedNode { .. } => WayPart::Dns,
             Self::CutShort
             | Self::NoProof { .. }
@@ -132,6 +139,7 @@ impl<'a> GapKind<'a> {
             | Self::BeyondForwardProxy(_)
             | Self::ControllerUntraced(_)
             | Self::RefusedBehindRoute { .. } => WayPart::Proxy,
+            Self::TooBigForOwnCall(_) => WayPart::FullSize,
             Self::CertificateUnchecked(_) => WayPart::Tls,
             Self::ProxyHidesServer(..)
             | Self::BackendUntested(..)
@@ -156,6 +164,7 @@ pub fn of_trace<'a>(trace: &'a Trace<'a>, by_design: &HashSet<ProbeId>) -> Vec<G
     }
     if whole.setup.mode != Mode::Watch {
         gaps.extend(blind_nodes(whole));
+        gaps.extend(probes::unseen_clients(whole).map(|kind| kind.required(whole)));
         for case in trace.parts().map(|part| &part.case) {
             let kinds = probes::held_back(case)
                 .into_iter()

@@ -9,7 +9,7 @@ use crate::{
     case::{Case, rate_limits},
     diagnose::{Cause, PartConclusions},
     journey::Journey,
-    model::{Aim, Source, SourceKind},
+    model::{Aim, Pod, Service, Source, SourceKind},
     path::proxies::{self, Application},
     recording::Role,
 };
@@ -27,6 +27,11 @@ pub fn of_part<'a>(
     kinds.extend(changes.into_iter().next().map(|change| GapKind::Disturbed { change, journeys }));
     if !concluded.has_fault() {
         kinds.extend(lookups::error_for_probe(case).map(GapKind::Lookup));
+        let too_big = case
+            .journeys
+            .iter()
+            .find(|each| each.is_padded() && each.was_told_too_big() && each.calls_own_address());
+        kinds.extend(too_big.map(GapKind::TooBigForOwnCall));
         if kinds.is_empty() && !concluded.is_unclear() {
             kinds.extend(no_proof(concluded));
         }
@@ -117,6 +122,39 @@ pub fn blind_nodes<'a>(case: &'a Case<'a>) -> Option<Gap<'a>> {
     }
     (!never_started.is_empty() && !has_named_clients)
         .then(|| GapKind::AgentsNeverStarted(never_started).required(case))
+}
+
+/// The API lists ready pods on a node, and none of its namespaces has their addresses, so no probe started in a pod
+/// there. Where no node's pods are seen, or the user has named the clients, that says nothing of this node.
+pub fn unseen_clients<'a>(case: &'a Case<'a>) -> Option<GapKind<'a>> {
+    let sources = &case.setup.sources;
+    let pods = || sources.iter().filter(|source| source.kind == SourceKind::Pod);
+    if case.service().is_none() || pods().next().is_none() || sources.iter().any(|source| source.requested) {
+        return None;
+    }
+    let is_unseen = |pod: &&Pod| {
+        let host = pod
+            .node
+            .as_deref()
+            .filter(|node| case.recording.is_live(node))
+            .and_then(|node| case.recording.host(node));
+        host.is_some_and(|host| pod.addresses.iter().all(|&address| host.pod_with(address).is_none()))
+    };
+    let is_server = |source: &Source| {
+        case.service().into_iter().flat_map(Service::endpoints).any(|endpoint| {
+            case.recording
+                .owner(endpoint.address.ip())
+                .is_some_and(|owner| owner.is(&source.host, source.netns))
+        })
+    };
+    let has_stand_in =
+        |pod: &Pod| pods().any(|source| pod.node.as_ref() == Some(&source.host) && !is_server(source));
+    let mut ready = case
+        .cluster()
+        .pods
+        .iter()
+        .filter(|pod| !pod.host_network && pod.unready.is_none() && !pod.addresses.is_empty());
+    ready.find(|pod| is_unseen(pod) && !has_stand_in(pod)).map(GapKind::UnseenClient)
 }
 
 /// Too few probes fitted under a firewall's limit to reach every endpoint.

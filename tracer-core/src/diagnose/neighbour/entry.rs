@@ -95,7 +95,11 @@ fn is_routers(case: &Case, hop: &Hop, entry: &Neighbour) -> bool {
 }
 
 /// The entry that gave the frame its address at this hop. A tunnel's entries are the tunnel's concern.
-fn entry_used<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>, hop: &'a Hop<'a>) -> Option<&'a Neighbour> {
+pub fn entry_used<'a>(
+    case: &'a Case<'a>,
+    journey: &'a Journey<'a>,
+    hop: &'a Hop<'a>,
+) -> Option<&'a Neighbour> {
     let link =
         journey.link(hop).filter(|link| hop.kind == HopKind::Transmit && link.role != LinkRole::Tunnel)?;
     // A bridge addresses a frame anew once it has been translated, and sends it straight to a port.

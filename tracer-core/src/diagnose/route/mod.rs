@@ -22,7 +22,7 @@ use crate::{
         routing::{self, pod_network_node},
     },
     journey::{Hop, Journey, rules::NamedRule},
-    model::{Leg, Link, LinkRole, MAIN_TABLE, Route, RouteKind, RoutingRule},
+    model::{Leg, Link, LinkRole, Route, RouteKind, RoutingRule},
     path::expected_routes,
 };
 
@@ -153,7 +153,7 @@ fn compare<'a>(
     let device = case.recording.link(node, hop.netns, taken.device.as_ref()?)?;
     let leads_elsewhere = match taken.gateway {
         _ if taken.has_next_hop_of(&expected) => false,
-        _ if owner == node => device.role == LinkRole::Uplink,
+        _ if owner == node => matches!(device.role, LinkRole::Uplink | LinkRole::Tunnel),
         Some(gateway) => case.node_of(gateway) != Some(owner),
         None => device.role != LinkRole::Tunnel,
     };
@@ -165,10 +165,7 @@ fn compare<'a>(
         .routes
         .iter()
         .any(|route| route.prefix == expected.prefix && route.has_next_hop_of(&expected));
-    let diverting = network
-        .rules
-        .iter()
-        .find(|rule| rule.table == taken.table && taken.table != MAIN_TABLE && rule.priority > 1);
+    let diverting = network.rule_leading_to(taken).filter(|rule| rule.priority > 1);
     let reason = match diverting {
         Some(rule) if is_present && taken.prefix != expected.prefix => Reason::Diverted(rule),
         _ if is_present => Reason::Overridden,

@@ -84,7 +84,7 @@ pub fn detour<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Detour
     } else {
         usual.device == taken.device && (journey.is_known(to) || journey.probe.aim == Aim::ClusterIp)
     };
-    let rule = network.rules.iter().find(|rule| rule.table == taken.table && taken.table != MAIN_TABLE);
+    let rule = network.rule_leading_to(taken);
     (is_unanswered && is_meant_for_it && !taken.has_next_hop_of(usual)).then_some(Detour {
         to,
         taken,

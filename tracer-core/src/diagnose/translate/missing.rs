@@ -42,10 +42,8 @@ pub enum Reason<'a> {
 }
 
 pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Untranslated<'a>> {
-    let (service, node) = (case.service()?, case.entry_node(journey)?);
-    if was_translated(journey) {
-        return None;
-    }
+    let service = case.service()?;
+    let node = node_that_failed_to_translate(case, journey)?;
     let found = rules_on(case, journey, node);
     let lacks_rule = found.is_some_and(|found| found != ServiceRules::Unreached);
     let others = case.recording.known_hosts().map(|(name, _)| name).filter(|&name| name != node);
@@ -93,13 +91,15 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Untrans
     Some(Untranslated { service, node, fate, reason })
 }
 
-fn was_translated(journey: &Journey) -> bool {
-    journey.hops.iter().any(|hop| matches!(hop.kind, HopKind::Translate(Translation::Dnat, _)))
+fn node_that_failed_to_translate<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<&'a str> {
+    let was_translated =
+        journey.hops.iter().any(|hop| matches!(hop.kind, HopKind::Translate(Translation::Dnat, _)));
+    case.entry_node(journey).filter(|_| !was_translated)
 }
 
 /// The packet's first hop on a node that has a rule for it, if it was not translated all the same.
 pub fn passed_by<'j, 'a>(case: &Case<'a>, journey: &'j Journey<'a>) -> Option<&'j Hop<'a>> {
-    let node = case.entry_node(journey).filter(|_| !was_translated(journey))?;
+    let node = node_that_failed_to_translate(case, journey)?;
     rules_on(case, journey, node).filter(|&found| found == ServiceRules::Unreached)?;
     journey.leg(Leg::Request).find(|hop| hop.node == node && journey.is_in_host_netns(hop))
 }

@@ -199,21 +199,26 @@ fn translated_unseen<'a>(journey: &'a Journey<'a>) -> Option<&'a Hop<'a>> {
     (is_nodes_own && first.device != Some(&own.name)).then_some(first)
 }
 
-/// Under the `Cluster` policy, a rule that sends an outside call to another node's pod has it masqueraded too.
+/// A rule that sends a pod's call back to that pod has it masqueraded too. Under the `Cluster` policy, so does one that
+/// sends an outside call to another node's pod.
 pub fn unmasqueraded<'j, 'a>(case: &Case<'a>, journey: &'j Journey<'a>) -> Option<&'j Hop<'a>> {
-    let is_from_outside = matches!(journey.probe.aim, Aim::NodePort(_) | Aim::External);
-    case.service().filter(|service| is_from_outside && service.external_policy == TrafficPolicy::Cluster)?;
-    let hop = journey
-        .dnat()
-        .filter(|hop| journey.virtual_server(hop).is_none() && hop.node != journey.probe.source.host)?;
+    let service = case.service()?;
+    let hop = journey.dnat().filter(|hop| journey.virtual_server(hop).is_none())?;
     let client = hop.packet.flow.source.ip();
     let far = journey.last_of_request();
-    let kept_its_source = far.node != hop.node && far.packet.flow.source.ip() == client;
+    let is_from_outside = matches!(journey.probe.aim, Aim::NodePort(_) | Aim::External)
+        && service.external_policy == TrafficPolicy::Cluster
+        && ![journey.probe.source.host.as_str(), far.node].contains(&hop.node);
     let reply_passed_by =
         journey.end().packet.leg == Leg::Reply && !journey.leg(Leg::Reply).any(|each| each.node == hop.node);
     let came_back_to_client = case.recording.owner(client).is_some_and(|owner| owner.is(far.node, far.netns));
-    let is_by_a_rule = || rules::printed(journey, hop).is_some();
-    (kept_its_source && (reply_passed_by || came_back_to_client) && is_by_a_rule()).then_some(hop)
+    let needs_masquerade = if is_from_outside {
+        reply_passed_by || came_back_to_client
+    } else {
+        came_back_to_client && journey.destination().ip() == client && !journey.is_in_host_netns(far)
+    };
+    let kept_its_source = far.packet.flow.source.ip() == client;
+    (needs_masquerade && kept_its_source && rules::printed(journey, hop).is_some()).then_some(hop)
 }
 
 impl<'a> TranslationFault<'a> {

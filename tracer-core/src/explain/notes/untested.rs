@@ -117,7 +117,7 @@ fn of_sizes(case: &Case) -> Option<&'static str> {
     let is_unclear = sizes::paths(&case.journeys)
         .iter()
         .any(|path| matches!(path.limit(), Limit::Below(_) | Limit::Unclear));
-    is_unclear.then_some("full-size packets on some paths, where padded SYNs are lost whatever their size")
+    is_unclear.then_some("full-size packets on some paths, where padded probes are lost whatever their size")
 }
 
 /// The way back is tested at full size only from a server that has an agent.

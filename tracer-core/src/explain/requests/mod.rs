@@ -15,7 +15,7 @@ use crate::{
         survey::Resolution,
     },
     journey::{Ending, Journey, Origin, Recipient},
-    model::{Aim, Goal, HttpResult, ProbeId, Protocol, Purpose, Source, Style, name_in_words},
+    model::{Goal, HttpResult, ProbeId, Protocol, Purpose, Source, Style, name_in_words},
     path::{self, Fetch, TracePart},
     recording::{Recording, Role},
     words::list,
@@ -298,7 +298,7 @@ impl<'a> TracePart<'a> {
             each.origin() == Origin::Sent
                 && !each.is_padded()
                 && !each.probe.aim.is_auxiliary()
-                && each.probe.aim != Aim::WayBack
+                && !each.probe.aim.is_way_back()
         })
     }
 

@@ -13,8 +13,9 @@ use crate::{
         device::{
             DeviceFault,
             bridge::UntrackedBridge,
+            checksum::BadChecksum,
             forwarding::{ForwardingOff, ProgramRedirect},
-            link::{BadChecksum, Defect},
+            link::Defect,
         },
         suspects::{Suspect, SuspectKind},
     },
@@ -300,9 +301,7 @@ fn low_ttl(case: &Case, journey: &Journey, hop: &Hop, setters: &[Suspect]) -> Wo
         Some(SuspectKind::Setting { path, .. }) => words
             .advice("Set it back, here and wherever it is configured:")
             .run(case, [sysctl(path, 64).inside(case, hop.node, hop.netns)]),
-        Some(SuspectKind::Rule { .. }) => {
-            words.advice("Remove the rule that sets it, in whatever loads that table.")
-        }
+        Some(_) => words.advice("Remove the rule that sets it, in whatever loads that table."),
         None => words.advice(
             "Set net.ipv4.ip_default_ttl back to 64 there, or remove the firewall rule that sets the TTL.",
         ),

@@ -5,6 +5,7 @@ use crate::{
         Case,
         proposal::{Edits, Proposal},
     },
+    diagnose::{device::link::sender_of_stray_frame, neighbour::entry::entry_used},
     explain::Words,
     journey::Journey,
     model::DropInfo,
@@ -117,7 +118,20 @@ const MEANINGS: &[Meaning] = &[
 
 pub fn describe(case: &Case, journey: &Journey, drop_info: &DropInfo) -> Words {
     let meaning = MEANINGS.iter().find(|each| drop_info.because(each.reasons));
-    let words = dropped(case, journey, meaning.map(|meaning| meaning.what));
+    let mut words = dropped(case, journey, meaning.map(|meaning| meaning.what));
+    let node = journey.end().node;
+    if let Some(sent) = sender_of_stray_frame(journey).filter(|sent| sent.node != node) {
+        words.what = format!("{} sends frames that {node} does not take: {}", sent.node, words.what);
+        words = words.evidence(entry_used(case, journey, sent).and_then(|entry| {
+            let kind = if entry.permanent { "a permanent" } else { "its" };
+            Some(format!(
+                "{} sends to {}, by {kind} neighbour entry for {}",
+                sent.node,
+                entry.mac.as_ref()?,
+                entry.address
+            ))
+        }));
+    }
     match meaning {
         Some(meaning) => {
             meaning.candidates.iter().fold(words, |words, &(cause, check)| words.could_be(cause, check))

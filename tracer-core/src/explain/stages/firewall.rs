@@ -141,7 +141,8 @@ pub fn invalid_packet(node: &str, rule: &NamedRule) -> Words {
 
 pub fn by_size(case: &Case, journey: &Journey, rule: &NamedRule) -> Words {
     let what = format!(
-        "a firewall rule in chain {} drops full-size packets, so connections open and then stall.",
+        "a firewall rule{} in chain {} drops full-size packets, so connections open and then stall.",
+        case.inside(journey.end()),
         rule.hit.chain
     );
     Words::on(journey.end().node, what)
@@ -165,7 +166,7 @@ pub fn one_way(case: &Case, journey: &Journey, one_way: &OneWay) -> Words {
         Some(sender) => {
             let what =
                 format!("packets for {} are routed through {node}, where {what}", flow.destination.ip());
-            Words::on(sender, what)
+            Words::on(sender.node, what).evidence(super::route::taken_at(case, journey, sender))
         }
         None => Words::on(node, what),
     };

@@ -5,6 +5,7 @@ use crate::{
     diagnose::suspects::{Suspect, SuspectKind},
     explain::{Candidate, Words},
     journey::Journey,
+    words::count,
 };
 
 /// They come before the candidates that hold for any such failure.
@@ -20,6 +21,14 @@ pub fn as_candidates(case: &Case, suspects: &[Suspect], mut words: Words) -> Wor
             SuspectKind::Setting { usual, .. } => Candidate {
                 cause: format!("{cause}, where its siblings have {usual}."),
                 check: format!("The failure goes away with {usual}."),
+            },
+            SuspectKind::ArpSetting { default, .. } => Candidate {
+                cause: format!("{cause}, where the default is {default}."),
+                check: format!("The failure goes away with {default}."),
+            },
+            SuspectKind::Queue { .. } => Candidate {
+                cause: format!("{cause}."),
+                check: "That number grows with each try, in `tc -s qdisc`.".to_owned(),
             },
             SuspectKind::Rule { .. } => {
                 Candidate { cause: format!("{cause}."), check: "It matches these packets.".to_owned() }
@@ -39,7 +48,16 @@ pub fn drops_all_arp(case: &Case, journey: &Journey, suspect: &Suspect) -> Words
 
 pub fn in_words(suspect: &Suspect) -> String {
     match suspect.kind {
-        SuspectKind::Setting { path, value, .. } => format!("{} is {value}", path.replace('/', ".")),
+        SuspectKind::Setting { path, value, .. } | SuspectKind::ArpSetting { path, value, .. } => {
+            format!("{} is {value}", path.replace('/', "."))
+        }
+        SuspectKind::Queue { device, qdisc } => {
+            format!(
+                "the qdisc {} of {device} has dropped {}",
+                qdisc.kind,
+                count(qdisc.drops as usize, "packet")
+            )
+        }
         SuspectKind::Rule { table, chain, text } => {
             format!(
                 "the firewall has `{}` in chain {chain} of table {} {}",

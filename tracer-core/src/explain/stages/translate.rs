@@ -428,10 +428,16 @@ impl WrongRange<'_> {
 }
 
 fn unmasqueraded(case: &Case, journey: &Journey, hop: &Hop, markers: &[Suspect]) -> Words {
-    let what = format!(
-        "calls to {} are sent on to another node's pod without being masqueraded, so their replies do not come back that way.",
-        journey.probe.to
-    );
+    let to = journey.probe.to;
+    let what = if journey.last_of_request().node == hop.node {
+        format!(
+            "a pod's calls to {to} are sent back to it without being masqueraded, so it discards them as its own."
+        )
+    } else {
+        format!(
+            "calls to {to} are sent on to another node's pod without being masqueraded, so their replies do not come back that way."
+        )
+    };
     let proxy = NodeView::of(case.recording, hop.node).service_proxy();
     let words = Words::on(hop.node, what).evidence(case.translation(journey)).evidence([case.describe_end(journey)]).could_be(
                 format!("The masquerading rule of {proxy} is gone, or something else has cleared the mark that it goes by."),

@@ -33,7 +33,9 @@ fn of_trace(diagnosis: &Diagnosis) -> Vec<String> {
     let requests = diagnosis.requests();
     let first = diagnosis.parts().flat_map(|part| part.case.journeys.iter().map(|each| (&part.case, each)));
     let journeys = first.chain(diagnosis.repeats().map(|(case, repeat)| (case, &repeat.journey)));
-    let journeys = journeys.filter(|(_, journey)| !journey.probe.aim.is_auxiliary()).collect_vec();
+    let journeys = journeys
+        .filter(|(_, journey)| !journey.probe.aim.is_auxiliary() && !journey.probe.aim.is_way_back())
+        .collect_vec();
     // A server can answer every handshake and still be the cause.
     let failed_steps = requests
         .iter()

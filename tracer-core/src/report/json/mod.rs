@@ -228,7 +228,7 @@ fn probe(probe: &Probe) -> Value {
         Aim::HostPort => "host-port",
         Aim::Kubelet(_) => "kubelet",
         Aim::Address => "address",
-        Aim::WayBack => "way-back",
+        Aim::WayBack | Aim::Reply(_) => "way-back",
         Aim::Tunnel => "tunnel",
         Aim::Comparison => "comparison",
         Aim::Traceroute => "traceroute",

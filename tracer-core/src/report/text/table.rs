@@ -32,7 +32,7 @@ pub const fn role(aim: &Aim) -> &'static str {
         Aim::HostPort => "hostPort",
         Aim::Kubelet(_) => "kubelet",
         Aim::Address => "address",
-        Aim::WayBack => "way back",
+        Aim::WayBack | Aim::Reply(_) => "way back",
         Aim::Tunnel => "tunnel",
         Aim::Comparison => "comparison",
         Aim::Traceroute => "traceroute",
@@ -72,7 +72,7 @@ pub fn write(page: &mut Page, diagnosis: &Diagnosis, case: &Case) {
     let shown = || {
         case.journeys
             .iter()
-            .filter(|journey| journey.probe.aim != Aim::WayBack && !journey.probe.aim.is_auxiliary())
+            .filter(|journey| !journey.probe.aim.is_way_back() && !journey.probe.aim.is_auxiliary())
     };
     let keys = shown().map(key).sorted().dedup().collect_vec();
     for &(port, ipv6) in &keys {

@@ -48,6 +48,7 @@ fn find_root_qdisc(netlink: &Netlink, link: &Link) -> Result<Option<Qdisc>> {
             Some(Qdisc {
                 kind: attribute!(qdisc.attributes, TcAttribute::Kind(kind) => kind.clone())?,
                 waiting: attribute!(qdisc.attributes, TcAttribute::Stats(stats) => stats.qlen)?,
+                drops: attribute!(qdisc.attributes, TcAttribute::Stats(stats) => stats.drops)?,
             })
         }
         _ => None,

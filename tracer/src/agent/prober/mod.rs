@@ -21,7 +21,7 @@ use std::{
 
 use anyhow::{Context as _, Result};
 use nettrace_core::{
-    model::{DnsAnswer, HttpRequest, NetnsId, Probe, ProbeId, Protocol, Question, SocketEnd},
+    model::{Aim, DnsAnswer, HttpRequest, NetnsId, Probe, ProbeId, Protocol, Question, SocketEnd},
     protocol::Report,
 };
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -182,7 +182,9 @@ impl Worker {
             Err(error) => SocketEnd::NotSent(format!("{error:#}")),
             Ok(mut socket) => {
                 let sent = socket.send(probe, &self.tag);
-                self.outbox.send(Report::Sent { probe: probe.id, from: socket.local_address(), at_ns });
+                let from =
+                    if let Aim::Reply(server) = probe.aim { Some(server) } else { socket.local_address() };
+                self.outbox.send(Report::Sent { probe: probe.id, from, at_ns });
                 match sent {
                     Ok(()) => return self.open.push((probe.id, socket)),
                     Err(error) => socket::end_for(&error),

@@ -80,9 +80,7 @@ pub fn describe(case: &Case, journey: &Journey, fault: &RouteFault) -> Words {
                 case.traffic_at(journey.end()),
                 journey.end().node
             );
-            let route = routing::route_taken(journey, sender)
-                .map(|route| format!("{} takes the route `{route}`", sender.node));
-            Words::on(sender.node, what).evidence(route).evidence([rule.to_string()]).advice(
+            Words::on(sender.node, what).evidence(taken_at(case, journey, sender)).evidence([rule.to_string()]).advice(
                 "Correct that route, or the routing rule that leads to it, so that replies take the way that their \
                  requests came.",
             )
@@ -91,6 +89,14 @@ pub fn describe(case: &Case, journey: &Journey, fault: &RouteFault) -> Words {
         RouteFault::Detour(ref detour) => detour.describe(case, journey).evidence(end),
         RouteFault::ReversePath(ref path) => path.describe(case, journey),
     }
+}
+
+/// One line of evidence on the route by which the packet left at this hop.
+pub fn taken_at(case: &Case, journey: &Journey, hop: &Hop) -> Option<String> {
+    let route = routing::route_taken(journey, hop)?;
+    let rule = case.network(hop)?.rule_leading_to(route);
+    let by_rule = rule.map_or(String::new(), |rule| format!(", by routing rule {}", rule.priority));
+    Some(format!("{} takes the route `{route}`{by_rule}", hop.node))
 }
 
 fn wrong_route(case: &Case, wrong: &WrongRoute) -> Words {
