@@ -156,6 +156,7 @@ fn many_nodes(lab: &mut Lab) -> Result<()> {
             .probes
             .iter()
             .filter(|probe| probe.from == format!("node/{node}") && probe.aim == "node-port")
+            .filter(|probe| probe.size.is_none())
             .count()
     };
     let healthy = lab.trace("svc jira --all-nodes")?.is("healthy")?;

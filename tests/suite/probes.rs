@@ -172,7 +172,8 @@ fn from_here(lab: &mut Lab) -> Result<()> {
 
 fn mtu_discovery(lab: &mut Lab) -> Result<()> {
     NODES.iter().try_for_each(|&node| lab.node(node).sh("ip link set flannel.1 mtu 1300").map(drop))?;
-    let answer = lab.trace("svc jira")?.is("healthy")?;
+    // A node's call to its own NodePort does not adapt, as `node-calls-itself-past-small-mtu` shows.
+    let answer = lab.trace("svc jira --from pod/shell-0")?.is("healthy")?;
     ensure!(answer.probes.iter().any(|probe| probe.outcome == "too-big"), "{:#?}", answer.probes);
     Client::new(&lab.shell_pod(0).netns, lab.cluster_ip()).check()
 }

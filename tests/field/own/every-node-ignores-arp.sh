@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # truth: One setting, rolled out to every node, keeps them all from answering ARP.
-# ask: pod jira-0:8082 --from node/nuc1
+# ask: addr 10.5.124.202:8082 --from node/nuc1
 # answer: located neighbour-unreachable
 # says: arp_ignore is 8, where the default is 0
 

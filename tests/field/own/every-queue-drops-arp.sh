@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # truth: Every node's queue discards everything, so no probe gets as far as a queue.
-# ask: pod jira-0:8082 --from node/nuc1
+# ask: addr 10.5.124.202:8082 --from node/nuc1
 # answer: located neighbour-unreachable
 # says: the qdisc pfifo of eth0 has dropped
 

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # truth: nuc2 has the address of nuc3 too, and nuc1 has learned its MAC for it, so nuc1's requests pass through nuc2.
-# ask: pod jira-0:8082 --from pod/app-0
+# ask: addr 10.5.124.202:8082 --from pod/app-0
 # answer: duplicate-address on nuc2
 # says: node nuc3 has the address 10.10.0.13
 # world: no-overlay

@@ -65,8 +65,12 @@ pub fn wanted<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&'
         wanted.extend(case.iter().flat_map(|case| suspects::rewriting_queries(case, journey)));
     }
     // Any node may need its segment size clamped.
-    if journeys.iter().any(|journey| journey.is_padded() && journey.is_unanswered_outside())
-        || recording.steps.results.values().any(crate::model::HttpResult::has_stalled)
+    if journeys.iter().any(|journey| {
+        journey.is_padded()
+            && !journey.outcome.is_success()
+            && !journey.dropped_by_netfilter()
+            && !journey.was_told_too_big()
+    }) || recording.steps.results.values().any(crate::model::HttpResult::has_stalled)
     {
         let hosts = recording.known_hosts();
         wanted.extend(hosts.flat_map(|(name, host)| firewall_program(recording, name, host.netns.id)));

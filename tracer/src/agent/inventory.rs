@@ -87,10 +87,15 @@ impl Inventory {
     }
 }
 
-/// A veth is first taken for an uplink if it has a subnet, and for a pod's port if not. The routes know better.
+/// A veth is first taken for an uplink if it has a subnet, and for a pod's port if not.
 fn correct_roles(links: &mut [(Link, Option<i32>)], routes: &[Route]) {
     for (link, peer) in links.iter_mut() {
-        if link.role == LinkRole::Uplink && peer.is_some() && leads_only_to_pod(link, routes) {
+        // A bridge's port makes no use of an address that someone has given it.
+        if link.role == LinkRole::Uplink
+            && peer.is_some()
+            && link.bridge_port.is_some()
+            && !link.addresses.is_empty()
+        {
             link.role = LinkRole::PodPort;
         }
     }
@@ -102,18 +107,6 @@ fn correct_roles(links: &mut [(Link, Option<i32>)], routes: &[Route]) {
     }
 }
 
-fn is_for_one_host(route: &Route) -> bool {
-    route.kind == RouteKind::Unicast && route.prefix.prefix_len() == route.prefix.max_prefix_len()
-}
-
-/// Whether it is a pod's port, though someone has given it a subnet.
-fn leads_only_to_pod(veth: &Link, routes: &[Route]) -> bool {
-    let mut own_routes = routes.iter().filter(|route| route.device.as_ref() == Some(&veth.name));
-    let has_stray_address =
-        !veth.addresses.is_empty() && own_routes.clone().all(|route| route.gateway.is_none());
-    has_stray_address && (veth.bridge_port.is_some() || own_routes.any(is_for_one_host))
-}
-
 /// Where the host is itself a container, it is left by a veth. That has the default route, unless the host has lost its
 /// address. A pod's port is in a bridge or a switch, or has a route.
 fn is_way_out(veth: &Link, routes: &[Route], has_uplink: bool) -> bool {
@@ -121,7 +114,10 @@ fn is_way_out(veth: &Link, routes: &[Route], has_uplink: bool) -> bool {
     if has_uplink || routes.iter().any(Route::is_default) {
         return own_routes.any(Route::is_default);
     }
-    veth.up && veth.bridge_port.is_none() && veth.switch_port.is_none() && !own_routes.any(is_for_one_host)
+    let leads_to_pod = |route: &Route| {
+        route.kind == RouteKind::Unicast && route.prefix.prefix_len() == route.prefix.max_prefix_len()
+    };
+    veth.up && veth.bridge_port.is_none() && veth.switch_port.is_none() && !own_routes.any(leads_to_pod)
 }
 
 fn kubelet_flags_file() -> Option<String> {

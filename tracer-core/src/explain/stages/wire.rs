@@ -14,7 +14,8 @@ use crate::{
     diagnose::wire::{Asymmetry, Block, Loss, WireFault},
     explain::{Words, egress_proxy},
     journey::{HopKind, Journey, Outcome},
-    model::{Leg, LinkRole, Style},
+    model::{Leg, LinkRole, ServicePort, Style},
+    recording::Owner,
     words::{list, quote},
 };
 
@@ -258,8 +259,7 @@ fn black_hole(case: &Case, journey: &Journey, passes: u32) -> Words {
         routing::route_taken(journey, journey.end()).is_none_or(|route| route.gateway.is_some());
     if journey.is_egress() && passes_gateway && journey.is_unanswered_outside() {
         let server = journey.destination().ip();
-        let headers = if server.is_ipv6() { 60 } else { 40 };
-        return with_clamp(case, words, server, passes.saturating_sub(headers));
+        return with_clamp(case, words, server, segment_size(server, passes));
     }
     let Some((device, is_tunnel)) = device_to_shrink(journey) else {
         return words.advice(format!("Set the MTU of the pods' devices to {passes}."));
@@ -276,7 +276,25 @@ fn black_hole(case: &Case, journey: &Journey, passes: u32) -> Words {
             "Raise the MTU of the network between the nodes, or set {setting} to {passes} in the CNI's configuration and \
              recreate the pods."
         ))
-        .stopgap(case, "Until then:", commands)
+        .stopgap(case, "Until then:", commands.chain(clamps_for_backends(case, passes)))
+}
+
+const fn segment_size(server: IpAddr, packet_size: u32) -> u32 {
+    packet_size.saturating_sub(if server.is_ipv6() { 60 } else { 40 })
+}
+
+/// A tunnel's MTU does not hold for the calls to a NodePort, which cross the same network outside it. Nor does a node
+/// adapt to it when it calls its own NodePort.
+fn clamps_for_backends(case: &Case, passes: u32) -> Vec<Proposal> {
+    const MAX_BACKENDS: usize = 16;
+    let ports =
+        case.service().into_iter().flat_map(|service| &service.ports).filter(|port| port.node_port.is_some());
+    let servers = ports.flat_map(ServicePort::serving).map(|endpoint| endpoint.address.ip()).unique();
+    let clamps = servers.take(MAX_BACKENDS).filter_map(|server| {
+        let node = case.recording.owner(server).filter(Owner::is_pod)?.name;
+        Some(new_rules::clamp_mss(case, node, server, segment_size(server, passes)))
+    });
+    clamps.flatten().collect()
 }
 
 /// The tunnel that the packet went into, or else the uplink that it left by.
