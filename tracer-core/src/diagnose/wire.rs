@@ -210,10 +210,11 @@ pub struct BlackHole<'a> {
 pub fn black_hole<'a>(case: &'a Case<'a>) -> Option<(&'a Journey<'a>, BlackHole<'a>)> {
     let paths = sizes::paths(&case.journeys);
     let measured = paths.iter().filter_map(|path| match path.limit() {
-        Limit::Between { passes, .. } => Some((path.full, passes)),
+        Limit::Between { passes, vanishes } => Some((path.full, passes, vanishes)),
         _ => None,
     });
-    let (narrowest, passes) = measured.min_by_key(|&(_, passes)| passes)?;
+    // A search that was cut short understates what passes.
+    let (narrowest, passes, _) = measured.min_by_key(|&(.., vanishes)| vanishes)?;
     let failing = paths.iter().filter(|path| matches!(path.limit(), Limit::Below(_) | Limit::Between { .. }));
     Some((narrowest, BlackHole { passes, lost: failing.map(|path| path.full).collect() }))
 }

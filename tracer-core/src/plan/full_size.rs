@@ -147,14 +147,15 @@ fn way_back(journey: &Journey) -> Option<Probe> {
 /// Smaller sizes on the paths that lose the full one, to find the largest that passes.
 fn searches(journeys: &[Journey]) -> Vec<Probe> {
     let paths = sizes::paths(journeys);
-    let failing = paths.iter().filter(|path| path.full.outcome != Outcome::Ok);
+    let is_under_way = |path: &SizedPath| path.probes.iter().any(|probe| probe.size() < path.full.size());
     // Those under way keep their places.
-    let measured = failing.filter(|path| path.probes.len() > 1 || matches!(path.limit(), Limit::Below(_)));
+    let failing = paths.iter().filter(|path| is_under_way(path) || matches!(path.limit(), Limit::Below(_)));
+    let measured = failing.sorted_by_key(|path| !is_under_way(path));
     let mut planned = Vec::new();
     for path in measured.take(MAX_SEARCHES) {
         let sizes = match path.limit() {
             // The full size goes again, so that one chance loss is not taken for a limit.
-            Limit::Below(size) if path.probes.len() == 1 => {
+            Limit::Below(size) if !is_under_way(path) => {
                 between(SMALLEST, size).chain([SMALLEST, size, size]).collect()
             }
             Limit::Between { passes, vanishes } => between(passes, vanishes).collect(),
