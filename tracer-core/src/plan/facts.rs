@@ -12,7 +12,7 @@ use crate::{
         rules,
         timing::NOTICEABLE,
     },
-    model::Query,
+    model::{Aim, HttpResult, Query},
     path::{deciding_state, reads},
     recording::{Mode, Recording},
 };
@@ -52,34 +52,36 @@ pub fn wanted<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&'
             wanted.extend(nodes.flat_map(|node| NodeView::on_way_of(journey, node).queries(journey)));
         }
     }
-    // A policy drops the probe of the way back as a matter of course, and its table can be large.
-    let has_policies =
-        recording.setup.as_ref().is_some_and(|setup| !setup.subject.cluster.policies.is_empty());
-    let padded = journeys
-        .iter()
-        .filter(|each| each.is_padded() && !(has_policies && each.probe.aim == crate::model::Aim::WayBack));
-    for journey in padded.filter(|each| !each.outcome.is_success() && !each.was_told_too_big()) {
-        let needs = [Need::DroppingRule, Need::LastDevice, Need::Networks];
-        wanted.extend(needs.into_iter().flat_map(|need| need.queries(journey)));
-        let case = Case::without_journeys(recording);
-        wanted.extend(case.iter().flat_map(|case| suspects::rewriting_queries(case, journey)));
-    }
-    // Any node may need its segment size clamped.
-    if journeys.iter().any(|journey| {
-        journey.is_padded()
-            && !journey.outcome.is_success()
-            && !journey.dropped_by_netfilter()
-            && !journey.was_told_too_big()
-    }) || recording.steps.results.values().any(crate::model::HttpResult::has_stalled)
-    {
-        let hosts = recording.known_hosts();
-        wanted.extend(hosts.flat_map(|(name, host)| firewall_program(recording, name, host.netns.id)));
-    }
+    wanted.extend(for_large_packets(recording, journeys));
     wanted.extend(super::proxies::queries(recording, journeys));
     wanted.extend(balancers::queries(recording));
     wanted.extend(journeys.iter().filter_map(|journey| {
         Some((journey.probe.source.host.as_str(), reads::node_name_lookup(journey)?.1))
     }));
+    wanted
+}
+
+/// For the full-size probes that were lost, and the requests that stalled.
+fn for_large_packets<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&'a str, Query)> {
+    let Some(case) = Case::without_journeys(recording) else { return Vec::new() };
+    // A policy drops a new connection on the way back as a matter of course, and its table can be large.
+    let is_expected =
+        |journey: &Journey| journey.probe.aim == Aim::WayBack && !case.cluster().policies.is_empty();
+    let lost = journeys.iter().filter(|each| {
+        each.is_padded() && !each.outcome.is_success() && !each.was_told_too_big() && !is_expected(each)
+    });
+    let mut wanted = Vec::new();
+    for journey in lost.clone() {
+        let needs = [Need::DroppingRule, Need::LastDevice, Need::Networks];
+        wanted.extend(needs.into_iter().flat_map(|need| need.queries(journey)));
+        wanted.extend(suspects::rewriting_queries(&case, journey));
+    }
+    let may_need_clamp = lost.clone().any(|journey| !journey.dropped_by_netfilter())
+        || recording.steps.results.values().any(HttpResult::has_stalled);
+    if may_need_clamp {
+        let hosts = recording.known_hosts();
+        wanted.extend(hosts.flat_map(|(name, host)| firewall_program(recording, name, host.netns.id)));
+    }
     wanted
 }
 

@@ -1,6 +1,6 @@
 //! What keeps one part's probes from settling its question.
 
-use std::net::SocketAddr;
+use std::{collections::HashSet, net::SocketAddr};
 
 use itertools::{Either, Itertools as _};
 
@@ -9,7 +9,7 @@ use crate::{
     case::{Case, rate_limits},
     diagnose::{Cause, PartConclusions},
     journey::Journey,
-    model::{Aim, Pod, Service, Source, SourceKind},
+    model::{Aim, Pod, Source, SourceKind},
     path::proxies::{self, Application},
     recording::Role,
 };
@@ -127,34 +127,26 @@ pub fn blind_nodes<'a>(case: &'a Case<'a>) -> Option<Gap<'a>> {
 /// The API lists ready pods on a node, and none of its namespaces has their addresses, so no probe started in a pod
 /// there. Where no node's pods are seen, or the user has named the clients, that says nothing of this node.
 pub fn unseen_clients<'a>(case: &'a Case<'a>) -> Option<GapKind<'a>> {
+    let service = case.service()?;
     let sources = &case.setup.sources;
-    let pods = || sources.iter().filter(|source| source.kind == SourceKind::Pod);
-    if case.service().is_none() || pods().next().is_none() || sources.iter().any(|source| source.requested) {
+    let pods = sources.iter().filter(|source| source.kind == SourceKind::Pod).collect_vec();
+    if pods.is_empty() || sources.iter().any(|source| source.requested) {
         return None;
     }
-    let is_unseen = |pod: &&Pod| {
-        let host = pod
-            .node
-            .as_deref()
-            .filter(|node| case.recording.is_live(node))
-            .and_then(|node| case.recording.host(node));
-        host.is_some_and(|host| pod.addresses.iter().all(|&address| host.pod_with(address).is_none()))
-    };
-    let is_server = |source: &Source| {
-        case.service().into_iter().flat_map(Service::endpoints).any(|endpoint| {
-            case.recording
-                .owner(endpoint.address.ip())
-                .is_some_and(|owner| owner.is(&source.host, source.netns))
-        })
-    };
-    let has_stand_in =
-        |pod: &Pod| pods().any(|source| pod.node.as_ref() == Some(&source.host) && !is_server(source));
-    let mut ready = case
-        .cluster()
-        .pods
-        .iter()
-        .filter(|pod| !pod.host_network && pod.unready.is_none() && !pod.addresses.is_empty());
-    ready.find(|pod| is_unseen(pod) && !has_stand_in(pod)).map(GapKind::UnseenClient)
+    let servers =
+        service.endpoints().filter_map(|each| case.recording.owner(each.address.ip())).collect_vec();
+    let clients = pods.iter().filter(|pod| !servers.iter().any(|server| server.is(&pod.host, pod.netns)));
+    let tested: HashSet<&String> = clients.map(|pod| &pod.host).collect();
+    let mut elsewhere =
+        case.cluster().pods.iter().filter(|pod| pod.node.as_ref().is_some_and(|node| !tested.contains(node)));
+    elsewhere.find(|pod| is_missing_from_its_node(case, pod)).map(GapKind::UnseenClient)
+}
+
+fn is_missing_from_its_node(case: &Case, pod: &Pod) -> bool {
+    let node = pod.node.as_deref().filter(|node| case.recording.is_live(node));
+    let Some(host) = node.and_then(|node| case.recording.host(node)) else { return false };
+    let is_running = !pod.host_network && pod.unready.is_none() && !pod.addresses.is_empty();
+    is_running && pod.addresses.iter().all(|&address| host.pod_with(address).is_none())
 }
 
 /// Too few probes fitted under a firewall's limit to reach every endpoint.
