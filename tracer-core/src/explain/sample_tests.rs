@@ -8,7 +8,8 @@ use itertools::Itertools as _;
 use super::{Diagnosis, Verdict};
 use crate::{
     diagnose::{Cause, Certainty},
-    model::{Point, Sighting},
+    journey::{self, Journey},
+    model::{Hook, Point, ProbeId, Sighting},
     protocol::Report,
     recording::{self, Entry, Mode, Recording},
     report::{self, Answer},
@@ -133,4 +134,25 @@ fn a_retransmission_that_takes_one_more_step_hides_no_drop() {
     }
     let diagnosis = Diagnosis::of(&recording).unwrap();
     assert!(diagnosis.findings[0].cause == Cause::BpfDrop && diagnosis.doubts.is_empty());
+}
+
+#[test]
+fn a_probe_that_draws_the_same_port_and_goes_elsewhere_hides_no_traced_translation() {
+    let has_traced_translation = |journey: &Journey| {
+        journey
+            .dnat()
+            .is_some_and(|hop| hop.seen_by == [Hook::RuleTrace] && hop.node != journey.probe.source.host)
+    };
+    let mut checked = 0;
+    for (name, mut recording) in samples() {
+        let found = journey::all(&recording).into_iter().find(has_traced_translation);
+        let Some(id) = found.map(|journey| journey.probe.id) else { continue };
+        let mut later = recording.probes[&id].as_ref().clone();
+        later.probe.id = ProbeId(u32::MAX);
+        later.sightings.clear();
+        recording.probes.insert(later.probe.id, Arc::new(later));
+        assert!(has_traced_translation(&Journey::of(&recording, &recording.probes[&id])), "{name}");
+        checked += 1;
+    }
+    assert!(checked > 0, "no sample has such a translation");
 }

@@ -132,8 +132,11 @@ impl<'a> Journey<'a> {
         let is_another_probes = |flow: &Flow| {
             let probes = self.recording.probes.values().map(Arc::as_ref);
             probes.chain(self.recording.observations().map(Observation::record)).any(|other| {
+                // A later probe may draw the same port, and never come this way.
+                let came_here = other.probe.source.host == end.node
+                    || other.sightings.iter().any(|(node, _)| node == end.node);
                 other.probe.id != self.probe.id
-                    && (other.from == Some(flow.source)
+                    && ((came_here && other.from == Some(flow.source))
                         || other.sightings.iter().any(|(_, each)| each.packet.flow == *flow))
             })
         };
