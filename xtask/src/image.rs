@@ -69,9 +69,9 @@ fn layer(variant: &Variant) -> Result<Vec<u8>> {
     let files = [
         ("bin/nettrace", 0o755, variant.nettrace.clone()),
         ("bin/busybox", 0o755, variant.busybox.join("bin/busybox")),
-        ("licenses/nettrace", 0o644, Path::new(env!("CARGO_MANIFEST_DIR")).join("../LICENSE")),
         ("licenses/busybox", 0o644, variant.busybox.join("usr/share/doc/busybox-static/copyright")),
     ];
+    add(&mut layer, "licenses/nettrace", 0o644, include_bytes!("../../LICENSE"))?;
     for (name, mode, path) in files {
         add(
             &mut layer,

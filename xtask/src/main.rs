@@ -89,6 +89,8 @@ struct Passed {
 }
 
 fn main() -> Result<()> {
+    // Not the path at compile time: checkouts that share a target directory share this program.
+    let package = std::env::var_os("CARGO_MANIFEST_DIR").context("run this as `cargo xtask`")?;
     // `cargo run` sets these for us. Passed on, they would make build scripts that watch them run again.
     for (name, _) in std::env::vars_os() {
         if ["CARGO_MANIFEST_", "CARGO_PKG_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
@@ -97,7 +99,7 @@ fn main() -> Result<()> {
         }
     }
     let sh = &Shell::new()?;
-    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    sh.change_dir(Path::new(&package).join(".."));
     sh.set_var("PATH", format!("{}:/usr/sbin:/sbin", sh.var("PATH")?));
     match Task::parse() {
         Task::Demo(passed) => lab::command(sh, Some("demo"), &passed.arguments),

@@ -36,10 +36,10 @@ pub struct Suspect<'a> {
 }
 
 pub enum SuspectKind<'a> {
-    /// All siblings have the value `usual`.
-    Setting { path: &'a str, value: &'a str, usual: &'a str },
-    /// Its siblings may have this value too, and a new device would have `default`.
-    ArpSetting { path: &'a str, value: &'a str, default: &'a str },
+    /// It differs from `usual`, which all its siblings have, or else a new device would.
+    Setting { path: &'a str, value: &'a str, usual: &'a str, is_default: bool },
+    /// A flag of a bridge's port that holds frames back, as `bridge link set` takes it.
+    PortFlag { port: &'a str, flag: &'a str },
     /// The device's root qdisc, which has dropped packets.
     Queue { device: &'a str, qdisc: &'a Qdisc },
     /// A rule that no trace shows. `None` stands for the chain's policy.
@@ -51,21 +51,20 @@ pub fn of<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Vec<Suspect<'a>> 
     let devices = deciding_state::devices(case, journey);
     let namespaces = devices.iter().copied().unique_by(|&(node, netns, _)| (node, netns.id)).collect_vec();
     let rules = namespaces.iter().flat_map(|&device| dropping_rules(case, device));
-    let of_devices = devices.iter().flat_map(|&device| odd_settings(case, device, Scope::Device));
-    let of_namespaces = devices.iter().flat_map(|&device| odd_settings(case, device, Scope::Namespace));
+    let flags = devices.iter().flat_map(|&device| port_flags(device));
     let queues = devices.iter().filter_map(|&device| dropping_queue(case, device));
-    let for_arp = devices.iter().filter(|_| journey.ending() == Ending::Neighbour);
-    let of_arp = for_arp.flat_map(|&device| changed_arp_settings(case, device));
-    let settings = of_devices.chain(of_namespaces).chain(of_arp).unique_by(Suspect::identity);
-    rules.chain(queues).chain(settings).take(MAX_SUSPECTS).collect()
+    let scopes = [Scope::Device, Scope::Namespace];
+    let for_arp = (journey.ending() == Ending::Neighbour).then_some(Scope::Arp);
+    let settings = scopes.into_iter().chain(for_arp).cartesian_product(&devices);
+    let settings = settings.flat_map(|(scope, &device)| odd_settings(case, device, scope));
+    rules.chain(flags).chain(queues).chain(settings).unique_by(Suspect::identity).take(MAX_SUSPECTS).collect()
 }
 
 impl Suspect<'_> {
     pub fn identity(&self) -> Key {
         match self.kind {
-            SuspectKind::Setting { path, .. } | SuspectKind::ArpSetting { path, .. } => {
-                Key::of((self.node, self.netns, path))
-            }
+            SuspectKind::Setting { path, .. } => Key::of((self.node, self.netns, path)),
+            SuspectKind::PortFlag { port, flag } => Key::of((self.node, port, flag)),
             SuspectKind::Queue { device, .. } => Key::of((self.node, self.netns, device)),
             SuspectKind::Rule { table, chain, text } => Key::of((self.node, self.netns, table, chain, text)),
         }
@@ -83,54 +82,63 @@ impl Suspect<'_> {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Scope {
     Device,
     Namespace,
+    /// The device's ARP settings, against the defaults. One that was changed on every node differs from no sibling's.
+    Arp,
 }
 
-fn settings<'a>(case: &'a Case<'a>, device: Device, scope: Scope) -> Option<&'a BTreeMap<String, String>> {
-    let [of_device, of_namespace] = deciding_state::settings_queries(device);
-    let query = match scope {
-        Scope::Device => of_device,
-        Scope::Namespace => of_namespace,
-    };
-    if let Fact::Settings(settings) = case.recording.fact(device.0, &query)? { Some(settings) } else { None }
+fn settings<'a>(
+    case: &Case<'a>,
+    node: &str,
+    netns: NetnsId,
+    device: Option<&str>,
+) -> Option<&'a BTreeMap<String, String>> {
+    let query = Query::Settings { netns, device: device.map(str::to_owned) };
+    if let Fact::Settings(settings) = case.recording.fact(node, &query)? { Some(settings) } else { None }
 }
 
-fn odd_settings<'a>(case: &'a Case<'a>, device: Device<'a>, scope: Scope) -> Vec<Suspect<'a>> {
-    let (node, netns, link) = device;
-    let siblings = deciding_state::siblings(case, device);
-    let own = settings(case, device, scope).into_iter().flatten();
-    own.filter(|(path, _)| !NOT_CHOSEN.iter().any(|ending| path.ends_with(ending)))
-        .filter_map(|(path, value)| {
-            let values = siblings.iter().filter_map(|&sibling| {
-                let theirs = path.replace(&format!("/{}/", link.name), &format!("/{}/", sibling.2.name));
-                settings(case, sibling, scope)?.get(&theirs)
-            });
-            let usual = values.into_iter().all_equal_value().ok().filter(|&usual| usual != value)?;
-            Some(Suspect { node, netns: netns.id, kind: SuspectKind::Setting { path, value, usual } })
-        })
-        .collect()
-}
-
-/// A setting that was changed on every node differs from no sibling's.
-fn changed_arp_settings<'a>(
+fn odd_settings<'a>(
     case: &'a Case<'a>,
     device @ (node, netns, link): Device<'a>,
+    scope: Scope,
 ) -> Vec<Suspect<'a>> {
-    let Some(Fact::Settings(defaults)) = case.recording.fact(node, &deciding_state::defaults_query(netns.id))
-    else {
-        return Vec::new();
+    let is_default = scope == Scope::Arp;
+    let models = if is_default {
+        vec![(node, netns.id, deciding_state::NEW_DEVICE)]
+    } else {
+        let siblings = deciding_state::siblings(case, device).into_iter();
+        siblings.map(|(node, netns, link)| (node, netns.id, link.name.as_str())).collect()
     };
-    let own = settings(case, device, Scope::Device).into_iter().flatten();
-    own.filter(|(path, _)| path.contains("/arp_"))
+    let read = |node: &str, netns: NetnsId, name: &str| {
+        settings(case, node, netns, (scope != Scope::Namespace).then_some(name))
+    };
+    let own = read(node, netns.id, &link.name).into_iter().flatten();
+    own.filter(|(path, _)| !NOT_CHOSEN.iter().any(|ending| path.ends_with(ending)))
+        .filter(|(path, _)| scope != Scope::Arp || path.contains("/arp_"))
         .filter_map(|(path, value)| {
-            let default = defaults.get(&path.replace(&format!("/{}/", link.name), "/default/"))?;
-            let kind = SuspectKind::ArpSetting { path, value, default };
-            (default != value).then_some(Suspect { node, netns: netns.id, kind })
+            let values = models.iter().filter_map(|&(node, netns, name)| {
+                read(node, netns, name)?.get(&path.replace(&format!("/{}/", link.name), &format!("/{name}/")))
+            });
+            let usual = values.into_iter().all_equal_value().ok().filter(|&usual| usual != value)?;
+            Some(Suspect {
+                node,
+                netns: netns.id,
+                kind: SuspectKind::Setting { path, value, usual, is_default },
+            })
         })
         .collect()
+}
+
+fn port_flags((node, netns, link): Device<'_>) -> impl Iterator<Item = Suspect<'_>> {
+    let flags = link.bridge_port.iter().flat_map(|port| &port.restrictions);
+    flags.map(move |flag| Suspect {
+        node,
+        netns: netns.id,
+        kind: SuspectKind::PortFlag { port: &link.name, flag },
+    })
 }
 
 fn dropping_queue<'a>(case: &'a Case<'a>, (node, netns, link): Device<'a>) -> Option<Suspect<'a>> {
@@ -173,14 +181,13 @@ pub fn rewriting<'a>(case: &Case<'a>, hop: &Hop<'a>, field: Rewrite) -> Vec<Susp
     const DEFAULT_TTL: &str = "net/ipv4/ip_default_ttl";
     let Hop { node, netns, .. } = *hop;
     if field == Rewrite::Ttl
-        && let Some(Fact::Settings(settings)) =
-            case.recording.fact(node, &Query::Settings { netns, device: None })
+        && let Some(settings) = settings(case, node, netns, None)
         && let Some(value) = settings.get(DEFAULT_TTL).filter(|value| value.parse() == Ok(hop.packet.ttl))
     {
         return vec![Suspect {
             node,
             netns,
-            kind: SuspectKind::Setting { path: DEFAULT_TTL, value, usual: "64" },
+            kind: SuspectKind::Setting { path: DEFAULT_TTL, value, usual: "64", is_default: true },
         }];
     }
     let mut rules = rules_where(case, (node, netns), rewriting_tables(case, hop), |text| {
@@ -202,6 +209,9 @@ fn rewriting_tables<'a>(case: &Case<'a>, hop: &Hop) -> impl Iterator<Item = &'a 
 pub fn rewriting_queries<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Vec<(&'a str, Query)> {
     let low_ttl = forwarding::low_ttl(journey);
     let Some(hop) = low_ttl
+        .or_else(|| translate::diverted::unexpected_rewrite(case, journey))
+        .or_else(|| journey.reply_called_invalid())
+        .or_else(|| journey.reply_left_translated())
         .or_else(|| translate::unmasqueraded(case, journey))
         .or_else(|| translate::missing::passed_by(case, journey))
     else {

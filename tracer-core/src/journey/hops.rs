@@ -69,6 +69,11 @@ impl Hop<'_> {
         self.sighting?.mark
     }
 
+    /// Whether a device other than loopback received the packet here.
+    pub fn is_entrance(&self) -> bool {
+        self.kind == HopKind::Receive && self.device != Some("lo")
+    }
+
     pub fn is_plain_request(&self) -> bool {
         self.packet.leg == Leg::Request && self.packet.tunnel.is_none()
     }

@@ -15,6 +15,7 @@ mod order;
 pub(crate) mod real_connections;
 pub(crate) mod redirects;
 mod retries;
+mod rewrites;
 pub(crate) mod routes;
 pub mod rules;
 pub mod sizes;

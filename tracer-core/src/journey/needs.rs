@@ -125,8 +125,7 @@ fn networks<'a>(journey: &Journey<'a>) -> Vec<(&'a str, Query)> {
 }
 
 fn entry_device<'a>(journey: &Journey<'a>) -> Option<(&'a str, Query)> {
-    let hop =
-        journey.failing_leg().rfind(|hop| hop.kind == HopKind::Receive && journey.is_in_host_netns(hop))?;
+    let hop = journey.failing_leg().rfind(|hop| hop.is_entrance() && journey.is_in_host_netns(hop))?;
     Some((hop.node, Query::Device { netns: hop.netns, name: hop.device?.to_owned() }))
 }
 

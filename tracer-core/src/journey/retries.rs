@@ -39,7 +39,13 @@ impl<'a> Journey<'a> {
             return Vec::new();
         }
         let forwarded_one_way = self.one_way_stays().into_iter().map(|(hop, _)| hop);
-        self.firewall_stop().into_iter().chain(self.suspect_translation()).chain(forwarded_one_way).collect()
+        let rewrite = self.odd_rewrite().filter(|hop| {
+            !self.is_padded()
+                && (self.has_failed() || !self.is_redirected_to_node(hop))
+                && !self.passes_a_switch()
+        });
+        let translation = rewrite.or_else(|| self.suspect_translation());
+        self.firewall_stop().into_iter().chain(translation).chain(forwarded_one_way).collect()
     }
 
     /// Where a firewall dropped it. On a reduced node, where one may have.
@@ -67,9 +73,13 @@ impl<'a> Journey<'a> {
         }
         let has_known_author = self.virtual_server(hop).is_some()
             || self.rewritten_in_connect().is_some()
-            || self.hops.iter().any(|each| self.enters_switch(each))
+            || self.passes_a_switch()
             || self.is_service_proxys_alone(hop);
         (!has_known_author && (self.has_failed() || self.is_taken_by_host_port(hop))).then_some(hop)
+    }
+
+    fn passes_a_switch(&self) -> bool {
+        self.hops.iter().any(|hop| self.enters_switch(hop))
     }
 
     /// Whether the node has one set of Service rules, and that set makes this translation.

@@ -178,6 +178,9 @@ pub struct BridgePort {
     /// Its state is not "forwarding", as when the spanning tree holds it back.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_blocked: bool,
+    /// The flags that hold frames back, and that a new port does not have, as `bridge link set` takes them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub restrictions: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -138,7 +138,7 @@ impl Route {
 impl fmt::Display for Route {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let words = [
-            self.kind.refusal().map(str::to_owned),
+            self.kind.refusal().or((self.kind == RouteKind::Local).then_some("local")).map(str::to_owned),
             Some(if self.is_default() { "default".to_owned() } else { self.prefix.to_string() }),
             self.gateway.map(|gateway| format!("via {gateway}")),
             self.device

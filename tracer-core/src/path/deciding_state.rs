@@ -6,12 +6,14 @@ use itertools::Itertools as _;
 
 use crate::{
     case::{Case, devices::Device, neighbours, routing::arrival_device},
-    journey::{Ending, Journey},
-    model::{NetnsId, Query, Table},
+    journey::{Ending, Journey, rules},
+    model::{Query, Table},
 };
 
 /// Enough to tell the odd one from the usual.
 const MAX_SIBLINGS: usize = 2;
+/// The settings under this name are those that a new device is given.
+pub const NEW_DEVICE: &str = "default";
 /// Firewall tables of these families see ARP, and no rule trace follows that.
 const BELOW_IP: [&str; 3] = ["arp", "bridge", "netdev"];
 
@@ -22,7 +24,15 @@ pub fn devices<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Vec<Device<'a>> {
     }
     let end = journey.end();
     let netns = case.recording.host(end.node).and_then(|host| host.netns(end.netns));
-    let Some(netns) = netns.filter(|_| matches!(journey.ending(), Ending::Kernel | Ending::Unknown)) else {
+    let is_unexplained = match journey.ending() {
+        Ending::Kernel | Ending::Unknown => true,
+        // A hook that runs before the rule trace marks the packet shows in no trace.
+        Ending::Netfilter => {
+            journey.was_traced_at(end) && rules::prime_suspect(case.recording, end).is_none()
+        }
+        _ => false,
+    };
+    let Some(netns) = netns.filter(|_| is_unexplained) else {
         return Vec::new();
     };
     let names = end.device.into_iter().chain(arrival_device(journey, end)).unique();
@@ -54,13 +64,8 @@ pub fn siblings<'a>(case: &Case<'a>, (node, netns, link): Device<'a>) -> Vec<Dev
 }
 
 /// The device's own settings, and its namespace's.
-pub fn settings_queries((_, netns, link): Device) -> [Query; 2] {
+fn settings_queries((_, netns, link): Device) -> [Query; 2] {
     [Some(link.name.clone()), None].map(|device| Query::Settings { netns: netns.id, device })
-}
-
-/// What a new device in that namespace would be given.
-pub fn defaults_query(netns: NetnsId) -> Query {
-    Query::Settings { netns, device: Some("default".to_owned()) }
 }
 
 pub fn tables_below_ip<'a>(
@@ -78,7 +83,9 @@ pub fn queries<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Vec<(&'a str, Quer
             queries.extend(settings_queries(each).map(|query| (each.0, query)));
         }
         let queue = Query::Qdisc { netns: netns.id, device: link.name.clone() };
-        queries.extend([defaults_query(netns.id), queue, Query::Tables(netns.id)].map(|query| (node, query)));
+        let defaults = Query::Settings { netns: netns.id, device: Some(NEW_DEVICE.to_owned()) };
+        queries.extend([queue, Query::Tables(netns.id)].map(|query| (node, query)));
+        queries.extend((journey.ending() == Ending::Neighbour).then_some((node, defaults)));
         let tables = tables_below_ip(case, device).cloned();
         queries.extend(tables.map(|table| (node, Query::Rules { netns: netns.id, table, chain: None })));
     }

@@ -19,8 +19,10 @@ pub enum Rewrite {
     Ttl,
     /// All of its bits, and so those that others have set.
     Mark,
-    /// It exempts the packet from conntrack, and so from NAT.
+    /// It exempts the packet from conntrack or puts it in another zone, and so hides it from NAT.
     Tracking,
+    /// An address or a port, without NAT.
+    Address,
 }
 
 /// A rule's words. The comment is kept apart, so that it is never taken for a verdict.
@@ -89,6 +91,8 @@ impl Terms {
         let nft = self.words.windows(3).find_map(|words| {
             match [&words[0], &words[1], &words[2]].map(String::as_str) {
                 ["ttl" | "hoplimit", "set", _] => Some(Rewrite::Ttl),
+                ["saddr" | "daddr" | "sport" | "dport", "set", _] => Some(Rewrite::Address),
+                ["zone", "set", _] => Some(Rewrite::Tracking),
                 ["meta", "mark", "set"] if self.after(&["set"]) != Some("meta") => Some(Rewrite::Mark),
                 _ => None,
             }
@@ -98,7 +102,9 @@ impl Terms {
             && self.after(&["--set-xmark"]).is_some_and(|value| value.ends_with("/0xffffffff"))
             || self.has("--restore-mark")
                 && self.after(&["--nfmask"]).is_none_or(|mask| mask == "0xffffffff");
-        let untracks = ["notrack", "NOTRACK", "--notrack"].iter().any(|word| self.has(word));
+        let untracks = ["notrack", "NOTRACK", "--notrack", "--zone", "--zone-orig", "--zone-reply"]
+            .iter()
+            .any(|word| self.has(word));
         nft.or(sets_ttl.then_some(Rewrite::Ttl))
             .or(sets_mark.then_some(Rewrite::Mark))
             .or(untracks.then_some(Rewrite::Tracking))

@@ -104,6 +104,7 @@ fn link(message: &LinkMessage, addresses: Vec<IpNet>, all: &[LinkMessage]) -> Li
                 hairpin: port.contains(&InfoBridgePort::HairpinMode(true)),
                 is_blocked: attribute!(port, InfoBridgePort::State(state) => *state)
                     .is_some_and(|state| state != BridgePortState::Forwarding),
+                restrictions: port.iter().filter_map(restriction).map(str::to_owned).collect(),
             })
         });
     let xdp = attribute!(attributes, LinkAttribute::Xdp(xdp) => xdp.as_slice()).unwrap_or_default();
@@ -158,6 +159,19 @@ fn link(message: &LinkMessage, addresses: Vec<IpNet>, all: &[LinkMessage]) -> Li
         }),
         service_addresses,
     }
+}
+
+const fn restriction(flag: &InfoBridgePort) -> Option<&'static str> {
+    Some(match flag {
+        InfoBridgePort::Isolated(true) => "isolated on",
+        InfoBridgePort::Locked(true) => "locked on",
+        InfoBridgePort::Learning(false) => "learning off",
+        InfoBridgePort::UnicastFlood(false) => "flood off",
+        InfoBridgePort::BroadcastFlood(false) => "bcast_flood off",
+        InfoBridgePort::MulticastFlood(false) => "mcast_flood off",
+        InfoBridgePort::NeighSupress(true) => "neigh_suppress on",
+        _ => return None,
+    })
 }
 
 fn vxlan(settings: &[InfoVxlan]) -> Vxlan {

@@ -24,8 +24,10 @@ pub struct BadChecksum<'a> {
 pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<BadChecksum<'a>> {
     let (hop, drop_info) = journey.drop()?;
     let was_seen = drop_info.because(&["UDP_CSUM", "TCP_CSUM", "SKB_CSUM"]);
-    // Without a reason: where the checksum is checked, in a namespace that has counted wrong ones.
-    let is_likely = drop_info.is(&[], &CHECKERS) && case.network(hop)?.checksum_errors > 0;
+    // Without a reason: where the checksum is checked, on a node that has counted wrong ones during the trace.
+    let is_likely = drop_info.is(&[], &CHECKERS)
+        && journey.is_in_host_netns(hop)
+        && case.network(hop)?.checksum_errors > 0;
     if !was_seen && !is_likely {
         return None;
     }

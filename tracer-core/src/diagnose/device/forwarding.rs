@@ -48,9 +48,10 @@ pub fn turned_off(case: &Case, journey: &Journey) -> Option<ForwardingOff> {
     Some(ForwardingOff { setting: if is_general { GENERAL.to_owned() } else { deciding } })
 }
 
-/// A TC program has sent the packet to a device that leads nowhere. To redirect is no fault as such.
+/// A TC program or filter has sent the packet to a device that leads nowhere. To redirect is no fault as such.
 pub struct ProgramRedirect<'a> {
     pub device: &'a str,
+    /// Empty if the device has only other filters.
     pub programs: Vec<&'a AttachedProgram>,
     /// `None` for one that could not take the packet.
     pub target: Option<&'a str>,
@@ -58,8 +59,7 @@ pub struct ProgramRedirect<'a> {
 
 pub fn redirected<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<ProgramRedirect<'a>> {
     let end = Some(journey.end()).filter(|_| journey.ending() != Ending::Netfilter)?;
-    let entrance =
-        journey.failing_leg().rfind(|hop| hop.kind == HopKind::Receive).filter(|hop| hop.is_beside(end))?;
+    let entrance = journey.failing_leg().rfind(|hop| hop.is_entrance()).filter(|hop| hop.is_beside(end))?;
     let (programs, device) = (case.programs_at(entrance), entrance.device?);
     let function = journey.drop().and_then(|(_, drop_info)| drop_info.function.as_deref());
     let target = if function.is_some_and(|name| name.contains("redirect") || name.starts_with("__bpf_")) {
@@ -68,7 +68,7 @@ pub fn redirected<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Pr
         let exit = journey
             .failing_leg()
             .rev()
-            .take_while(|hop| hop.kind != HopKind::Receive)
+            .take_while(|hop| !hop.is_entrance())
             .filter(|hop| hop.kind == HopKind::Transmit)
             .last()?;
         let (link, (_, routed)) = (journey.link(exit)?, routing::next_hop(journey, exit)?);
@@ -76,7 +76,8 @@ pub fn redirected<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Pr
         let leads_on = matches!(link.role, LinkRole::Uplink | LinkRole::Tunnel) || link.peer.is_some();
         Some((link.name != routed && !is_bridged && !leads_on).then_some(link.name.as_str())?)
     };
-    (!programs.is_empty()).then_some(ProgramRedirect { device, programs, target })
+    let has_filters = case.recording.device_hooks(end.node, end.netns, device)?.has_other_filters[0];
+    (has_filters || !programs.is_empty()).then_some(ProgramRedirect { device, programs, target })
 }
 
 /// No system's default is near this.

@@ -116,7 +116,7 @@ fn lacks_address(case: &Case, device @ (node, netns, link): Device, to: IpAddr) 
 /// Where a frame was sent, if the next device took it to be for another host.
 pub fn sender_of_stray_frame<'a>(journey: &'a Journey<'a>) -> Option<&'a Hop<'a>> {
     let (end, _) = journey.drop().filter(|(_, drop_info)| drop_info.as_meant_for_another_host())?;
-    journey.failing_leg().rfind(|hop| hop.kind == HopKind::Transmit && !hop.is_beside(end))
+    journey.failing_leg().rfind(|hop| hop.kind == HopKind::Transmit).filter(|hop| !hop.is_beside(end))
 }
 
 fn ends_of_stray_frame<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Vec<Device<'a>> {

@@ -45,6 +45,12 @@ pub enum DeviceFault<'a> {
     LowTtl(&'a Hop<'a>, Vec<Suspect<'a>>),
     /// The device's queueing discipline discarded it.
     Qdisc,
+    /// Another node sent it at this hop, to a MAC that is not this node's. Any node is right to discard that.
+    StrayFrame {
+        sent: &'a Hop<'a>,
+        drop_info: &'a DropInfo,
+        suspects: Vec<Suspect<'a>>,
+    },
     /// Any other drop, for which there is only the kernel's own reason.
     Other(&'a DropInfo, Vec<Suspect<'a>>),
 }
@@ -127,6 +133,8 @@ pub fn other_drop<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<De
     let is_by_qdisc = drop_info.by_qdisc() && (drop_info.reason.is_some() || was_on_its_way_out);
     Some(if is_by_qdisc {
         DeviceFault::Qdisc
+    } else if let Some(sent) = link::sender_of_stray_frame(journey).filter(|sent| sent.node != hop.node) {
+        DeviceFault::StrayFrame { sent, drop_info, suspects: suspects::of(case, journey) }
     } else {
         DeviceFault::Other(drop_info, suspects::of(case, journey))
     })
@@ -159,6 +167,9 @@ impl<'a> DeviceFault<'a> {
             Self::InSwitch { entrance, is_filtered: false } => {
                 Blame::on(entrance.node, Cause::KernelDrop).key("switch").observed_if(was_dropped).located()
             }
+            Self::Redirected(ProgramRedirect { device, programs, target }) if programs.is_empty() => {
+                Blame::on(end.node, Cause::Misrouted).key((device, target))
+            }
             Self::Redirected(ProgramRedirect { device, programs, target }) => {
                 let programs = programs.iter().map(|each| (&each.name, each.id)).collect_vec();
                 Blame::on(end.node, Cause::BpfDrop).key(("redirect", device, target, programs))
@@ -171,18 +182,12 @@ impl<'a> DeviceFault<'a> {
             Self::HairpinOff(_) => Blame::on(end.node, Cause::HairpinOff).observed_if(was_dropped),
             Self::LowTtl(hop, _) => Blame::on(hop.node, Cause::KernelDrop).key("ttl"),
             Self::Qdisc => Blame::on(end.node, Cause::KernelDrop).key((end.device, pod())),
-            // Any node is right to discard a frame that is addressed to another.
-            Self::Other(drop_info, _)
-                if let Some(sender) =
-                    link::sender_of_stray_frame(journey).filter(|hop| hop.node != end.node) =>
-            {
-                Blame::elsewhere(Cause::KernelDrop)
-                    .key(drop_info)
-                    .involving([sender.node, end.node])
-                    .located()
-            }
+            Self::StrayFrame { sent, .. } => Blame::elsewhere(Cause::KernelDrop)
+                .key("stray frame")
+                .involving([sent.node, end.node])
+                .located(),
             Self::Other(drop_info, _) => Blame::on(end.node, Cause::KernelDrop)
-                .key((end.device, pod(), drop_info))
+                .key((pod(), drop_info))
                 // That no rule did it follows only from the silence of the rule trace.
                 .observed_if(!drop_info.by_netfilter())
                 .located(),

@@ -148,10 +148,15 @@ fn compare<'a>(
     let node = hop.node;
     let to = hop.packet.flow.destination.ip();
     let network = case.network(hop)?;
-    let taken = journey.lookup(hop, false)?.usable().filter(|route| route.kind == RouteKind::Unicast)?;
+    let taken = journey.lookup(hop, false)?.usable()?;
     let expected = expected_routes::to_pod(case, node, to)?;
     let device = case.recording.link(node, hop.netns, taken.device.as_ref()?)?;
     let leads_elsewhere = match taken.gateway {
+        // A transparent proxy has such a route, for the packets that it has marked.
+        _ if taken.kind == RouteKind::Local => {
+            !case.recording.host(node)?.netns.has(to)
+                && network.rule_leading_to(taken).is_none_or(|rule| !rule.conditional)
+        }
         _ if taken.has_next_hop_of(&expected) => false,
         _ if owner == node => matches!(device.role, LinkRole::Uplink | LinkRole::Tunnel),
         Some(gateway) => case.node_of(gateway) != Some(owner),

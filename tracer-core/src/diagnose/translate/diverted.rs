@@ -4,48 +4,83 @@ use super::TranslationFault;
 use crate::{
     case::Case,
     dataplane::{DEFAULT_PROXY, NodeView},
+    diagnose::suspects::{self, Suspect},
     journey::{
-        Hop, Journey, Origin,
+        Ending, Hop, HopKind, Journey, Origin, Translation,
         rules::{self, NamedRule},
     },
     model::{Aim, Goal, Leg, Pod, Protocol},
+    ruleset::Rewrite,
 };
 
 pub struct Diversion<'a> {
     pub hop: &'a Hop<'a>,
-    pub rule: NamedRule<'a>,
+    pub author: Author<'a>,
     /// The pod that it leads to, if that has the port as a hostPort.
     pub claimant: Option<&'a Pod>,
 }
 
-pub fn by_another_rule<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Diversion<'a>> {
-    let (hop, called) = (journey.dnat()?, journey.probe.to);
-    let (backend, node) = (hop.packet.flow.destination, &case.recording.host(hop.node)?.netns);
-    let claimant = case
-        .cluster()
-        .pod_with(backend.ip())
-        .filter(|pod| pod.ports.iter().any(|port| port.host_port == Some(called.port())));
+pub enum Author<'a> {
+    Rule(NamedRule<'a>),
+    /// The trace named no NAT rule. These set an address or a port without NAT.
+    Unnamed(Vec<Suspect<'a>>),
+}
+
+pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Diversion<'a>> {
+    let hop = unexpected_rewrite(case, journey)?;
+    let author = if let Some(rule) = rules::rule_behind(case.recording, hop) {
+        Author::Rule(rule)
+    } else {
+        // A switch or a program has addresses of its own, and translates with no rule.
+        let setters = suspects::rewriting(case, hop, Rewrite::Address);
+        let is_pods_address =
+            journey.odd_rewrite().is_some() && matches!(hop.kind, HopKind::Translate(Translation::Dnat, _));
+        (is_pods_address || !setters.is_empty()).then_some(Author::Unnamed(setters))?
+    };
+    Some(Diversion { hop, author, claimant: claimant(case, journey, hop) })
+}
+
+/// The hop at which a node gave the request an address that the API does not ask for.
+pub fn unexpected_rewrite<'j, 'a>(case: &Case<'a>, journey: &'j Journey<'a>) -> Option<&'j Hop<'a>> {
+    if let Some(hop) = journey.odd_rewrite() {
+        // A proxy on the node takes such packets on purpose, if it runs.
+        return (!journey.is_redirected_to_node(hop) || journey.ending() == Ending::NoSocket).then_some(hop);
+    }
+    let hop = journey.dnat()?;
+    let called = journey.probe.to.ip();
+    let backend = hop.packet.flow.destination;
     let is_meant_for_another = match journey.probe.aim {
         Aim::ClusterIp => case.port(journey).is_some_and(|(service, port)| {
             !service.from_rules
                 && !port.endpoints.iter().any(|each| each.address == backend)
                 && NodeView::of(case.recording, hop.node).sends_to(backend) == Some(false)
                 && !rules::rule_behind(case.recording, hop).is_some_and(|rule| DEFAULT_PROXY.owns(rule.hit))
+                && (!journey.is_redirected_to_node(hop) || journey.ending() == Ending::NoSocket)
         }),
-        Aim::Endpoint => case.cluster().pod_with(called.ip()).is_some() && backend.ip() != called.ip(),
         Aim::Address => {
-            claimant.is_some()
-                && !node.has(called.ip())
-                && !called.ip().is_loopback()
-                && case.node_of(called.ip()) != Some(hop.node)
+            claimant(case, journey, hop).is_some()
+                && !case.recording.host(hop.node)?.netns.has(called)
+                && !called.is_loopback()
+                && case.node_of(called) != Some(hop.node)
                 && journey.hops[0].node == hop.node
         }
         _ => false,
     };
-    // A proxy on the node takes such packets on purpose.
-    let is_redirect = backend.ip().is_loopback() || node.has(backend.ip());
-    Some(Diversion { hop, rule: rules::rule_behind(case.recording, hop)?, claimant })
-        .filter(|_| is_meant_for_another && !is_redirect)
+    is_meant_for_another.then_some(hop)
+}
+
+fn claimant<'a>(case: &Case<'a>, journey: &Journey, hop: &Hop) -> Option<&'a Pod> {
+    let pod = case.cluster().pod_with(hop.packet.flow.destination.ip())?;
+    pod.ports.iter().any(|port| port.host_port == Some(journey.probe.to.port())).then_some(pod)
+}
+
+/// Conntrack at this hop did not take the reply for its request's. With the rules that keep packets from it.
+pub fn untracked_reply<'a>(case: &Case<'a>, journey: &'a Journey<'a>) -> Option<TranslationFault<'a>> {
+    let called_invalid = journey.reply_called_invalid();
+    let hop = called_invalid.or_else(|| journey.reply_left_translated())?;
+    let exemptions = suspects::rewriting(case, hop, Rewrite::Tracking);
+    (called_invalid.is_some() || !exemptions.is_empty())
+        .then_some(TranslationFault::UntrackedReply(hop, exemptions))
 }
 
 pub fn stale_host_port<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<TranslationFault<'a>> {

@@ -12,7 +12,7 @@ use ipnet::IpNet;
 use itertools::Itertools as _;
 
 use self::{
-    diverted::Diversion,
+    diverted::{Author, Diversion},
     local_policy::NoLocalPod,
     missing::Untranslated,
     stale::{Stale, StaleEntry},
@@ -31,8 +31,10 @@ use crate::{
 };
 
 pub enum TranslationFault<'a> {
-    /// A rule that is not the Service proxy's has sent it to something that the client did not call.
+    /// Something that is not the Service proxy has given it other addresses.
     Diverted(Diversion<'a>),
+    /// Conntrack at this hop did not match the reply to its request.
+    UntrackedReply(&'a Hop<'a>, Vec<Suspect<'a>>),
     /// A UDP server has answered from this address, and not from the one that was called.
     OtherReplySource {
         node: &'a str,
@@ -65,7 +67,7 @@ pub enum TranslationFault<'a> {
 
 /// What the API asks for comes first, then the node's tables, then what the translation led to.
 pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Divergence<'a>> {
-    if let Some(diversion) = diverted::by_another_rule(case, journey) {
+    if let Some(diversion) = diverted::check(case, journey) {
         return Some(Divergence::Translation(TranslationFault::Diverted(diversion)));
     }
     if let Some(empty) = endpoints::empty_for(case, journey) {
@@ -82,6 +84,7 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Diverge
                 TranslationFault::Unmasqueraded(hop, suspects::rewriting(case, hop, Rewrite::Mark))
             })
         })
+        .or_else(|| diverted::untracked_reply(case, journey))
         .map(Divergence::Translation)
 }
 
@@ -93,11 +96,13 @@ pub fn check_rules<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<T
         .or_else(|| missing::check(case, journey).map(TranslationFault::Untranslated))
 }
 
-/// For a probe that was answered: a pod with a hostPort may have answered in the destination's place.
+/// For a probe that was answered: another pod or host may have answered in the destination's place.
 pub fn check_answered<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<TranslationFault<'a>> {
     let is_answered = journey.outcome.is_success() && !journey.is_padded();
-    let diversion = is_answered.then(|| diverted::by_another_rule(case, journey))??;
-    diversion.claimant.is_some().then_some(TranslationFault::Diverted(diversion))
+    let diversion = is_answered.then(|| diverted::check(case, journey))??;
+    let is_proven = matches!(diversion.author, Author::Rule(_));
+    (is_proven && (diversion.claimant.is_some() || journey.odd_rewrite().is_some()))
+        .then_some(TranslationFault::Diverted(diversion))
 }
 
 /// The Service proxy has done what the API asks of it, and that is to serve no such call.
@@ -224,8 +229,14 @@ pub fn unmasqueraded<'j, 'a>(case: &Case<'a>, journey: &'j Journey<'a>) -> Optio
 impl<'a> TranslationFault<'a> {
     pub fn blame(&self, journey: &Journey) -> Blame<'a> {
         match self {
-            Self::Diverted(Diversion { hop, rule, .. }) => {
+            Self::Diverted(Diversion { hop, author: Author::Rule(rule), .. }) => {
                 Blame::on(hop.node, Cause::Misrouted).key(rule.identity())
+            }
+            Self::Diverted(Diversion { hop, .. }) => {
+                Blame::on(hop.node, Cause::Misrouted).key("rewritten").located()
+            }
+            Self::UntrackedReply(hop, _) => {
+                Blame::on(hop.node, Cause::KernelDrop).key("untracked reply").located()
             }
             Self::OtherReplySource { node, .. } => {
                 let server = journey.destination();

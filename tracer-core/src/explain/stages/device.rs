@@ -39,6 +39,9 @@ pub fn describe(case: &Case, journey: &Journey, fault: &DeviceFault) -> Words {
         DeviceFault::HairpinOff(port) => hairpin_off(case, journey, port),
         DeviceFault::LowTtl(hop, ref setters) => low_ttl(case, journey, hop, setters),
         DeviceFault::Qdisc => drop_reasons::by_qdisc(case, journey),
+        DeviceFault::StrayFrame { sent, drop_info, suspects: ref odd } => {
+            suspects::as_candidates(case, odd, drop_reasons::stray_frame(case, journey, sent, drop_info))
+        }
         DeviceFault::Other(drop_info, ref odd) => {
             suspects::as_candidates(case, odd, drop_reasons::describe(case, journey, drop_info))
         }
@@ -182,6 +185,21 @@ impl ProgramRedirect<'_> {
         let target = self
             .target
             .map_or("a device that cannot take them".to_owned(), |name| format!("{name}, where they end"));
+        if self.programs.is_empty() {
+            let show = case.command_in(
+                end.node,
+                end.netns,
+                &format!("tc filter show dev {} ingress", quote(device)),
+            );
+            return Words::on(
+                end.node,
+                format!("a TC filter on the ingress of {device} redirects the packets to {target}."),
+            )
+            .evidence([case.describe_end(journey)])
+            .advice(format!(
+                "Remove the filter whose action is a redirect, in whatever added it. `{show}` lists them."
+            ));
+        }
         let removal =
             removal(&self.programs, device).map(|command| command.inside(case, end.node, end.netns));
         let what = format!(

@@ -5,9 +5,9 @@ use crate::{
         Case,
         proposal::{Edits, Proposal},
     },
-    diagnose::{device::link::sender_of_stray_frame, neighbour::entry::entry_used},
+    diagnose::neighbour::entry::entry_used,
     explain::Words,
-    journey::Journey,
+    journey::{Hop, Journey},
     model::DropInfo,
     words::quote,
 };
@@ -98,8 +98,14 @@ const MEANINGS: &[Meaning] = &[
     },
     Meaning {
         reasons: &["XFRM_POLICY"],
-        what: "an IPsec policy demands that they be encrypted",
-        candidates: &[("The two ends' policies differ.", "Compare `ip xfrm policy` on both.")],
+        what: "an IPsec policy does not let them pass",
+        candidates: &[
+            ("A policy blocks them.", "`ip xfrm policy` there has one with `action block`."),
+            (
+                "It wants them encrypted, and the sender's does not.",
+                "The same command differs on the two ends.",
+            ),
+        ],
     },
     Meaning {
         reasons: &["CPU_BACKLOG", "FULL_RING", "NOMEM"],
@@ -118,20 +124,7 @@ const MEANINGS: &[Meaning] = &[
 
 pub fn describe(case: &Case, journey: &Journey, drop_info: &DropInfo) -> Words {
     let meaning = MEANINGS.iter().find(|each| drop_info.because(each.reasons));
-    let mut words = dropped(case, journey, meaning.map(|meaning| meaning.what));
-    let node = journey.end().node;
-    if let Some(sent) = sender_of_stray_frame(journey).filter(|sent| sent.node != node) {
-        words.what = format!("{} sends frames that {node} does not take: {}", sent.node, words.what);
-        words = words.evidence(entry_used(case, journey, sent).and_then(|entry| {
-            let kind = if entry.permanent { "a permanent" } else { "its" };
-            Some(format!(
-                "{} sends to {}, by {kind} neighbour entry for {}",
-                sent.node,
-                entry.mac.as_ref()?,
-                entry.address
-            ))
-        }));
-    }
+    let words = dropped(case, journey, meaning.map(|meaning| meaning.what));
     match meaning {
         Some(meaning) => {
             meaning.candidates.iter().fold(words, |words, &(cause, check)| words.could_be(cause, check))
@@ -141,6 +134,21 @@ pub fn describe(case: &Case, journey: &Journey, drop_info: &DropInfo) -> Words {
             "`nstat` there shows which counter grows with each try.",
         ),
     }
+}
+
+pub fn stray_frame(case: &Case, journey: &Journey, sent: &Hop, drop_info: &DropInfo) -> Words {
+    let mut words = describe(case, journey, drop_info);
+    words.what =
+        format!("{} sends frames that {} does not take: {}", sent.node, journey.end().node, words.what);
+    words.evidence(entry_used(case, journey, sent).and_then(|entry| {
+        let kind = if entry.permanent { "a permanent" } else { "its" };
+        Some(format!(
+            "{} sends to {}, by {kind} neighbour entry for {}",
+            sent.node,
+            entry.mac.as_ref()?,
+            entry.address
+        ))
+    }))
 }
 
 pub fn by_qdisc(case: &Case, journey: &Journey) -> Words {

@@ -18,13 +18,16 @@ pub fn as_candidates(case: &Case, suspects: &[Suspect], mut words: Words) -> Wor
             case.inside_of(suspect.node, suspect.netns)
         );
         match suspect.kind {
-            SuspectKind::Setting { usual, .. } => Candidate {
-                cause: format!("{cause}, where its siblings have {usual}."),
+            SuspectKind::Setting { usual, is_default, .. } => Candidate {
+                cause: format!(
+                    "{cause}, where {} {usual}.",
+                    if is_default { "the default is" } else { "its siblings have" }
+                ),
                 check: format!("The failure goes away with {usual}."),
             },
-            SuspectKind::ArpSetting { default, .. } => Candidate {
-                cause: format!("{cause}, where the default is {default}."),
-                check: format!("The failure goes away with {default}."),
+            SuspectKind::PortFlag { .. } => Candidate {
+                cause: format!("{cause}."),
+                check: "The failure goes away without that flag.".to_owned(),
             },
             SuspectKind::Queue { .. } => Candidate {
                 cause: format!("{cause}."),
@@ -48,9 +51,10 @@ pub fn drops_all_arp(case: &Case, journey: &Journey, suspect: &Suspect) -> Words
 
 pub fn in_words(suspect: &Suspect) -> String {
     match suspect.kind {
-        SuspectKind::Setting { path, value, .. } | SuspectKind::ArpSetting { path, value, .. } => {
+        SuspectKind::Setting { path, value, .. } => {
             format!("{} is {value}", path.replace('/', "."))
         }
+        SuspectKind::PortFlag { port, flag } => format!("the bridge port {port} has `{flag}`"),
         SuspectKind::Queue { device, qdisc } => {
             format!(
                 "the qdisc {} of {device} has dropped {}",

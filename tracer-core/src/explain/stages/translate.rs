@@ -14,7 +14,7 @@ use crate::{
         suspects::Suspect,
         translate::{
             TranslationFault, WrongRange,
-            diverted::Diversion,
+            diverted::{Author, Diversion},
             local_policy::{self, NoLocalPod},
             missing::{Fate, Reason, Untranslated},
             shares::UnevenShares,
@@ -22,7 +22,7 @@ use crate::{
         },
     },
     explain::{Words, inconclusive},
-    journey::{Hop, Journey, Origin, rules},
+    journey::{Hop, HopKind, Journey, Origin, Translation, rules},
     model::{Aim, Pod, Service},
     words::{count, list, quote},
 };
@@ -30,6 +30,9 @@ use crate::{
 pub fn describe(case: &Case, journey: &Journey, fault: &TranslationFault) -> Words {
     match *fault {
         TranslationFault::Diverted(ref diversion) => diversion.describe(case, journey),
+        TranslationFault::UntrackedReply(hop, ref exemptions) => {
+            untracked_reply(case, journey, hop, exemptions)
+        }
         TranslationFault::OtherReplySource { node, from } => other_reply_source(case, journey, node, from),
         TranslationFault::NoLocalPod(ref no_pod) => no_local_pod(case, journey, no_pod),
         TranslationFault::OutsideSourceRanges { service, client } => {
@@ -57,21 +60,56 @@ pub fn describe(case: &Case, journey: &Journey, fault: &TranslationFault) -> Wor
 
 impl Diversion<'_> {
     fn describe(&self, case: &Case, journey: &Journey) -> Words {
-        let (called, backend) = (case.named(journey.probe.to), case.named(self.hop.packet.flow.destination));
-        let what = format!("a rule that is not the Service proxy's sends packets for {called} to {backend}.");
-        let advice = match self.claimant {
-            Some(pod) => format!(
-                "That is the rule for the hostPort of pod {}, and it should match only the node's own \
-                 addresses. Upgrade the CNI's portmap plugin and recreate the pod, or give the hostPort a \
-                 hostIP.",
-                pod.full_name()
+        let after = self.hop.packet.flow;
+        let backend = case.named(after.destination);
+        let does = match self.hop.kind {
+            HopKind::Translate(Translation::Dnat, before) => {
+                format!("sends packets for {} to {backend}", case.named(before.destination))
+            }
+            _ => format!(
+                "gives packets for {backend} the source {}, which that node does not have, so no reply comes back",
+                after.source.ip()
             ),
-            None => "Remove that rule, or make it leave the cluster's addresses alone, in whatever writes \
-                     it."
-            .to_owned(),
         };
-        Words::on(self.hop.node, what).evidence([self.rule.to_string()]).advice(advice)
+        let end = journey.has_failed().then(|| case.describe_end(journey));
+        let rule = match &self.author {
+            Author::Rule(rule) => rule,
+            Author::Unnamed(setters) => {
+                let words =
+                    Words::on(self.hop.node, format!("something that is not the Service proxy {does}."))
+                        .evidence(end)
+                        .could_be("A program on one of its devices.", "`bpftool net` lists it.");
+                return super::suspects::as_candidates(case, setters, words);
+            }
+        };
+        let words = Words::on(self.hop.node, format!("a rule that is not the Service proxy's {does}."))
+            .evidence([rule.to_string()])
+            .evidence(end);
+        match self.claimant {
+            Some(pod) => words.advice(format!(
+                "That is the rule for the hostPort of pod {}, and it should match only the node's own addresses. Upgrade \
+                 the CNI's portmap plugin and recreate the pod, or give the hostPort a hostIP.",
+                pod.full_name()
+            )),
+            None => words.advice("Remove that rule, or make it leave the cluster's addresses alone, in whatever writes it."),
+        }
     }
+}
+
+fn untracked_reply(case: &Case, journey: &Journey, hop: &Hop, exemptions: &[Suspect]) -> Words {
+    let what = format!(
+        "conntrack{} does not match {} to their requests, so they are neither accepted nor translated back.",
+        case.inside(hop),
+        case.traffic_at(hop)
+    );
+    let words = Words::on(hop.node, what)
+        .evidence([case.describe_end(journey)])
+        .evidence(rules::rule_behind(case.recording, journey.end()).map(|rule| rule.to_string()))
+        .could_be(
+            "Something on the way alters the replies, or the entries are flushed.",
+            "`conntrack -E` there shows whether an entry lasts until its reply.",
+        );
+    super::suspects::as_candidates(case, exemptions, words)
 }
 
 fn other_reply_source(case: &Case, journey: &Journey, node: &str, from: SocketAddr) -> Words {

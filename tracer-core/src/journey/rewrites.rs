@@ -1,0 +1,62 @@
+//! Changes to a packet's addresses that no Service accounts for, and changes that were not undone.
+
+use super::{Ending, Hop, HopKind, Journey, Origin, Translation, rules};
+use crate::model::Leg;
+
+impl<'a> Journey<'a> {
+    /// The first hop at which a node changed a request for a pod in one of these ways:
+    ///
+    /// - it replaced the pod's own address or port;
+    /// - it gave the request a source that is not the node's, and the reply did not come back.
+    pub(crate) fn odd_rewrite(&self) -> Option<&Hop<'a>> {
+        let cluster = &self.recording.setup.as_ref()?.subject.cluster;
+        self.leg(Leg::Request).filter(|hop| self.is_in_host_netns(hop)).find(|hop| match hop.kind {
+            HopKind::Translate(Translation::Dnat, before) => {
+                cluster.pod_with(before.destination.ip()).is_some()
+            }
+            HopKind::Translate(Translation::Snat, _) => {
+                let source = hop.packet.flow.source.ip();
+                cluster.pod_with(hop.packet.flow.destination.ip()).is_some()
+                    && self.recording.owners(source).all(|owner| owner.name != hop.node)
+                    && self.has_failed()
+                    && !self
+                        .leg(Leg::Reply)
+                        .any(|reply| reply.is_beside(hop) && reply.kind == HopKind::Receive)
+            }
+            _ => false,
+        })
+    }
+
+    /// Whether this hop's node has made itself the destination, as for a proxy of its own.
+    pub(crate) fn is_redirected_to_node(&self, hop: &Hop) -> bool {
+        let to = hop.packet.flow.destination.ip();
+        to.is_loopback() || self.recording.host(hop.node).is_some_and(|host| host.netns.has(to))
+    }
+
+    /// Where a firewall took the reply to a probe for an invalid packet, though the request had passed there.
+    pub(crate) fn reply_called_invalid(&self) -> Option<&Hop<'a>> {
+        let end = self.end_of_reply()?;
+        let rule = rules::rule_behind(self.recording, end)?.terms()?;
+        let has_seen_request = self
+            .leg(Leg::Request)
+            .any(|hop| hop.is_beside(end) && hop.packet.flow.source == end.packet.flow.destination);
+        (rule.names_invalid() && has_seen_request).then_some(end)
+    }
+
+    /// Where a reply that found no socket passed a node that had translated its request, and was not translated back.
+    pub(crate) fn reply_left_translated(&self) -> Option<&Hop<'a>> {
+        self.end_of_reply().filter(|_| self.ending() == Ending::NoSocket)?;
+        let is_translation = |hop: &&Hop| matches!(hop.kind, HopKind::Translate(..));
+        self.leg(Leg::Request).filter(is_translation).find_map(|translation| {
+            let mut there = self.leg(Leg::Reply).filter(|hop| hop.is_beside(translation));
+            let first = there.next()?;
+            (!there.any(|hop| is_translation(&hop))).then_some(first)
+        })
+    }
+
+    fn end_of_reply(&self) -> Option<&Hop<'a>> {
+        Some(self.end()).filter(|end| {
+            self.origin() == Origin::Sent && end.packet.leg == Leg::Reply && end.packet.tunnel.is_none()
+        })
+    }
+}
