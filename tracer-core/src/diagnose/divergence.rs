@@ -63,7 +63,11 @@ pub fn first_divergence<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Opt
         Origin::Sent | Origin::Seen(_) => path::decisions(journey)
             .into_iter()
             .find_map(|decision| check(case, journey, decision))
-            .or_else(|| device::other_drop(case, journey).map(Divergence::Device)),
+            .or_else(|| {
+                device::other_drop(case, journey)
+                    .or_else(|| device::vanished(case, journey))
+                    .map(Divergence::Device)
+            }),
     }
 }
 

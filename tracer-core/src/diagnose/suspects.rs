@@ -8,9 +8,9 @@ use super::{Key, device::forwarding, translate};
 use crate::{
     case::{Case, devices::Device},
     journey::{Ending, Hop, Journey},
-    model::{Fact, NetnsId, Qdisc, Query, Table},
+    model::{Fact, NetnsId, Qdisc, Query, StaticPort, Table},
     path::deciding_state,
-    ruleset::{Action, Rewrite, Terms},
+    ruleset::{Action, Rewrite, Terms, proxy},
 };
 
 const MAX_SUSPECTS: usize = 4;
@@ -40,7 +40,9 @@ pub enum SuspectKind<'a> {
     Setting { path: &'a str, value: &'a str, usual: &'a str, is_default: bool },
     /// A flag of a bridge's port that holds frames back, as `bridge link set` takes it.
     PortFlag { port: &'a str, flag: &'a str },
-    /// The device's root qdisc, which has dropped packets.
+    /// The bridge sends the frames for a pod's MAC to this port, which is not that pod's.
+    StaticPort(&'a StaticPort),
+    /// The device's root qdisc, which has dropped packets or holds some.
     Queue { device: &'a str, qdisc: &'a Qdisc },
     /// A rule that no trace shows. `None` stands for the chain's policy.
     Rule { table: &'a Table, chain: &'a str, text: Option<&'a str> },
@@ -57,7 +59,14 @@ pub fn of<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Vec<Suspect<'a>> 
     let for_arp = (journey.ending() == Ending::Neighbour).then_some(Scope::Arp);
     let settings = scopes.into_iter().chain(for_arp).cartesian_product(&devices);
     let settings = settings.flat_map(|(scope, &device)| odd_settings(case, device, scope));
-    rules.chain(flags).chain(queues).chain(settings).unique_by(Suspect::identity).take(MAX_SUSPECTS).collect()
+    rules
+        .chain(flags)
+        .chain(misleading_port(case, journey))
+        .chain(queues)
+        .chain(settings)
+        .unique_by(Suspect::identity)
+        .take(MAX_SUSPECTS)
+        .collect()
 }
 
 impl Suspect<'_> {
@@ -65,6 +74,7 @@ impl Suspect<'_> {
         match self.kind {
             SuspectKind::Setting { path, .. } => Key::of((self.node, self.netns, path)),
             SuspectKind::PortFlag { port, flag } => Key::of((self.node, port, flag)),
+            SuspectKind::StaticPort(entry) => Key::of((self.node, &entry.mac)),
             SuspectKind::Queue { device, .. } => Key::of((self.node, self.netns, device)),
             SuspectKind::Rule { table, chain, text } => Key::of((self.node, self.netns, table, chain, text)),
         }
@@ -141,8 +151,22 @@ fn port_flags((node, netns, link): Device<'_>) -> impl Iterator<Item = Suspect<'
     })
 }
 
+fn misleading_port<'a>(case: &'a Case<'a>, journey: &Journey<'a>) -> Option<Suspect<'a>> {
+    let end = journey.end();
+    let host = case.recording.host(end.node)?;
+    let to = end.packet.flow.destination.ip();
+    let pod = host.pod_with(to)?;
+    let (mac, port) = (pod.link_with(to)?.mac.as_ref()?, host.port_of(pod.id)?);
+    let mut entries = case.recording.host_network(end.node)?.static_ports.iter();
+    let entry = entries.find(|entry| entry.mac == *mac && entry.port != port.name)?;
+    Some(Suspect { node: end.node, netns: host.netns.id, kind: SuspectKind::StaticPort(entry) })
+}
+
 fn dropping_queue<'a>(case: &'a Case<'a>, (node, netns, link): Device<'a>) -> Option<Suspect<'a>> {
-    let qdisc = case.recording.qdisc(node, netns.id, &link.name).filter(|qdisc| qdisc.drops > 0)?;
+    let qdisc = case
+        .recording
+        .qdisc(node, netns.id, &link.name)
+        .filter(|qdisc| qdisc.drops > 0 || qdisc.waiting > 0)?;
     Some(Suspect { node, netns: netns.id, kind: SuspectKind::Queue { device: &link.name, qdisc } })
 }
 
@@ -197,6 +221,32 @@ pub fn rewriting<'a>(case: &Case<'a>, hop: &Hop<'a>, field: Rewrite) -> Vec<Susp
     rules
 }
 
+/// The rules that a packet meets in the `nat` table before the jump to the Service proxy's. Nothing if that jump is gone.
+pub fn ahead_of_service_rules<'a>(case: &Case<'a>, journey: &Journey, hop: &Hop<'a>) -> Vec<Suspect<'a>> {
+    let chain = first_nat_chain(journey, hop);
+    let ahead = nat_tables(case, hop).filter_map(|table| {
+        let rules = &case.recording.listing(hop.node, hop.netns, table, chain)?.chain(chain)?.rules;
+        let jump = rules.iter().position(|rule| proxy::leads_to_services(&Terms::of(&rule.text)))?;
+        Some(rules[..jump].iter().map(move |rule| SuspectKind::Rule { table, chain, text: Some(&rule.text) }))
+    });
+    ahead
+        .flatten()
+        .map(|kind| Suspect { node: hop.node, netns: hop.netns, kind })
+        .take(MAX_SUSPECTS)
+        .collect()
+}
+
+fn first_nat_chain(journey: &Journey, hop: &Hop) -> &'static str {
+    if hop.is_beside(&journey.hops[0]) { "OUTPUT" } else { "PREROUTING" }
+}
+
+fn nat_tables<'a>(case: &Case<'a>, hop: &Hop) -> impl Iterator<Item = &'a Table> + use<'a> {
+    case.recording
+        .tables(hop.node, hop.netns)
+        .iter()
+        .filter(|table| table.is_named_as_iptables() && table.name == "nat")
+}
+
 /// iptables does so only in `raw` and `mangle`.
 fn rewriting_tables<'a>(case: &Case<'a>, hop: &Hop) -> impl Iterator<Item = &'a Table> + use<'a> {
     let tables = case.recording.tables(hop.node, hop.netns).iter();
@@ -208,19 +258,28 @@ fn rewriting_tables<'a>(case: &Case<'a>, hop: &Hop) -> impl Iterator<Item = &'a 
 /// What [`rewriting`] needs for this failure, with the host to ask.
 pub fn rewriting_queries<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Vec<(&'a str, Query)> {
     let low_ttl = forwarding::low_ttl(journey);
+    let passed_by = translate::missing::passed_by(case, journey);
     let Some(hop) = low_ttl
         .or_else(|| translate::diverted::unexpected_rewrite(case, journey))
         .or_else(|| journey.reply_called_invalid())
         .or_else(|| journey.reply_left_translated())
         .or_else(|| translate::unmasqueraded(case, journey))
-        .or_else(|| translate::missing::passed_by(case, journey))
+        .or(passed_by)
+        .or_else(|| forwarding::unrouted_exit(journey))
     else {
         return Vec::new();
     };
     let netns = hop.netns;
     let listings =
         rewriting_tables(case, hop).map(|table| Query::Rules { netns, table: table.clone(), chain: None });
+    let chain = first_nat_chain(journey, hop);
+    let of_nat = nat_tables(case, hop).filter(|_| passed_by.is_some());
     listings
+        .chain(of_nat.map(|table| Query::Rules {
+            netns,
+            table: table.clone(),
+            chain: Some(chain.to_owned()),
+        }))
         .chain([Query::Tables(netns)])
         .chain(low_ttl.map(|_| Query::Settings { netns, device: None }))
         .map(|query| (hop.node, query))

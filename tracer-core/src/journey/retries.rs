@@ -44,7 +44,10 @@ impl<'a> Journey<'a> {
                 && (self.has_failed() || !self.is_redirected_to_node(hop))
                 && !self.passes_a_switch()
         });
-        let translation = rewrite.or_else(|| self.suspect_translation());
+        let in_client = || {
+            self.rewrite_in_client().filter(|_| self.has_failed() && self.rewritten_in_connect().is_none())
+        };
+        let translation = rewrite.or_else(in_client).or_else(|| self.suspect_translation());
         self.firewall_stop().into_iter().chain(translation).chain(forwarded_one_way).collect()
     }
 

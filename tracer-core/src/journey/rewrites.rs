@@ -27,6 +27,16 @@ impl<'a> Journey<'a> {
         })
     }
 
+    /// Where the client's own pod sent the request to an address that is not its own, in place of the one that was called.
+    pub(crate) fn rewrite_in_client(&self) -> Option<&Hop<'a>> {
+        let client = &self.hops[0];
+        let pod = self.recording.host(client.node)?.pods.iter().find(|pod| pod.id == client.netns)?;
+        self.leg(Leg::Request).take_while(|hop| hop.is_beside(client)).find(|hop| {
+            let to = hop.packet.flow.destination.ip();
+            matches!(hop.kind, HopKind::Translate(Translation::Dnat, _)) && !to.is_loopback() && !pod.has(to)
+        })
+    }
+
     /// Whether this hop's node has made itself the destination, as for a proxy of its own.
     pub(crate) fn is_redirected_to_node(&self, hop: &Hop) -> bool {
         let to = hop.packet.flow.destination.ip();

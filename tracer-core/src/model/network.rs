@@ -20,6 +20,8 @@ pub struct Network {
     pub rules: Vec<RoutingRule>,
     pub neighbours: Vec<Neighbour>,
     pub tunnel_peers: Vec<TunnelPeer>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub static_ports: Vec<StaticPort>,
     /// By path below `/proc/sys`, since a device's name may hold dots.
     pub settings: BTreeMap<String, u64>,
     pub firewall_tables: Vec<Table>,
@@ -88,6 +90,15 @@ pub enum RouteKind {
 }
 
 impl RouteKind {
+    /// As `ip route` takes it.
+    const fn keyword(self) -> Option<&'static str> {
+        match self {
+            Self::Local => Some("local"),
+            Self::Throw => Some("throw"),
+            _ => self.refusal(),
+        }
+    }
+
     /// The keyword of a kind that discards packets.
     pub const fn refusal(self) -> Option<&'static str> {
         match self {
@@ -105,10 +116,18 @@ pub struct Route {
     pub prefix: IpNet,
     pub kind: RouteKind,
     pub gateway: Option<IpAddr>,
-    /// `None` on a unicast route means several next hops.
     pub device: Option<String>,
+    /// In place of `gateway` and `device`, where a hash of the packet picks one of several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub next_hops: Vec<NextHop>,
     pub metric: u32,
     pub onlink: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct NextHop {
+    pub gateway: Option<IpAddr>,
+    pub device: String,
 }
 
 impl Route {
@@ -120,13 +139,14 @@ impl Route {
             self.prefix,
             self.gateway,
             self.device.as_ref().filter(|_| refusal.is_none()),
+            &self.next_hops,
             self.onlink,
             self.table,
         )
     }
 
     pub(crate) fn has_next_hop_of(&self, other: &Self) -> bool {
-        self.gateway == other.gateway && self.device == other.device
+        self.gateway == other.gateway && self.device == other.device && self.next_hops == other.next_hops
     }
 
     pub fn is_default(&self) -> bool {
@@ -138,17 +158,21 @@ impl Route {
 impl fmt::Display for Route {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let words = [
-            self.kind.refusal().or((self.kind == RouteKind::Local).then_some("local")).map(str::to_owned),
+            self.kind.keyword().map(str::to_owned),
             Some(if self.is_default() { "default".to_owned() } else { self.prefix.to_string() }),
             self.gateway.map(|gateway| format!("via {gateway}")),
             self.device
                 .as_ref()
-                .filter(|_| self.kind.refusal().is_none())
+                .filter(|_| matches!(self.kind, RouteKind::Unicast | RouteKind::Local))
                 .map(|name| format!("dev {}", quote(name))),
             self.onlink.then(|| "onlink".to_owned()),
             (self.table != MAIN_TABLE).then(|| format!("table {}", self.table)),
         ];
-        out.write_str(&itertools::join(words.iter().flatten(), " "))
+        out.write_str(&itertools::join(words.iter().flatten(), " "))?;
+        self.next_hops.iter().try_for_each(|NextHop { gateway, device }| {
+            let via = gateway.map_or(String::new(), |gateway| format!(" via {gateway}"));
+            write!(out, " nexthop{via} dev {}", quote(device))
+        })
     }
 }
 
@@ -189,6 +213,20 @@ pub struct TunnelPeer {
     pub device: String,
     pub mac: String,
     pub destination: IpAddr,
+    /// These three take the place of the device's own, for this peer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vni: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub via: Option<String>,
+}
+
+/// An entry that someone has added to a bridge: frames for `mac` go to this port alone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StaticPort {
+    pub mac: String,
+    pub port: String,
 }
 
 /// What the routing tables say about one packet.

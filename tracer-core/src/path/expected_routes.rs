@@ -39,6 +39,7 @@ fn unicast(prefix: IpNet, gateway: Option<IpAddr>, device: &Link, onlink: bool) 
         kind: RouteKind::Unicast,
         gateway,
         device: Some(device.name.clone()),
+        next_hops: Vec::new(),
         metric: 0,
         onlink,
     }

@@ -266,3 +266,8 @@ fn nftables_entrance(element: &str, ipv6: bool) -> Option<Entrance> {
     frontend.local_only = verdict == "drop";
     Some((frontend, chain.to_owned()))
 }
+
+/// Whether a rule of a built-in chain is the jump to the Services' rules.
+pub fn leads_to_services(rule: &Terms) -> bool {
+    rule.jumps().any(|chain| chain == ENTRY_CHAINS[0])
+}

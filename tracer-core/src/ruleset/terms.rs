@@ -23,6 +23,8 @@ pub enum Rewrite {
     Tracking,
     /// An address or a port, without NAT.
     Address,
+    /// The device that it leaves by, whatever the routes say.
+    Device,
 }
 
 /// A rule's words. The comment is kept apart, so that it is never taken for a verdict.
@@ -105,7 +107,8 @@ impl Terms {
         let untracks = ["notrack", "NOTRACK", "--notrack", "--zone", "--zone-orig", "--zone-reply"]
             .iter()
             .any(|word| self.has(word));
-        nft.or(sets_ttl.then_some(Rewrite::Ttl))
+        nft.or(self.has("fwd").then_some(Rewrite::Device))
+            .or(sets_ttl.then_some(Rewrite::Ttl))
             .or(sets_mark.then_some(Rewrite::Mark))
             .or(untracks.then_some(Rewrite::Tracking))
     }

@@ -7,8 +7,10 @@ use crate::{
         Case,
         routing::{self, arrival_device},
     },
+    diagnose::suspects::{self, Suspect},
     journey::{Ending, Hop, HopKind, Journey, Origin},
     model::{AttachedProgram, LinkRole},
+    ruleset::Rewrite,
 };
 
 const GENERAL: &str = "net/ipv4/ip_forward";
@@ -48,36 +50,59 @@ pub fn turned_off(case: &Case, journey: &Journey) -> Option<ForwardingOff> {
     Some(ForwardingOff { setting: if is_general { GENERAL.to_owned() } else { deciding } })
 }
 
-/// A TC program or filter has sent the packet to a device that leads nowhere. To redirect is no fault as such.
-pub struct ProgramRedirect<'a> {
+/// Something has sent the packet to another device than the routes choose, and it was lost. To redirect is no fault as such.
+pub struct Redirect<'a> {
+    /// The one that received it.
     pub device: &'a str,
-    /// Empty if the device has only other filters.
-    pub programs: Vec<&'a AttachedProgram>,
+    pub author: Redirector<'a>,
     /// `None` for one that could not take the packet.
     pub target: Option<&'a str>,
 }
 
-pub fn redirected<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<ProgramRedirect<'a>> {
-    let end = Some(journey.end()).filter(|_| journey.ending() != Ending::Netfilter)?;
-    let entrance = journey.failing_leg().rfind(|hop| hop.is_entrance()).filter(|hop| hop.is_beside(end))?;
-    let (programs, device) = (case.programs_at(entrance), entrance.device?);
+pub enum Redirector<'a> {
+    Programs(Vec<&'a AttachedProgram>),
+    /// A TC filter that is no program.
+    Filter,
+    Rule(Suspect<'a>),
+}
+
+pub fn redirected<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Redirect<'a>> {
+    let entrance = entrance(journey)?;
+    let device = entrance.device?;
     let function = journey.drop().and_then(|(_, drop_info)| drop_info.function.as_deref());
-    let target = if function.is_some_and(|name| name.contains("redirect") || name.starts_with("__bpf_")) {
-        None
+    let has_failed = function.is_some_and(|name| name.contains("redirect") || name.starts_with("__bpf_"));
+    let exit = if has_failed { None } else { Some(journey.link(unrouted_exit(journey)?)?) };
+    // A data plane's programs hand packets to such devices as a matter of course.
+    let leads_on = exit
+        .is_some_and(|link| matches!(link.role, LinkRole::Uplink | LinkRole::Tunnel) || link.peer.is_some());
+
+    let programs = case.programs_at(entrance);
+    let hooks = case.recording.device_hooks(entrance.node, entrance.netns, device);
+    let author = if !programs.is_empty() {
+        (!leads_on).then_some(Redirector::Programs(programs))?
+    } else if hooks.is_some_and(|hooks| hooks.has_other_filters[0]) && !leads_on {
+        Redirector::Filter
     } else {
-        let exit = journey
-            .failing_leg()
-            .rev()
-            .take_while(|hop| !hop.is_entrance())
-            .filter(|hop| hop.kind == HopKind::Transmit)
-            .last()?;
-        let (link, (_, routed)) = (journey.link(exit)?, routing::next_hop(journey, exit)?);
-        let is_bridged = journey.link(entrance)?.bridge_port.is_some() && link.bridge_port.is_some();
-        let leads_on = matches!(link.role, LinkRole::Uplink | LinkRole::Tunnel) || link.peer.is_some();
-        Some((link.name != routed && !is_bridged && !leads_on).then_some(link.name.as_str())?)
+        Redirector::Rule(suspects::rewriting(case, entrance, Rewrite::Device).into_iter().exactly_one().ok()?)
     };
-    let has_filters = case.recording.device_hooks(end.node, end.netns, device)?.has_other_filters[0];
-    (has_filters || !programs.is_empty()).then_some(ProgramRedirect { device, programs, target })
+    Some(Redirect { device, author, target: exit.map(|link| link.name.as_str()) })
+}
+
+/// Where the packet came into the namespace in which it ended, unless a firewall dropped it.
+fn entrance<'j, 'a>(journey: &'j Journey<'a>) -> Option<&'j Hop<'a>> {
+    let entrance = journey.failing_leg().rfind(|hop| hop.is_entrance())?;
+    (entrance.is_beside(journey.end()) && journey.ending() != Ending::Netfilter).then_some(entrance)
+}
+
+/// The hop at which it was first sent on from there, if neither the routes nor a bridge chose that device.
+pub fn unrouted_exit<'j, 'a>(journey: &'j Journey<'a>) -> Option<&'j Hop<'a>> {
+    let arrival = journey.link(entrance(journey)?)?;
+    let since_entrance = journey.failing_leg().rev().take_while(|hop| !hop.is_entrance());
+    let exit = since_entrance.filter(|hop| hop.kind == HopKind::Transmit).last()?;
+    let link = journey.link(exit)?;
+    let (_, routed) = routing::next_hop(journey, exit)?;
+    let is_bridged = arrival.bridge_port.is_some() && link.bridge_port.is_some();
+    (link.name != routed && !is_bridged).then_some(exit)
 }
 
 /// No system's default is near this.

@@ -11,12 +11,12 @@ use itertools::Itertools as _;
 use self::{
     bridge::UntrackedBridge,
     checksum::BadChecksum,
-    forwarding::{ForwardingOff, ProgramRedirect},
+    forwarding::{ForwardingOff, Redirect, Redirector},
     link::Defect,
 };
 use super::{
     Blame, Cause, Divergence, Likeness, route,
-    suspects::{self, Suspect},
+    suspects::{self, Suspect, SuspectKind},
     tunnel,
 };
 use crate::{
@@ -36,7 +36,7 @@ pub enum DeviceFault<'a> {
         entrance: &'a Hop<'a>,
         is_filtered: bool,
     },
-    Redirected(ProgramRedirect<'a>),
+    Redirected(Redirect<'a>),
     ForwardingOff(ForwardingOff),
     UntrackedBridge(UntrackedBridge<'a>),
     /// A bridge sends nothing out of the port that it came in on, unless this port says so.
@@ -51,6 +51,8 @@ pub enum DeviceFault<'a> {
         drop_info: &'a DropInfo,
         suspects: Vec<Suspect<'a>>,
     },
+    /// It went no further, with no drop, at a device where these are not as usual.
+    Vanished(Vec<Suspect<'a>>),
     /// Any other drop, for which there is only the kernel's own reason.
     Other(&'a DropInfo, Vec<Suspect<'a>>),
 }
@@ -120,6 +122,16 @@ pub fn check_size<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>, passes: u32)
     })
 }
 
+/// A packet that stopped inside a node which would have shown its next step, where something is not as usual.
+pub fn vanished<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<DeviceFault<'a>> {
+    let end = journey.end();
+    let has_stopped = journey.has_unreported_drop() && matches!(end.kind, HopKind::Transmit | HopKind::Flood);
+    let mut suspects = has_stopped.then(|| suspects::of(case, journey))?;
+    // Nodes differ in many harmless settings, and nothing else speaks for this place.
+    suspects.retain(|suspect| !matches!(suspect.kind, SuspectKind::Setting { .. }));
+    (!suspects.is_empty()).then_some(DeviceFault::Vanished(suspects))
+}
+
 /// A drop that no decision accounts for.
 pub fn other_drop<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<DeviceFault<'a>> {
     let (hop, drop_info) =
@@ -167,12 +179,15 @@ impl<'a> DeviceFault<'a> {
             Self::InSwitch { entrance, is_filtered: false } => {
                 Blame::on(entrance.node, Cause::KernelDrop).key("switch").observed_if(was_dropped).located()
             }
-            Self::Redirected(ProgramRedirect { device, programs, target }) if programs.is_empty() => {
-                Blame::on(end.node, Cause::Misrouted).key((device, target))
-            }
-            Self::Redirected(ProgramRedirect { device, programs, target }) => {
+            Self::Redirected(Redirect { device, author: Redirector::Programs(programs), target }) => {
                 let programs = programs.iter().map(|each| (&each.name, each.id)).collect_vec();
                 Blame::on(end.node, Cause::BpfDrop).key(("redirect", device, target, programs))
+            }
+            Self::Redirected(Redirect { device, target, .. }) => {
+                Blame::on(end.node, Cause::Misrouted).key((device, target))
+            }
+            Self::Vanished(_) => {
+                Blame::on(end.node, Cause::KernelDrop).key(("vanished", pod())).inferred().located()
             }
             Self::ForwardingOff(off) => {
                 Blame::on(end.node, Cause::ForwardingOff).key((&off.setting, pod())).observed_if(was_dropped)

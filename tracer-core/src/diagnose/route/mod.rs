@@ -150,7 +150,12 @@ fn compare<'a>(
     let network = case.network(hop)?;
     let taken = journey.lookup(hop, false)?.usable()?;
     let expected = expected_routes::to_pod(case, node, to)?;
-    let device = case.recording.link(node, hop.netns, taken.device.as_ref()?)?;
+    let role = taken
+        .device
+        .as_ref()
+        .and_then(|name| case.recording.link(node, hop.netns, name))
+        .map(|link| link.role);
+    let is_foreign = |gateway: IpAddr| case.node_of(gateway) != Some(owner);
     let leads_elsewhere = match taken.gateway {
         // A transparent proxy has such a route, for the packets that it has marked.
         _ if taken.kind == RouteKind::Local => {
@@ -158,12 +163,13 @@ fn compare<'a>(
                 && network.rule_leading_to(taken).is_none_or(|rule| !rule.conditional)
         }
         _ if taken.has_next_hop_of(&expected) => false,
-        _ if owner == node => matches!(device.role, LinkRole::Uplink | LinkRole::Tunnel),
-        Some(gateway) => case.node_of(gateway) != Some(owner),
-        None => device.role != LinkRole::Tunnel,
+        _ if role.is_none() => taken.next_hops.iter().filter_map(|next| next.gateway).any(is_foreign),
+        _ if owner == node => matches!(role, Some(LinkRole::Uplink | LinkRole::Tunnel)),
+        Some(gateway) => is_foreign(gateway),
+        None => role != Some(LinkRole::Tunnel),
     };
     // A packet that went into a tunnel did not take a route to the uplink, whatever the tables seem to say.
-    if !leads_elsewhere || (device.role == LinkRole::Uplink && hop.packet.tunnel.is_some()) {
+    if !leads_elsewhere || (role == Some(LinkRole::Uplink) && hop.packet.tunnel.is_some()) {
         return None;
     }
     let is_present = network
@@ -236,9 +242,10 @@ impl<'a> RouteFault<'a> {
                     Gap::RefusingRule(rule) => blame.key(("rule", rule.priority)),
                     Gap::RefusingRoute(route, _) => blame.key(route.identity()),
                     Gap::Missing(_) => blame.key("missing").or_its_agent(case),
-                    Gap::NoAddressInPod | Gap::NoDefaultInPod | Gap::NoDefault { .. } => {
-                        blame.key(std::mem::discriminant(gap))
-                    }
+                    Gap::TableUnused(_)
+                    | Gap::NoAddressInPod
+                    | Gap::NoDefaultInPod
+                    | Gap::NoDefault { .. } => blame.key(std::mem::discriminant(gap)),
                 }
             }
             Self::Detour(Detour { taken, .. }) => Blame::on(end.node, Cause::Misrouted)

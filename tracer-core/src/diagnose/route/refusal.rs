@@ -7,7 +7,7 @@ use itertools::Itertools as _;
 use crate::{
     case::{Case, neighbours, routing::arrival_device},
     journey::{HopKind, Journey},
-    model::{Aim, Leg, Link, LinkRole, Lookup, MAIN_TABLE, NetnsId, Route, RoutingRule},
+    model::{Aim, Leg, Link, LinkRole, Lookup, MAIN_TABLE, NetnsId, Route, RouteKind, RoutingRule},
     path::expected_routes,
 };
 
@@ -24,6 +24,8 @@ pub enum Gap<'a> {
     /// With the route that it may have replaced.
     RefusingRoute(&'a Route, Option<Route>),
     Missing(Route),
+    /// The main table has this route for it, and no routing rule leads there.
+    TableUnused(&'a Route),
     /// The pod has addresses, and none of this IP version.
     NoAddressInPod,
     NoDefaultInPod,
@@ -117,6 +119,11 @@ pub fn no_route<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<NoRo
         {
             Gap::Missing(expected)
         }
+        (Lookup::Nothing, _) if let Some(route) = network.covering(MAIN_TABLE, to).next() => match route.kind
+        {
+            RouteKind::Throw => Gap::RefusingRoute(route, None),
+            _ => Gap::TableUnused(route),
+        },
         (Lookup::Nothing, Some(expected)) => Gap::Missing(expected),
         (Lookup::Route(route), expected) => Gap::RefusingRoute(route, expected),
         (Lookup::Nothing, None) if !journey.is_in_host_netns(end) => {

@@ -46,6 +46,14 @@ pub fn unexpected_rewrite<'j, 'a>(case: &Case<'a>, journey: &'j Journey<'a>) -> 
         // A proxy on the node takes such packets on purpose, if it runs.
         return (!journey.is_redirected_to_node(hop) || journey.ending() == Ending::NoSocket).then_some(hop);
     }
+    if let Some(hop) =
+        journey.rewrite_in_client().filter(|hop| rules::rule_behind(case.recording, hop).is_some())
+    {
+        return case
+            .port(journey)
+            .is_some_and(|(_, port)| !port.may_use(hop.packet.flow.destination))
+            .then_some(hop);
+    }
     let hop = journey.dnat()?;
     let called = journey.probe.to.ip();
     let backend = hop.packet.flow.destination;

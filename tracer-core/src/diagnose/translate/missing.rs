@@ -33,7 +33,7 @@ pub enum Reason<'a> {
         programs: Vec<&'a AttachedProgram>,
     },
     /// The node has the rule, and these exempt some packets from NAT.
-    PerhapsUntracked(Vec<Suspect<'a>>),
+    PerhapsExempt(Vec<Suspect<'a>>),
     NotProgrammed {
         found: Option<ServiceRules>,
         in_place_on: Vec<&'a str>,
@@ -81,14 +81,23 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Untrans
     } else if is_replaced && !is_proxy_running {
         Reason::Opaque { balancers, programs }
     } else if let Some(hop) = passed_by(case, journey)
-        && let exemptions = suspects::rewriting(case, hop, Rewrite::Tracking)
+        && let exemptions = exemptions(case, journey, hop)
         && !exemptions.is_empty()
     {
-        Reason::PerhapsUntracked(exemptions)
+        Reason::PerhapsExempt(exemptions)
     } else {
         Reason::NotProgrammed { found, in_place_on, is_proxy_running }
     };
     Some(Untranslated { service, node, fate, reason })
+}
+
+fn exemptions<'a>(case: &Case<'a>, journey: &Journey, hop: &Hop<'a>) -> Vec<Suspect<'a>> {
+    let mut exemptions = suspects::rewriting(case, hop, Rewrite::Tracking);
+    // The Service proxy may leave a node's address out by itself.
+    if !matches!(journey.probe.aim, Aim::NodePort(_)) {
+        exemptions.extend(suspects::ahead_of_service_rules(case, journey, hop));
+    }
+    exemptions
 }
 
 fn node_that_failed_to_translate<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<&'a str> {

@@ -268,7 +268,7 @@ impl<'a> TranslationFault<'a> {
             Self::Untranslated(Untranslated {
                 service,
                 node,
-                reason: missing::Reason::PerhapsUntracked(_),
+                reason: missing::Reason::PerhapsExempt(_),
                 ..
             }) => Blame::on(node, Cause::MissingServiceRules).key(service.full_name()).located(),
             Self::Untranslated(Untranslated { service, node, .. }) => {

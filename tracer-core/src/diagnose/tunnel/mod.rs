@@ -157,7 +157,9 @@ impl<'a> TunnelFault<'a> {
                         on_sender.key((tunnel.gateway, tunnel.receiver, believed))
                     }
                     Mismatch::ForwardingEntry { found, is_shared: true, .. } => on_sender.key(found),
-                    Mismatch::ForwardingEntry { .. } => on_sender.key(tunnel.receiver),
+                    Mismatch::ForwardingEntry { .. } | Mismatch::EntryOverrides(_) => {
+                        on_sender.key(tunnel.receiver)
+                    }
                 };
                 let blame = blame.observed_if(journey.drop().is_some());
                 if mismatch.is_out_of_date() { blame.or_its_agent(case) } else { blame }

@@ -8,7 +8,7 @@ use itertools::Itertools as _;
 use crate::{
     case::{Case, routing::pod_network_node},
     journey::{Hop, HopKind, Journey},
-    model::{Host, Link, LinkRole, Network},
+    model::{Host, Link, LinkRole, Network, TunnelPeer},
 };
 
 const ANY_MAC: &str = "00:00:00:00:00:00";
@@ -53,6 +53,8 @@ pub enum Mismatch<'a> {
         expected: IpAddr,
         is_shared: bool,
     },
+    /// The entry has the right address, with a VNI, a port or an uplink of its own by which nothing gets there.
+    EntryOverrides(&'a TunnelPeer),
 }
 
 impl Mismatch<'_> {
@@ -76,7 +78,8 @@ pub fn check<'a>(
     }
     let mismatch = parameters(case, &tunnel)
         .or_else(|| neighbour(case, &tunnel))
-        .or_else(|| destination(case, journey, &tunnel))?;
+        .or_else(|| destination(case, journey, &tunnel))
+        .or_else(|| overrides(&tunnel))?;
     Some(Misconfigured { tunnel, mismatch })
 }
 
@@ -185,4 +188,16 @@ fn destination<'a>(case: &Case, journey: &Journey, tunnel: &Tunnel<'a>) -> Optio
 
     let is_shared = found.is_some_and(|found| case.recording.owners(found).count() > 1);
     Some(Mismatch::ForwardingEntry { mac, found, expected, is_shared })
+}
+
+fn overrides<'a>(tunnel: &Tunnel<'a>) -> Option<Mismatch<'a>> {
+    let far = tunnel.far.vxlan.as_ref()?;
+    let mut entries = tunnel.network.tunnel_peers.iter();
+    let entry =
+        entries.find(|peer| peer.device == tunnel.near.name && Some(&peer.mac) == tunnel.far.mac.as_ref())?;
+    let route = tunnel.network.lookup(None, entry.destination).usable()?;
+    let differs = entry.vni.is_some_and(|vni| vni != far.vni)
+        || entry.port.is_some_and(|port| port != far.port)
+        || (entry.via.is_some() && entry.via != route.device);
+    differs.then_some(Mismatch::EntryOverrides(entry))
 }

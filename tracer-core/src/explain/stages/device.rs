@@ -14,7 +14,7 @@ use crate::{
             DeviceFault,
             bridge::UntrackedBridge,
             checksum::BadChecksum,
-            forwarding::{ForwardingOff, ProgramRedirect},
+            forwarding::{ForwardingOff, Redirect, Redirector},
             link::Defect,
         },
         suspects::{Suspect, SuspectKind},
@@ -38,6 +38,19 @@ pub fn describe(case: &Case, journey: &Journey, fault: &DeviceFault) -> Words {
         DeviceFault::UntrackedBridge(ref bridge) => bridge.describe(case, journey),
         DeviceFault::HairpinOff(port) => hairpin_off(case, journey, port),
         DeviceFault::LowTtl(hop, ref setters) => low_ttl(case, journey, hop, setters),
+        DeviceFault::Vanished(ref odd) => {
+            let end = journey.end();
+            let what = format!(
+                "the packets go into {}{}, and no further.",
+                end.device.unwrap_or("a device"),
+                case.inside(end)
+            );
+            suspects::as_candidates(
+                case,
+                odd,
+                Words::on(end.node, what).evidence([case.describe_end(journey)]),
+            )
+        }
         DeviceFault::Qdisc => drop_reasons::by_qdisc(case, journey),
         DeviceFault::StrayFrame { sent, drop_info, suspects: ref odd } => {
             suspects::as_candidates(case, odd, drop_reasons::stray_frame(case, journey, sent, drop_info))
@@ -179,37 +192,41 @@ fn in_switch(case: &Case, journey: &Journey, entrance: &Hop, is_filtered: bool) 
     .could_be("One of its flows drops them, or it has none for them.", remedy.advice)
 }
 
-impl ProgramRedirect<'_> {
+impl Redirect<'_> {
     fn describe(&self, case: &Case, journey: &Journey) -> Words {
         let (end, device) = (journey.end(), self.device);
         let target = self
             .target
             .map_or("a device that cannot take them".to_owned(), |name| format!("{name}, where they end"));
-        if self.programs.is_empty() {
-            let show = case.command_in(
+        let by = |author: &str, name: &str| {
+            Words::on(
                 end.node,
-                end.netns,
-                &format!("tc filter show dev {} ingress", quote(device)),
-            );
-            return Words::on(
-                end.node,
-                format!("a TC filter on the ingress of {device} redirects the packets to {target}."),
+                format!("{author} on the ingress of {device} redirects the packets to {target}{name}."),
             )
             .evidence([case.describe_end(journey)])
-            .advice(format!(
-                "Remove the filter whose action is a redirect, in whatever added it. `{show}` lists them."
-            ));
+        };
+        match &self.author {
+            Redirector::Programs(programs) => {
+                let removal =
+                    removal(programs, device).map(|command| command.inside(case, end.node, end.netns));
+                by("a TC program", &format!(": {}", list(programs)))
+                    .advice("That program redirects to the wrong device. Restart whatever loaded it.")
+                    .stopgap(case, "If it is a leftover, remove it:", removal)
+            }
+            Redirector::Filter => {
+                let show = case.command_in(
+                    end.node,
+                    end.netns,
+                    &format!("tc filter show dev {} ingress", quote(device)),
+                );
+                by("a TC filter", "").advice(format!(
+                    "Remove the filter whose action is a redirect, in whatever added it. `{show}` lists them."
+                ))
+            }
+            Redirector::Rule(rule) => by("a firewall rule", "")
+                .evidence([suspects::in_words(rule)])
+                .advice("Remove that rule, in whatever loads that table."),
         }
-        let removal =
-            removal(&self.programs, device).map(|command| command.inside(case, end.node, end.netns));
-        let what = format!(
-            "a TC program on the ingress of {device} redirects the packets to {target}: {}.",
-            list(&self.programs)
-        );
-        Words::on(end.node, what)
-            .evidence([case.describe_end(journey)])
-            .advice("That program redirects to the wrong device. Restart whatever loaded it.")
-            .stopgap(case, "If it is a leftover, remove it:", removal)
     }
 }
 

@@ -25,13 +25,13 @@ pub fn as_candidates(case: &Case, suspects: &[Suspect], mut words: Words) -> Wor
                 ),
                 check: format!("The failure goes away with {usual}."),
             },
-            SuspectKind::PortFlag { .. } => Candidate {
+            SuspectKind::PortFlag { .. } | SuspectKind::StaticPort(_) => Candidate {
                 cause: format!("{cause}."),
-                check: "The failure goes away without that flag.".to_owned(),
+                check: "The failure goes away without it.".to_owned(),
             },
             SuspectKind::Queue { .. } => Candidate {
                 cause: format!("{cause}."),
-                check: "That number grows with each try, in `tc -s qdisc`.".to_owned(),
+                check: "Those numbers grow with each try, in `tc -s qdisc`.".to_owned(),
             },
             SuspectKind::Rule { .. } => {
                 Candidate { cause: format!("{cause}."), check: "It matches these packets.".to_owned() }
@@ -55,13 +55,18 @@ pub fn in_words(suspect: &Suspect) -> String {
             format!("{} is {value}", path.replace('/', "."))
         }
         SuspectKind::PortFlag { port, flag } => format!("the bridge port {port} has `{flag}`"),
-        SuspectKind::Queue { device, qdisc } => {
+        SuspectKind::StaticPort(entry) => {
             format!(
-                "the qdisc {} of {device} has dropped {}",
-                qdisc.kind,
-                count(qdisc.drops as usize, "packet")
+                "a static entry of the bridge sends the pod's MAC, {}, to another port, {}",
+                entry.mac, entry.port
             )
         }
+        SuspectKind::Queue { device, qdisc } => format!(
+            "the qdisc {} of {device} has dropped {} and holds {}",
+            qdisc.kind,
+            count(qdisc.drops as usize, "packet"),
+            qdisc.waiting
+        ),
         SuspectKind::Rule { table, chain, text } => {
             format!(
                 "the firewall has `{}` in chain {chain} of table {} {}",

@@ -82,9 +82,12 @@ impl Diversion<'_> {
                 return super::suspects::as_candidates(case, setters, words);
             }
         };
-        let words = Words::on(self.hop.node, format!("a rule that is not the Service proxy's {does}."))
-            .evidence([rule.to_string()])
-            .evidence(end);
+        let words = Words::on(
+            self.hop.node,
+            format!("a rule{} that is not the Service proxy's {does}.", case.inside(self.hop)),
+        )
+        .evidence([rule.to_string()])
+        .evidence(end);
         match self.claimant {
             Some(pod) => words.advice(format!(
                 "That is the rule for the hostPort of pod {}, and it should match only the node's own addresses. Upgrade \
@@ -98,9 +101,9 @@ impl Diversion<'_> {
 
 fn untracked_reply(case: &Case, journey: &Journey, hop: &Hop, exemptions: &[Suspect]) -> Words {
     let what = format!(
-        "conntrack{} does not match {} to their requests, so they are neither accepted nor translated back.",
+        "conntrack{} does not match the replies from {} to their requests, so they are neither accepted nor translated back.",
         case.inside(hop),
-        case.traffic_at(hop)
+        case.named(journey.destination())
     );
     let words = Words::on(hop.node, what)
         .evidence([case.describe_end(journey)])
@@ -410,11 +413,11 @@ impl Untranslated<'_> {
                          and restart it.",
                     )
             }
-            Reason::PerhapsUntracked(exemptions) => {
+            Reason::PerhapsExempt(exemptions) => {
                 let proxy = NodeView::of(case.recording, node).service_proxy();
                 let words = words
                     .evidence([format!(
-                        "{node} has a rule for it, but NAT skips a packet that is not tracked"
+                        "{node} has a rule for it, which a packet skips if it is not tracked, or is accepted earlier"
                     )])
                     .could_be(
                         format!("The jump to the chains of {proxy} is gone."),

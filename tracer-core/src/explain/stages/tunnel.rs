@@ -20,6 +20,7 @@ use crate::{
     },
     explain::Words,
     journey::Journey,
+    model::TunnelPeer,
     words::{list, quote},
 };
 
@@ -105,6 +106,17 @@ impl Misconfigured<'_> {
             Mismatch::ForwardingEntry { mac, found, expected, is_shared } => {
                 self.forwarding_entry(case, mac, found, expected, is_shared)
             }
+            Mismatch::EntryOverrides(TunnelPeer { device, mac, destination, vni, port, via }) => {
+                let own = [
+                    vni.map(|vni| format!("VNI {vni}")),
+                    port.map(|port| format!("UDP port {port}")),
+                    via.as_ref().map(|name| format!("the uplink {name}")),
+                ];
+                let own = list(own.iter().flatten());
+                Words::on(sender, format!("the forwarding entry of {device} for {receiver} has {own}, by which nothing gets there."))
+                    .advice(RESTART)
+                    .run(case, [entry_command(device, mac, *destination)])
+            }
         };
         let words = if self.mismatch.is_out_of_date() { words.or_by_its_agent(case) } else { words };
         words.evidence([case.describe_end(journey)])
@@ -177,11 +189,15 @@ impl Misconfigured<'_> {
                     .map(|found| format!("{sender} has the entry `{mac} dev {} dst {found}`", quote(device))),
             )
             .advice(advice);
-        let run =
-            format!("bridge fdb replace {} dev {} dst {expected} self permanent", quote(mac), quote(device));
-        let command = [Proposal::repair(Edits::Device(device.clone()), run)];
+        let command = [entry_command(device, mac, expected)];
         if is_shared { words.stopgap(case, "Until then:", command) } else { words.run(case, command) }
     }
+}
+
+fn entry_command(device: &str, mac: &str, destination: IpAddr) -> Proposal {
+    let run =
+        format!("bridge fdb replace {} dev {} dst {destination} self permanent", quote(mac), quote(device));
+    Proposal::repair(Edits::Device(device.to_owned()), run)
 }
 
 impl wireguard::Mismatch<'_> {

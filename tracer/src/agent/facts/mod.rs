@@ -135,11 +135,14 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
 fn network(inventory: &Inventory, netns: &Netns) -> Result<Network> {
     let names: DeviceNames = netns.links.iter().map(|link| (link.index, link.name.clone())).collect();
     let earlier_errors = if netns.id == inventory.host.netns.id { inventory.checksum_errors } else { 0 };
+    let (tunnel_peers, static_ports) =
+        neighbours::forwarding_entries(&names).context("cannot read the forwarding database")?;
     Ok(Network {
         routes: routes::read(&names).context("cannot read the routes")?,
         rules: routes::rules().context("cannot read the routing rules")?,
         neighbours: neighbours::read(&names).context("cannot read the neighbours")?,
-        tunnel_peers: neighbours::tunnel_peers(&names).context("cannot read the forwarding database")?,
+        tunnel_peers,
+        static_ports,
         settings: settings::read(netns),
         firewall_tables: tables::all(),
         // These three only refine a cause, and not every kernel has them.

@@ -10,7 +10,7 @@ use netlink_packet_route::{
     neighbour_table::{NeighbourTableAttribute as TableAttribute, NeighbourTableMessage},
 };
 use netlink_sys::protocols::NETLINK_ROUTE;
-use nettrace_core::model::{Neighbour, NeighbourTable, TunnelPeer};
+use nettrace_core::model::{Neighbour, NeighbourTable, StaticPort, TunnelPeer};
 
 use super::DeviceNames;
 use crate::agent::{
@@ -19,15 +19,42 @@ use crate::agent::{
 };
 
 pub fn read(names: &DeviceNames) -> Result<Vec<Neighbour>> {
-    dump(AddressFamily::Unspec, names)
+    Ok(dump(AddressFamily::Unspec)?.iter().filter_map(|message| entry(message, names)).collect())
 }
 
-/// A bridge's own entries have no address, and so are left out.
-pub fn tunnel_peers(names: &DeviceNames) -> Result<Vec<TunnelPeer>> {
-    let peer = |entry: Neighbour| {
-        Some(TunnelPeer { device: entry.device, mac: entry.mac?, destination: entry.address })
-    };
-    Ok(dump(AddressFamily::Bridge, names)?.into_iter().filter_map(peer).collect())
+/// The forwarding entries of the tunnels, and those of the bridges that were not learnt.
+pub fn forwarding_entries(names: &DeviceNames) -> Result<(Vec<TunnelPeer>, Vec<StaticPort>)> {
+    let messages = dump(AddressFamily::Bridge)?;
+    let peers = messages.iter().filter_map(|message| tunnel_peer(message, names));
+    let ports = messages.iter().filter_map(|message| static_port(message, names));
+    Ok((peers.collect(), ports.collect()))
+}
+
+fn tunnel_peer(message: &NeighbourMessage, names: &DeviceNames) -> Option<TunnelPeer> {
+    let Neighbour { device, mac, address, .. } = entry(message, names)?;
+    let attributes = &message.attributes;
+    Some(TunnelPeer {
+        device,
+        mac: mac?,
+        destination: address,
+        vni: attribute!(attributes, NeighbourAttribute::Vni(vni) => *vni),
+        port: attribute!(attributes, NeighbourAttribute::Port(port) => *port),
+        via: attribute!(attributes, NeighbourAttribute::IfIndex(index) => index)
+            .and_then(|index| names.get(index))
+            .cloned(),
+    })
+}
+
+fn static_port(
+    NeighbourMessage { header, attributes, .. }: &NeighbourMessage,
+    names: &DeviceNames,
+) -> Option<StaticPort> {
+    attribute!(attributes, NeighbourAttribute::Controller(_) => ())
+        .filter(|()| header.state == NeighbourState::Noarp)?;
+    Some(StaticPort {
+        mac: attribute!(attributes, NeighbourAttribute::LinkLayerAddress(bytes) => mac(bytes))?,
+        port: names.get(&header.ifindex)?.clone(),
+    })
 }
 
 /// Over netlink, since only the first namespace has the limits in `/proc/sys`.
@@ -48,15 +75,17 @@ pub fn tables() -> Result<Vec<NeighbourTable>> {
     Ok(messages.iter().filter_map(table).collect())
 }
 
-fn dump(family: AddressFamily, names: &DeviceNames) -> Result<Vec<Neighbour>> {
+fn dump(family: AddressFamily) -> Result<Vec<NeighbourMessage>> {
     let mut request = NeighbourMessage::default();
     request.header.family = family;
-    let messages = Netlink::open(NETLINK_ROUTE)?.dump(Message::GetNeighbour(request))?;
-    Ok(messages.iter().filter_map(|message| entry(message, names)).collect())
+    let of_neighbour = |message| if let Message::NewNeighbour(entry) = message { Some(entry) } else { None };
+    Ok(Netlink::open(NETLINK_ROUTE)?.dump_some(Message::GetNeighbour(request), of_neighbour)?)
 }
 
-fn entry(message: &Message, names: &DeviceNames) -> Option<Neighbour> {
-    let Message::NewNeighbour(NeighbourMessage { header, attributes, .. }) = message else { return None };
+fn entry(
+    NeighbourMessage { header, attributes, .. }: &NeighbourMessage,
+    names: &DeviceNames,
+) -> Option<Neighbour> {
     let address = match attribute!(attributes, NeighbourAttribute::Destination(address) => address)? {
         NeighbourAddress::Inet(address) => IpAddr::from(*address),
         NeighbourAddress::Inet6(address) => IpAddr::from(*address),

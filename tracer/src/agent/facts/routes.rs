@@ -7,11 +7,13 @@ use ipnet::IpNet;
 use netlink_packet_core::DefaultNla;
 use netlink_packet_route::{
     AddressFamily, RouteNetlinkMessage as Message,
-    route::{RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteType, RouteVia},
+    route::{RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteNextHop, RouteType, RouteVia},
     rule::{RuleAction, RuleAttribute, RuleFlags, RuleMessage},
 };
 use netlink_sys::protocols::NETLINK_ROUTE;
-use nettrace_core::model::{Netns, Protocol, Route, RouteAnswer, RouteKind, RouteQuery, RoutingRule};
+use nettrace_core::model::{
+    Netns, NextHop, Protocol, Route, RouteAnswer, RouteKind, RouteQuery, RoutingRule,
+};
 use nix::libc;
 
 use super::DeviceNames;
@@ -77,13 +79,9 @@ fn any_address(family: AddressFamily) -> Option<IpAddr> {
 
 fn route(message: &Message, names: &DeviceNames) -> Option<Route> {
     let Message::NewRoute(RouteMessage { header, attributes, .. }) = message else { return None };
-    let address = |address: &RouteAddress| match address {
-        RouteAddress::Inet(address) => Some(IpAddr::from(*address)),
-        RouteAddress::Inet6(address) => Some(IpAddr::from(*address)),
-        _ => None,
-    };
     let any = any_address(header.address_family).filter(|_| !header.flags.contains(RouteFlags::Cloned))?;
     let destination = attribute!(attributes, RouteAttribute::Destination(to) => address(to)).flatten();
+    let next_hops = attribute!(attributes, RouteAttribute::MultiPath(hops) => hops);
     Some(Route {
         table: attribute!(attributes, RouteAttribute::Table(table) => *table).unwrap_or(header.table.into()),
         prefix: IpNet::new(destination.unwrap_or(any), header.destination_prefix_length).ok()?,
@@ -96,13 +94,30 @@ fn route(message: &Message, names: &DeviceNames) -> Option<Route> {
             RouteType::Throw => RouteKind::Throw,
             _ => return None,
         },
-        gateway: attribute!(attributes, RouteAttribute::Gateway(via) => address(via))
-            .flatten()
-            .or(attribute!(attributes, RouteAttribute::Via(RouteVia::Inet6(via)) => IpAddr::from(*via))),
+        gateway: gateway(attributes),
         device: attribute!(attributes, RouteAttribute::Oif(index) => names.get(index).cloned()).flatten(),
+        next_hops: next_hops.into_iter().flatten().filter_map(|hop| next_hop(hop, names)).collect(),
         metric: attribute!(attributes, RouteAttribute::Priority(metric) => *metric).unwrap_or_default(),
         onlink: header.flags.contains(RouteFlags::Onlink),
     })
+}
+
+fn address(address: &RouteAddress) -> Option<IpAddr> {
+    match address {
+        RouteAddress::Inet(address) => Some(IpAddr::from(*address)),
+        RouteAddress::Inet6(address) => Some(IpAddr::from(*address)),
+        _ => None,
+    }
+}
+
+fn gateway(attributes: &[RouteAttribute]) -> Option<IpAddr> {
+    attribute!(attributes, RouteAttribute::Gateway(via) => address(via))
+        .flatten()
+        .or(attribute!(attributes, RouteAttribute::Via(RouteVia::Inet6(via)) => IpAddr::from(*via)))
+}
+
+fn next_hop(hop: &RouteNextHop, names: &DeviceNames) -> Option<NextHop> {
+    Some(NextHop { gateway: gateway(&hop.attributes), device: names.get(&hop.interface_index)?.clone() })
 }
 
 fn rule(message: &Message) -> Option<RoutingRule> {

@@ -56,6 +56,12 @@ impl NoRoute<'_> {
                     .run(case, routing::restore(case, node, expected))
                     .or_by_its_agent(case)
             }
+            Gap::TableUnused(route) => {
+                let family = if to.is_ipv6() { " -6" } else { "" };
+                on_node(format!("no routing rule{place} leads to the main table, so its route `{route}` is not used for {target}."))
+                    .advice("Put that rule back, and find what removed it:")
+                    .run(case, here(Proposal::repair(Edits::Addition, format!("ip{family} rule add priority 32766 lookup main"))))
+            }
             Gap::NoAddressInPod => {
                 let version = if to.is_ipv6() { "IPv6" } else { "IPv4" };
                 on_node(format!("there is no {version} address{place}, so it cannot call {target}.")).advice(
