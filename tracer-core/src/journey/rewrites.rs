@@ -1,30 +1,34 @@
 //! Changes to a packet's addresses that no Service accounts for, and changes that were not undone.
 
+use std::net::IpAddr;
+
 use super::{Ending, Hop, HopKind, Journey, Origin, Translation, rules};
 use crate::model::Leg;
 
 impl<'a> Journey<'a> {
-    /// The first hop at which a node changed a request for a pod in one of these ways:
-    ///
-    /// - it replaced the pod's own address or port;
-    /// - it gave the request a source that is not the node's, and the reply did not come back.
+    /// The first hop at which a node replaced a pod's own address or port, or gave the request a source that no reply
+    /// can come back to.
     pub(crate) fn odd_rewrite(&self) -> Option<&Hop<'a>> {
-        let cluster = &self.recording.setup.as_ref()?.subject.cluster;
         self.leg(Leg::Request).filter(|hop| self.is_in_host_netns(hop)).find(|hop| match hop.kind {
-            HopKind::Translate(Translation::Dnat, before) => {
-                cluster.pod_with(before.destination.ip()).is_some()
-            }
-            HopKind::Translate(Translation::Snat, _) => {
-                let source = hop.packet.flow.source.ip();
-                cluster.pod_with(hop.packet.flow.destination.ip()).is_some()
-                    && self.recording.owners(source).all(|owner| owner.name != hop.node)
-                    && self.has_failed()
-                    && !self
-                        .leg(Leg::Reply)
-                        .any(|reply| reply.is_beside(hop) && reply.kind == HopKind::Receive)
-            }
+            HopKind::Translate(Translation::Dnat, before) => self.is_pods(before.destination.ip()),
+            HopKind::Translate(Translation::Snat, _) => self.has_failed() && self.gives_foreign_source(hop),
             _ => false,
         })
+    }
+
+    fn is_pods(&self, address: IpAddr) -> bool {
+        self.recording.setup.as_ref().is_some_and(|setup| setup.subject.cluster.pod_with(address).is_some())
+    }
+
+    /// A network outside may route a whole pool to the node. Within its own subnets, the node must answer ARP for it.
+    fn gives_foreign_source(&self, hop: &Hop) -> bool {
+        let Some(host) = self.recording.host(hop.node) else { return false };
+        let source = hop.packet.flow.source.ip();
+        let must_have_it = self.is_pods(hop.packet.flow.destination.ip())
+            || host.netns.addresses().any(|subnet| subnet.contains(&source));
+        let has_reply =
+            self.leg(Leg::Reply).any(|reply| reply.is_beside(hop) && reply.kind == HopKind::Receive);
+        must_have_it && !has_reply && !host.namespaces().any(|netns| netns.has(source))
     }
 
     /// Where the client's own pod sent the request to an address that is not its own, in place of the one that was called.

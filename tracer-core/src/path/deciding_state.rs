@@ -35,7 +35,14 @@ pub fn devices<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Vec<Device<'a>> {
     let Some(netns) = netns.filter(|_| is_unexplained) else {
         return Vec::new();
     };
-    let names = end.device.into_iter().chain(arrival_device(journey, end)).unique();
+    let host = case.recording.host(end.node).filter(|_| journey.ending() == Ending::Unknown);
+    let next_port = host.and_then(|host| host.port_of(host.pod_with(end.packet.flow.destination.ip())?.id));
+    let names = end
+        .device
+        .into_iter()
+        .chain(arrival_device(journey, end))
+        .chain(next_port.map(|port| port.name.as_str()))
+        .unique();
     names.filter_map(|name| Some((end.node, netns, netns.link(name)?))).collect()
 }
 

@@ -82,6 +82,18 @@ pub fn default_route(case: &Case, node: &str, ipv6: bool) -> Option<Route> {
     })
 }
 
+/// The route by which all other nodes reach an address, if its gateway is on one of this node's links too.
+pub fn of_other_nodes<'a>(case: &Case<'a>, node: &str, to: IpAddr) -> Option<&'a Route> {
+    let others = case.recording.known_hosts().filter(|&(name, _)| name != node && case.is_node(name));
+    let routes = others
+        .filter_map(|(name, _)| case.recording.host_network(name)?.lookup(None, to).usable())
+        .collect_vec();
+    let usual = *routes.first()?;
+    let device = on_link(case.recording.host(node)?, usual.gateway?)?;
+    let are_agreed = routes.len() > 1 && routes.iter().all(|route| route.has_next_hop_of(usual));
+    (are_agreed && usual.device.as_ref() == Some(&device.name)).then_some(usual)
+}
+
 /// Every route to a pod that a node ought to have and has not.
 pub fn missing(case: &Case, node: &str) -> Vec<Route> {
     let Some(network) = case.recording.host_network(node) else { return Vec::new() };

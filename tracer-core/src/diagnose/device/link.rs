@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use itertools::Itertools as _;
 
 use super::needed;
@@ -22,6 +23,8 @@ pub enum Defect<'a> {
     BlockedPort,
     SkipsArp,
     NoAddress,
+    /// This address of the node has a narrower prefix than the other nodes', which is given too.
+    NarrowPrefix(IpNet, u8),
     /// The device of this other node has the same MAC.
     SharedMac(&'a str),
     /// It takes less than a full-size packet, and its siblings take this much.
@@ -148,10 +151,13 @@ pub fn too_narrow<'a>(
     })
 }
 
-/// The uplink of a node on the packet's way that has lost the node's address.
+/// The uplink of a node on the packet's way that has lost the node's address, or its subnet.
 ///
 /// What the packet meets then is a missing route, a silent neighbour, or a masquerade that has no address to give it.
-pub fn bare_uplink<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Device<'a>> {
+pub fn misaddressed_uplink<'a>(
+    case: &'a Case<'a>,
+    journey: &'a Journey<'a>,
+) -> Option<(Device<'a>, Defect<'a>)> {
     let end = journey.end();
     let is_filtered =
         rules::rule_behind(case.recording, end).is_some_and(|rule| rule.action() != Some(Action::Snat));
@@ -165,7 +171,22 @@ pub fn bare_uplink<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<D
     journey.nodes_involved().into_iter().chain(registered).find_map(|node| {
         let netns = &case.recording.host(node)?.netns;
         let uplinks = netns.links_as(LinkRole::Uplink).map(|link| (node, netns, link));
-        uplinks.into_iter().find(|&uplink| has_lost_nodes_address(case, uplink))
+        uplinks.into_iter().find_map(|uplink| {
+            let lacks_route = node == end.node && journey.ending() == Ending::NoRoute;
+            let narrow = narrow_prefix(case, uplink).filter(|_| lacks_route);
+            Some((uplink, has_lost_nodes_address(case, uplink).then_some(Defect::NoAddress).or(narrow)?))
+        })
+    })
+}
+
+fn narrow_prefix<'a>(case: &Case, uplink @ (node, netns, link): Device) -> Option<Defect<'a>> {
+    let network = case.recording.network(node, netns.id)?;
+    let siblings = deciding_state::siblings(case, uplink);
+    let theirs = siblings.iter().flat_map(|(.., sibling)| &sibling.addresses);
+    theirs.filter(|other| network.lookup(None, other.addr()).usable().is_none()).find_map(|other| {
+        let own =
+            link.addresses.iter().find(|own| other.contains(&own.addr()) && !own.contains(&other.addr()))?;
+        Some(Defect::NarrowPrefix(*own, other.prefix_len()))
     })
 }
 

@@ -80,7 +80,7 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Diverge
 }
 
 pub fn check_uplinks<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<DeviceFault<'a>> {
-    link::bare_uplink(case, journey).map(|uplink| DeviceFault::Defective(uplink, Defect::NoAddress))
+    link::misaddressed_uplink(case, journey).map(|(uplink, defect)| DeviceFault::Defective(uplink, defect))
 }
 
 fn low_ttl<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<DeviceFault<'a>> {

@@ -10,7 +10,7 @@ use std::collections::HashSet;
 use itertools::Itertools as _;
 
 use self::{resolver::Mistake, server::ServerFault, unknown_name::Unknown, upstream::Upstream};
-use super::{Blame, Cause, Conclusion, Mechanism, Standing};
+use super::{Blame, Cause, Conclusion, Mechanism, Standing, translate};
 use crate::{
     dns::{
         exchange::Exchange,
@@ -99,10 +99,12 @@ impl<'a> LookupFault<'a> {
         }
     }
 
-    /// Whether it comes before whatever stopped this query's packet.
+    /// Whether it comes before whatever stopped or diverted this query's packet.
     fn precedes_packet(&self, step: &DnsStep, id: ProbeId) -> bool {
-        let failed = step.journey(id).filter(|(_, journey)| journey.has_failed());
-        let cause = failed.and_then(|(case, journey)| {
+        let cause = step.journey(id).and_then(|(case, journey)| {
+            if !journey.has_failed() {
+                return Some(translate::check_answered(case, journey)?.blame(journey).cause);
+            }
             Some(super::settled_divergence(case, journey)?.blame(case, journey).cause)
         });
         match (self, cause) {

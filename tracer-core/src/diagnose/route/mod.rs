@@ -248,6 +248,9 @@ impl<'a> RouteFault<'a> {
                     | Gap::NoDefault { .. } => blame.key(std::mem::discriminant(gap)),
                 }
             }
+            Self::Detour(Detour { taken, is_overlap: true, .. }) => {
+                Blame::on(end.node, Cause::CidrOverlap).key(taken.prefix)
+            }
             Self::Detour(Detour { taken, .. }) => Blame::on(end.node, Cause::Misrouted)
                 .key((case.pod_at(end.node, end.netns), taken.identity())),
             Self::ReversePath(path) => Blame::on(path.node, Cause::RpFilter)

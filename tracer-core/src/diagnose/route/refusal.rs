@@ -57,16 +57,19 @@ fn next_lookup<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Option<NextLookup<
     })
 }
 
-/// A route has taken a packet for the cluster off its usual way, to a next hop that does not answer.
+/// A route has taken a packet off its usual way, to a next hop that does not answer.
 pub struct Detour<'a> {
     pub to: IpAddr,
     pub taken: &'a Route,
     pub usual: &'a Route,
     /// The one that leads to the table of `taken`, unless that is the main one.
     pub rule: Option<&'a RoutingRule>,
+    /// `taken` is the subnet of a bridge on the node, and the destination is another network's.
+    pub is_overlap: bool,
 }
 
-/// A pod's usual way is by its default route or its own subnet. A node's to another node is by their common subnet.
+/// A pod's usual way is by its default route or its own subnet. A node's to another node is by their common subnet,
+/// and to the outside as the other nodes go.
 pub fn detour<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Detour<'a>> {
     let end = journey.end();
     let network = case.network(end)?;
@@ -80,19 +83,45 @@ pub fn detour<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Detour
     let netns = case.recording.host(end.node)?.netns(end.netns)?;
     let is_subnet =
         |route: &Route| route.gateway.is_none() && netns.addresses().any(|own| own.trunc() == route.prefix);
-    let usual = network.covering(MAIN_TABLE, to).find(|route| route.is_default() || is_subnet(route))?;
-    let is_meant_for_it = if journey.is_in_host_netns(end) {
-        is_subnet(usual) && case.cluster().nodes_with(to).next().is_some()
+    let own_way = network.covering(MAIN_TABLE, to).find(|route| route.is_default() || is_subnet(route));
+    let mut is_overlap = false;
+    let usual = if !journey.is_in_host_netns(end) {
+        own_way.filter(|usual| {
+            usual.device == taken.device && (journey.is_known(to) || journey.probe.aim == Aim::ClusterIp)
+        })
+    } else if journey.is_known(to) {
+        own_way.filter(|usual| is_subnet(usual) && case.cluster().nodes_with(to).next().is_some())
+    } else if is_subnet(taken) {
+        is_overlap = true;
+        network
+            .covering(MAIN_TABLE, to)
+            .find(|route| route.is_default())
+            .filter(|_| is_named_host_on_bridge(case, journey, taken))
     } else {
-        usual.device == taken.device && (journey.is_known(to) || journey.probe.aim == Aim::ClusterIp)
-    };
+        expected_routes::of_other_nodes(case, end.node, to)
+    }?;
     let rule = network.rule_leading_to(taken);
-    (is_unanswered && is_meant_for_it && !taken.has_next_hop_of(usual)).then_some(Detour {
-        to,
-        taken,
-        usual,
-        rule,
-    })
+    (is_unanswered && !taken.has_next_hop_of(usual)).then_some(Detour { to, taken, usual, rule, is_overlap })
+}
+
+/// Whether DNS gave the address, and the route leads to a bridge that has no way out of the node.
+fn is_named_host_on_bridge(case: &Case, journey: &Journey, taken: &Route) -> bool {
+    let Some(host) = case.recording.host(journey.end().node) else { return false };
+    let Some(bridge) =
+        host.netns.links_as(LinkRole::Bridge).find(|link| Some(&link.name) == taken.device.as_ref())
+    else {
+        return false;
+    };
+    let mut ports = host
+        .netns
+        .links
+        .iter()
+        .filter(|link| link.bridge_port.as_ref().is_some_and(|port| port.bridge == bridge.name));
+    let is_named =
+        case.recording.dns.setup.is_some() && journey.question().is_none() && journey.dnat().is_none();
+    // Without the list of nodes, it may be the address of a pod that is gone.
+    let knows_pods = !case.cluster().nodes.is_empty() || case.has_no_kubernetes();
+    is_named && knows_pods && bridge.switch_port.is_none() && ports.all(|port| port.peer.is_some())
 }
 
 pub fn no_route<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<NoRoute<'a>> {

@@ -2,7 +2,7 @@
 
 use super::TranslationFault;
 use crate::{
-    case::Case,
+    case::{Case, neighbours},
     dataplane::{DEFAULT_PROXY, NodeView},
     diagnose::suspects::{self, Suspect},
     journey::{
@@ -44,7 +44,7 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Diversi
 pub fn unexpected_rewrite<'j, 'a>(case: &Case<'a>, journey: &'j Journey<'a>) -> Option<&'j Hop<'a>> {
     if let Some(hop) = journey.odd_rewrite() {
         // A proxy on the node takes such packets on purpose, if it runs.
-        return (!journey.is_redirected_to_node(hop) || journey.ending() == Ending::NoSocket).then_some(hop);
+        return (!journey.is_redirected_to_node(hop) || leads_nowhere(case, journey)).then_some(hop);
     }
     if let Some(hop) =
         journey.rewrite_in_client().filter(|hop| rules::rule_behind(case.recording, hop).is_some())
@@ -55,26 +55,39 @@ pub fn unexpected_rewrite<'j, 'a>(case: &Case<'a>, journey: &'j Journey<'a>) -> 
             .then_some(hop);
     }
     let hop = journey.dnat()?;
-    let called = journey.probe.to.ip();
     let backend = hop.packet.flow.destination;
-    let is_meant_for_another = match journey.probe.aim {
-        Aim::ClusterIp => case.port(journey).is_some_and(|(service, port)| {
+    let rule = rules::rule_behind(case.recording, hop);
+    if rule.as_ref().is_some_and(|rule| DEFAULT_PROXY.owns(rule.hit)) {
+        return None;
+    }
+    let is_meant_for_another = match case.port(journey) {
+        Some((service, port)) if journey.probe.aim.is_frontend() => {
             !service.from_rules
+                && !service.has_address(backend.ip())
                 && !port.endpoints.iter().any(|each| each.address == backend)
                 && NodeView::of(case.recording, hop.node).sends_to(backend) == Some(false)
-                && !rules::rule_behind(case.recording, hop).is_some_and(|rule| DEFAULT_PROXY.owns(rule.hit))
-                && (!journey.is_redirected_to_node(hop) || journey.ending() == Ending::NoSocket)
-        }),
-        Aim::Address => {
-            claimant(case, journey, hop).is_some()
+                && (!journey.is_redirected_to_node(hop) || leads_nowhere(case, journey))
+        }
+        _ => {
+            let called = journey.probe.to.ip();
+            let is_for_another_host = journey.probe.aim == Aim::Address
                 && !case.recording.host(hop.node)?.netns.has(called)
                 && !called.is_loopback()
                 && case.node_of(called) != Some(hop.node)
-                && journey.hops[0].node == hop.node
+                && journey.hops[0].node == hop.node;
+            is_for_another_host
+                && (claimant(case, journey, hop).is_some()
+                    || (rule.is_some() && leads_nowhere(case, journey)))
         }
-        _ => false,
     };
     is_meant_for_another.then_some(hop)
+}
+
+/// Whether nothing is at the address that the request was given.
+pub fn leads_nowhere(case: &Case, journey: &Journey) -> bool {
+    let is_silent = neighbours::failed_to_resolve(case, journey)
+        .is_some_and(|(next, _)| next == journey.destination().ip());
+    journey.end().is_plain_request() && (journey.ending() == Ending::NoSocket || is_silent)
 }
 
 fn claimant<'a>(case: &Case<'a>, journey: &Journey, hop: &Hop) -> Option<&'a Pod> {

@@ -101,7 +101,7 @@ pub fn check_answered<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Optio
     let is_answered = journey.outcome.is_success() && !journey.is_padded();
     let diversion = is_answered.then(|| diverted::check(case, journey))??;
     let is_proven = matches!(diversion.author, Author::Rule(_));
-    (is_proven && (diversion.claimant.is_some() || journey.odd_rewrite().is_some()))
+    (is_proven && (journey.odd_rewrite().is_some() || diversion.claimant.is_some()))
         .then_some(TranslationFault::Diverted(diversion))
 }
 

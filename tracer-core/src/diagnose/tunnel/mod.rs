@@ -153,6 +153,7 @@ impl<'a> TunnelFault<'a> {
                     Mismatch::MacChanged { old, actual, .. } => {
                         Blame::on(tunnel.receiver, CAUSE).key((&tunnel.far.name, old, actual))
                     }
+                    Mismatch::LostSource(source) => on_sender.key(source),
                     Mismatch::NeighbourEntry { believed, .. } => {
                         on_sender.key((tunnel.gateway, tunnel.receiver, believed))
                     }

@@ -53,6 +53,8 @@ pub enum Mismatch<'a> {
         expected: IpAddr,
         is_shared: bool,
     },
+    /// The near device sends from this address, which its node does not have.
+    LostSource(IpAddr),
     /// The entry has the right address, with a VNI, a port or an uplink of its own by which nothing gets there.
     EntryOverrides(&'a TunnelPeer),
 }
@@ -60,7 +62,10 @@ pub enum Mismatch<'a> {
 impl Mismatch<'_> {
     /// Whether the CNI's agent would mend it by catching up, as opposed to being configured so.
     pub const fn is_out_of_date(&self) -> bool {
-        !matches!(self, Self::Parameters { .. } | Self::ForwardingEntry { is_shared: true, .. })
+        !matches!(
+            self,
+            Self::Parameters { .. } | Self::LostSource(_) | Self::ForwardingEntry { is_shared: true, .. }
+        )
     }
 }
 
@@ -77,6 +82,7 @@ pub fn check<'a>(
         return None;
     }
     let mismatch = parameters(case, &tunnel)
+        .or_else(|| lost_source(case, &tunnel))
         .or_else(|| neighbour(case, &tunnel))
         .or_else(|| destination(case, journey, &tunnel))
         .or_else(|| overrides(&tunnel))?;
@@ -122,6 +128,11 @@ fn parameters<'a>(case: &Case, tunnel: &Tunnel<'a>) -> Option<Mismatch<'a>> {
         (tunnel.receiver, tunnel.far, far, near)
     };
     (found != expected).then_some(Mismatch::Parameters { node, device: &link.name, found, expected })
+}
+
+fn lost_source<'a>(case: &Case, tunnel: &Tunnel) -> Option<Mismatch<'a>> {
+    let source = tunnel.near.vxlan.as_ref()?.local.filter(|source| !source.is_unspecified())?;
+    (!case.recording.host(tunnel.sender)?.netns.has(source)).then_some(Mismatch::LostSource(source))
 }
 
 fn neighbour<'a>(case: &'a Case<'a>, tunnel: &Tunnel<'a>) -> Option<Mismatch<'a>> {

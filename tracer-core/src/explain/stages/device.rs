@@ -126,6 +126,8 @@ fn defective(case: &Case, device @ (node, netns, link): Device, defect: Defect) 
             .advice("Have the node's network configuration applied again, or its DHCP lease renewed."),
         Defect::NoAddress => words("has lost its address, and with it its routes")
             .advice("Restart the CNI's agent there. A bridge gets its address back when the next pod starts."),
+        Defect::NarrowPrefix(own, usual) => words(&format!("has the address {own}, where the other nodes have the prefix /{usual}, so it has no route to them"))
+            .advice("Correct the prefix in the node's network configuration, and have that applied again."),
         Defect::SharedMac(other) => words(&format!("has the MAC {}, and so has a device of {other}", link.mac.as_deref().unwrap_or_default()))
             .advice("Give each its own. Machines that were cloned from one image keep its MAC, or the machine-id that it is made from."),
         Defect::SmallMtu(usual) => {

@@ -14,7 +14,7 @@ use crate::{
         suspects::Suspect,
         translate::{
             TranslationFault, WrongRange,
-            diverted::{Author, Diversion},
+            diverted::{self, Author, Diversion},
             local_policy::{self, NoLocalPod},
             missing::{Fate, Reason, Untranslated},
             shares::UnevenShares,
@@ -94,7 +94,10 @@ impl Diversion<'_> {
                  the CNI's portmap plugin and recreate the pod, or give the hostPort a hostIP.",
                 pod.full_name()
             )),
-            None => words.advice("Remove that rule, or make it leave the cluster's addresses alone, in whatever writes it."),
+            None if diverted::leads_nowhere(case, journey) && journey.is_redirected_to_node(self.hop) => words.advice(format!(
+                "Nothing listens on {backend}. If a proxy is meant to, start it. Otherwise remove that rule, in whatever writes it."
+            )),
+            None => words.advice("Remove that rule, or make it leave this traffic alone, in whatever writes it."),
         }
     }
 }

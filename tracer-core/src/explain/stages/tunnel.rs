@@ -90,6 +90,10 @@ impl Misconfigured<'_> {
                          and restart the agent.",
                 )
             }
+            Mismatch::LostSource(source) => {
+                Words::on(sender, format!("the tunnel device {} sends from {source}, which the node does not have.", near.name))
+                    .advice("Delete the device and restart the CNI's agent there, which makes it anew with the node's present address.")
+            }
             Mismatch::MacChanged { old, actual, ref known_on } => {
                 self.mac_changed(case, old, actual, known_on)
             }

@@ -105,8 +105,20 @@ impl NoRoute<'_> {
 
 impl Detour<'_> {
     pub(super) fn describe(&self, case: &Case, journey: &Journey) -> Words {
-        let &Self { to, taken, usual, rule } = self;
+        let &Self { to, taken, usual, rule, is_overlap } = self;
         let end = journey.end();
+        if is_overlap {
+            let bridge = taken.device.as_deref().unwrap_or_default();
+            let what = format!(
+                "the bridge {bridge} has the subnet {}, which holds the outside address {to}, so its packets never leave the node.",
+                taken.prefix
+            );
+            return Words::on(end.node, what)
+                .evidence([format!("{} takes the route `{taken}` over `{usual}`", end.node)])
+                .advice(format!(
+                    "Give {bridge} another subnet, in whatever made it, or delete it if nothing uses it."
+                ));
+        }
         let by_rule =
             rule.map_or(String::new(), |rule| format!(", which routing rule {} leads to,", rule.priority));
         let what = format!(
@@ -119,9 +131,14 @@ impl Detour<'_> {
             // That table is some other traffic's way, so its route must stay.
             return words.advice("Keep the cluster's traffic out of that rule, in whatever added it.");
         }
+        let command = if taken.prefix == usual.prefix {
+            route_command("replace", usual)
+        } else {
+            route_command("del", taken)
+        };
         words
-            .advice("Remove the route, and find what added it.")
-            .run(case, [route_command("del", taken).inside(case, end.node, end.netns)])
+            .advice("Correct the route, and find what added it.")
+            .run(case, [command.inside(case, end.node, end.netns)])
     }
 }
 
