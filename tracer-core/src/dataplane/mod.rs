@@ -247,6 +247,13 @@ pub fn process_names() -> Vec<&'static str> {
     own.flatten().copied().unique().collect()
 }
 
+/// Whether a process of this name opens a published port only to reserve it.
+pub(crate) fn only_reserves_ports(process: &str) -> bool {
+    const PREFIXES: [&str; 8] =
+        ["docker", "conmon", "crio", "containerd", "kube", "k3s", "rootless", "podman"];
+    PREFIXES.iter().any(|prefix| process.starts_with(prefix))
+}
+
 pub fn is_agents_pod(labels: &Labels) -> bool {
     agents().any(|agent| agent.has_labels(labels))
 }

@@ -8,6 +8,7 @@ use super::{
     neighbour::{self, NeighbourFault},
     route::{self, RouteFault},
     socket::{self, SocketFault},
+    suspects,
     translate::{self, TranslationFault},
     tunnel::{self, TunnelFault},
     wire::{self, WireFault},
@@ -15,8 +16,9 @@ use super::{
 use crate::{
     case::Case,
     journey::{Journey, Origin},
-    model::Symptom,
+    model::{Query, Symptom},
     path::{self, Decision, Stage},
+    ruleset::Rewrite,
 };
 
 pub enum Divergence<'a> {
@@ -69,6 +71,29 @@ pub fn first_divergence<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Opt
                     .map(Divergence::Device)
             }),
     }
+}
+
+/// What the stages must have read to name whatever rewrote this packet, with the host to ask.
+pub fn queries_for_rewrites<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Vec<(&'a str, Query)> {
+    let passed_by = translate::missing::passed_by(case, journey);
+    let places = [
+        (Rewrite::Ttl, device::forwarding::low_ttl(journey)),
+        (Rewrite::Device, device::forwarding::unrouted_exit(journey)),
+        (Rewrite::Address, translate::diverted::unexpected_rewrite(case, journey)),
+        (Rewrite::Mark, translate::unmasqueraded(case, journey)),
+        (
+            Rewrite::Tracking,
+            passed_by.or_else(|| journey.reply_called_invalid()).or_else(|| journey.reply_left_translated()),
+        ),
+    ];
+    let of_fields = places
+        .into_iter()
+        .filter_map(|(field, hop)| Some((hop?.node, suspects::rewriting_queries(case, hop?, field))));
+    let of_nat = passed_by.map(|hop| (hop.node, suspects::first_nat_chain_queries(case, journey, hop)));
+    of_fields
+        .chain(of_nat)
+        .flat_map(|(node, queries)| queries.into_iter().map(move |query| (node, query)))
+        .collect()
 }
 
 fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>, decision: Decision<'a>) -> Option<Divergence<'a>> {

@@ -51,7 +51,7 @@ pub use self::{
 };
 pub(crate) use self::{
     blame::{Blame, Key, Standing},
-    divergence::{Divergence, Likeness, first_divergence},
+    divergence::{Divergence, Likeness, first_divergence, queries_for_rewrites},
 };
 
 /// What some probes, or the state alone, have shown.

@@ -81,7 +81,7 @@ impl<'a> Journey<'a> {
         (!has_known_author && (self.has_failed() || self.is_taken_by_host_port(hop))).then_some(hop)
     }
 
-    fn passes_a_switch(&self) -> bool {
+    pub(crate) fn passes_a_switch(&self) -> bool {
         self.hops.iter().any(|hop| self.enters_switch(hop))
     }
 

@@ -3,7 +3,7 @@
 use itertools::Itertools as _;
 
 use super::{HopKind, Journey, Outcome};
-use crate::model::{Leg, Style};
+use crate::model::{Leg, NetnsId, Point, Style};
 
 /// All padded probes from one source to one address.
 pub struct SizedPath<'j, 'a> {
@@ -62,12 +62,21 @@ impl Journey<'_> {
         netns.is_some_and(|netns| netns.has(self.probe.to.ip()))
     }
 
+    /// The host and the namespace whose firewall dropped the error that says that it is too big.
+    pub(crate) fn too_big_filtered_at(&self) -> Option<(&str, NetnsId)> {
+        self.record.sightings.iter().find_map(|(host, sighting)| {
+            let is_filtered = matches!(&sighting.point, Point::Drop(drop_info) if drop_info.by_netfilter());
+            (is_filtered && sighting.packet.icmp?.is_too_big()).then_some((host.as_str(), sighting.netns))
+        })
+    }
+
     /// Whether path MTU discovery works here: the error got all the way back to the sender.
     pub fn was_told_too_big(&self) -> bool {
-        self.leg(Leg::Error).any(|hop| {
-            hop.kind == HopKind::Receive
-                && hop.is_beside(&self.hops[0])
-                && hop.packet.icmp.is_some_and(|icmp| icmp.is_too_big())
-        })
+        self.too_big_filtered_at().is_none()
+            && self.leg(Leg::Error).any(|hop| {
+                hop.kind == HopKind::Receive
+                    && hop.is_beside(&self.hops[0])
+                    && hop.packet.icmp.is_some_and(|icmp| icmp.is_too_big())
+            })
     }
 }

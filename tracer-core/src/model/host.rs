@@ -90,6 +90,15 @@ impl Netns {
         self.links.iter().flat_map(|link| link.addresses.iter().copied())
     }
 
+    /// Whether every port of the bridge leads to a pod.
+    pub fn has_only_pods_on(&self, bridge: &Link) -> bool {
+        let mut ports = self
+            .links
+            .iter()
+            .filter(|link| link.bridge_port.as_ref().is_some_and(|port| port.bridge == bridge.name));
+        ports.all(|port| port.peer.is_some())
+    }
+
     pub fn links_as(&self, role: LinkRole) -> impl Iterator<Item = &Link> {
         self.links.iter().filter(move |link| link.role == role)
     }

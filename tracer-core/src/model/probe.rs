@@ -11,6 +11,8 @@ use super::{NetnsId, Protocol, Symptom};
 pub struct ProbeId(pub u32);
 
 pub const DNS_PORT: u16 = 53;
+/// What Kubernetes calls the Service of the cluster's DNS, whichever server is behind it.
+pub const CLUSTER_DNS_NAME: &str = "kube-dns";
 pub const BGP_PORT: u16 = 179;
 /// The most endpoints of one port that are probed directly.
 pub const MAX_ENDPOINTS: usize = 1024;

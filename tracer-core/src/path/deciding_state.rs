@@ -6,7 +6,7 @@ use itertools::Itertools as _;
 
 use crate::{
     case::{Case, devices::Device, neighbours, routing::arrival_device},
-    journey::{Ending, Journey, rules},
+    journey::{Ending, HopKind, Journey, rules},
     model::{Query, Table},
 };
 
@@ -35,7 +35,8 @@ pub fn devices<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Vec<Device<'a>> {
     let Some(netns) = netns.filter(|_| is_unexplained) else {
         return Vec::new();
     };
-    let host = case.recording.host(end.node).filter(|_| journey.ending() == Ending::Unknown);
+    let host =
+        case.recording.host(end.node).filter(|_| matches!(end.kind, HopKind::Transmit | HopKind::Flood));
     let next_port = host.and_then(|host| host.port_of(host.pod_with(end.packet.flow.destination.ip())?.id));
     let names = end
         .device

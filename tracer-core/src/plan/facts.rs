@@ -4,7 +4,7 @@ use crate::{
     case::Case,
     case::balancers,
     dataplane::NodeView,
-    diagnose::suspects,
+    diagnose::queries_for_rewrites,
     journey::{
         HopKind, Journey,
         losses::Place,
@@ -45,8 +45,7 @@ pub fn wanted<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&'
         if journey.has_failed() {
             wanted.extend(reads::needed_for(journey).into_iter().flat_map(|need| need.queries(journey)));
             wanted.extend(Case::without_journeys(recording).into_iter().flat_map(|case| {
-                [deciding_state::queries(&case, journey), suspects::rewriting_queries(&case, journey)]
-                    .concat()
+                [deciding_state::queries(&case, journey), queries_for_rewrites(&case, journey)].concat()
             }));
             let nodes = journey.nodes_involved().into_iter();
             wanted.extend(nodes.flat_map(|node| NodeView::on_way_of(journey, node).queries(journey)));
@@ -74,7 +73,7 @@ fn for_large_packets<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> 
     for journey in lost.clone() {
         let needs = [Need::DroppingRule, Need::LastDevice, Need::Networks];
         wanted.extend(needs.into_iter().flat_map(|need| need.queries(journey)));
-        wanted.extend(suspects::rewriting_queries(&case, journey));
+        wanted.extend(queries_for_rewrites(&case, journey));
     }
     let may_need_clamp = lost.clone().any(|journey| !journey.dropped_by_netfilter())
         || recording.steps.results.values().any(HttpResult::has_stalled);

@@ -10,7 +10,7 @@ use crate::{
         HopKind, Journey, Outcome,
         sizes::{self, Limit, SizedPath},
     },
-    model::{Aim, Leg, Pod, Probe, ServicePort, SocketEnd, Source, SourceKind, Style},
+    model::{Aim, Leg, Pod, Probe, SocketEnd, Source, SourceKind, Style},
     recording::{Recording, Setup},
 };
 
@@ -42,8 +42,15 @@ pub fn wanted(recording: &Recording, setup: &Setup, journeys: &[Journey]) -> Vec
 
     // A direct path is the better one to measure, since each probe of a Service draws its backend anew.
     let paths = first_of_each_source(direct).chain(first_of_each_source(translated));
-    let full_sized = paths.filter_map(|journey| Some(both_ways(journey, size_for(setup, journey)?)));
-    full_sized.flatten().chain(further_draws(journeys)).chain(searches(journeys)).collect()
+    let mut of_backends = HashMap::new();
+    let full_sized = paths.filter_map(|journey| {
+        // Through a Service, the size must suit whichever backend is drawn.
+        let port = journey.probe.service_port.filter(|_| !is_direct(journey));
+        let limit = *of_backends.entry(port).or_insert_with(|| smallest_backend_mtu(recording, setup, port));
+        Some(both_ways(journey, agreed_size(journey)?.min(limit.unwrap_or(u32::MAX))))
+    });
+    let sized = sizes::paths(journeys);
+    full_sized.flatten().chain(further_draws(&sized)).chain(searches(&sized)).collect()
 }
 
 fn can_be_padded(journey: &Journey) -> bool {
@@ -74,20 +81,13 @@ fn first_of_each_source<'j, 'a: 'j>(
     })
 }
 
-/// Through a Service, the size must suit whichever backend is drawn.
-fn size_for(setup: &Setup, journey: &Journey) -> Option<u32> {
-    let port = setup.subject.service.as_ref().and_then(|service| service.port(journey.probe.service_port));
-    let backends = port.filter(|_| !is_direct(journey)).into_iter().flat_map(ServicePort::serving);
-    let mtus = backends.filter_map(|backend| {
-        let address = backend.address.ip();
-        Some(journey.recording.owner(address)?.netns.link_with(address)?.mtu)
-    });
-    mtus.chain([agreed_size(journey)?]).min()
+fn smallest_backend_mtu(recording: &Recording, setup: &Setup, port: Option<usize>) -> Option<u32> {
+    let backends = setup.subject.service.as_ref()?.port(port)?.serving().map(|backend| backend.address.ip());
+    backends.filter_map(|address| Some(recording.owner(address)?.netns.link_with(address)?.mtu)).min()
 }
 
 /// A host's call to its own address does not adapt to a narrower path. If there is one, the call must draw that backend.
-fn further_draws(journeys: &[Journey]) -> Vec<Probe> {
-    let paths = sizes::paths(journeys);
+fn further_draws(paths: &[SizedPath]) -> Vec<Probe> {
     let has_narrower_path = |path: &SizedPath| {
         let mut others =
             paths.iter().filter(|other| other.full.probe.service_port == path.full.probe.service_port);
@@ -145,8 +145,7 @@ fn way_back(journey: &Journey) -> Option<Probe> {
 }
 
 /// Smaller sizes on the paths that lose the full one, to find the largest that passes.
-fn searches(journeys: &[Journey]) -> Vec<Probe> {
-    let paths = sizes::paths(journeys);
+fn searches(paths: &[SizedPath]) -> Vec<Probe> {
     let is_under_way = |path: &SizedPath| path.probes.iter().any(|probe| probe.size() < path.full.size());
     // Those under way keep their places.
     let failing = paths.iter().filter(|path| is_under_way(path) || matches!(path.limit(), Limit::Below(_)));

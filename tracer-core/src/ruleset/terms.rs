@@ -68,6 +68,12 @@ impl Terms {
         self.has("INVALID") || self.has("invalid")
     }
 
+    /// Whether it names conntrack's state for the packets that follow a connection's first.
+    pub(crate) fn names_established(&self) -> bool {
+        let states = self.all_after(&["--ctstate", "--state", "state"]).flat_map(|states| states.split(','));
+        !self.has("!") && states.into_iter().any(|state| state.eq_ignore_ascii_case("established"))
+    }
+
     pub fn action(&self) -> Option<Action> {
         if let Some(target) = self.after(&["-j"]) {
             return match target {

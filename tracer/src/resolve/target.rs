@@ -7,8 +7,8 @@ use futures_util::future::OptionFuture;
 use nettrace_core::{
     case::from_rules,
     model::{
-        ApiCaller, Cluster, ControlPlane, DnsSetup, Endpoint, EndpointState, Fact, Goal, HostName, Pod,
-        Protocol, Query, Service, ServiceSelector, Subject,
+        ApiCaller, CLUSTER_DNS_NAME, Cluster, ControlPlane, DnsSetup, Endpoint, EndpointState, Fact, Goal,
+        HostName, Pod, Protocol, Query, Service, ServiceSelector, Subject,
     },
     names::{self, Name},
     plan::Routes,
@@ -23,9 +23,6 @@ use crate::{
     cluster::{Api, Unavailable},
     flags::Flags,
 };
-
-/// The Service's usual name, for when the API cannot be asked.
-const CLUSTER_DNS: &str = "kube-dns";
 
 /// A subject whose Service may still have to be read from the nodes.
 pub struct Draft {
@@ -321,7 +318,7 @@ impl Draft {
                 Some(ServiceSelector::Address(*to))
             }
             (.., Goal::Name { .. }) if self.unresolved.is_some() => {
-                Some(ServiceSelector::Name(CLUSTER_DNS.to_owned()))
+                Some(ServiceSelector::Name(CLUSTER_DNS_NAME.to_owned()))
             }
             _ => None,
         };
@@ -359,7 +356,7 @@ impl Draft {
                 let service = from_rules::service(recording, name)
                     .map_err(|error| anyhow!("{error}{LINE_BREAK}{gap}, so the API was no help"))?;
                 let narrowed = ports::of_service(service.clone(), port.as_ref())?;
-                if narrowed.serves_dns() && service.name == CLUSTER_DNS {
+                if narrowed.serves_dns() && service.name == CLUSTER_DNS_NAME {
                     let dns = self.dns.get_or_insert_default();
                     (dns.services, dns.has_cluster_dns) = (vec![service], true);
                     dns_names::add_own_test(dns);
@@ -367,7 +364,8 @@ impl Draft {
                 self.subject.service = Some(narrowed);
             }
             (Some(_), _, Goal::Name { .. }) => {
-                let name = Name { namespace: Some("kube-system".to_owned()), name: CLUSTER_DNS.to_owned() };
+                let name =
+                    Name { namespace: Some("kube-system".to_owned()), name: CLUSTER_DNS_NAME.to_owned() };
                 if let (Some(dns), Ok(service)) = (&mut self.dns, from_rules::service(recording, &name)) {
                     (dns.services, dns.has_cluster_dns) = (vec![service], true);
                 }

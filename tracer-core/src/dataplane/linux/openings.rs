@@ -298,7 +298,10 @@ impl<'d> DroppedCall<'d> {
 
     /// For each rule that is needed, whether it is for replies.
     fn directions(&self) -> &'static [bool] {
-        if self.is_reply {
+        if self.is_reply && self.rule.terms().is_some_and(|terms| terms.names_established()) {
+            // The client's own later packets are in that state too.
+            &[false, true]
+        } else if self.is_reply {
             &[true]
         } else if self.journey.ended_in_transit() && self.matches_replies() && !self.accepts_replies() {
             &[false, true]

@@ -143,7 +143,12 @@ pub fn other_drop<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<De
     let was_on_its_way_out =
         journey.failing_leg().nth_back(1).is_some_and(|hop| hop.kind == HopKind::Transmit);
     let is_by_qdisc = drop_info.by_qdisc() && (drop_info.reason.is_some() || was_on_its_way_out);
-    Some(if is_by_qdisc {
+    let netns = case.recording.host(hop.node).and_then(|host| host.netns(hop.netns));
+    // A device without a carrier is given a qdisc that drops everything.
+    let dead = netns.zip(journey.link(hop)).filter(|(_, link)| is_by_qdisc && !link.carrier);
+    Some(if let Some((netns, link)) = dead {
+        DeviceFault::Defective((hop.node, netns, link), Defect::NoCarrier)
+    } else if is_by_qdisc {
         DeviceFault::Qdisc
     } else if let Some(sent) = link::sender_of_stray_frame(journey).filter(|sent| sent.node != hop.node) {
         DeviceFault::StrayFrame { sent, drop_info, suspects: suspects::of(case, journey) }

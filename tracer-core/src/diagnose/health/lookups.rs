@@ -10,7 +10,7 @@ use crate::{
         survey::{CONTROL_NAME, Resolution, Survey},
     },
     journey::Journey,
-    model::{Goal, ProbeId, Rcode, Service, Source, SourceKind},
+    model::{CLUSTER_DNS_NAME, Goal, ProbeId, Rcode, Service, Source, SourceKind},
     path::{Trace, TracePart},
 };
 
@@ -112,7 +112,7 @@ pub fn error_for_probe<'a>(case: &'a Case<'a>) -> Option<LookupGap<'a>> {
     if is_asked_by_name || matches!(case.setup.subject.goal, Goal::Name { port: None, .. }) {
         return None;
     }
-    let is_clusters = case.service().is_some_and(|service| service.name == "kube-dns");
+    let is_clusters = case.service().is_some_and(|service| service.name == CLUSTER_DNS_NAME);
     case.journeys.iter().filter(|each| !dns.questions.contains_key(&each.probe.id)).find_map(|journey| {
         let reply = journey.dns_reply()?;
         let is_odd = reply.is_error() && (is_clusters || reply.code() != Some(Rcode::REFUSED));

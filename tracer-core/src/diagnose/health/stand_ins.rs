@@ -5,13 +5,10 @@ use std::net::IpAddr;
 use super::GapKind;
 use crate::{
     case::Case,
+    dataplane,
     model::{Fact, Link, Source, SourceKind},
     path::reads,
 };
-
-/// These open a published port only to reserve it.
-const PORT_HOLDERS: [&str; 8] =
-    ["docker", "conmon", "crio", "containerd", "kube", "k3s", "rootless", "podman"];
 
 pub fn of<'a>(case: &'a Case<'a>) -> impl Iterator<Item = GapKind<'a>> {
     let nested = case.setup.sources.iter().find_map(|source| nested_network(case, source));
@@ -24,7 +21,7 @@ fn shadowed_server<'a>(case: &'a Case<'a>) -> Option<GapKind<'a>> {
         let mut listeners = case.recording.listeners(hop.node, hop.netns)?.iter();
         let process =
             listeners.find(|each| each.takes(journey.probe.protocol, journey.probe.to))?.process.as_ref()?;
-        let is_server = !PORT_HOLDERS.iter().any(|name| process.name.starts_with(name));
+        let is_server = !dataplane::only_reserves_ports(&process.name);
         is_server.then_some(GapKind::ShadowedServer(journey, process))
     })
 }

@@ -28,6 +28,8 @@ pub enum Holder<'a> {
     ListedPod,
     /// A node's rules use it as a backend, and there is no API to say whether they should.
     UnconfirmedBackend,
+    /// The pod's gateway, which this bridge of pods should have.
+    MissingGateway(&'a Link),
     /// A routed pod's gateway, for which its node should answer. Proxy ARP is off on this port.
     ProxyArpOff(&'a Link),
     /// The same, and the node has no route to that address.
@@ -47,7 +49,11 @@ impl<'a> Holder<'a> {
     pub const fn is_proven(self) -> bool {
         matches!(
             self,
-            Self::BehindParentDevice | Self::ListedPod | Self::ProxyArpOff(_) | Self::ProxyArpWithoutRoute
+            Self::BehindParentDevice
+                | Self::MissingGateway(_)
+                | Self::ListedPod
+                | Self::ProxyArpOff(_)
+                | Self::ProxyArpWithoutRoute
         )
     }
 }
@@ -125,8 +131,21 @@ fn holder_of<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>, next: IpAddr) -> 
             Holder::UnconfirmedBackend
         }
         None if case.pod_name(next).is_some() => Holder::ListedPod,
+        None if let Some(bridge) = bridge_without_gateway(case, journey, next) => {
+            Holder::MissingGateway(bridge)
+        }
         None => without_proxy_arp(case, journey.end(), next).unwrap_or(Holder::Unknown),
     }
+}
+
+fn bridge_without_gateway<'a>(case: &Case<'a>, journey: &Journey, next: IpAddr) -> Option<&'a Link> {
+    let in_pod = journey.end();
+    let host = case.recording.host(in_pod.node)?;
+    let bridge = host.netns.link(&host.port_of(in_pod.netns)?.bridge_port.as_ref()?.bridge)?;
+    let subnet = bridge.addresses.iter().find(|own| own.contains(&next))?;
+    // A CNI gives the gateway a subnet's first address. Any other may be the pod's own mistake.
+    let is_first = subnet.trunc().hosts().find(|&address| address != subnet.network()) == Some(next);
+    (is_first && host.netns.has_only_pods_on(bridge)).then_some(bridge)
 }
 
 pub fn proxy_arp(device: &str) -> String {

@@ -59,6 +59,11 @@ pub enum RouteFault<'a> {
         taken: &'a Route,
         usual: u8,
     },
+    /// A pod's route has another pod for its gateway, which does not pass the packet on.
+    ThroughAnotherPod {
+        hop: &'a Hop<'a>,
+        taken: &'a Route,
+    },
     /// The reply left at this hop for a node that never saw the request, and whose rule drops it as invalid.
     RepliesThroughThirdNode {
         sender: &'a Hop<'a>,
@@ -95,6 +100,7 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>, hop: &'a Hop<'a>)
     if !journey.is_in_host_netns(hop) {
         return per_pod::second_interface(case, journey, hop)
             .or_else(|| per_pod::wide_prefix(case, journey, hop))
+            .or_else(|| per_pod::through_another_pod(case, journey, hop))
             .or_else(|| other_network::sought_on_link(case, journey).map(RouteFault::Overlap))
             .map(Divergence::Route);
     }
@@ -230,7 +236,7 @@ impl<'a> RouteFault<'a> {
             Self::SecondInterface { hop, .. } => {
                 Blame::on(hop.node, Cause::Misrouted).key(("second interface", hop.netns))
             }
-            Self::WidePrefix { hop, taken, .. } => {
+            Self::WidePrefix { hop, taken, .. } | Self::ThroughAnotherPod { hop, taken } => {
                 Blame::on(hop.node, Cause::Misrouted).key((hop.netns, taken.prefix))
             }
             Self::RepliesThroughThirdNode { sender, .. } => {

@@ -49,8 +49,8 @@ pub fn overlap<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>, hop: &'a Hop<'a
     } else {
         journey.lookup(hop, false)?.usable()?
     };
-    // A route for one address is a wrong route, and no network.
-    if taken.kind != RouteKind::Unicast || taken.prefix == to.into() {
+    // A route for one address or for all is a wrong route, and no network.
+    if taken.kind != RouteKind::Unicast || taken.prefix == to.into() || taken.is_default() {
         return None;
     }
     let mut others =

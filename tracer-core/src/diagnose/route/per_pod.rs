@@ -157,3 +157,19 @@ pub fn wide_prefix<'a>(
     (is_wider && neighbours::failed_to_resolve(case, journey).is_some_and(|(next, _)| next == to))
         .then_some(RouteFault::WidePrefix { hop, taken, usual })
 }
+
+/// The pod at this hop has sent a packet for the cluster to another pod, where it ended.
+pub fn through_another_pod<'a>(
+    case: &'a Case<'a>,
+    journey: &'a Journey<'a>,
+    hop: &'a Hop<'a>,
+) -> Option<RouteFault<'a>> {
+    let end = journey.end();
+    let taken = routing::route_taken(journey, hop)?;
+    let gateway = taken.gateway.filter(|&gateway| case.cluster().pod_with(gateway).is_some())?;
+    let has_ended_there =
+        case.recording.owner(gateway)?.is(end.node, end.netns) && journey.ended_in_transit();
+    let is_for_cluster =
+        journey.is_known(hop.packet.flow.destination.ip()) || journey.probe.aim == Aim::ClusterIp;
+    (has_ended_there && is_for_cluster).then_some(RouteFault::ThroughAnotherPod { hop, taken })
+}

@@ -78,7 +78,8 @@ pub fn detour<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Detour
     let is_unanswered = if is_for_reply {
         network.neighbour(taken.gateway.unwrap_or(to), taken.device.as_ref()?)?.mac.is_none()
     } else {
-        neighbours::failed_to_resolve(case, journey).is_some()
+        let is_dead = journey.is_known(to) && journey.link(end).is_some_and(|link| !link.carrier);
+        is_dead || neighbours::failed_to_resolve(case, journey).is_some()
     };
     let netns = case.recording.host(end.node)?.netns(end.netns)?;
     let is_subnet =
@@ -112,16 +113,11 @@ fn is_named_host_on_bridge(case: &Case, journey: &Journey, taken: &Route) -> boo
     else {
         return false;
     };
-    let mut ports = host
-        .netns
-        .links
-        .iter()
-        .filter(|link| link.bridge_port.as_ref().is_some_and(|port| port.bridge == bridge.name));
     let is_named =
         case.recording.dns.setup.is_some() && journey.question().is_none() && journey.dnat().is_none();
     // Without the list of nodes, it may be the address of a pod that is gone.
     let knows_pods = !case.cluster().nodes.is_empty() || case.has_no_kubernetes();
-    is_named && knows_pods && bridge.switch_port.is_none() && ports.all(|port| port.peer.is_some())
+    is_named && knows_pods && bridge.switch_port.is_none() && host.netns.has_only_pods_on(bridge)
 }
 
 pub fn no_route<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<NoRoute<'a>> {

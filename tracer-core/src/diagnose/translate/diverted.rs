@@ -31,10 +31,12 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Diversi
     let author = if let Some(rule) = rules::rule_behind(case.recording, hop) {
         Author::Rule(rule)
     } else {
-        // A switch or a program has addresses of its own, and translates with no rule.
         let setters = suspects::rewriting(case, hop, Rewrite::Address);
-        let is_pods_address =
-            journey.odd_rewrite().is_some() && matches!(hop.kind, HopKind::Translate(Translation::Dnat, _));
+        // A switch has addresses of its own. With hops missing, two packets may look like one that was changed.
+        let is_pods_address = journey.odd_rewrite().is_some()
+            && matches!(hop.kind, HopKind::Translate(Translation::Dnat, _))
+            && !journey.passes_a_switch()
+            && case.recording.lost_events() == 0;
         (is_pods_address || !setters.is_empty()).then_some(Author::Unnamed(setters))?
     };
     Some(Diversion { hop, author, claimant: claimant(case, journey, hop) })

@@ -1,6 +1,6 @@
 //! A device that is down, or is set up not to hand a packet on.
 
-use super::{drop_reasons, filter::removal, suspects};
+use super::{drop_reasons, filter::removal, route, suspects};
 use crate::{
     case::{
         Case,
@@ -30,7 +30,9 @@ pub fn describe(case: &Case, journey: &Journey, fault: &DeviceFault) -> Words {
     match *fault {
         DeviceFault::BadChecksum(ref bad) => bad.describe(case, journey),
         DeviceFault::Defective(device, defect) => {
-            defective(case, device, defect).evidence([case.describe_end(journey)])
+            let route = route::taken_at(case, journey, journey.end())
+                .filter(|_| journey.end().device == Some(&device.2.name) && !device.2.carrier);
+            defective(case, device, defect).evidence(route).evidence([case.describe_end(journey)])
         }
         DeviceFault::InSwitch { entrance, is_filtered } => in_switch(case, journey, entrance, is_filtered),
         DeviceFault::Redirected(ref redirect) => redirect.describe(case, journey),
@@ -110,7 +112,7 @@ fn defective(case: &Case, device @ (node, netns, link): Device, defect: Defect) 
     };
     match defect {
         Defect::Down => down(case, device, words("is down")),
-        Defect::NoCarrier => words("has no carrier").advice("Check its cable, its switch port, or the hypervisor's side of it."),
+        Defect::NoCarrier => words("has no carrier").advice("Check its cable, its switch port, the hypervisor's side of it, or the program behind it, such as a VPN client."),
         Defect::OffBridge(bridge) => words(&format!("is not a port of the bridge {}, which has that pod's subnet", bridge.name))
             .advice("Recreate the pod. A bridge that is made anew has none of its old ports."),
         Defect::BlockedPort => words("is a bridge port that is blocked or disabled, and forwards nothing")

@@ -177,6 +177,8 @@ fn no_answer(case: &Case, journey: &Journey, next: IpAddr, device: &str, holder:
                 )
                 .could_be("The endpoint is listed, and its machine is down.", "The same command finds it.")
         }
+        Holder::MissingGateway(bridge) => adding(&format!("That is the pod's gateway, and the bridge {} has {} in its place.", bridge.name, list(&bridge.addresses)))
+            .advice(format!("Give {} that address back, and find what changed it.", bridge.name)),
         Holder::ProxyArpOff(port) => {
             let command = Proposal { edits: Edits::Device(port.name.clone()), ..sysctl(&proxy_arp(&port.name), 1) };
             adding(&format!("The node should answer for it by proxy ARP, which is off on {}.", port.name))

@@ -255,6 +255,14 @@ fn black_hole(case: &Case, journey: &Journey, passes: u32) -> Words {
         case.named(journey.probe.to)
     );
     let words = Words::new(what).evidence([format!("at {size} bytes, {}", case.describe_end(journey))]);
+    if let Some((node, netns)) = journey.too_big_filtered_at() {
+        let firewall = format!("the firewall{} on {node}", case.inside_of(node, netns));
+        return words
+            .evidence([format!("{firewall} drops the ICMP error that would tell the sender")])
+            .advice(format!(
+                "Have {firewall} accept ICMP \"packet too big\", or all packets that conntrack calls related."
+            ));
+    }
     let passes_gateway =
         routing::route_taken(journey, journey.end()).is_none_or(|route| route.gateway.is_some());
     if journey.is_egress() && passes_gateway && journey.is_unanswered_outside() {

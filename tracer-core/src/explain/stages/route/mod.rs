@@ -74,6 +74,16 @@ pub fn describe(case: &Case, journey: &Journey, fault: &RouteFault) -> Words {
                 .evidence(end)
                 .advice("Recreate the pod. If it gets that prefix again, correct the subnet in the CNI's configuration.")
         }
+        RouteFault::ThroughAnotherPod { hop, taken } => {
+            let what = format!(
+                "the route `{taken}`{} sends {} to another pod, which does not pass them on.",
+                case.inside(hop),
+                case.traffic_at(hop)
+            );
+            Words::on(hop.node, what)
+                .evidence(end)
+                .advice("Find what in the pod sets that route, and recreate the pod.")
+        }
         RouteFault::RepliesThroughThirdNode { sender, ref rule } => {
             let what = format!(
                 "{} are routed through {}, which has not seen their requests and drops them as invalid.",
@@ -106,14 +116,25 @@ fn wrong_route(case: &Case, wrong: &WrongRoute) -> Words {
         // That table is some other traffic's way, so its route must stay.
         Reason::Diverted(rule) => {
             let family = if rule.ipv6 { " -6" } else { "" };
-            let exception = format!(
-                "ip{family} rule add priority {} to {} lookup main",
-                rule.priority - 1,
-                pod_ranges::actual_range(case, to)
-            );
+            // Where it takes the packets for other nodes too, it takes those of the tunnel.
+            let diverted = case.journeys.iter().filter(|each| {
+                each.has_failed()
+                    && each.end().node == node
+                    && routing::route_taken(each, each.end()) == Some(taken)
+            });
+            let peers = diverted.map(|each| each.end().packet.outer().destination.ip());
+            let peers = peers.filter(|&peer| case.cluster().nodes_with(peer).next().is_some()).collect_vec();
+            let subnets = case.recording.host(node).into_iter().flat_map(|host| host.netns.addresses());
+            let ranges =
+                subnets.filter(|own| peers.iter().any(|peer| own.contains(peer))).map(|own| own.trunc());
+            let exceptions = [pod_ranges::actual_range(case, to)].into_iter().chain(ranges).map(|range| {
+                let run =
+                    format!("ip{family} rule add priority {} to {range} lookup main", rule.priority - 1);
+                Proposal::repair(Edits::Addition, run)
+            });
             Words::on(node, format!("routing rule {} sends packets for {target} to the route `{taken}`. They should go by `{expected}`.", rule.priority))
                 .advice("Keep the pods' traffic out of that rule, and make the same change in whatever added it:")
-                .run(case, [Proposal::repair(Edits::Addition, exception)])
+                .run(case, exceptions)
         }
         Reason::Overridden | Reason::Replaced => {
             let commands = match wrong.reason {

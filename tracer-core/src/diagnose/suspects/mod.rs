@@ -1,20 +1,22 @@
 //! The settings and rules that may have decided a step, where the trace does not say which did.
 
+mod rewriting;
+
 use std::collections::BTreeMap;
 
 use itertools::Itertools as _;
 
-use super::{Key, device::forwarding, translate};
+pub use self::rewriting::{ahead_of_service_rules, first_nat_chain_queries, rewriting, rewriting_queries};
+use super::Key;
 use crate::{
     case::{Case, devices::Device},
-    journey::{Ending, Hop, Journey},
+    journey::{Ending, Journey},
     model::{Fact, NetnsId, Qdisc, Query, StaticPort, Table},
     path::deciding_state,
-    ruleset::{Action, Rewrite, Terms, proxy},
+    ruleset::{Action, Terms},
 };
 
 const MAX_SUSPECTS: usize = 4;
-const MAX_TABLES: usize = 8;
 /// The kernel counts in these, or derives them from the machine's size or the device's MTU.
 const NOT_CHOSEN: [&str; 10] = [
     "_count",
@@ -96,7 +98,7 @@ impl Suspect<'_> {
 enum Scope {
     Device,
     Namespace,
-    /// The device's ARP settings, against the defaults. One that was changed on every node differs from no sibling's.
+    /// Those that keep the device from answering ARP, against the defaults. One that was changed on every node differs from no sibling's.
     Arp,
 }
 
@@ -127,7 +129,9 @@ fn odd_settings<'a>(
     };
     let own = read(node, netns.id, &link.name).into_iter().flatten();
     own.filter(|(path, _)| !NOT_CHOSEN.iter().any(|ending| path.ends_with(ending)))
-        .filter(|(path, _)| scope != Scope::Arp || path.contains("/arp_"))
+        .filter(|(path, _)| {
+            scope != Scope::Arp || path.ends_with("/arp_ignore") || path.ends_with("/arp_filter")
+        })
         .filter_map(|(path, value)| {
             let values = models.iter().filter_map(|&(node, netns, name)| {
                 read(node, netns, name)?.get(&path.replace(&format!("/{}/", link.name), &format!("/{name}/")))
@@ -198,90 +202,4 @@ fn rules_where<'a>(
         }
     }
     suspects
-}
-
-/// What replaces this field in the hop's namespace. No trace shows a rule that gives no verdict.
-pub fn rewriting<'a>(case: &Case<'a>, hop: &Hop<'a>, field: Rewrite) -> Vec<Suspect<'a>> {
-    const DEFAULT_TTL: &str = "net/ipv4/ip_default_ttl";
-    let Hop { node, netns, .. } = *hop;
-    if field == Rewrite::Ttl
-        && let Some(settings) = settings(case, node, netns, None)
-        && let Some(value) = settings.get(DEFAULT_TTL).filter(|value| value.parse() == Ok(hop.packet.ttl))
-    {
-        return vec![Suspect {
-            node,
-            netns,
-            kind: SuspectKind::Setting { path: DEFAULT_TTL, value, usual: "64", is_default: true },
-        }];
-    }
-    let mut rules = rules_where(case, (node, netns), rewriting_tables(case, hop), |text| {
-        Terms::of(text).rewrite() == Some(field)
-    });
-    rules.truncate(MAX_SUSPECTS);
-    rules
-}
-
-/// The rules that a packet meets in the `nat` table before the jump to the Service proxy's. Nothing if that jump is gone.
-pub fn ahead_of_service_rules<'a>(case: &Case<'a>, journey: &Journey, hop: &Hop<'a>) -> Vec<Suspect<'a>> {
-    let chain = first_nat_chain(journey, hop);
-    let ahead = nat_tables(case, hop).filter_map(|table| {
-        let rules = &case.recording.listing(hop.node, hop.netns, table, chain)?.chain(chain)?.rules;
-        let jump = rules.iter().position(|rule| proxy::leads_to_services(&Terms::of(&rule.text)))?;
-        Some(rules[..jump].iter().map(move |rule| SuspectKind::Rule { table, chain, text: Some(&rule.text) }))
-    });
-    ahead
-        .flatten()
-        .map(|kind| Suspect { node: hop.node, netns: hop.netns, kind })
-        .take(MAX_SUSPECTS)
-        .collect()
-}
-
-fn first_nat_chain(journey: &Journey, hop: &Hop) -> &'static str {
-    if hop.is_beside(&journey.hops[0]) { "OUTPUT" } else { "PREROUTING" }
-}
-
-fn nat_tables<'a>(case: &Case<'a>, hop: &Hop) -> impl Iterator<Item = &'a Table> + use<'a> {
-    case.recording
-        .tables(hop.node, hop.netns)
-        .iter()
-        .filter(|table| table.is_named_as_iptables() && table.name == "nat")
-}
-
-/// iptables does so only in `raw` and `mangle`.
-fn rewriting_tables<'a>(case: &Case<'a>, hop: &Hop) -> impl Iterator<Item = &'a Table> + use<'a> {
-    let tables = case.recording.tables(hop.node, hop.netns).iter();
-    tables
-        .filter(|table| !table.is_named_as_iptables() || matches!(table.name.as_str(), "raw" | "mangle"))
-        .take(MAX_TABLES)
-}
-
-/// What [`rewriting`] needs for this failure, with the host to ask.
-pub fn rewriting_queries<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Vec<(&'a str, Query)> {
-    let low_ttl = forwarding::low_ttl(journey);
-    let passed_by = translate::missing::passed_by(case, journey);
-    let Some(hop) = low_ttl
-        .or_else(|| translate::diverted::unexpected_rewrite(case, journey))
-        .or_else(|| journey.reply_called_invalid())
-        .or_else(|| journey.reply_left_translated())
-        .or_else(|| translate::unmasqueraded(case, journey))
-        .or(passed_by)
-        .or_else(|| forwarding::unrouted_exit(journey))
-    else {
-        return Vec::new();
-    };
-    let netns = hop.netns;
-    let listings =
-        rewriting_tables(case, hop).map(|table| Query::Rules { netns, table: table.clone(), chain: None });
-    let chain = first_nat_chain(journey, hop);
-    let of_nat = nat_tables(case, hop).filter(|_| passed_by.is_some());
-    listings
-        .chain(of_nat.map(|table| Query::Rules {
-            netns,
-            table: table.clone(),
-            chain: Some(chain.to_owned()),
-        }))
-        .chain([Query::Tables(netns)])
-        .chain(low_ttl.map(|_| Query::Settings { netns, device: None }))
-        .map(|query| (hop.node, query))
-        .collect()
 }
