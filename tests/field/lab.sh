@@ -37,12 +37,61 @@ stop_all() {
     done
 }
 
-# redeclare POD FILTER: a pod's spec cannot be patched, so its object is written anew.
+# redeclare POD FILTER [NAMESPACE]: a pod's spec cannot be patched, so its object is written anew.
 redeclare() {
-    local pod
-    pod=$(kubectl -n wittlesouth get pod "$1" -o json | jq "del(.metadata.uid, .metadata.resourceVersion) | $2")
+    local pod namespace=${3:-wittlesouth}
+    pod=$(kubectl -n "$namespace" get pod "$1" -o json | jq "del(.metadata.uid, .metadata.resourceVersion) | $2")
     kubectl replace --force -f - <<<"$pod"
-    kubectl -n wittlesouth patch pod "$1" --subresource status --type merge -p "$(jq '{status}' <<<"$pod")"
+    kubectl -n "$namespace" patch pod "$1" --subresource status --type merge -p "$(jq '{status}' <<<"$pod")"
+}
+
+# report POD running|unready|crashed [NAMESPACE]: the status that a kubelet would write.
+report() {
+    local status
+    status=$(kubectl -n "${3:-wittlesouth}" get pod "$1" -o json | jq --arg state "$2" '($state == "running") as $ready |
+        {status: {conditions: [{type: "Ready", status: (if $ready then "True" else "False" end), reason: (if $ready then null else "ContainersNotReady" end)}],
+            containerStatuses: [{name: .spec.containers[0].name, image: "none", imageID: "", ready: $ready, restartCount: 0} +
+                if $state == "crashed" then {state: {waiting: {reason: "CrashLoopBackOff"}}, lastState: {terminated: {exitCode: 1, reason: "Error"}}}
+                else {state: {running: {startedAt: (now | todate)}}} end]}}')
+    kubectl -n "${3:-wittlesouth}" patch pod "$1" --subresource status --type merge -p "$status"
+}
+
+# warn POD REASON MESSAGE: an Event, as a kubelet or the scheduler would write it.
+warn() {
+    jq -n --arg pod "$1" --arg reason "$2" --arg message "$3" '{apiVersion: "v1", kind: "Event", metadata: {generateName: ($pod + ".")},
+        involvedObject: {kind: "Pod", namespace: "wittlesouth", name: $pod}, type: "Warning", $reason, $message,
+        lastTimestamp: (now | todate)}' | kubectl -n wittlesouth create -f -
+}
+
+# serve_logs NODE...: stands in for their kubelets. A pod's log is all that the process of its name has written.
+serve_logs() {
+    local node
+    for node in "$@"; do
+        start "kubelet-$node" "$node" python3 -c '
+import http.server, pathlib, ssl, sys
+lab = pathlib.Path(sys.argv[1])
+class Logs(http.server.BaseHTTPRequestHandler):
+    def do_GET(self) -> None:
+        pod = self.path.split("/")[3]
+        files = [lab / f"{prefix}{pod}.log" for prefix in ("own-", "container-", "")]
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(next((file.read_bytes() for file in files if file.exists()), b""))
+server = http.server.ThreadingHTTPServer(("", 10250), Logs)
+tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+tls.load_cert_chain(lab / "api.crt", lab / "api.key")
+server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+server.serve_forever()' "$DIR"
+    done
+    for node in "$@"; do
+        on "$node" "${FETCH[@]}" --insecure --retry 20 --retry-delay 1 --retry-connrefused https://127.0.0.1:10250/containerLogs/-/-/-
+    done
+}
+
+# control_workloads: runs the real controllers of Deployments and ReplicaSets.
+control_workloads() {
+    start workloads master kube-controller-manager --kubeconfig "$DIR/local.kubeconfig" --leader-elect=false --secure-port=0 \
+        --controllers=deployment-controller,replicaset-controller
 }
 
 # portmap ADD|DEL NODE POD ADDRESS HOST_PORT PORT
@@ -117,13 +166,14 @@ restart_dns() {
     (($# > 1)) || set -- "$1" coredns-0 coredns-1
     for name in "${@:2}"; do
         files=$DIR/pod-$name
-        kill -KILL "$(cat "$files/pid")"
+        kill -KILL "$(cat "$files/pid")" 2>/dev/null || true
         sed -i "$1" "$files/Corefile"
         start "$name" "pod-$name" unshare --mount sh -ec \
             "sleep 0.2; mount --bind $files/resolv.conf /etc/resolv.conf; exec coredns -conf $files/Corefile"
         cp "$DIR/own-$name.pid" "$files/pid"
         for _ in {1..50}; do
             on "pod-$name" dig @127.0.0.1 +tries=1 +time=1 kube-dns.kube-system.svc.cluster.local >/dev/null && break
+            ! grep -q FATAL "$DIR/own-$name.log" || break
             sleep 0.2
         done
     done

@@ -233,6 +233,12 @@ impl Answer {
         for finding in answer.findings.iter().filter(|finding| finding.is_located()) {
             ensure!(finding.commands.is_empty() && !finding.candidates.is_empty(), "{}", answer.digest());
         }
+        let nexts = answer.notes.iter().filter_map(|note| note.next.as_deref());
+        let text = [answer.digest().as_str()].into_iter().chain(nexts).join("\n");
+        let mut commands = text.split(['`', '\n']).filter(|piece| piece.starts_with("kubectl "));
+        let sends_away =
+            commands.any(|command| command.split(' ').any(|word| ["describe", "logs"].contains(&word)));
+        ensure!(!sends_away, "it leaves to the user what it could have read: {text}");
         Ok(answer)
     }
 

@@ -8,6 +8,7 @@ use nettrace_lab::{
     machines::{self, CLOCK_ERROR_SECONDS, Machines, NAMES},
     system::{Daemon, built, eventually, output},
 };
+use serde_json::{Value, json};
 
 type Test = fn(&Machines) -> Result<()>;
 
@@ -20,6 +21,7 @@ pub const TESTS: &[(&str, Test)] = &[
     ("launched_pods_go_when_the_collector_is_killed", killed),
     ("c_breaks_port_forward_and_the_printed_fix_cures_it", c),
     ("b_d_and_e", b_d_and_e),
+    ("the_kubelets_events_and_logs_are_quoted", events_and_logs),
 ];
 
 const IMAGE: &str = concat!("localhost/nettrace:", env!("CARGO_PKG_VERSION"));
@@ -135,16 +137,13 @@ fn launched(machines: &Machines) -> Result<()> {
 fn standing(machines: &Machines) -> Result<()> {
     import_image(machines)?;
     break_a(machines)?;
-    let (manifest, kubeconfig) = (machines::file("manifest.yaml"), machines::file("operator"));
+    let manifest = machines::file("manifest.yaml");
     std::fs::write(&manifest, output(&mut machines.nettrace(&format!("manifest --image {IMAGE}"))?)?)?;
     machines.kubectl(&format!("apply --validate=false -f {manifest}"))?;
     let traced = (|| {
         machines.kubectl("-n nettrace rollout status --timeout=10m daemonset/nettrace")?;
         expect_nothing_left(machines).context("while the agents are idle")?;
-        let user = "kubeadm kubeconfig user --config /etc/nettrace-lab/kubeadm.yaml --client-name operator \
-                    --org nettrace-operators";
-        std::fs::write(&kubeconfig, machines.sh(NAMES[0], user)?)?;
-        let answer = Answer::of(machines.nettrace("svc jira")?.env("KUBECONFIG", &kubeconfig))?;
+        let answer = Answer::of(machines.nettrace("svc jira")?.env("KUBECONFIG", operator(machines)?))?;
         ensure!(answer.note("no-api").is_err(), "{}", answer.digest());
         expect_a(&answer).and_then(|()| expect_nothing_left(machines))
     })();
@@ -247,4 +246,73 @@ fn b_d_and_e(machines: &Machines) -> Result<()> {
 
     machines.set_fault("none")?;
     NAMES.iter().try_for_each(|name| eventually("the cluster is mended", || call_api(name)).map(drop))
+}
+
+/// With no permission but the manifest's.
+fn events_and_logs(machines: &Machines) -> Result<()> {
+    machines.set_fault("none")?;
+    let workload = |name: &str, script: &str, probe: Value| {
+        let labels = json!({"app": name});
+        let container = json!({"name": "main", "image": "localhost/busybox:lab", "command": ["sh", "-c", script], "readinessProbe": probe});
+        let spec = json!({"terminationGracePeriodSeconds": 1, "containers": [container]});
+        let metadata = json!({"name": name, "namespace": "wittlesouth"});
+        [
+            json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"selector": labels, "ports": [{"port": 80}]}}),
+            json!({
+                "apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata,
+                "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}},
+            }),
+        ]
+    };
+    let items = [
+        workload("misprobed", "exec httpd -f -p 80", json!({"tcpSocket": {"port": 81}, "periodSeconds": 2})),
+        workload("crashing", "echo starting; echo FATAL no database, password=hunter2; exit 1", Value::Null),
+    ];
+    let (objects, role) = (machines::file("workloads.json"), machines::file("role.json"));
+    std::fs::write(
+        &objects,
+        json!({"apiVersion": "v1", "kind": "List", "items": items.concat()}).to_string(),
+    )?;
+    let mut manifest: Value = serde_json::from_str(&output(&mut machines.nettrace("manifest -o json")?)?)?;
+    let listed = manifest["items"].as_array_mut().context("the manifest is no list")?;
+    listed.retain(|object| object["kind"].as_str().is_some_and(|kind| kind.starts_with("ClusterRole")));
+    std::fs::write(&role, manifest.to_string())?;
+    machines.kubectl(&format!("apply --validate=false -f {objects} -f {role}"))?;
+    let kubeconfig = operator(machines)?;
+    let quoted = |arguments: &str, words: &[&str]| {
+        eventually("the kubelet has reported it", || {
+            let mut command = machines.nettrace(arguments)?;
+            let answer = Answer::of(command.args(["--via", &machines.via()]).env("KUBECONFIG", &kubeconfig))?;
+            let text = answer.only("no-endpoints")?.text();
+            contains(&text, words).map(|()| text)
+        })
+    };
+    let traced = (|| {
+        let words = [
+            "calls port 81",
+            "The pod listens on 80",
+            "Unhealthy: Readiness probe failed",
+            "connection refused",
+        ];
+        println!("{}", quoted("svc misprobed", &words)?);
+        let text = quoted(
+            "svc crashing --logs all",
+            &["has crashed", "FATAL no database, password=SECRET", "BackOff"],
+        )?;
+        println!("{text}");
+        ensure!(!text.contains("hunter2") && !text.contains("not read"), "{text}");
+        machines.kubectl("-n wittlesouth scale deployment misprobed --replicas 0")?;
+        println!("{}", quoted("svc misprobed", &["is scaled to zero", "spec.replicas of Deployment"])?);
+        Ok(())
+    })();
+    machines.kubectl(&format!("delete --cascade=foreground -f {objects}")).and(traced)
+}
+
+/// The path of a kubeconfig for the group that the manifest gives its role to.
+fn operator(machines: &Machines) -> Result<String> {
+    let user = "kubeadm kubeconfig user --config /etc/nettrace-lab/kubeadm.yaml --client-name operator \
+                --org nettrace-operators";
+    let kubeconfig = machines::file("operator");
+    std::fs::write(&kubeconfig, machines.sh(NAMES[0], user)?)?;
+    Ok(kubeconfig)
 }

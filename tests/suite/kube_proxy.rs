@@ -59,7 +59,7 @@ fn unusable_endpoints(lab: &mut Lab) -> Result<()> {
             "dns",
             json!({"ports": [{"port": 53, "protocol": "UDP"}]}),
             &[("iptables-nft-save", "wittlesouth/dns has no endpoints")],
-            "same name and protocol",
+            "they have a TCP port with no name in dns",
         ),
     ] {
         lab.add_service(name, &spec)?;
@@ -80,7 +80,8 @@ fn other_family(lab: &mut Lab) -> Result<()> {
 }
 
 fn nftables(lab: &mut Lab) -> Result<()> {
-    let answer = lab.trace("addr 100.64.148.66:9999")?;
+    contains(&lab.trace("addr 100.64.148.66:9999")?.only("no-such-port")?.summary, &["It has 8082"])?;
+    let answer = Answer::of(without_api(&mut lab.nettrace(&lab.node(0), "addr 100.64.148.66:9999")?))?;
     let finding = answer.only("not-listening")?;
     ensure!(
         finding.summary.starts_with("No Service has") && finding.commands.is_empty(),

@@ -37,6 +37,7 @@ mod ovn;
 mod probes;
 mod reduced;
 mod request;
+mod rights;
 mod services;
 mod shipping;
 mod spelling;
@@ -172,6 +173,7 @@ fn on_any_kernel() -> Vec<Trial> {
         ("data_planes", cnis::TESTS),
         ("cilium", cilium::TESTS),
         ("targets", targets::TESTS),
+        ("rights", rights::TESTS),
         ("dns", dns::TESTS),
         ("egress", egress::TESTS),
         ("ingress", ingress::TESTS),

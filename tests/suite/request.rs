@@ -50,12 +50,12 @@ fn secrets(lab: &mut Lab) -> Result<()> {
         &lab.node(0),
         "request http://ann:hunter2@shop.example/?hunter2 -HX:hunter2",
     )?)?;
-    unprivileged.refused(&["sudo", "SECRET"])?;
+    contains(&unprivileged.stdout, &["sudo", "SECRET"])?;
     let written = files
         .iter()
         .map(|path| Ok(String::from_utf8_lossy(&fs::read(path)?).into_owned()))
         .collect::<Result<Vec<String>>>()?;
-    for text in written.iter().chain([&run.stdout, &run.stderr, &unprivileged.stderr]) {
+    for text in written.iter().chain([&run.stdout, &run.stderr, &unprivileged.stdout, &unprivileged.stderr]) {
         ensure!(
             !["hunter2", "YW5uOmh1bnRlcjI", "........"].iter().any(|secret| text.contains(secret)),
             "{text}"

@@ -125,7 +125,7 @@ fn plugin(lab: &mut Lab) -> Result<()> {
         Run::of(command.env("PATH", format!("{}:{}", directory.display(), std::env::var("PATH")?)))
     };
     contains(&kubectl("--help")?.stdout, &["Usage: kubectl nettrace"])?;
-    kubectl("svc jira")?.refused(&["not a node of context lab", "kubectl nettrace svc jira --launch"])?;
+    contains(&kubectl("svc jira")?.stdout, &["no agents", "kubectl nettrace svc jira --launch"])?;
     let pages = lab.master.directory.join("man");
     std::fs::create_dir(&pages)?;
     kubectl(&format!("man --into {}", pages.display()))?;

@@ -69,20 +69,25 @@ fn from_rules(lab: &mut Lab) -> Result<()> {
 }
 
 fn a_workstation_is_no_node(lab: &mut Lab) -> Result<()> {
-    Run::of(&mut lab.nettrace(&lab.netns("client"), "svc jira")?)?
-        .refused(&["not a node of context lab", "svc jira --via 'ssh {node} sudo'"])?;
+    let read = Answer::of(&mut lab.nettrace(&lab.netns("client"), "svc jira")?)?.is("inconclusive")?;
+    let reason = read.note("inconclusive")?;
+    contains(
+        &format!("{} {:?}", reason.summary, reason.next),
+        &["not a node of context lab", "json --launch"],
+    )?;
+    Run::of(&mut lab.nettrace(&lab.netns("client"), "watch")?)?
+        .refused(&["not a node of context lab", "watch --via 'ssh {node} sudo'"])?;
     let answer = Answer::of(&mut lab.nettrace(&lab.node(1), "svc jira")?)?.is("healthy")?;
     ensure!(answer.hops().all(|hop| hop["node"] == "nuc2"), "another node was traced");
     contains(&answer.note("not-tested")?.summary, &["nuc1 and nuc3"])
 }
 
 fn without_root(lab: &mut Lab) -> Result<()> {
-    Run::of(&mut as_nobody(lab, &lab.node(0), "svc jira")?)?.refused(&[
-        "needs root",
-        "CAP_SYS_ADMIN",
-        "sudo --preserve-env=KUBECONFIG /",
-        "nettrace svc jira",
-    ])?;
+    let words = ["needs root", "CAP_SYS_ADMIN", "sudo --preserve-env=KUBECONFIG /", "nettrace svc jira"];
+    let read = Answer::of(&mut as_nobody(lab, &lab.node(0), "svc jira")?)?.is("inconclusive")?;
+    let reason = read.note("inconclusive")?;
+    contains(&format!("{} {:?}", reason.summary, reason.next), &words)?;
+    Run::of(without_api(&mut as_nobody(lab, &lab.node(0), "svc jira")?))?.refused(&words)?;
     let doctor = Run::of(&mut as_nobody(lab, &lab.node(0), "doctor")?)?;
     ensure!(doctor.status == Some(2), "{:?}", doctor.status);
     contains(&doctor.stdout, &["missing", "needs root", "sudo"])?;

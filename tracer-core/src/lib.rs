@@ -29,6 +29,7 @@ pub mod path;
 pub mod plan;
 mod policy;
 pub mod protocol;
+pub mod quoting;
 pub mod recording;
 pub mod report;
 pub mod ruleset;

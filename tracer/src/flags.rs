@@ -1,9 +1,18 @@
 //! The flags, which every command takes.
 
-use crate::{cluster::Access, collector::spec, files::Exports};
+use crate::{
+    cluster::{Access, Logs},
+    collector::spec,
+    files::Exports,
+};
 use anyhow::{Context as _, Result, ensure};
 use clap::{Args, ValueEnum};
-use nettrace_core::{protocol::Kprobes, recording::Limits, target::Origin, via::Via};
+use nettrace_core::{
+    protocol::Kprobes,
+    recording::Limits,
+    target::{self, Origin},
+    via::Via,
+};
 use std::{
     path::{Path, PathBuf},
     time::Duration,
@@ -43,6 +52,9 @@ pub struct Flags {
     /// The kubeconfig's context
     #[arg(long, global = true, value_name = "NAME", help_heading = CLUSTER)]
     pub context: Option<String>,
+    /// Whose logs an answer may quote: none, infrastructure or all
+    #[arg(long, global = true, value_name = "WHOSE", default_value = "infrastructure", ignore_case = true, hide_possible_values = true, help_heading = CLUSTER)]
+    pub logs: Logs,
 
     /// Trace every node, through temporary privileged pods
     #[arg(long, global = true, conflicts_with = "via", help_heading = WHERE)]
@@ -64,7 +76,7 @@ pub struct Flags {
     #[arg(long, global = true, env = "NETTRACE_IMAGE", hide_env_values = true, default_value = spec::STOCK_IMAGE, help_heading = AGENTS)]
     pub image: String,
     /// The namespace of agent pods [default: nettrace for standing ones, kube-system for --launch]
-    #[arg(long, global = true, value_name = "NAME", value_parser = nettrace_core::target::namespace, help_heading = AGENTS)]
+    #[arg(long, global = true, value_name = "NAME", value_parser = target::namespace, help_heading = AGENTS)]
     pub agent_namespace: Option<String>,
     /// A Linux binary to send to nodes of another architecture. Repeatable
     #[arg(long, global = true, value_name = "FILE", help_heading = AGENTS)]
@@ -184,6 +196,7 @@ impl Flags {
         Access {
             kubeconfig: self.kubeconfig.clone(),
             context: self.context.clone(),
+            namespace: self.namespace.as_deref().and_then(|name| target::namespace(name).ok()),
             sign_in_time: self.setup_timeout,
         }
     }

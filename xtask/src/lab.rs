@@ -59,7 +59,7 @@ const VARIABLES: [&str; 16] = [
 ];
 
 /// Installed, these would start on this machine or take over its firewall.
-const UNPACKED: [&str; 11] = [
+const UNPACKED: [&str; 12] = [
     "base-passwd",
     "bird2",
     "coreutils",
@@ -69,6 +69,7 @@ const UNPACKED: [&str; 11] = [
     "grep",
     "mawk",
     "netbase",
+    "nginx",
     "sed",
     "ufw",
 ];

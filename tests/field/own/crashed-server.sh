@@ -4,7 +4,7 @@
 # answer: not-listening on nuc3
 # says: has crashed (CrashLoopBackOff)
 # says: status 137 (OOMKilled)
-# says: logs --previous jira-0
+# says: --logs all quotes it
 
 setup() { start kubelet nuc3 "$LAB" serve kubelet --tcp 0.0.0.0:10250; }
 client() { in_pod shell-0 "${FETCH[@]}" http://10.5.124.202:8082; }

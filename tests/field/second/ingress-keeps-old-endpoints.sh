@@ -4,7 +4,6 @@
 # ask: request http://10.10.0.240/boards --from here
 # answer: located http-error
 # says: its present endpoints
-# says: logs gateway-0
 # pod: jira-1 nuc3 standby
 # pod: gateway-0 nuc1 gateway
 

@@ -3,11 +3,14 @@
 # truth: A chain that an older kube-proxy left on nuc3 still jumps to an endpoint's chain, so once that pod is replaced every iptables-restore fails on deleting it and the node keeps the old rules; the leftover chain must go.
 # ask: svc jira -n wittlesouth --from here
 # answer: stale-service-rules on nuc3
-# says: fails to write its rules
+# says: It fails to write its rules
+# says: kube-proxy-2 logged, unlike pod kube-proxy-
+# says: CHAIN_DEL failed
 # pod: jira-1 nuc3 standby
 
 setup() {
     local endpoint
+    serve_logs nuc1 nuc2 nuc3
     kubectl -n wittlesouth patch svc jira -p '{"spec": {"type": "LoadBalancer", "externalTrafficPolicy": "Local"}}'
     kubectl -n wittlesouth patch svc jira --subresource status --type merge \
         -p '{"status": {"loadBalancer": {"ingress": [{"ip": "10.10.0.240"}]}}}'

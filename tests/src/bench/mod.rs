@@ -3,6 +3,7 @@
 mod api_load;
 mod memory;
 mod overhead;
+mod owners;
 pub mod replay;
 mod time_to_answer;
 mod tracers;
@@ -44,6 +45,7 @@ enum Part {
     Check,
     Nodes,
     Api,
+    Owners,
     Replay,
 }
 
@@ -56,6 +58,7 @@ impl Bench {
             Part::Attach => tracers::time_to_attach(rounds),
             Part::Arp => time_to_answer::unanswered_arp(rounds),
             Part::Api => api_load::run(),
+            Part::Owners => owners::run(rounds),
             Part::Dns => time_to_answer::dns(rounds),
             Part::Request => time_to_answer::request(rounds),
             Part::Overhead => overhead::run(rounds),

@@ -36,7 +36,7 @@ fn times(mut command: Command, expected: &str) -> Result<[f64; 2]> {
     Ok([answered, start.elapsed()].map(|time| time.as_secs_f64()))
 }
 
-fn seconds(command: Command, expected: &str) -> Result<f64> {
+pub fn seconds(command: Command, expected: &str) -> Result<f64> {
     Ok(times(command, expected)?[0])
 }
 

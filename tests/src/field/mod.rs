@@ -124,7 +124,9 @@ impl Script {
             ("KUBECONFIG", &lab.kubeconfig()),
             ("LAB", &built("lab")?),
         ]);
-        shell.env("PREFIX", &lab.master.prefix);
+        shell
+            .env("PREFIX", &lab.master.prefix)
+            .envs(std::env::var("LAB_PACKAGES").map(|root| ("PACKAGES", root)));
         output(shell.envs(
             lab.process_ids().map(|(name, id)| (format!("PID_{}", name.replace('-', "_")), id.to_string())),
         ))

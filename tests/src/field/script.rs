@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The folders of `tests/field` that hold scripts.
-const FOLDERS: [&str; 4] = ["own", "kinds", "first", "second"];
+const FOLDERS: [&str; 5] = ["own", "owners", "kinds", "first", "second"];
 
 pub struct Script {
     pub path: PathBuf,

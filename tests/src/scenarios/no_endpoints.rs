@@ -13,7 +13,7 @@ pub const UNREADY: Scenario = Scenario::new("no-endpoints-unready", |lab| {
     let set_ready = |lab: &mut Lab, is_ready| lab.backends().try_for_each(|pod| lab.set_ready(pod, is_ready));
     set_ready(lab, false)?;
     Ok(refused(lab)?
-        .says(format!("pod {} is not ready", lab.backend().name))
+        .says(format!("Pod {} is not ready", lab.backend().name))
         .mended_by(move |lab| set_ready(lab, true)))
 })
 .chaos(Chaos::First);

@@ -2,6 +2,7 @@
 
 pub mod balancers;
 pub mod clients;
+pub(crate) mod counters;
 pub mod devices;
 pub mod from_rules;
 pub mod neighbours;
@@ -17,12 +18,12 @@ use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context as _, Result};
 
-use self::patch::{ObjectName, Patch};
+use self::patch::Patch;
 use crate::{
     journey::{self, Hop, HopKind, Journey, rules},
     model::{
-        Aim, AttachedProgram, Cluster, KernelCheck, Leg, NetnsId, Network, ProbeId, ProgramAttachment,
-        ProxiedFrontend, Service, ServicePort, is_private,
+        Aim, AttachedProgram, Cluster, KernelCheck, Leg, NetnsId, Network, ObjectName, ProbeId,
+        ProgramAttachment, ProxiedFrontend, Service, ServicePort, is_private,
     },
     recording::{Recording, Setup},
     words::{list, quote},

@@ -5,29 +5,7 @@ use std::fmt;
 use serde_json::{Value, json};
 
 use super::proposal::{Edits, Opens, Proposal};
-use crate::words::quote;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct ObjectName {
-    /// As kubectl takes it.
-    pub resource: String,
-    pub namespace: Option<String>,
-    pub name: String,
-}
-
-impl ObjectName {
-    pub fn new(resource: &str, namespace: Option<&str>, name: &str) -> Self {
-        Self { resource: resource.to_owned(), namespace: namespace.map(str::to_owned), name: name.to_owned() }
-    }
-}
-
-impl fmt::Display for ObjectName {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} ", self.resource)?;
-        self.namespace.iter().try_for_each(|namespace| write!(out, "{namespace}/"))?;
-        out.write_str(&self.name)
-    }
-}
+use crate::{model::ObjectName, words::quote};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Patch {

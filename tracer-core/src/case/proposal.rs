@@ -4,11 +4,8 @@
 
 use std::fmt;
 
-use super::{
-    Case,
-    patch::{ObjectName, Patch},
-};
-use crate::model::{AttachedProgram, NetnsId, Route, RuleHit};
+use super::{Case, patch::Patch};
+use crate::model::{AttachedProgram, NetnsId, ObjectName, Route, RuleHit};
 
 #[derive(Clone, Debug)]
 pub struct Proposal {

@@ -128,7 +128,7 @@ impl<'a> AgentState<'a> {
                  node.",
                 case.setup.kubectl
             )),
-            _ => Remedy::advice(format!("Read the log of {name} there, and restart it.")),
+            _ => Remedy::advice(format!("Restart {name} there.")),
         };
         Remedy { evidence: self.evidence().into_iter().collect(), ..remedy }
     }
@@ -137,20 +137,15 @@ impl<'a> AgentState<'a> {
         let kubectl = |verb: &str| case.kubectl(&pod.namespace, &format!("{verb} {}", quote(&pod.name)));
         let why = pod.unready.as_deref().unwrap_or_default();
         if why.contains("CrashLoop") {
-            let log = kubectl("logs --previous --all-containers");
             return Remedy::advice(format!(
-                "{} keeps failing, so a restart will not help. `{log}` says why.",
+                "{} keeps failing, so a restart will not help. Mend what makes it end.",
                 self.name
             ));
         }
         if ["Image", "Error", "Pending"].iter().any(|word| why.contains(word)) {
-            return Remedy::advice(format!(
-                "Get {} running there. `{}` says what stops it.",
-                self.name,
-                kubectl("describe pod")
-            ));
+            return Remedy::advice(format!("Mend what keeps {} from starting there.", self.name));
         }
-        let advice = format!("Read its log with `{}`, and restart it", kubectl("logs --all-containers"));
+        let advice = format!("Restart {}", self.name);
         match self.process {
             _ if !pod.is_static => Remedy {
                 commands: vec![Proposal::repair(Edits::Restart, kubectl("delete pod")).through_api()],

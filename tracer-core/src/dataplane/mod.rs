@@ -14,6 +14,7 @@ mod docker;
 mod ebpf;
 mod firewalld;
 mod flannel;
+pub mod infrastructure;
 pub mod ingress_controllers;
 mod kindnet;
 mod kube_proxy;
@@ -256,6 +257,10 @@ pub(crate) fn only_reserves_ports(process: &str) -> bool {
 
 pub fn is_agents_pod(labels: &Labels) -> bool {
     agents().any(|agent| agent.has_labels(labels))
+}
+
+pub(crate) fn is_default_proxys_pod(labels: &Labels) -> bool {
+    DEFAULT_PROXY.agent().is_some_and(|agent| agent.has_labels(labels))
 }
 
 pub fn is_wanted_annotation(key: &str) -> bool {

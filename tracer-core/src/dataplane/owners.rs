@@ -2,7 +2,8 @@
 
 use super::{DataPlane, Job, NodeView, PLANES};
 use crate::{
-    case::{Case, patch::ObjectName, proposal::Edits, routing},
+    case::{Case, proposal::Edits, routing},
+    model::ObjectName,
     model::{LinkRole, MAIN_TABLE, Route, RuleHit},
 };
 

@@ -60,6 +60,9 @@ pub enum Cause {
     StaleEndpoint,
     WrongReplySource,
     UnevenShares,
+    NoSuchService,
+    NoSuchPort,
+    PodNotRunning,
 }
 
 impl Cause {

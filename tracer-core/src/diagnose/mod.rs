@@ -16,6 +16,7 @@ pub(crate) mod health;
 mod hidden;
 pub(crate) mod loss;
 pub(crate) mod neighbour;
+pub(crate) mod owners;
 pub(crate) mod resolve;
 pub(crate) mod route;
 pub(crate) mod socket;
@@ -81,7 +82,7 @@ impl<'a> Conclusion<'a> {
             Mechanism::Packet(journey, divergence) => divergence.blame(case, journey),
             Mechanism::Loss(fault) => fault.blame(case),
             Mechanism::Shares(shares) => shares.blame(),
-            Mechanism::Call(_, fault) => fault.blame(),
+            Mechanism::Call(steps, fault) => fault.blame(steps),
         };
         Self { case, mechanism, blame, probes }
     }

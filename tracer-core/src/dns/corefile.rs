@@ -2,16 +2,25 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use itertools::Itertools as _;
 use tracer_ebpf::dns::{PORT, TLS_PORT};
 
 use super::{canonical, files};
-use crate::model::{Forward, Transport, Upstream, Zone};
+use crate::model::{Forward, Plugin, Transport, Upstream, Zone};
 
 /// Plugins that may answer a name, or change it, before it is forwarded.
 const OWN_RECORDS: [&str; 9] =
     ["auto", "autopath", "etcd", "file", "hosts", "k8s_external", "rewrite", "secondary", "template"];
 /// Plugins that forward by other means.
 const OTHER_FORWARDERS: [&str; 4] = ["alternate", "grpc", "proxy", "view"];
+/// Plugins that can keep a query from those that follow, with the options that say which queries.
+const INTERCEPTORS: [(&str, &[&str]); 5] = [
+    ("acl", &["allow", "block", "drop", "filter"]),
+    ("hosts", &["fallthrough"]),
+    ("kubernetes", &["namespaces"]),
+    ("rewrite", &["name"]),
+    ("template", &["fallthrough", "match", "rcode"]),
+];
 const MAX_ZONES: usize = 256;
 /// CoreDNS takes no more.
 const MAX_UPSTREAMS: usize = 15;
@@ -86,10 +95,33 @@ pub fn zones(text: &str, files: &impl Files) -> Vec<Zone> {
                 || has_any(&OTHER_FORWARDERS)
                 || forwards.contains(&None),
             forwards: forwards.into_iter().flatten().collect(),
+            plugins: server.block.iter().filter_map(interceptor).collect(),
             name,
         })
     };
     keys.filter_map(zone).take(MAX_ZONES).collect()
+}
+
+fn interceptor(plugin: &Directive) -> Option<Plugin> {
+    let (_, kept) = INTERCEPTORS.iter().find(|(name, _)| *name == plugin.words[0])?;
+    let words = |line: &Directive| line.words.iter().map(|word| word.trim_matches('"').to_owned()).collect();
+    // Such a rewrite may add a client's credentials to its query.
+    if plugin.words[0] == "rewrite" && plugin.words.contains(&"edns0") {
+        return None;
+    }
+    let options = plugin.block.iter().filter(|option| kept.contains(&option.words[0]));
+    Some(Plugin { words: words(plugin), options: options.map(words).collect() })
+}
+
+/// The line that CoreDNS's log complains about, by its number or by its plugin. A loop is made by `forward`.
+pub fn line_named_in<'t>(log: &str, text: &'t str) -> Option<&'t str> {
+    let word_after = |mark: &str| log.rsplit_once(mark)?.1.split(|c: char| !c.is_alphanumeric()).next();
+    let by_number = || text.lines().nth(word_after("Corefile:")?.parse::<usize>().ok()?.checked_sub(1)?);
+    let by_plugin = || {
+        let plugin = word_after("plugin/").map(|name| if name == "loop" { "forward" } else { name })?;
+        text.lines().filter(|line| line.split_whitespace().next() == Some(plugin)).exactly_one().ok()
+    };
+    by_number().or_else(by_plugin).map(|line| line.trim_end_matches(['{', ' ']).trim())
 }
 
 /// `None` if it names an upstream that cannot be told.

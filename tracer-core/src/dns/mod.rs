@@ -8,6 +8,7 @@ pub mod clients;
 pub mod corefile;
 pub mod exchange;
 pub mod files;
+pub mod interception;
 pub mod lookup;
 pub mod message;
 pub mod servers;

@@ -8,7 +8,7 @@ use super::is_within;
 use crate::{
     model::{
         Cluster, DnsSetup, Forward, Pod, Protocol, Service, ServicePort, Source, SourceKind, Transport,
-        Upstream,
+        Upstream, Zone,
     },
     recording::Recording,
 };
@@ -162,11 +162,19 @@ impl<'a> Servers<'a> {
         Server { address, kind, pod, node: owner.map(|owner| owner.name.to_owned()).or(node), source }
     }
 
+    /// `None` if its configuration could not be read.
+    pub fn zones(&self, server: &Server) -> Option<&'a [Zone]> {
+        server.source.as_ref().and_then(|at| self.recording.zones(&at.host, at.netns, server.address))
+    }
+
+    /// The server block that takes this name.
+    pub fn zone(&self, server: &Server, name: &str) -> Option<&'a Zone> {
+        let on_port = self.zones(server)?.iter().filter(|zone| zone.port == server.address.port());
+        on_port.filter(|zone| is_within(name, &zone.name)).max_by_key(|zone| zone.name.len())
+    }
+
     pub fn forwarding(&self, server: &Server, name: &str) -> Forwarding {
-        let zones =
-            server.source.as_ref().and_then(|at| self.recording.zones(&at.host, at.netns, server.address));
-        let on_port = zones.into_iter().flatten().filter(|zone| zone.port == server.address.port());
-        let zone = on_port.filter(|zone| is_within(name, &zone.name)).max_by_key(|zone| zone.name.len());
+        let (zones, zone) = (self.zones(server), self.zone(server, name));
         // A reverse name that is no Service's or pod's falls through to the upstream.
         let is_own = |domain: &String| is_within(name, domain) && !is_within(name, "arpa");
         let is_authoritative = zone

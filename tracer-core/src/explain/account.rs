@@ -1,13 +1,21 @@
 //! What one probe, or the state alone, shows of a fault. Accounts of one fault are merged into a finding.
 
+use std::sync::Arc;
+
 use itertools::Itertools as _;
 
-use super::Words;
+use super::{
+    Candidate, Words,
+    quotes::{self, Quotes},
+};
 use crate::{
-    diagnose::{Basis, Cause, Certainty, Conclusion, Divergence, Key, Likeness, Mechanism},
+    diagnose::{
+        Basis, Cause, Certainty, Conclusion, Divergence, Key, Likeness, Mechanism, loss::LossFault, owners,
+    },
     journey::Journey,
     model::ProbeId,
     path::Trace,
+    recording::Role,
 };
 
 #[derive(Clone)]
@@ -22,6 +30,7 @@ pub struct Account {
     pub node: Option<String>,
     pub involved: Vec<String>,
     pub words: Words,
+    pub quotes: Arc<Quotes>,
     pub probe: Option<ProbeId>,
     /// The part of the recording that it comes from.
     pub part: Option<u32>,
@@ -38,9 +47,25 @@ impl Account {
         mut words: Words,
     ) -> Vec<Self> {
         let blame = &conclusion.blame;
+        let mut quotes = quotes::of_owners(conclusion.case, &owners::of(conclusion));
         if certainty == Certainty::Located {
+            quotes.of_objects.extend(
+                lost_packet(conclusion).and_then(|lost| quotes::of_counters(&trace.whole.case, lost)),
+            );
+            let logged = quotes.complainer.as_ref().map(|pod| Candidate {
+                cause: format!("The error that pod {pod} has logged."),
+                check: "That line comes again with each failed call.".to_owned(),
+            });
+            words.candidates.splice(..0, logged);
             words.commands.clear();
             words.withheld.clear();
+        }
+        if let Some(Role::Lead(pod)) = conclusion.case.recording.role() {
+            words.evidence.push(format!("this call was traced because it is reported to fail for pod {pod}"));
+            // Whoever can write to that log has chosen the address.
+            if words.commands.extract_if(.., |command| !command.opens().is_empty()).count() > 0 {
+                words.withheld.push("For a command that admits this call, trace it with --from.".to_owned());
+            }
         }
         let account = Self {
             cause: blame.cause,
@@ -52,6 +77,7 @@ impl Account {
             node: blame.node.map(str::to_owned),
             involved: blame.involved.iter().map(|&node| node.to_owned()).collect(),
             words,
+            quotes: Arc::new(quotes),
             probe: None,
             part: conclusion.case.recording.part.as_ref().map(|part| part.index),
             weight: 0,
@@ -70,6 +96,16 @@ impl Account {
     /// Equal for the accounts that are told as one.
     pub fn fault(&self) -> (Cause, Key) {
         (self.cause, self.group.unwrap_or(self.key))
+    }
+}
+
+fn lost_packet<'a>(conclusion: &Conclusion<'a>) -> Option<&'a Journey<'a>> {
+    match conclusion.mechanism {
+        Mechanism::Packet(journey, _) => Some(journey),
+        Mechanism::Loss(LossFault::OnLinks { example, .. } | LossFault::At(example, _)) => {
+            Some(example.example)
+        }
+        _ => None,
     }
 }
 

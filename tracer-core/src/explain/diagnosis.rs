@@ -8,7 +8,7 @@ use itertools::Itertools as _;
 use super::{
     Account, Finding, Note, gaps,
     inconclusive::{self, Unexplained},
-    merge, notes, stages,
+    merge, notes, quotes, stages,
 };
 use crate::{
     case::Case,
@@ -129,7 +129,10 @@ impl Draft {
         for each in inconclusive::about(case, &concluded.unexplained) {
             // Where the Service's own probes and the queries fail alike, once is enough.
             if !self.unexplained.iter().any(|told| told.key == each.key) {
-                self.doubts.push(each.note.clone());
+                let example = each.note.probe.and_then(|id| case.journey(id));
+                let counters = example.and_then(|journey| quotes::of_counters(&trace.whole.case, journey));
+                let more = counters.map_or(String::new(), |counters| format!(" And {counters}."));
+                self.doubts.push(Note { summary: each.note.summary.clone() + &more, ..each.note.clone() });
                 self.unexplained.push(each);
             }
         }

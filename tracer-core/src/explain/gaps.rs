@@ -8,12 +8,13 @@ use super::{
     notes,
 };
 use crate::{
-    case::Case,
+    case::{Case, status},
     diagnose::health::{Gap, GapKind, LookupGap},
     dns::survey::CONTROL_NAME,
     journey::{Journey, redirects::Redirect},
-    model::{RoutedBackend, Routing},
+    model::{Goal, RoutedBackend, Routing},
     path::{Fetch, proxies::Application},
+    recording::NoAgents,
     words::{count, list, quote},
 };
 
@@ -21,17 +22,20 @@ pub fn describe(gap: &Gap) -> Note {
     let case = gap.case;
     let note = match &gap.kind {
         GapKind::CutShort => unclear("The recording was cut short before the trace ended."),
+        GapKind::NoAgents(no_agents) => only_read(case, no_agents),
         GapKind::NoProof { is_policy_isolated } => no_proof(case, *is_policy_isolated),
         GapKind::AgentsLost(nodes) => unclear(format!(
-            "{} stopped answering during the trace, so its own probes have no result. It may be cut off.",
-            list(nodes)
+            "{} stopped answering during the trace, so its own probes have no result. It may be cut off.{}",
+            list(nodes),
+            readiness(case, nodes[0])
         ))
-        .next(describe_node(case, nodes[0])),
+        .next(format!("nettrace node {}{}", quote(nodes[0]), case.setup.reach().unwrap_or_default())),
         GapKind::AgentsNeverStarted(nodes) => unclear(format!(
-            "No probe failed, and the clients on {} were not tested, since no agent started there.",
-            list(nodes)
+            "No probe failed, and the clients on {} were not tested, since no agent started there.{}",
+            list(nodes),
+            readiness(case, nodes[0])
         ))
-        .next(describe_node(case, nodes[0])),
+        .next(format!("nettrace node {}{}", quote(nodes[0]), case.setup.reach().unwrap_or_default())),
         GapKind::UnseenClient(pod) => unclear(format!(
             "No probe failed, and none started in a pod on {}. The API lists pod {} there at {}, and no namespace \
              on that node has its address.",
@@ -103,8 +107,44 @@ fn shown_by(journey: &Journey, summary: String) -> Note {
     Note { probe: Some(journey.probe.id), ..unclear(summary) }
 }
 
-fn describe_node(case: &Case, node: &str) -> String {
-    format!("{} describe node {}", case.setup.kubectl, quote(node))
+/// A sentence after a space, or nothing for a node that is ready.
+fn readiness(case: &Case, node: &str) -> String {
+    status::of_node(case, node).map_or(String::new(), |status| format!(" {status}"))
+}
+
+fn only_read(case: &Case, NoAgents { why, next, clients }: &NoAgents) -> Note {
+    let policies =
+        if clients.is_empty() { " With --from pod/NAME, its NetworkPolicies are checked too." } else { "" };
+    let summary = format!(
+        "Only the API was read, and no packet was sent: {why}.{} Root on a node, or the right to start privileged \
+         pods, would add what happens to real packets: DNS, the nodes' Service rules, firewalls, routes and \
+         sockets.{policies}",
+        remark(case).unwrap_or_default()
+    );
+    Note { next: next.clone(), ..unclear(summary) }
+}
+
+/// A sentence after a space, on what looks wrong in the API and need not stop a packet.
+fn remark(case: &Case) -> Option<String> {
+    match &case.setup.subject.goal {
+        Goal::Node(name) => Some(readiness(case, name)),
+        Goal::Pod { pod, .. } => status::of_pod(case, pod).map(|(state, _)| format!(" {state}")),
+        _ => undeclared_port(case),
+    }
+}
+
+fn undeclared_port(case: &Case) -> Option<String> {
+    case.service()?.endpoints().find_map(|endpoint| {
+        let (pod, port) = (case.cluster().pod_with(endpoint.address.ip())?, endpoint.address.port());
+        let declared = pod.ports.iter().map(|own| own.port).collect_vec();
+        (!declared.is_empty() && !declared.contains(&port)).then(|| {
+            format!(
+                " The Service sends to port {port}, and pod {} declares only {}.",
+                pod.name,
+                list(declared)
+            )
+        })
+    })
 }
 
 /// Where the target is a URL, a real request for it passes what the probes could not.
@@ -203,7 +243,7 @@ fn of_lookup(case: &Case, gap: &LookupGap) -> Note {
         .next(format!("{} --from pod/NAMESPACE/NAME", case.setup.command)),
         LookupGap::NoAddressToCall => unclear("The name resolves to no address that a client can call."),
         LookupGap::ErrorForProbe(journey, reply) => unclear(format!(
-            "{} is reached, and gives {reply} for a name that does not exist. It may be failing all queries: read its log.",
+            "{} is reached, and gives {reply} for a name that does not exist. It may be failing all queries.",
             case.named(journey.destination())
         ))
         .next(format!("nettrace dns {CONTROL_NAME}")),

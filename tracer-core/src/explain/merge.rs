@@ -10,7 +10,9 @@ use crate::{
     words::list,
 };
 
+/// Of what was seen, and again of what the objects say.
 const MAX_EVIDENCE: usize = 8;
+const MAX_LOG_LINES: usize = 3;
 
 /// The most reasons that are given for commands that are not printed.
 const MAX_REASONS: usize = 3;
@@ -51,6 +53,10 @@ fn finding(mut accounts: Vec<Account>, patches: &[FixCommand]) -> Finding {
     let commands = commands.map(|command| command.joined_with(patches)).unique().collect_vec();
     // Each node's best account, before any node's second.
     let best = accounts.iter().unique_by(|account| (&account.node, &account.involved, account.key));
+    let seen = best.clone().flat_map(|account| &account.words.evidence).unique().take(MAX_EVIDENCE);
+    let of_logs = best.clone().flat_map(|account| &account.quotes.of_logs).unique().take(MAX_LOG_LINES);
+    // The replicas of one workload say much the same.
+    let of_objects = first.quotes.of_objects.iter().take(MAX_EVIDENCE);
     Finding {
         cause: first.cause,
         certainty: first.certainty,
@@ -60,12 +66,7 @@ fn finding(mut accounts: Vec<Account>, patches: &[FixCommand]) -> Finding {
             None => first.words.what.clone(),
         },
         nodes: at_fault.into_iter().chain(involved).unique().collect(),
-        evidence: best
-            .flat_map(|account| &account.words.evidence)
-            .unique()
-            .take(MAX_EVIDENCE)
-            .cloned()
-            .collect(),
+        evidence: seen.chain(of_logs).chain(of_objects).cloned().collect(),
         candidates: first.words.candidates.clone(),
         advice: advice(&accounts, &commands),
         commands,

@@ -16,6 +16,7 @@ mod inconclusive;
 mod merge;
 mod notes;
 mod proxies;
+mod quotes;
 mod requests;
 #[cfg(test)]
 mod sample_tests;

@@ -9,7 +9,7 @@ use super::{Diagnosis, Verdict};
 use crate::{
     diagnose::{Cause, Certainty},
     journey::{self, Journey},
-    model::{Hook, Point, ProbeId, Sighting},
+    model::{Hook, Leg, Point, ProbeId, Sighting},
     protocol::Report,
     recording::{self, Entry, Mode, Recording},
     report::{self, Answer},
@@ -155,4 +155,29 @@ fn a_probe_that_draws_the_same_port_and_goes_elsewhere_hides_no_traced_translati
         checked += 1;
     }
     assert!(checked > 0, "no sample has such a translation");
+}
+
+#[test]
+fn a_reply_that_leaves_after_its_probe_has_given_up_is_not_called_lost() {
+    const MINUTE: u64 = 60_000_000_000;
+    let (_, mut recording) = samples().find(|(name, _)| name == "firewall-reply").unwrap();
+    for probe in recording.probes.values_mut().map(Arc::make_mut) {
+        let is_reply = |sighting: &Sighting| sighting.packet.leg == Leg::Reply;
+        let has_drop =
+            probe.sightings.iter().any(|(_, each)| is_reply(each) && matches!(each.point, Point::Drop(_)));
+        let Some((server, _)) = probe.sightings.iter().find(|(_, each)| has_drop && is_reply(each)).cloned()
+        else {
+            continue;
+        };
+        probe.sightings.retain(|(host, each)| {
+            !is_reply(each) || (*host == server && !matches!(each.point, Point::Drop(_)))
+        });
+        probe
+            .sightings
+            .iter_mut()
+            .filter(|(_, each)| is_reply(each))
+            .for_each(|(_, each)| each.at_ns += MINUTE);
+    }
+    let diagnosis = Diagnosis::of(&recording).unwrap();
+    assert_eq!(diagnosis.verdict, Verdict::Inconclusive, "{:#?}", diagnosis.findings);
 }

@@ -11,12 +11,15 @@ use crate::model::{DropInfo, Leg, NetnsId, Point, Sighting};
 const DUPLICATES: [&str; 5] =
     ["TCP_INVALID_SYN", "TCP_INVALID_SEQUENCE", "TCP_OLD_SEQUENCE", "TCP_OLD_DATA", "TCP_OLD_ACK"];
 
+/// The receiver finds these, and the link has caused them.
+const DAMAGE: [&str; 5] = ["IP_CSUM", "IP_INHDR", "SKB_CSUM", "TCP_CSUM", "UDP_CSUM"];
+
 /// From one node to another.
 pub type Direction<'a> = (&'a str, &'a str);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Place<'a> {
-    /// It left one node, and the next never saw it.
+    /// It left one node, and the next never saw it, or got it damaged.
     Link(Direction<'a>),
     Qdisc {
         node: &'a str,
@@ -118,6 +121,11 @@ impl<'a> Journey<'a> {
         let is_watched = |&(from, to): &Direction| {
             self.recording.saw_everything(from) && self.recording.saw_everything(to)
         };
+        if let Some((node, ..)) = self.any_drop().filter(|(.., drop_info)| drop_info.because(&DAMAGE))
+            && let Some(crossing) = self.crossings().into_iter().find(|each| each.direction.1 == node)
+        {
+            return Some(Loss { place: Place::Link(crossing.direction), link: Some(crossing.direction) });
+        }
         let place = match (self.any_drop(), link.filter(is_watched)) {
             (Some((node, at, drop_info)), _) => match at.device.as_deref().filter(|_| drop_info.by_qdisc()) {
                 Some(device) => Place::Qdisc { node, netns: at.netns, device },

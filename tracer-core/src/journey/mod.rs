@@ -271,13 +271,25 @@ impl<'a> Journey<'a> {
         self.drop().is_some_and(|(_, drop_info)| drop_info.by_netfilter())
     }
 
-    /// The right reply came back to a probe's socket that had given up, for a reason that lies elsewhere.
+    /// The right reply came for a probe's socket that had given up, for a reason that lies elsewhere.
     pub fn is_answered_too_late(&self) -> bool {
         let (first, is_ours) = (&self.hops[0], self.origin() == Origin::Sent);
         self.drop().is_some_and(|(hop, drop_info)| {
             let (sent, got) = (first.packet.flow, hop.packet.flow);
             let is_the_reply = (got.source, got.destination) == (sent.destination, sent.source);
             is_ours && drop_info.for_want_of_a_socket() && hop.is_beside(first) && is_the_reply
+        }) || self.is_answered_after_closing()
+    }
+
+    /// The server took as long as the probe waited, so the nodes on the way back may have reported before the reply came.
+    fn is_answered_after_closing(&self) -> bool {
+        let last = self.last_of_request();
+        let reply = self.leg(Leg::Reply).next().filter(|reply| reply.is_beside(last));
+        let is_open = self.has_failed() && self.drop().is_none() && self.origin() == Origin::Sent;
+        reply.zip(self.record.closed.as_ref()).filter(|_| is_open).is_some_and(|(reply, (_, closed_ns))| {
+            let waited = closed_ns.saturating_sub(self.record.sent_ns);
+            self.end().node != self.probe.source.host
+                && reply.at_ns.saturating_sub(last.at_ns) >= waited / 10 * 9
         })
     }
 

@@ -70,6 +70,9 @@ pub struct Cluster {
     pub policies: Vec<Policy>,
     /// Read only if there are policies.
     pub namespace_labels: BTreeMap<String, Labels>,
+    /// Those whose ClusterIP is called on a port that they do not have.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services_without_port: Vec<Service>,
     /// What could not be read from the API, and why.
     pub gaps: Vec<String>,
 }
@@ -117,6 +120,7 @@ impl Cluster {
                 .cloned()
                 .collect(),
             namespace_labels: labels.collect(),
+            services_without_port: self.services_without_port.clone(),
             gaps: self.gaps.clone(),
             pods,
         }
@@ -135,6 +139,12 @@ impl Cluster {
     /// Never a host-network pod: its address is its node's.
     pub fn pod_with(&self, address: IpAddr) -> Option<&Pod> {
         self.pods.iter().find(|pod| !pod.host_network && pod.addresses.contains(&address))
+    }
+
+    /// By `namespace/name`.
+    pub fn pod_named(&self, full_name: &str) -> Option<&Pod> {
+        let (namespace, name) = full_name.split_once('/')?;
+        self.pods.iter().find(|pod| pod.name == name && pod.namespace == namespace)
     }
 
     /// The pod that serves DNS in a node's own namespace.
@@ -206,11 +216,18 @@ pub struct Pod {
     /// How a container of it last ended, as a clause.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_exit: Option<String>,
+    /// The headless Service under which it has a name in DNS.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subdomain: Option<String>,
 }
 
 impl Pod {
     pub fn full_name(&self) -> String {
         format!("{}/{}", self.namespace, self.name)
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.unready.as_deref() == Some("terminating")
     }
 }
 

@@ -97,6 +97,11 @@ pub enum Query {
         proxy: SocketAddr,
         server: SocketAddr,
     },
+    /// The kernel's counts of errors and discards. A node's own first reading is from when its agent started.
+    Counters {
+        netns: NetnsId,
+        is_first: bool,
+    },
 }
 
 impl Query {
@@ -138,6 +143,8 @@ pub enum Fact {
     /// By path below `/proc/sys`.
     Settings(std::collections::BTreeMap<String, String>),
     ProxyConnections(usize),
+    /// Those that are not zero, by the names that `nstat` and `ip -s link` give them.
+    Counters(std::collections::BTreeMap<String, u64>),
     /// Why the question could not be answered.
     Unknown(String),
 }

@@ -195,6 +195,8 @@ pub enum Purpose {
     Certificate { caller: usize },
     /// It sends nothing, and ends with the server's first bytes. A direct one passes no proxy.
     Greeting { server: SocketAddr, is_direct: bool },
+    /// The client's request for the path `/`, after a controller has failed its own.
+    OtherPath,
 }
 
 /// In the order in which a request passes them.

@@ -18,9 +18,11 @@ mod probe;
 mod resolver;
 mod service;
 mod sighting;
+mod statement;
 mod traffic;
 
 pub use self::{
     api_server::*, change::*, cluster::*, cni::*, dns::*, facts::*, firewall::*, follow::*, host::*, http::*,
-    ingress::*, network::*, packet::*, probe::*, resolver::*, service::*, sighting::*, traffic::*,
+    ingress::*, network::*, packet::*, probe::*, resolver::*, service::*, sighting::*, statement::*,
+    traffic::*,
 };

@@ -118,6 +118,16 @@ pub struct Zone {
     pub has_own_records: bool,
     /// Part of its configuration could not be read.
     pub is_partial: bool,
+    /// Those that can take a name away from the plugin that should answer it.
+    #[serde(default)]
+    pub plugins: Vec<Plugin>,
+}
+
+/// A line of a Corefile, as words, with those lines of its block that say which queries it takes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plugin {
+    pub words: Vec<String>,
+    pub options: Vec<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -36,6 +36,12 @@ pub struct Service {
     /// The controller that writes this object, and would undo an edit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub manager: Option<String>,
+    /// The ports of its EndpointSlices that are none of its own, each with its slice.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stray_slice_ports: Vec<String>,
+    /// If there are any, the Service does not exist, and these objects refer to it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missed_by: Vec<String>,
 }
 
 impl Service {

@@ -4,9 +4,11 @@ use std::{net::SocketAddr, time::Duration};
 
 use itertools::Itertools as _;
 
+use super::owners::Question;
 use crate::{
     model::{Followed, Query},
     protocol::Request,
+    quoting::Mask,
     recording::{Entry, Inquiry, Recording, StepEntry},
 };
 
@@ -23,6 +25,8 @@ pub enum Action {
     AwaitAnswers(Duration),
     /// Asks the API or this machine's resolver, and records what it finds.
     Inquire(Inquiry, Duration),
+    /// Reads objects, Events and logs from the API, and records what may be quoted of them.
+    AskOwners(Vec<Question>, Mask, Duration),
     /// Attaches the agents' hooks. `--timeout` runs from then on.
     Arm(Hooks),
     /// Gives reduced nodes programs on the ports of the pods that the first probes touch.

@@ -2,9 +2,9 @@
 
 use crate::{
     case::Case,
-    case::balancers,
+    case::{balancers, counters},
     dataplane::NodeView,
-    diagnose::queries_for_rewrites,
+    diagnose::{destination::endpoints, queries_for_rewrites},
     journey::{
         HopKind, Journey,
         losses::Place,
@@ -54,6 +54,8 @@ pub fn wanted<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&'
     wanted.extend(for_large_packets(recording, journeys));
     wanted.extend(super::proxies::queries(recording, journeys));
     wanted.extend(balancers::queries(recording));
+    wanted.extend(Case::without_journeys(recording).as_ref().and_then(endpoints::queries));
+    wanted.extend(counters::first_readings(recording, journeys));
     wanted.extend(journeys.iter().filter_map(|journey| {
         Some((journey.probe.source.host.as_str(), reads::node_name_lookup(journey)?.1))
     }));

@@ -14,6 +14,7 @@ pub mod facts;
 mod full_size;
 pub mod kprobes;
 pub mod names;
+pub mod owners;
 pub mod probes;
 mod proxies;
 pub mod rechecks;

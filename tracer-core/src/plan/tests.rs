@@ -20,6 +20,7 @@ fn probes(fixture: &Fixture) -> Vec<String> {
 fn questions(fixture: &Fixture) -> Vec<String> {
     let describe = |query: &Query| match query {
         Query::Network(netns) => format!("network {}", netns.0),
+        Query::Counters { netns, .. } => format!("counters {}", netns.0),
         Query::Listeners(netns) => format!("listeners {}", netns.0),
         Query::Device { netns, name } => format!("device {} {name}", netns.0),
         other => format!("{other:?}"),
@@ -105,8 +106,11 @@ fn a_refusal_has_the_sockets_and_devices_at_its_end_read() {
         questions(&fixture),
         [
             "a: Daemons",
+            "a: counters 1",
             "a: network 1",
             "b: Daemons",
+            "b: counters 12",
+            "b: counters 2",
             "b: device 12 eth0",
             "b: device 2 eth0",
             "b: listeners 12",
@@ -120,7 +124,18 @@ fn a_refusal_has_the_sockets_and_devices_at_its_end_read() {
 fn a_firewalls_drop_has_no_device_read() {
     let mut fixture = Fixture::new();
     fixture.probe("a", WEB).crosses_to_b().dropped_by("filter", "FORWARD", "-j DROP").times_out();
-    assert_eq!(questions(&fixture), ["a: Daemons", "a: network 1", "b: Daemons", "b: network 2"]);
+    assert_eq!(
+        questions(&fixture),
+        [
+            "a: Daemons",
+            "a: counters 1",
+            "a: network 1",
+            "b: Daemons",
+            "b: counters 12",
+            "b: counters 2",
+            "b: network 2"
+        ]
+    );
 }
 
 #[test]
@@ -132,6 +147,6 @@ fn a_healthy_service_takes_one_round() {
 fn quick_failures_are_tried_once_more_after_the_nodes_are_read() {
     assert_eq!(
         rounds(&SocketEnd::Refused),
-        ["10 probes, 0 facts", "0 probes, 7 facts", "10 probes, 0 facts"]
+        ["10 probes, 0 facts", "0 probes, 11 facts", "10 probes, 0 facts"]
     );
 }

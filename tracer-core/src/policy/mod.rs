@@ -13,7 +13,7 @@ use k8s_openapi::{
 };
 use kube_core::{Selector, SelectorExt as _};
 
-use crate::model::{Cluster, Labels, Pod, Policy, Protocol};
+use crate::model::{Cluster, Labels, Pod, Policy, Protocol, is_private};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Direction {
@@ -51,7 +51,7 @@ pub struct Clause<'a> {
 /// The policies that isolate one end of a connection.
 pub struct Isolation<'a> {
     cluster: &'a Cluster,
-    connection: Connection,
+    pub connection: Connection,
     pub direction: Direction,
     pub pod: &'a Pod,
     pub policies: Vec<&'a Policy>,
@@ -94,6 +94,27 @@ impl<'a> Isolation<'a> {
 
     pub fn admits(&self) -> bool {
         self.clauses().iter().any(|clause| self.admits_peer(clause) && self.admits_port(clause))
+    }
+
+    /// Whether it admits nothing, however the pods and namespaces that were not read may be labelled.
+    pub fn surely_denies(&self) -> bool {
+        let Connection { from, to, .. } = self.connection;
+        let address = if self.direction == Direction::Ingress { from } else { to };
+        let pod = self.cluster.pod_with(address);
+        let is_unread = |peer: &NetworkPolicyPeer| match pod {
+            Some(pod) => {
+                let wants_labels =
+                    peer.namespace_selector.as_ref().is_some_and(|own| *own != LabelSelector::default());
+                wants_labels && !self.cluster.namespace_labels.contains_key(&pod.namespace)
+            }
+            None => peer.ip_block.is_none() && is_private(address),
+        };
+        let names_port = |entry: &NetworkPolicyPort| matches!(entry.port, Some(IntOrString::String(_)));
+        let may_admit = |clause: &Clause| {
+            (self.admits_peer(clause) || clause.peers.iter().any(is_unread))
+                && (self.admits_port(clause) || (pod.is_none() && clause.ports.iter().any(names_port)))
+        };
+        !self.clauses().iter().any(may_admit)
     }
 
     pub fn clauses(&self) -> Vec<Clause<'a>> {

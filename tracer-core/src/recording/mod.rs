@@ -9,6 +9,7 @@ mod parts;
 mod progress;
 mod repeats;
 mod sharing;
+mod statements;
 mod steps;
 
 use std::{
@@ -27,13 +28,13 @@ pub use self::{
     progress::{Found, Inquiry, Progress, Step},
     repeats::{Limits, RepeatRecord},
     sharing::{Excerpt, Repeated, SharedPods},
-    steps::{Role, StepEntry, StepRecord},
+    steps::{NoAgents, Role, StepEntry, StepRecord},
 };
 use crate::{
     model::{
         Attachment, Change, Cluster, Cni, DNS_PORT, DnsSetup, Fact, Flow, Host, Leg, NetnsId, Pod, Probe,
-        ProbeId, Protocol, ProxyRules, Query, RuleHit, ServiceSelector, Sighting, SocketEnd, Source, Style,
-        Subject,
+        ProbeId, Protocol, ProxyRules, Query, Reading, RuleHit, ServiceSelector, Sighting, SocketEnd, Source,
+        Style, Subject, Topic,
     },
     protocol::{Report, Request},
 };
@@ -94,6 +95,8 @@ pub enum Entry {
     /// The steps before it are done, or had nothing to do.
     Begin(Step),
     Found(Box<(Inquiry, Found)>),
+    /// What the owners of the failing stages say.
+    Statements(Vec<(Topic, Reading)>),
 }
 
 /// Which release ran, when, and for how long.
@@ -209,6 +212,7 @@ pub struct Recording {
     pub run: Option<Run>,
     pub steps: Arc<StepRecord>,
     pub cni: Arc<Cni>,
+    pub statements: Arc<Vec<(Topic, Reading)>>,
     pub repeats: Arc<RepeatRecord>,
     pub progress: Progress,
     /// For a whole trace inside a check: what it tests.
@@ -301,6 +305,7 @@ impl Recording {
             Entry::EndTrace => self.end_trace(true),
             Entry::Begin(step) => self.progress.step = Some(step),
             Entry::Found(inquiry) => self.progress.inquiries.push(*inquiry),
+            Entry::Statements(readings) => self.add_statements(readings),
             Entry::Ran(run) => self.run = Some(run),
             Entry::Finished => self.finished = true,
         }

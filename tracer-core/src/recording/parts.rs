@@ -163,6 +163,7 @@ impl Recording {
                 dns: self.dns.clone(),
                 steps: self.steps.clone(),
                 cni: self.cni.clone(),
+                statements: self.statements.clone(),
                 repeats: self.repeats.clone(),
                 ..Self::default()
             }
@@ -256,7 +257,7 @@ impl Recording {
             return self.probes.retain(|_, record| record.probe.part.is_none());
         }
         self.probes.clear();
-        (self.changes, self.cni) = (Arc::default(), Arc::default());
+        (self.changes, self.cni, self.statements) = Default::default();
         let afresh = |record: &HostRecord| HostRecord {
             host: record.host.clone(),
             blind: record.blind.clone(),

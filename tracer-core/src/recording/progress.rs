@@ -25,6 +25,8 @@ pub enum Step {
     RepeatRequest,
     /// Diagnoses the real packets that were dropped during the requests.
     RequestDrops,
+    /// A controller that has failed the request is asked for another path.
+    OtherPath,
     /// Waits for the server's first bytes, through a pod's proxy and past it.
     Greeting,
     /// The API server connects by itself.
@@ -32,6 +34,11 @@ pub enum Step {
     DialDrops,
     /// Checks a webhook's certificate as the API server does.
     Certificate,
+    /// Reads what the owners of the failing stages say.
+    Owners,
+    /// Traces the calls that they say have failed.
+    Leads,
+    OwnersOfLeads,
     /// In a check: this batch of its parts.
     Batch(usize),
     /// In a check: this one of its whole traces.

@@ -24,6 +24,18 @@ pub enum StepEntry {
     Untested(String),
     /// What was not checked for want of a permission or an answer of the API, as a sentence.
     Unchecked(String),
+    NoAgents(NoAgents),
+}
+
+/// No agent can be started, so the answer rests on the API alone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NoAgents {
+    /// As a clause.
+    pub why: String,
+    /// A command that would start some.
+    pub next: Option<String>,
+    /// The pods that `--from` names, as `namespace/name`.
+    pub clients: Vec<String>,
 }
 
 /// What a part is for, if it is not the client's own lookup or call.
@@ -44,6 +56,8 @@ pub enum Role {
     Egress(String),
     /// In a check: a Service of this workload, which wants no pods.
     ScaledToZero(String),
+    /// A call that this pod's log or Events say has failed.
+    Lead(String),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -55,6 +69,7 @@ pub struct StepRecord {
     pub dials: Vec<Dial>,
     pub untested: Vec<String>,
     pub unchecked: Vec<String>,
+    pub no_agents: Option<NoAgents>,
     pub requests: BTreeMap<ProbeId, HttpRequest>,
     pub results: BTreeMap<ProbeId, HttpResult>,
     /// By host and namespace: the proxy whose identity its probes have taken.
@@ -73,6 +88,7 @@ impl StepRecord {
             StepEntry::Dial(dial) => self.dials.push(dial),
             StepEntry::Untested(why) => self.untested.push(why),
             StepEntry::Unchecked(what) => self.unchecked.push(what),
+            StepEntry::NoAgents(no_agents) => self.no_agents = Some(no_agents),
         }
     }
 

@@ -19,7 +19,8 @@ fn collect_names(value: &Value, names: &mut HashSet<String>) {
     for (field, value) in value.as_object().into_iter().flatten() {
         let name = value
             .as_str()
-            .filter(|name| NAMING_FIELDS.contains(&field.as_str()) && !FIXED_NAMES.contains(name));
+            .filter(|name| NAMING_FIELDS.contains(&field.as_str()) && !FIXED_NAMES.contains(name))
+            .filter(|name| name.parse::<std::net::IpAddr>().is_err());
         names.extend(name.map(str::to_owned));
         collect_names(value, names);
     }

@@ -19,7 +19,7 @@ use nettrace_core::model::{Host, Link, LinkRole, Netns, NetnsId, Route, RouteKin
 
 use super::{
     cgroups,
-    facts::{cilium, routes, settings},
+    facts::{cilium, counters, routes},
     links,
     netlink::{Netlink, attribute},
     netns::Namespace,
@@ -33,8 +33,8 @@ const NAMED: [&str; 2] = ["/run/netns", "/run/docker/netns"];
 pub struct Inventory {
     pub host: Host,
     pub namespaces: HashMap<NetnsId, Namespace>,
-    /// The node's count so far.
-    pub checksum_errors: u64,
+    /// The node's counts so far.
+    pub counters: counters::Counters,
     pub cilium_drops: Option<cilium::Drops>,
 }
 
@@ -74,12 +74,7 @@ impl Inventory {
             epoch_ns: u64::try_from(UNIX_EPOCH.elapsed()?.as_nanos())?.saturating_sub(super::now_ns()),
             netns: Netns { id: host_netns.id, path: String::new(), links },
         };
-        Ok(Self {
-            host,
-            namespaces,
-            checksum_errors: settings::checksum_errors(),
-            cilium_drops: cilium::drops().ok(),
-        })
+        Ok(Self { host, namespaces, counters: counters::read(), cilium_drops: cilium::drops().ok() })
     }
 
     pub fn namespace(&self, id: NetnsId) -> Result<&Namespace> {

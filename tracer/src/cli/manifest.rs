@@ -58,19 +58,25 @@ fn objects(namespace: &str, image: &str) -> Vec<Value> {
     };
     let listing =
         |group: &str, kinds: &[&str]| json!({"apiGroups": [group], "resources": kinds, "verbs": ["list"]});
-    let mut reading = json!([
-            listing("", &["services", "pods", "nodes", "namespaces"]),
-            listing("apps", &["deployments", "statefulsets", "daemonsets"]),
-            listing("batch", &["jobs"]),
-            listing("discovery.k8s.io", &["endpointslices"]),
-            listing("networking.k8s.io", &["networkpolicies", "ingresses", "ingressclasses"]),
-    listing("gateway.networking.k8s.io", &["httproutes", "gateways"]),
-    listing("admissionregistration.k8s.io", &["validatingwebhookconfigurations", "mutatingwebhookconfigurations"]),
-    listing("apiregistration.k8s.io", &["apiservices"]),
-    // So that the API server can be made to dial a webhook.
-    {"apiGroups": [""], "resources": ["pods/proxy", "services/proxy"], "verbs": ["get"]},
-        ]);
-    reading.as_array_mut().into_iter().for_each(|rules| rules.extend(cni_rules()));
+    let listing_one = |group: &str, kind: &str, name: &str| json!({"apiGroups": [group], "resources": [kind], "resourceNames": [name], "verbs": ["list"]});
+    let reading = [
+        listing("", &["services", "pods", "nodes", "namespaces", "events"]),
+        listing("apps", &["deployments", "statefulsets", "daemonsets", "replicasets"]),
+        listing("batch", &["jobs"]),
+        listing("discovery.k8s.io", &["endpointslices"]),
+        listing("networking.k8s.io", &["networkpolicies", "ingresses", "ingressclasses"]),
+        listing("gateway.networking.k8s.io", &["httproutes", "gateways"]),
+        listing(
+            "admissionregistration.k8s.io",
+            &["validatingwebhookconfigurations", "mutatingwebhookconfigurations"],
+        ),
+        listing("apiregistration.k8s.io", &["apiservices"]),
+        listing_one("coordination.k8s.io", "leases", "kube-controller-manager"),
+        listing_one("", "configmaps", "coredns"),
+        // The first two have the API server dial a webhook.
+        json!({"apiGroups": [""], "resources": ["pods/proxy", "services/proxy", "pods/log"], "verbs": ["get"]}),
+    ];
+    let reading = reading.into_iter().chain(cni_rules()).collect();
     // A WebSocket opens with GET, and newer API servers ask for `create` as well.
     let exec = json!([{"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["get", "create"]}]);
     let agents = json!({

@@ -3,10 +3,17 @@
 use std::{convert::identity, fmt, fmt::Debug, time::Duration};
 
 use anyhow::Result;
-use k8s_openapi::{NamespaceResourceScope, api::authorization::v1::SelfSubjectAccessReview};
+use futures_util::AsyncReadExt as _;
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{
+        authorization::v1::SelfSubjectAccessReview,
+        core::v1::{Namespace, Pod},
+    },
+};
 use kube::{
     Client, Resource,
-    api::{ApiResource, DynamicObject, ListMeta, ListParams, ObjectList, PostParams, TypeMeta},
+    api::{ApiResource, DynamicObject, ListMeta, ListParams, LogParams, ObjectList, PostParams, TypeMeta},
 };
 use serde::de::DeserializeOwned;
 use tokio::{
@@ -74,11 +81,16 @@ pub(super) fn cached() -> ListParams {
     ListParams::default().match_any()
 }
 
+pub(super) fn by_name(name: &str) -> ListParams {
+    ListParams::default().fields(&format!("metadata.name={name}"))
+}
+
 impl Api {
     pub async fn open(access: &Access) -> Result<Self> {
         let (mut config, context) = access.config().await?;
         config.connect_timeout = Some(CONNECT_TIME);
         config.default_retry = false;
+        config.default_namespace = access.namespace.clone().unwrap_or(config.default_namespace);
         let server = config
             .cluster_url
             .authority()
@@ -95,7 +107,7 @@ impl Api {
         Self { deadline: Some(deadline), ..self.clone() }
     }
 
-    fn deadline(&self) -> Instant {
+    pub(super) fn deadline(&self) -> Instant {
         self.deadline.unwrap_or_else(|| Instant::now() + ANSWER_TIME)
     }
 
@@ -171,6 +183,59 @@ impl Api {
         )
         .await
         .map(Some)
+    }
+
+    /// For a kind that the API is known to have.
+    pub(super) async fn list_dynamic(
+        &self,
+        kind: &ApiResource,
+        namespace: Option<&str>,
+        filter: ListParams,
+    ) -> Result<Vec<DynamicObject>, Unavailable> {
+        let client = self.client.clone();
+        let api = match namespace {
+            Some(namespace) => kube::Api::namespaced_with(client, namespace, kind),
+            None => kube::Api::all_with(client, kind),
+        };
+        self.pages(api, &kind.plural, filter, identity).await
+    }
+
+    /// In every namespace. Whoever may not list those gets their own namespace's, together with the refusal.
+    pub(super) async fn list_visible<K>(&self, filter: ListParams) -> (Vec<K>, Option<Unavailable>)
+    where
+        K: Object + Resource<Scope = NamespaceResourceScope>,
+    {
+        match self.list(filter.clone()).await {
+            Ok(all) => (all, None),
+            Err(gap) if gap.is_refusal() => {
+                (self.list_in(Some(self.default_namespace()), filter).await.unwrap_or_default(), Some(gap))
+            }
+            Err(gap) => (Vec::new(), Some(gap)),
+        }
+    }
+
+    pub(super) async fn namespace(&self, name: &str) -> Option<Namespace> {
+        let namespaces = kube::Api::<Namespace>::all(self.client.clone());
+        timeout_at(self.deadline(), in_turn(namespaces.get(name))).await.ok()?.ok()
+    }
+
+    /// Without its colours. The error is a clause.
+    pub(super) async fn log(&self, namespace: &str, pod: &str, part: &LogParams) -> Result<String, String> {
+        let read = async {
+            let mut bytes = Vec::new();
+            let stream = self.objects::<Pod>(namespace).log_stream(pod, part).await?;
+            std::pin::pin!(stream).read_to_end(&mut bytes).await.map_err(kube::Error::ReadEvents)?;
+            Ok(anstream::adapter::strip_str(&String::from_utf8_lossy(&bytes)).to_string())
+        };
+        match timeout_at(self.deadline(), in_turn(read)).await {
+            Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
+                Err(format!("context {} may not get pods/log", self.context))
+            }
+            // It may begin with the kubelet's URL.
+            Ok(Err(kube::Error::Api(status))) => Err(status.message.rsplit("\": ").take(1).collect()),
+            Ok(text) => text.map_err(|error| self.unavailable("logs", error).to_string()),
+            Err(_) => Err("its kubelet did not answer the API server in time".to_owned()),
+        }
     }
 
     /// With `None`, in every namespace.

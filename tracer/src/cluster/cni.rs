@@ -13,7 +13,7 @@ use nettrace_core::{
 
 use super::{
     Api,
-    api::{AT_ONCE, cached},
+    api::{AT_ONCE, by_name, cached},
     convert,
 };
 
@@ -50,9 +50,7 @@ impl Api {
             &GroupVersionKind::gvk(kind.group, kind.version, ""),
             kind.plural,
         );
-        let filter = kind.only.map_or_else(ListParams::default, |(name, _)| {
-            ListParams::default().fields(&format!("metadata.name={name}"))
-        });
+        let filter = kind.only.map_or_else(ListParams::default, |(name, _)| by_name(name));
         match self.list_kind(&resource, filter).await {
             Ok(Some(objects)) => Listed::Objects(objects.iter().map(|each| object(kind, each)).collect()),
             Ok(None) => Listed::NotInstalled,

@@ -134,6 +134,7 @@ pub fn pod(pod: core::Pod) -> Pod {
         dns: Some(Box::new(pod_dns(&spec, uid))),
         service_account: spec.service_account_name.clone(),
         last_exit: last_exit(&status),
+        subdomain: spec.subdomain.clone(),
     }
 }
 
@@ -249,6 +250,8 @@ pub fn service(service: core::Service, slices: &[EndpointSlice]) -> Service {
         proxying_balancers: proxying.into_iter().filter_map(|each| each.hostname.or(each.ip)).collect(),
         source_ranges: parsed(spec.load_balancer_source_ranges.into_iter().flatten()),
         external_name: spec.external_name,
+        stray_slice_ports: stray_ports(slices, &ports),
+        missed_by: Vec::new(),
         ports,
         unsupported_ports,
         selector: spec.selector.unwrap_or_default(),
@@ -262,6 +265,19 @@ pub fn service(service: core::Service, slices: &[EndpointSlice]) -> Service {
             .remove("service.kubernetes.io/service-proxy-name"),
         manager,
     }
+}
+
+fn stray_ports(slices: &[EndpointSlice], own: &[ServicePort]) -> Vec<String> {
+    let all = slices.iter().flat_map(|slice| slice.ports.iter().flatten().map(move |port| (slice, port)));
+    let described = all.filter_map(|(slice, port)| {
+        let (name, protocol) =
+            (port.name.as_deref().unwrap_or_default(), port.protocol.as_deref().unwrap_or("TCP"));
+        let is_own =
+            own.iter().any(|own| own.name == name && Some(own.protocol) == Protocol::named(protocol));
+        let named = if name.is_empty() { "with no name".to_owned() } else { format!("named {name}") };
+        (!is_own).then_some(format!("a {protocol} port {named} in {}", slice.metadata.name.as_ref()?))
+    });
+    described.collect()
 }
 
 fn endpoints(slice: &EndpointSlice, port_name: &str, protocol: Protocol) -> Vec<Endpoint> {

@@ -26,18 +26,38 @@ impl Api {
     /// With why some could not be read.
     pub async fn ingress_rules(&self) -> (Vec<IngressRule>, Vec<Unavailable>) {
         let all = ListParams::default;
-        let (ingresses, classes, routes, parents) = tokio::join!(
-            self.list::<Ingress>(all()),
+        let ((ingresses, ingress_gap), classes, (routes, route_gap), parents) = tokio::join!(
+            Box::pin(self.list_visible::<Ingress>(all())),
             self.list::<IngressClass>(all()),
-            self.list::<HttpRoute>(all()),
+            Box::pin(self.list_visible::<HttpRoute>(all())),
             self.list::<Gateway>(all())
         );
         let of_ingresses =
-            ingresses.iter().flatten().flat_map(|each| rules(each, classes.as_deref().unwrap_or_default()));
-        let of_routes =
-            routes.iter().flatten().flat_map(|each| gateways::rules(each, parents.as_deref().ok()));
+            ingresses.iter().flat_map(|each| rules(each, classes.as_deref().unwrap_or_default()));
+        let of_routes = routes.iter().flat_map(|each| gateways::rules(each, parents.as_deref().ok()));
         let rules = of_ingresses.chain(of_routes).collect();
-        (rules, [ingresses.err(), routes.err()].into_iter().flatten().collect())
+        (rules, [ingress_gap, route_gap].into_iter().flatten().collect())
+    }
+
+    /// A Service that does not exist, if a route or a webhook names it and nothing else is named so.
+    pub async fn missed_service(&self, name: &Name) -> Option<Service> {
+        let ((rules, _), (callers, _)) = tokio::join!(self.ingress_rules(), self.api_callers());
+        let of_routes = rules.iter().flat_map(|rule| {
+            rule.backends
+                .iter()
+                .map(|each| (each.namespace.clone(), each.service.clone(), rule.object.to_string()))
+        });
+        let of_callers = callers
+            .into_iter()
+            .map(|(own, caller)| (own.namespace.unwrap_or_default(), own.name, caller.to_string()));
+        let referrers =
+            of_routes.chain(of_callers).filter(|(namespace, own, _)| name.matches(namespace, own));
+        let by_namespace =
+            referrers.map(|(namespace, _, referrer)| (namespace, referrer)).unique().into_group_map();
+        let (namespace, missed_by) = by_namespace.into_iter().exactly_one().ok()?;
+        let full_name = Name { namespace: Some(namespace.clone()), ..name.clone() };
+        let is_missing = self.service_if_any(&full_name).await.ok()?.is_none();
+        is_missing.then(|| Service { namespace, name: name.name.clone(), missed_by, ..Service::default() })
     }
 
     /// With only the port that the rule names.

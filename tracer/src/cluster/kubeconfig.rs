@@ -25,6 +25,8 @@ const ON_NODES: [&str; 4] = [
 pub struct Access {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
+    /// That of `-n`, which stands for the context's own.
+    pub namespace: Option<String>,
     pub sign_in_time: Duration,
 }
 

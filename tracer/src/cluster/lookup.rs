@@ -17,7 +17,7 @@ use nettrace_core::{
 
 use super::{
     Api, Unavailable,
-    api::{Object, cached},
+    api::{Object, by_name, cached},
     convert,
 };
 
@@ -48,8 +48,7 @@ impl Api {
 
     /// `name` has its namespace.
     pub async fn service_if_any(&self, name: &Name) -> Result<Option<Service>, Unavailable> {
-        let by_name = ListParams::default().fields(&format!("metadata.name={}", name.name));
-        Ok(self.completed(self.list_in(name.namespace.as_deref(), by_name).await?).await?.pop())
+        Ok(self.completed(self.list_in(name.namespace.as_deref(), by_name(&name.name)).await?).await?.pop())
     }
 
     /// With `None`, those of every namespace.
@@ -88,7 +87,7 @@ impl Api {
         &self,
         narrowings: [&dyn Fn(Service) -> Option<Service>; N],
     ) -> Result<[Option<Service>; N], Unavailable> {
-        let services: Vec<core::Service> = self.list(ListParams::default()).await?;
+        let (services, gap) = self.list_visible::<core::Service>(ListParams::default()).await;
         let mut found = [const { None }; N];
         for (narrow, found) in narrowings.into_iter().zip(&mut found) {
             if let Some(service) =
@@ -97,7 +96,7 @@ impl Api {
                 *found = narrow(self.with_endpoints(service.clone()).await?);
             }
         }
-        Ok(found)
+        gap.filter(|_| found.iter().all(Option::is_none)).map_or(Ok(found), Err)
     }
 
     /// Those that have one of these addresses, or one of these ports as a NodePort.
@@ -116,7 +115,10 @@ impl Api {
 
     /// In any namespace.
     pub async fn services_named(&self, name: &str) -> Result<Vec<Service>, Unavailable> {
-        self.completed(self.list(ListParams::default().fields(&format!("metadata.name={name}"))).await?).await
+        match self.list_visible(by_name(name)).await {
+            (services, Some(gap)) if services.is_empty() => Err(gap),
+            (services, _) => self.completed(services).await,
+        }
     }
 
     /// The cluster's own first. Most distributions keep kube-dns's label, and the rest a usual name.

@@ -13,10 +13,12 @@ mod kubeconfig_file;
 pub mod local_node;
 mod lookup;
 mod plugin;
+mod statements;
 mod surroundings;
 mod workloads;
 
 pub use self::{
     api::{Api, Unavailable},
     kubeconfig::Access,
+    statements::{Interview, Logs},
 };

@@ -41,9 +41,21 @@ impl Api {
             cluster.add_pods(pods);
         }
 
+        let is_refused = policies.as_ref().is_err_and(Unavailable::is_refusal);
         cluster.policies = note_gap(cluster, policies.map(|(policies, _)| policies));
+        // The policies of one namespace say all about its own pods.
+        if is_refused {
+            let own = self.list_as(Some(self.default_namespace()), ListParams::default(), policy).await;
+            cluster.policies = own.into_iter().flatten().flatten().collect();
+        }
         if !cluster.policies.is_empty() {
-            let namespaces = note_gap(cluster, self.list::<Namespace>(ListParams::default()).await);
+            let mut namespaces = note_gap(cluster, self.list::<Namespace>(ListParams::default()).await);
+            // A role in one namespace may get that one.
+            if namespaces.is_empty() {
+                namespaces.extend(
+                    self.namespace(service.map_or(self.default_namespace(), |own| &own.namespace)).await,
+                );
+            }
             cluster.namespace_labels =
                 namespaces.iter().map(|each| (each.name_any(), each.labels().clone())).collect();
         }
@@ -91,17 +103,18 @@ impl Api {
             }
             (policies, _) => (policies, false),
         };
-        let policy = |each: NetworkPolicy| {
-            let manager = convert::manager(&each.metadata);
-            Some(Policy {
-                namespace: each.namespace()?,
-                name: each.name_any(),
-                spec: each.spec?.into(),
-                manager,
-            })
-        };
         Ok((policies?.into_iter().filter_map(policy).collect(), is_one_namespace))
     }
+}
+
+fn policy(policy: NetworkPolicy) -> Option<Policy> {
+    let manager = convert::manager(&policy.metadata);
+    Some(Policy {
+        namespace: policy.namespace()?,
+        name: policy.name_any(),
+        spec: policy.spec?.into(),
+        manager,
+    })
 }
 
 fn note_gap<T>(cluster: &mut Cluster, objects: Result<Vec<T>, Unavailable>) -> Vec<T> {

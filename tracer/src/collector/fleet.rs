@@ -99,6 +99,11 @@ impl Fleet {
         self.record(Entry::Step(Box::new(entry)))
     }
 
+    /// For how long the command has run.
+    pub fn age(&self) -> Duration {
+        self.started.1.elapsed()
+    }
+
     /// Ends a recording that was not cut short.
     pub fn finish(&mut self) -> Result<()> {
         let (started, seconds) = (

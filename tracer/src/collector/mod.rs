@@ -13,7 +13,11 @@ mod transport;
 use std::time::Duration;
 
 use anyhow::Result;
-use nettrace_core::plan;
+use nettrace_core::{
+    plan::{self, owners::Question},
+    quoting::Mask,
+    recording::Entry,
+};
 use tokio::time::Instant;
 
 pub use self::{
@@ -22,7 +26,10 @@ pub use self::{
     pods::{AgentPod, Launch, PodKind, Standing, spec},
     transport::{Bundles, Transport, last_words},
 };
-use crate::cluster::Api;
+use crate::{
+    cluster::{Api, Interview},
+    flags::Flags,
+};
 
 pub const SLOW_START: &str = "its agent was not ready within --setup-timeout";
 pub const SILENT: &str = "its agent did not answer in time (see --timeout)";
@@ -39,6 +46,19 @@ pub async fn read_facts(fleet: &mut Fleet, deadline: Instant) -> Result<()> {
         requests.into_iter().try_for_each(|(host, request)| fleet.send(&host, request))?;
         fleet.await_answers(deadline, SILENT).await?;
     }
+}
+
+/// Records what may be quoted of their answers.
+pub async fn ask_owners(
+    fleet: &mut Fleet,
+    api: &Api,
+    questions: Vec<Question>,
+    mask: &Mask,
+    flags: &Flags,
+) -> Result<()> {
+    let interview = Interview { api, mask, logs: flags.logs, elapsed: fleet.age() };
+    let readings = Box::pin(interview.ask(questions)).await;
+    if readings.is_empty() { Ok(()) } else { fleet.record(Entry::Statements(readings)) }
 }
 
 /// Traces until the planner has nothing left to ask, or the time is up.

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use itertools::Itertools as _;
 use nettrace_core::{
     dns::{canonical, survey::CONTROL_NAME},
-    model::{DnsSetup, HostName, ROOT, RecordType, Service},
+    model::{DnsSetup, HostName, ROOT, RecordType},
     plan::check::OutsideHost,
     target::Target,
 };
@@ -61,9 +61,10 @@ pub async fn look_up(api: &Api, dns: &mut DnsSetup) -> Result<(), Unavailable> {
         };
         api.services_named(&label).await
     };
-    let (services, mut namesakes): (Vec<Service>, Vec<Service>) =
-        tokio::try_join!(api.dns_services(), namesakes)?;
-    namesakes.retain(|service| dns.names.iter().any(|each| each.may_mean(service)));
-    (dns.has_cluster_dns, dns.services, dns.namesakes) = (!services.is_empty(), services, namesakes);
+    let (services, namesakes) = tokio::join!(api.dns_services(), namesakes);
+    dns.namesakes = namesakes?;
+    dns.namesakes.retain(|service| dns.names.iter().any(|each| each.may_mean(service)));
+    dns.services = services?;
+    dns.has_cluster_dns = !dns.services.is_empty();
     Ok(())
 }

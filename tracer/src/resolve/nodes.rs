@@ -9,12 +9,13 @@ use nettrace_core::{
 };
 
 use super::{
+    obstacle::Obstacle,
     sources::Start,
     this_machine::{local_node, require_root},
     transports::Reach,
 };
 use crate::typed_words::arguments;
-use crate::{LINE_BREAK, cluster::local_node::Machine, flags::Flags, program};
+use crate::{cluster::local_node::Machine, flags::Flags, program};
 
 const MAX_DEFAULT_NODES: usize = 10;
 const MAX_ENDPOINT_NODES: usize = 5;
@@ -23,8 +24,8 @@ const MAX_RELATED_SERVICES: usize = 4;
 /// For each of them.
 const MAX_RELATED_NODES: usize = 3;
 
-/// The nodes to trace. `Ok(Err(_))` says why there can be none, which matters only if the API alone
-/// shows no fault.
+/// The nodes to trace. `Ok(Err(_))` says why there can be none, and then only the API
+/// is read.
 pub fn choose_nodes(
     subject: &Subject,
     (related, related_nodes): (&[Service], &[String]),
@@ -109,7 +110,20 @@ fn this_node(
         );
     }
     let others = needed.iter().filter(|&name| Some(name) != local.as_ref()).collect_vec();
-    ensure!(others.is_empty(), "to start an agent on {}, add --launch or {VIA}", list(others));
+    let obstacle = |why: String, lead: &str| {
+        let commands = ["--launch", VIA].map(|flag| format!("{} {} {flag}", program(), arguments()));
+        Err(Obstacle { why, lead: lead.to_owned(), commands: commands.into() }.into())
+    };
+    let are_clients = others
+        .iter()
+        .all(|&name| starts.iter().any(|start| start.pod().is_some() && start.node() == Some(name)));
+    ensure!(are_clients, "to start an agent on {}, add --launch or {VIA}", list(others));
+    if !others.is_empty() {
+        return Ok(obstacle(
+            format!("the client runs on {}, which has no agent", list(others)),
+            "To start one",
+        ));
+    }
     ensure!(!flags.all_nodes, "--all-nodes needs agents on the other nodes: add --launch or {VIA}");
 
     let privileged = require_root();
@@ -120,12 +134,13 @@ fn this_node(
         Some(name) if privileged.is_ok() => Ok(vec![name]),
         _ if !starts.is_empty() && starts.iter().all(is_outside) => Ok(Vec::new()),
         Some(_) => privileged.map(|()| Vec::new()),
-        None => Err(anyhow::anyhow!(
-            "this machine is not a node of context {}.{LINE_BREAK}Run it on a node, or start agents from \
-             here:{LINE_BREAK}  {line} --launch{LINE_BREAK}  {line} {VIA}",
-            cluster.context.as_deref().unwrap_or_default(),
-            line = format_args!("{} {}", program(), arguments())
-        )),
+        None => obstacle(
+            format!(
+                "this machine is not a node of context {}",
+                cluster.context.as_deref().unwrap_or_default()
+            ),
+            "Run it on a node, or start agents from here",
+        ),
     })
 }
 

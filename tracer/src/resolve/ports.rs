@@ -1,5 +1,7 @@
 //! Narrows a Service or a pod to the port that the user named.
 
+use std::net::SocketAddr;
+
 use anyhow::{Context as _, Result, bail, ensure};
 use nettrace_core::{
     model::{Pod, PodPort, Protocol, Service, ServicePort},
@@ -39,6 +41,14 @@ pub fn of_service(mut service: Service, wanted: Option<&Port>) -> Result<Service
         ),
         None => bail!("Service {name} has no ports: trace one of its pods with `nettrace pod NAME:PORT`"),
     }
+}
+
+/// The ClusterIP with that port, if it is a number that the Service does not have.
+pub fn missing(service: &Service, wanted: Option<&Port>) -> Option<(SocketAddr, Protocol)> {
+    let wanted = wanted
+        .filter(|_| service.unsupported_ports.is_empty() && of_service(service.clone(), wanted).is_err())?;
+    let to = SocketAddr::new(*service.cluster_ips.first()?, wanted.name_or_number.parse().ok()?);
+    Some((to, wanted.protocol.unwrap_or(Protocol::Tcp)))
 }
 
 pub fn of_pod(pod: &Pod, wanted: Option<&Port>) -> Result<Vec<PodPort>> {

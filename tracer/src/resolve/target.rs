@@ -7,8 +7,8 @@ use futures_util::future::OptionFuture;
 use nettrace_core::{
     case::from_rules,
     model::{
-        ApiCaller, CLUSTER_DNS_NAME, Cluster, ControlPlane, DnsSetup, Endpoint, EndpointState, Fact, Goal,
-        HostName, Pod, Protocol, Query, Service, ServiceSelector, Subject,
+        ApiCaller, CLUSTER_DNS_NAME, Cluster, ControlPlane, DnsSetup, Fact, Goal, HostName, Pod, Protocol,
+        Query, Service, ServiceSelector, Subject,
     },
     names::{self, Name},
     plan::Routes,
@@ -17,7 +17,7 @@ use nettrace_core::{
 };
 use tokio::time::{Instant, timeout_at};
 
-use super::{aliases, ingress, names as dns_names, ports, sources::Start};
+use super::{ingress, names as dns_names, ports};
 use crate::{
     LINE_BREAK,
     cluster::{Api, Unavailable},
@@ -124,8 +124,10 @@ impl Draft {
                     OptionFuture::from(may_be_called.then(|| api.api_callers()))
                 );
                 let asked = split(asked)?;
+                // A role in one namespace may read its routes, and not the cluster's DNS.
+                draft.routes =
+                    routes.filter(|own| asked.is_ok() || !own.matching.is_empty()).unwrap_or(draft.routes);
                 if asked.is_ok() {
-                    draft.routes = routes.unwrap_or(draft.routes);
                     draft.add_control_plane(&api, callers.unwrap_or_default(), flags).await;
                 }
                 asked
@@ -206,45 +208,20 @@ impl Draft {
     }
 
     async fn look_up(&mut self, api: &Api, deadline: Instant, mode: Mode, flags: &Flags) -> Result<()> {
+        if let Target::Service(name, port) = self.target.clone() {
+            self.look_up_service((&name, port), api, deadline, mode, flags).await?;
+        }
         let subject = &mut self.subject;
         match (&self.target, &subject.goal) {
-            (Target::Service(name, port), _) => {
-                let mut service = service_named(api, name, self.dns.is_some(), flags).await?;
-                let is_resolved_by_client =
-                    self.dns.is_some() && mode == Mode::Trace && !service.ports.is_empty();
-                if !is_resolved_by_client
-                    && let Some(aliased) = aliases::service_behind(api, &service).await?
-                {
-                    self.unchecked.push(format!(
-                        "Service {} is a DNS alias of {}, which was traced in its place. The alias's own \
-                         look-up was not tested.",
-                        service.full_name(),
-                        aliased.full_name()
-                    ));
-                    service = aliased;
-                }
-                let service = ports::of_service(service, port.as_ref())?;
-                let client_name = self.dns.as_mut().and_then(|dns| dns.names.first_mut());
-                // An alias leads wherever the client's DNS says, which this machine's may not know.
-                if let (Some(name), Mode::Trace, "ExternalName", [port]) =
-                    (client_name, mode, service.kind.as_str(), &service.ports[..])
-                {
-                    if name.name == service.name
-                        && clients_namespace(api, flags).await.as_ref() != Some(&service.namespace)
-                    {
-                        name.name = format!("{}.{}", service.name, service.namespace);
-                    }
-                    subject.goal = Goal::Name { name: name.clone(), port: Some((port.protocol, port.port)) };
-                    self.target =
-                        Target::Address { host: name.name.clone(), port: port.port, protocol: port.protocol };
-                } else {
-                    subject.service = Some(with_external_endpoints(service, deadline).await?);
-                }
-            }
+            (Target::Service(..), _) => {}
             (Target::Pod(name, port), _) => {
                 let pod = api.pod(name).await?;
                 let state = pod.unready.as_deref().unwrap_or("starting");
-                ensure!(!pod.addresses.is_empty(), "pod {} has no address: it is {state}", pod.full_name());
+                ensure!(
+                    !pod.addresses.is_empty() || mode == Mode::Trace,
+                    "pod {} has no address: it is {state}",
+                    pod.full_name()
+                );
                 subject.cluster.pods.push(pod.clone());
                 subject.goal = Goal::Pod { ports: ports::of_pod(&pod, port.as_ref())?, pod: Box::new(pod) };
             }
@@ -261,8 +238,14 @@ impl Draft {
             (_, &Goal::Address { to, protocol }) => {
                 let at_address = |service: Service| service.at(to, protocol);
                 let at_node_port = |service: Service| service.at_node_port(to.port(), protocol);
-                [subject.service, self.on_node_port] =
-                    api.find_services([&at_address, &at_node_port]).await?;
+                let off_port = |service: Service| {
+                    (service.cluster_ips.contains(&to.ip()) && at_address(service.clone()).is_none())
+                        .then_some(service)
+                };
+                let without_port;
+                [subject.service, self.on_node_port, without_port] =
+                    api.find_services([&at_address, &at_node_port, &off_port]).await?;
+                subject.cluster.services_without_port.extend(without_port);
             }
             _ => {}
         }
@@ -409,25 +392,6 @@ fn is_name(host: &str) -> bool {
     host.parse::<IpAddr>().is_err() && !host.chars().all(|c| c.is_ascii_digit() || c == '.')
 }
 
-/// Where several namespaces have the name, a client means that of its own.
-async fn service_named(api: &Api, name: &Name, is_clients: bool, flags: &Flags) -> Result<Service> {
-    let found = api.service(name).await;
-    if found.is_ok() || !is_clients || name.namespace.is_some() {
-        return found;
-    }
-    let Some(namespace) = clients_namespace(api, flags).await else { return found };
-    api.service(&Name { namespace: Some(namespace), ..name.clone() }).await.or(found)
-}
-
-/// The namespace of the first pod that `--from` names.
-async fn clients_namespace(api: &Api, flags: &Flags) -> Option<String> {
-    let origin = flags.from.iter().find(|origin| origin.is_pods())?;
-    match Start::resolve(origin, Some(api), &mut Cluster::default(), flags).await.as_deref() {
-        Ok([Start::Pod(pod), ..]) => Some(pod.namespace.clone()),
-        _ => None,
-    }
-}
-
 /// Tells what ends the trace from what only leaves a gap.
 fn split<T>(result: Result<T>) -> Result<Result<T, Unavailable>> {
     result.map(Ok).or_else(|error| error.downcast().map(Err))
@@ -454,7 +418,7 @@ async fn named(address: IpAddr, port: Option<&Port>, api: Result<&Api, &Unavaila
     }
 }
 
-async fn first_address(host: &str, port: u16, deadline: Instant) -> Result<SocketAddr> {
+pub(super) async fn first_address(host: &str, port: u16, deadline: Instant) -> Result<SocketAddr> {
     let lookup = timeout_at(deadline, tokio::net::lookup_host((host, port))).await;
     let mut addresses =
         lookup.unwrap_or_else(|late| Err(late.into())).with_context(|| format!("cannot resolve {host}"))?;
@@ -465,20 +429,4 @@ async fn first_address(host: &str, port: u16, deadline: Instant) -> Result<Socke
         to.ip()
     );
     Ok(SocketAddr::new(to.ip().to_canonical(), port))
-}
-
-/// An ExternalName is a DNS alias, so its one endpoint is whatever the name resolves to.
-async fn with_external_endpoints(mut service: Service, deadline: Instant) -> Result<Service> {
-    let Some(host) = service.external_name.clone().filter(|_| service.kind == "ExternalName") else {
-        return Ok(service);
-    };
-    let name = service.full_name();
-    for port in &mut service.ports {
-        let address = first_address(&host, port.port, deadline)
-            .await
-            .with_context(|| format!("Service {name} is a DNS alias"))?;
-        port.endpoints =
-            vec![Endpoint { address, pod: None, node: None, state: EndpointState::Ready, slice: None }];
-    }
-    Ok(service)
 }

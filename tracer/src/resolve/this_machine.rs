@@ -3,8 +3,9 @@
 use anyhow::Result;
 use nettrace_core::{model::Cluster, words::quote};
 
+use super::obstacle::Obstacle;
 use crate::{
-    LINE_BREAK, agent,
+    agent,
     cluster::{in_pod::is_in_pod, local_node::Machine},
     typed_words::arguments,
 };
@@ -24,17 +25,20 @@ pub fn require_root() -> Result<()> {
         if cfg!(not(target_os = "linux")) {
             return error;
         }
+        let obstacle = |lead: &str, command: String| {
+            Obstacle { why: error.to_string(), lead: lead.to_owned(), commands: vec![command] }.into()
+        };
         if is_in_pod() || nix::unistd::geteuid().is_root() {
-            return anyhow::anyhow!(
-                "{error}. In a debug pod only --profile=sysadmin has them:{LINE_BREAK}  \
-                 kubectl debug node/NAME -it --profile=sysadmin --image=IMAGE -- nettrace {}",
+            let debug = format!(
+                "kubectl debug node/NAME -it --profile=sysadmin --image=IMAGE -- nettrace {}",
                 arguments()
             );
+            return obstacle("In a debug pod only --profile=sysadmin has them", debug);
         }
         // sudo has a PATH of its own, without the user's directories, and drops KUBECONFIG.
         let program =
             std::env::current_exe().map_or("nettrace".to_owned(), |path| quote(&path.to_string_lossy()));
         let keep = if std::env::var_os("KUBECONFIG").is_some() { " --preserve-env=KUBECONFIG" } else { "" };
-        anyhow::anyhow!("{error}. Run:{LINE_BREAK}  sudo{keep} {program} {}", arguments())
+        obstacle("Run", format!("sudo{keep} {program} {}", arguments()))
     })
 }

@@ -61,6 +61,11 @@ impl Runner<'_> {
                 let found = inquiries::make(&inquiry, *api, Instant::now() + time).await;
                 fleet.record(Entry::Found(Box::new((inquiry, found))))
             }
+            Action::AskOwners(questions, mask, time) => {
+                progress.say("reading what the cluster says");
+                let Some(api) = api else { return Ok(()) };
+                collector::ask_owners(fleet, &api.until(Instant::now() + time), questions, &mask, flags).await
+            }
             Action::Arm(hooks) => {
                 let arming = start_agents::arming(&fleet.recording, hooks, flags);
                 start_agents::arm(fleet, arming, flags, progress).await.map(drop)

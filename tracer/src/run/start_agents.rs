@@ -6,10 +6,10 @@ use anyhow::{Error, Result, anyhow};
 use futures_util::future::OptionFuture;
 use itertools::Itertools as _;
 use nettrace_core::{
-    model::{Cluster, DnsSetup, Link, Query, Source, SourceKind, Subject},
+    model::{Cluster, DnsSetup, Link, Pod, Query, Source, SourceKind, Subject},
     plan::{self, Hooks, Routes},
     protocol::{Arming, Kprobes, Request},
-    recording::{AgentPods, Entry, Mode, Options, Recording, Setup, StepEntry},
+    recording::{AgentPods, Entry, Mode, NoAgents, Options, Recording, Setup, StepEntry},
     target::{Origin, Target},
     words::{count, printable},
 };
@@ -24,6 +24,7 @@ use crate::{
     progress::Progress,
     resolve::{
         nodes,
+        obstacle::Obstacle,
         sources::{self, Start},
         target::Draft,
         transports::Reach,
@@ -39,7 +40,7 @@ pub struct Started {
     pub dns: Option<DnsSetup>,
     pub api: Option<Api>,
     pub routes: Routes,
-    /// Why there are no agents.
+    /// Why there are no agents, unless the API is read in their place.
     pub obstacle: Option<Error>,
     /// What the API has left of `--timeout`.
     pub time_left: Duration,
@@ -126,12 +127,30 @@ pub async fn start(
     setup.command = words.map_or(setup.command, |words| command_line::with_flags(&words, flags));
     fleet.record(Entry::Setup(Box::new(setup.clone())))?;
     flags.limits().into_iter().try_for_each(|limits| fleet.record(Entry::Limits(limits)))?;
+    let no_agents = obstacle.as_ref().and_then(|obstacle| reading_alone(obstacle, &setup, &starts, flags));
+    if let Some(no_agents) = no_agents {
+        fleet.record_step(StepEntry::NoAgents(no_agents))?;
+        obstacle = None;
+    }
     let entries =
         plane.map(StepEntry::ControlPlane).into_iter().chain(unchecked.into_iter().map(StepEntry::Unchecked));
     for entry in entries {
         fleet.record_step(entry)?;
     }
     Ok(Started { setup, dns, api, routes, obstacle, time_left })
+}
+
+/// `None` if agents were started and failed, or where there is no API or it has nothing to say, as of real traffic.
+fn reading_alone(obstacle: &Error, setup: &Setup, starts: &[Start], flags: &Flags) -> Option<NoAgents> {
+    let has_api = setup.subject.cluster.context.is_some();
+    if !has_api || setup.mode == Mode::Watch || flags.dry_run {
+        return None;
+    }
+    let clients = starts.iter().filter_map(Start::pod).map(Pod::full_name).collect();
+    let Obstacle { why, commands, .. } = obstacle.downcast_ref()?;
+    let may_launch = setup.agent_pods == AgentPods::Allowed;
+    let next = commands.iter().find(|command| may_launch || !command.ends_with("--launch")).cloned();
+    Some(NoAgents { why: why.clone(), next, clients })
 }
 
 /// An agent on the wrong machine would lend its evidence to a node that it has not seen.

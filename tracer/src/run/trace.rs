@@ -64,7 +64,7 @@ async fn trace(
     obstacle.map_or(Ok(()), |obstacle| unless_the_api_shows_a_fault(&obstacle, &fleet.recording, flags))
 }
 
-/// Some faults need neither root nor agents to be seen.
+/// For agents that were asked for and did not start. Some faults need none to be seen.
 fn unless_the_api_shows_a_fault(
     obstacle: &anyhow::Error,
     recording: &Recording,

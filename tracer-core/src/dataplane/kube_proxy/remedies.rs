@@ -4,6 +4,7 @@ use super::AGENT;
 use crate::{
     case::{Case, routing::sysctl},
     dataplane::{AgentState, NodeView, Problem, Remedy, ServiceRules},
+    model::Topic,
     words::quote,
 };
 
@@ -73,8 +74,22 @@ fn describe(node: &str, found: ServiceRules) -> String {
 }
 
 fn stale(case: &Case, node: &str) -> Remedy {
-    let why = "kube-proxy there has stopped updating its rules, and its log says why. If it cannot reach the API server, correct the server address in kube-proxy's kubeconfig. If it fails to write its rules, remove what that error names.";
-    restart(case, node, why)
+    const CANNOT_READ: [&str; 3] = ["Failed to watch", "failed to list", "watch ended with error"];
+    const CANNOT_WRITE: [&str; 2] = ["-restore", "nftables sync failed"];
+    let pod = AgentState::of(&AGENT, &NodeView::of(case.recording, node)).pod;
+    let log = pod.and_then(|pod| case.recording.log(&Topic::pod_named(&pod.namespace, &pod.name)));
+    let has_logged = |words: &[&str]| {
+        log.iter().flat_map(|log| &log.lines).any(|line| words.iter().any(|word| line.contains(word)))
+    };
+    let why = if has_logged(&CANNOT_WRITE) {
+        "It fails to write its rules, so remove what its error names."
+    } else if has_logged(&CANNOT_READ) {
+        "It cannot read the API server, so mend that call, or the server address in kube-proxy's kubeconfig."
+    } else {
+        "If it cannot reach the API server, correct the server address in kube-proxy's kubeconfig. If it fails to \
+         write its rules, remove what its error names."
+    };
+    restart(case, node, &format!("kube-proxy there has stopped updating its rules. {why}"))
 }
 
 fn not_written(case: &Case, node: &str) -> Remedy {
@@ -97,7 +112,7 @@ fn restart(case: &Case, node: &str, why: &str) -> Remedy {
         let on_node = quote(&format!("spec.nodeName={node}"));
         let command =
             case.kubectl(NAMESPACE, &format!("delete pod -l k8s-app=kube-proxy --field-selector {on_node}"));
-        Remedy::advice(format!("Read its log, and restart it. Where kubeadm set it up, that is `{command}`."))
+        Remedy::advice(format!("Restart it. Where kubeadm set it up, that is `{command}`."))
     };
     Remedy { advice: format!("{why} {}", remedy.advice), ..remedy }
 }

@@ -5,8 +5,8 @@ use std::hash::Hash;
 use itertools::Itertools as _;
 
 use crate::{
-    diagnose::{Certainty, Standing},
-    model::{Expected, HttpFailure, HttpStage, SourceKind},
+    diagnose::{Certainty, Standing, owners},
+    model::{Expected, HttpFailure, HttpStage, Log, SourceKind},
     path::{Fetch, LaterSteps},
 };
 
@@ -93,6 +93,18 @@ fn may_want_secrets(steps: &LaterSteps, fetch: &Fetch) -> bool {
     fetch.request.lacks_secrets && was_read && !is_confirmed
 }
 
+/// Whether an Ingress controller has answered it.
+pub fn is_controller(steps: &LaterSteps, fetch: &Fetch) -> bool {
+    let has_route = fetch.is_front() && steps.record().routing.is_some();
+    (has_route || is_replica(fetch)) && fetch.journey.taken_at_source().is_none()
+}
+
+/// Whether whoever answered has logged an error for this very request.
+pub fn has_logged_reason(steps: &LaterSteps, fetch: &Fetch) -> bool {
+    let log = owners::of_request(steps, fetch).and_then(|topic| steps.whole.recording.log(&topic));
+    log.is_some_and(Log::explains_our_call)
+}
+
 /// Whether it was put to one of the controller's own pods.
 pub fn is_replica(fetch: &Fetch) -> bool {
     let mut pods = fetch.case.recording.steps.routing.iter().flat_map(|routing| &routing.controller);
@@ -115,11 +127,11 @@ pub fn is_served_directly(steps: &LaterSteps) -> bool {
 }
 
 impl Failure<'_> {
-    /// A request shows what a server does, and never why.
-    pub const fn standing(self) -> Standing {
+    /// A request shows what a server does. Only the server's log can say why.
+    pub const fn standing(self, has_logged_reason: bool) -> Standing {
         match self {
             Self::Status(_) | Self::Hangs(_) | Self::BreaksOff(_) | Self::NoTunnel(_) => {
-                Standing::Fault(Certainty::Located)
+                Standing::Fault(if has_logged_reason { Certainty::Proven } else { Certainty::Located })
             }
             Self::OtherProtocol => Standing::Intended,
             Self::BehindUntracedController(_) | Self::Unacknowledged | Self::OutOfTime | Self::NotSent(_) => {

@@ -54,7 +54,9 @@ pub fn conclude(steps: LaterSteps<'_>) -> Vec<Conclusion<'_>> {
     // What the front says of a fault behind it is only a symptom.
     let has_fault_behind = steps.has_cause
         || steps.has_broken_route()
-        || of_backends.iter().any(|fault| matches!(fault, CallFault::Http(..)) && fault.blame().is_fault());
+        || of_backends
+            .iter()
+            .any(|fault| matches!(fault, CallFault::Http(..)) && fault.blame(&steps).is_fault());
     let of_fronts = steps.fetches().filter(Fetch::is_front).filter_map(|fetch| check_request(&steps, fetch));
     faults.extend(of_backends);
     faults.extend(of_fronts.filter(|fault| !(has_fault_behind && matches!(fault, CallFault::Http(..)))));
@@ -134,7 +136,7 @@ impl<'a> CallFault<'a> {
         }
     }
 
-    pub fn blame(&self) -> Blame<'a> {
+    pub fn blame(&self, steps: &LaterSteps) -> Blame<'a> {
         match self {
             Self::MissingBackend(RoutedBackend { object, backend, .. }) => {
                 Blame::elsewhere(Cause::RouteMisconfigured)
@@ -168,7 +170,7 @@ impl<'a> CallFault<'a> {
             Self::Http(fetch, failure) => Blame::elsewhere(Cause::HttpError)
                 .key((fetch.server(), failure))
                 .involving(fetch.node())
-                .standing(failure.standing()),
+                .standing(failure.standing(http::has_logged_reason(steps, fetch))),
         }
     }
 }

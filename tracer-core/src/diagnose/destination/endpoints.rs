@@ -2,13 +2,11 @@
 
 use std::net::IpAddr;
 
-use itertools::Itertools as _;
-
 use crate::{
     case::Case,
-    diagnose::Key,
+    diagnose::{Key, owners},
     journey::{Journey, Origin},
-    model::{Aim, Endpoint, Pod, Service, ServicePort, TrafficPolicy},
+    model::{Aim, Endpoint, Pod, Query, Service, ServicePort, Statement, TrafficPolicy},
     recording::Mode,
 };
 
@@ -30,6 +28,8 @@ pub enum Reason<'a> {
     NoPodSelected {
         nearest: Option<&'a Pod>,
     },
+    /// The selector fits its template, and it has no pods, or only ones that are terminating.
+    WorkloadWithoutPods(&'a Statement),
     PodsUnready(Vec<&'a Pod>),
     /// A ready pod is selected, and has no port of the targetPort's name.
     UnknownPortName(&'a Pod, &'a str),
@@ -74,10 +74,15 @@ fn of_port<'a>(case: &'a Case<'a>, service: &'a Service, port: &'a ServicePort) 
         return None;
     }
     let nearby = || case.cluster().pods.iter().filter(|pod| pod.namespace == service.namespace);
-    let selected = nearby().filter(|pod| differences(service, pod).is_empty()).collect_vec();
+    let selected = selected_by(case, service);
+    let workloads = case.recording.statements_on(&owners::workloads(service));
+    let workload = workloads.into_iter().flatten().max_by_key(|each| each.replicas != Some(0));
     let reason = match selected[..] {
         _ if service.from_rules => Reason::NoneInRules,
         _ if service.selector.is_empty() => Reason::NoSelector,
+        _ if let Some(workload) = workload.filter(|_| selected.iter().all(|pod| pod.is_terminating())) => {
+            Reason::WorkloadWithoutPods(workload)
+        }
         [] if !port.endpoints.is_empty() => Reason::EndpointsUnready,
         [] if case.cluster().lacks("pods") => Reason::PodsUnread,
         [] => Reason::NoPodSelected {
@@ -95,6 +100,19 @@ fn of_port<'a>(case: &'a Case<'a>, service: &'a Service, port: &'a ServicePort) 
         }
     };
     Some(NoEndpoints { service, port, reason })
+}
+
+/// What the pods that keep the Service empty listen on, to hold their readiness probes against.
+pub fn queries<'a>(case: &Case<'a>) -> Option<(&'a str, Query)> {
+    let service = case.service().filter(|service| service.lacks_endpoints())?;
+    let pod = owners::worst_of(&selected_by(case, service))?;
+    let owner = case.recording.owner(*pod.addresses.first()?)?;
+    Some((owner.name, Query::Listeners(owner.netns.id)))
+}
+
+pub fn selected_by<'a>(case: &Case<'a>, service: &Service) -> Vec<&'a Pod> {
+    let nearby = case.cluster().pods.iter().filter(|pod| pod.namespace == service.namespace);
+    nearby.filter(|pod| differences(service, pod).is_empty()).collect()
 }
 
 /// The selector's labels that the pod lacks, each with the pod's own value.

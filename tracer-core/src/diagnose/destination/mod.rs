@@ -3,6 +3,7 @@
 pub mod balancer;
 pub mod endpoints;
 pub mod nodes;
+pub mod objects;
 pub mod pods;
 
 use std::net::{IpAddr, SocketAddr};
@@ -15,17 +16,29 @@ use self::{
     nodes::SharedAddress,
     pods::{Holder, Misplaced},
 };
-use super::{Blame, Cause};
+use super::{Blame, Cause, filter::policy::policy_names};
 use crate::{
     case::Case,
     dataplane::NodeView,
     journey::Journey,
-    model::{Host, Link, Node, Service, ServicePort},
+    model::{Host, Link, Node, Pod, Protocol, Service, ServicePort},
+    policy::Isolation,
 };
 
 pub enum DestinationFault<'a> {
     NoEndpoints(NoEndpoints<'a>),
     StaleEndpoint(StaleEndpoint<'a>),
+    /// Other objects refer to it.
+    NoSuchService(&'a Service),
+    NoSuchPort {
+        service: &'a Service,
+        protocol: Protocol,
+        port: u16,
+    },
+    /// It has no address.
+    NotRunning(&'a Pod),
+    /// With no agent to send a packet: by the NetworkPolicies, a named client may not connect.
+    NotAdmitted(Isolation<'a>),
     /// In a check: a Service that only lists the nodes has a port on which none of them listens.
     UnusedPort(&'a ServicePort),
     SharedByPods {
@@ -75,6 +88,7 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Destina
     endpoints::unused_port(case, journey)
         .map(DestinationFault::UnusedPort)
         .or_else(|| endpoints::stale_for(case, journey).map(DestinationFault::StaleEndpoint))
+        .or_else(|| objects::missing_port(case).filter(|_| journey.dnat().is_none()))
         .or_else(|| nodes::dead_dns_cache(case, journey))
         .or_else(|| nodes::of_kubelet(case, journey))
         .or_else(|| nodes::shared_endpoint(case, &case.journeys, journey))
@@ -90,6 +104,7 @@ pub fn check_target<'a>(case: &'a Case<'a>) -> Vec<DestinationFault<'a>> {
         .chain(nodes::of_target(case).map(DestinationFault::SharedByNodes))
         .chain(pods::shared_on_one_bridge(case))
         .chain(balancer::check(case))
+        .chain(objects::check(case))
         .collect()
 }
 
@@ -110,6 +125,16 @@ impl<'a> DestinationFault<'a> {
                 .key(stale.address)
                 .of_server(case.service().map(Service::full_name))
                 .inferred(),
+            Self::NoSuchService(service) => {
+                Blame::elsewhere(Cause::NoSuchService).key(service.full_name()).inferred()
+            }
+            Self::NoSuchPort { service, port, .. } => {
+                Blame::elsewhere(Cause::NoSuchPort).key((service.full_name(), port)).inferred()
+            }
+            Self::NotRunning(pod) => Blame::elsewhere(Cause::PodNotRunning).key(pod.full_name()).inferred(),
+            Self::NotAdmitted(isolation) => {
+                Blame::elsewhere(Cause::NetworkPolicy).key(policy_names(isolation)).inferred()
+            }
             Self::UnusedPort(port) => Blame::intended(Cause::NotListening).key(port.port),
             Self::SharedByPods { address, holders } => {
                 let nodes = holders.iter().map(|holder| holder.node);

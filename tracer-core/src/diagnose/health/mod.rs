@@ -22,7 +22,7 @@ use crate::{
     journey::{Journey, redirects::Redirect},
     model::{HttpProxy, Link, Pod, ProbeId, Process, RateLimit, RoutedBackend, Routing},
     path::{Fetch, Trace, proxies::Application},
-    recording::Mode,
+    recording::{Mode, NoAgents},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -48,6 +48,8 @@ pub struct Gap<'a> {
 
 pub enum GapKind<'a> {
     CutShort,
+    /// Only the API was read.
+    NoAgents(&'a NoAgents),
     /// Nothing failed, and no probe shows that the target works.
     NoProof {
         is_policy_isolated: bool,
@@ -128,6 +130,7 @@ impl<'a> GapKind<'a> {
             | Self::NestedNetwork { .. } => WayPart::Client,
             Self::Lookup(_) | Self::MisplacedNode { .. } => WayPart::Dns,
             Self::CutShort
+            | Self::NoAgents(_)
             | Self::NoProof { .. }
             | Self::Disturbed { .. }
             | Self::Resent { .. }
@@ -153,6 +156,9 @@ impl<'a> GapKind<'a> {
 /// are meant to fail.
 pub fn of_trace<'a>(trace: &'a Trace<'a>, by_design: &HashSet<ProbeId>) -> Vec<Gap<'a>> {
     let whole = &trace.whole.case;
+    if let Some(gap) = no_agents(whole) {
+        return vec![gap];
+    }
     let mut gaps = Vec::new();
     if let Some(later_steps) = trace.later_steps(false) {
         if !whole.recording.finished {
@@ -179,7 +185,15 @@ pub fn of_trace<'a>(trace: &'a Trace<'a>, by_design: &HashSet<ProbeId>) -> Vec<G
 /// The steps that could not be followed. A real request passes them all, and so makes up for that.
 pub fn left_out<'a>(trace: &'a Trace<'a>) -> Vec<Gap<'a>> {
     let case = &trace.whole.case;
+    if let Some(gap) = no_agents(case) {
+        return vec![gap];
+    }
     let is_required = !case.recording.steps.sends_requests();
     let kinds = trace.later_steps(false).into_iter().flat_map(|later_steps| steps::left_out(&later_steps));
     kinds.map(|kind| Gap { case, kind, is_required }).collect()
+}
+
+/// It stands for every other gap.
+pub fn no_agents<'a>(case: &'a Case<'a>) -> Option<Gap<'a>> {
+    Some(GapKind::NoAgents(case.recording.steps.no_agents.as_ref()?).required(case))
 }

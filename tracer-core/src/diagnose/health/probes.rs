@@ -68,7 +68,7 @@ fn hidden_by_proxies<'a>(case: &'a Case<'a>) -> impl Iterator<Item = GapKind<'a>
 /// `None` if a probe shows that the part's target works, or a later step is to.
 fn no_proof<'a>(concluded: &PartConclusions<'a>) -> Option<GapKind<'a>> {
     let case = &concluded.part.case;
-    if case.is_about_name() {
+    if case.is_about_name() || case.recording.steps.no_agents.is_some() {
         return None;
     }
     if !case.recording.finished {

@@ -4,6 +4,7 @@ use crate::{
     diagnose::{Blame, Cause},
     dns::{
         exchange::{Exchange, Reply},
+        interception::{self, Answered, Interception},
         servers::{Forwarding, ServerKind},
         survey::ServerCheck,
     },
@@ -14,6 +15,8 @@ use crate::{
 pub struct ServerFault<'a> {
     pub exchange: &'a Exchange<'a>,
     pub proof: Proof<'a>,
+    /// The part of its configuration that gives this answer.
+    pub interception: Option<Interception<'a>>,
 }
 
 /// Why it is the server's own doing.
@@ -34,7 +37,7 @@ pub fn check<'a>(step: &DnsStep<'a>, check: &'a ServerCheck<'a>) -> Option<Serve
     if let Some(exchange) =
         denial.filter(|_| is_replica && is_for_address && step.survey.is_service_name(&check.question.name))
     {
-        return Some(ServerFault { exchange, proof: Proof::DeniesService });
+        return Some(ServerFault::new(step, check, exchange, Proof::DeniesService));
     }
     let exchange = *step.failures(check).first()?;
     let working = check.upstream.iter().find(|each| each.reply.is_sound());
@@ -55,14 +58,27 @@ pub fn check<'a>(step: &DnsStep<'a>, check: &'a ServerCheck<'a>) -> Option<Serve
         }
         _ => return None,
     };
-    Some(ServerFault { exchange, proof })
+    Some(ServerFault::new(step, check, exchange, proof))
 }
 
 impl<'a> ServerFault<'a> {
+    fn new(step: &DnsStep<'a>, check: &ServerCheck, exchange: &'a Exchange<'a>, proof: Proof<'a>) -> Self {
+        let (servers, question) = (step.survey.servers, &exchange.query.question);
+        let arrival = exchange.probe.and_then(|id| step.journey(id)).filter(|(_, journey)| journey.arrived());
+        let client = arrival.map(|(_, journey)| journey.last_of_request().packet.flow.source.ip());
+        let interception = exchange.reply.code().and_then(|code| {
+            let (zones, zone) = (servers.zones(&check.server)?, servers.zone(&check.server, &question.name)?);
+            interception::find(zones, zone, Answered { question, client, code })
+        });
+        Self { exchange, proof, interception }
+    }
+
     pub fn blame(&self, check: &'a ServerCheck<'a>) -> Blame<'a> {
         let server = &check.server;
         let key =
             (server.kind as u8, self.exchange.reply.code(), server.node.is_none().then_some(server.address));
-        Blame { node: server.node.as_deref(), ..Blame::elsewhere(Cause::DnsServer) }.key(key).located()
+        Blame { node: server.node.as_deref(), ..Blame::elsewhere(Cause::DnsServer) }
+            .key(key)
+            .proven_if(self.interception.is_some())
     }
 }

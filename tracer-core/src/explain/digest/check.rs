@@ -16,6 +16,10 @@ impl<'a> Digest<'a> {
     }
 
     pub(super) fn conclude_check(&mut self) {
+        if let Some(gap) = health::no_agents(&self.whole) {
+            let reason = gaps::describe(&gap);
+            return self.doubts.push(reason);
+        }
         let (untested, tested): (Vec<_>, Vec<_>) = self.parts.values().partition(|part| part.is_untested());
         let unclear = tested.iter().filter(|part| part.verdict == Verdict::Inconclusive).collect_vec();
         let mut reasons = (unclear.iter().take(MAX_UNCLEAR))

@@ -13,10 +13,9 @@ pub fn next(case: &Case, journey: &Journey, reason: &Reason) -> String {
     match reason {
         Reason::NotSent { .. } | Reason::LastSeen { is_reduced: true, .. } => DOCTOR.to_owned(),
         Reason::StillUnderWay { .. } | Reason::NodesUnread(_) => again(case, "--timeout 30s"),
-        Reason::QueryUnanswered { server } => case.cluster().pod_with(server.ip()).map_or_else(
-            || format!("dig @{} -p {} .", server.ip(), server.port()),
-            |pod| case.kubectl(&pod.namespace, &format!("logs {}", quote(&pod.name))),
-        ),
+        Reason::QueryUnanswered { .. } => {
+            format!("nettrace dns NAME{}", case.setup.reach().unwrap_or_default())
+        }
         Reason::PrivateAddress => {
             let others = case.cluster().nodes_with(to.ip()).flat_map(|node| &node.other_addresses);
             match others.into_iter().find(|address| address.is_ipv6() == to.is_ipv6()) {

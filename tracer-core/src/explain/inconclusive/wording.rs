@@ -11,7 +11,7 @@ pub fn why(case: &Case, journey: &Journey, reason: &Reason) -> String {
             format!("The trace on {node} ended before it showed what happened to them.")
         }
         Reason::QueryUnanswered { server } => format!(
-            "The query got to the socket of {}, and the DNS server did not answer. Read its log.",
+            "The query got to the socket of {}, and the DNS server did not answer.",
             case.named(*server)
         ),
         Reason::AnsweredTooLate => "The answer came too late: the probe had already timed out.".to_owned(),

@@ -86,7 +86,7 @@ fn about(case: &Case, verdict: Verdict, findings: &[Finding]) -> Vec<Note> {
     }
     notes.extend(unenforced_policy(case));
     notes.extend(host_ports(case));
-    notes.extend(untested::note(case, findings));
+    notes.extend(untested::note(case, findings).filter(|_| case.recording.steps.no_agents.is_none()));
     notes
 }
 

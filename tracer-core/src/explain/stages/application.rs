@@ -26,7 +26,7 @@ pub fn describe(steps: &LaterSteps, fault: &CallFault) -> Words {
             fetch.server_in_words()
         )),
         CallFault::Tls(fetch, failure) => tls(steps, fetch, failure),
-        CallFault::Certificate(fetch, caller, failure) => certificate(steps.whole, fetch, caller, failure),
+        CallFault::Certificate(fetch, caller, failure) => certificate(fetch, caller, failure),
         CallFault::Greeting(withheld) => greeting(steps.whole, withheld),
         CallFault::Http(fetch, failure) => http::describe(steps, fetch, *failure),
     }
@@ -95,12 +95,18 @@ fn missing_backend(case: &Case, RoutedBackend { object, backend, state }: &Route
 
 fn refused_route(rule: &IngressRule) -> Words {
     let object = &rule.object;
+    let says = |reason: &str| rule.refusal.as_ref().is_some_and(|refusal| refusal.contains(reason));
     let advice = match object.kind {
         IngressKind::Ingress => "Set its ingressClassName to a class that `kubectl get ingressclass` lists.",
-        IngressKind::HttpRoute => {
-            "Check its parentRefs, and that a listener of that Gateway admits its namespace and host. A \
-             backend in another namespace needs a ReferenceGrant there."
+        _ if says("RefNotPermitted") => "Create a ReferenceGrant in its backend's namespace.",
+        _ if says("NotAllowedByListeners") => {
+            "Have a listener of that Gateway admit its namespace, by allowedRoutes."
         }
+        _ if says("NoMatchingListenerHostname") => "Give it a host name that a listener of that Gateway has.",
+        _ if says("NoMatchingParent") || says("does not exist") => {
+            "Make its parentRefs name a Gateway and a listener that exist."
+        }
+        IngressKind::HttpRoute => "Mend what its controller has written into its status.",
     };
     Words::new(format!("No controller serves {object}.")).evidence(rule.refusal.clone()).advice(advice)
 }
@@ -187,14 +193,14 @@ fn tls(steps: &LaterSteps, fetch: &Fetch, failure: &HttpFailure) -> Words {
                  has that authority already, name it with --cacert.{of_controller}"
             )),
         _ => http::with_skipped_balancer(steps, words)
-            .could_be("This port does not speak TLS 1.2 or 1.3.", "A request for http:// gets an answer, or the server's log has the error.")
-            .could_be("A firewall that reads the server's name ends the handshake.", "The server's log has no such connection."),
+            .could_be("This port does not speak TLS 1.2 or 1.3.", "A request for http:// gets an answer.")
+            .could_be("A firewall that reads the server's name ends the handshake.", "The handshake works from the server's own network."),
     }
 }
 
-fn certificate(case: &Case, fetch: &Fetch, caller: &ApiCaller, failure: &HttpFailure) -> Words {
+fn certificate(fetch: &Fetch, caller: &ApiCaller, failure: &HttpFailure) -> Words {
     const INJECTOR: &str =
-        "If a controller such as cert-manager's cainjector writes that field, read its log.";
+        "If a controller such as cert-manager's cainjector writes that field, get it working.";
     let host = &fetch.request.url.host;
     let object = format!("{} {}", caller.kind, caller.object);
     let words = |why: &str| {
@@ -213,7 +219,7 @@ fn certificate(case: &Case, fetch: &Fetch, caller: &ApiCaller, failure: &HttpFai
         }
         HttpFailure::Untrusted => words(&format!("{object} has no caBundle, and no usual authority signed its certificate"))
             .could_be("The caBundle was never filled in.", format!("The API server's errors say \"unknown authority\". {INJECTOR}"))
-            .could_be("The API server's own system trusts that authority.", format!("`{}` shows no such error.", case.kubectl("kube-system", "logs -l component=kube-apiserver"))),
+            .could_be("The API server's own system trusts that authority.", "The requests that it is called for succeed."),
         HttpFailure::WrongName(_) => words(&failure.to_string()).advice(format!("Give the server a certificate for {host}.")),
         _ => words(&failure.to_string()).advice("Renew the certificate, and have the server load it. If it is new, check the clocks."),
     }
@@ -256,6 +262,6 @@ fn greeting(case: &Case, WithheldGreeting { through, direct, proxies }: &Withhel
     }
     let candidates = named.iter().filter(|_| named.len() > 1);
     candidates.fold(words.advice(advice), |words, proxy| {
-        words.could_be(format!("It is {proxy}."), "Its log has the connection, and no upstream for it.")
+        words.could_be(format!("It is {proxy}."), "The greeting comes once that proxy leaves the port out.")
     })
 }

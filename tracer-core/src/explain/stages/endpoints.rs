@@ -5,10 +5,13 @@ use itertools::Itertools as _;
 use crate::{
     case::{Case, status},
     dataplane::{DEFAULT_PROXY, NodeView},
-    diagnose::destination::endpoints::{NoEndpoints, Reason, StaleEndpoint, differences},
+    diagnose::{
+        destination::endpoints::{NoEndpoints, Reason, StaleEndpoint, differences},
+        owners,
+    },
     explain::Words,
     journey::Journey,
-    model::{Labels, Pod, Service, ServicePort},
+    model::{Labels, Pod, Service, ServicePort, Topic},
     words::{count, list, quote},
 };
 
@@ -37,9 +40,14 @@ impl NoEndpoints<'_> {
                     .advice(format!("Give its pods {lacking} addresses, or make the Service single-stack."))
             }
             Reason::NoneInRules => fault(format!("{} knows of none.", DEFAULT_PROXY.name())).advice(
-                "Either its selector matches no pod, or no pod is ready. Only the API can tell which: \
-                 `kubectl describe service` shows it.",
+                "Either its selector matches no pod, or no pod is ready. Only the API can tell which, so \
+                 run it again with a kubeconfig.",
             ),
+            Reason::NoSelector if !service.stray_slice_ports.is_empty() => {
+                fault(format!("no port of its EndpointSlices has the name and protocol of its port {port}."))
+                    .evidence([format!("they have {}", list(&service.stray_slice_ports))])
+                    .advice("Give the slice's port the name and protocol of the Service's.")
+            }
             Reason::NoSelector => {
                 fault("it has no selector, and no EndpointSlice lists a ready address for it.".to_owned())
                     .advice(format!(
@@ -65,28 +73,27 @@ impl NoEndpoints<'_> {
                     format!("its selector {selector} matches no pod in namespace {}.", service.namespace);
                 correct_selector(case, service, *nearest, fault(why))
             }
-            Reason::PodsUnready(selected) if let Some((state, advice)) = known_reason(case, selected) => {
+            Reason::WorkloadWithoutPods(workload) if workload.replicas == Some(0) => {
+                let object = format!("{}/{}", workload.kind.to_lowercase(), quote(&workload.name));
+                let scale = case.kubectl(&service.namespace, &format!("scale {object} --replicas=1"));
+                fault(format!("{workload}, whose pods it selects, is scaled to zero."))
+                    .advice(format!("If that is not meant, scale it up, as with `{scale}`."))
+            }
+            Reason::WorkloadWithoutPods(workload) => {
+                fault(format!("{workload}, whose pods it selects, has none."))
+                    .advice("Mend what keeps it from creating them.")
+            }
+            Reason::PodsUnready(selected) => {
+                let (state, advice) = why_none_is_ready(case, selected);
+                let others = selected.iter().take(5).filter(|_| selected.len() > 1);
                 fault(format!(
                     "its selector matches {}, and none is ready. {state}",
                     count(selected.len(), "pod")
                 ))
+                .evidence(others.filter_map(|pod| {
+                    Some(format!("pod {} is not ready: {}", pod.name, pod.unready.as_ref()?))
+                }))
                 .advice(advice)
-            }
-            Reason::PodsUnready(selected) => {
-                let describe =
-                    case.kubectl(&service.namespace, &format!("describe pod {}", quote(&selected[0].name)));
-                fault(format!("its selector matches {}, and none is ready.", count(selected.len(), "pod")))
-                    .evidence(selected.iter().take(5).map(|pod| {
-                        format!(
-                            "pod {} is not ready: {}",
-                            pod.name,
-                            pod.unready.as_deref().unwrap_or_default()
-                        )
-                    }))
-                    .advice(format!(
-                        "Fix what keeps the pods from being ready; the network is not at fault. \
-                         `{describe}` shows the events and the failing probe."
-                    ))
             }
             Reason::UnknownPortName(pod, target) => {
                 let why = format!(
@@ -99,26 +106,36 @@ impl NoEndpoints<'_> {
                     "pod {} is ready and matches its selector, but no EndpointSlice lists it.",
                     pod.name
                 );
-                fault(why).advice(
-                    "kube-controller-manager writes the slices. Check that it runs and can reach the API \
-                     server.",
-                )
+                fault(why).advice(format!(
+                    "kube-controller-manager writes the slices. {}",
+                    controller_manager(case)
+                ))
             }
         }
     }
 }
 
-/// One that says more than a failing readiness probe does.
-fn known_reason(case: &Case, pods: &[&Pod]) -> Option<(String, String)> {
-    let is_on_unready_node =
-        |pod: &Pod| pod.node.as_ref().is_some_and(|node| status::of_node(case, node).is_some());
-    if pods.iter().all(|pod| pod.unready.as_deref() == Some("terminating") && !is_on_unready_node(pod)) {
-        return Some((
-            "They are terminating.".to_owned(),
-            "See why the workload has made no new pod: it may be scaled to zero, or over a quota.".to_owned(),
-        ));
+/// A sentence, and the advice that goes with it.
+fn why_none_is_ready(case: &Case, pods: &[&Pod]) -> (String, String) {
+    let on_unready_node = pods
+        .iter()
+        .copied()
+        .find(|pod| pod.node.as_ref().is_some_and(|node| status::of_node(case, node).is_some()));
+    let worst = on_unready_node.or(owners::worst_of(pods).filter(|pod| !pod.is_terminating()));
+    let terminating =
+        || ("They are terminating.".to_owned(), "Have their workload make new ones.".to_owned());
+    worst.and_then(|pod| status::of_pod(case, pod)).unwrap_or_else(terminating)
+}
+
+/// What to do about it, as far as its Lease tells.
+fn controller_manager(case: &Case) -> &'static str {
+    match case.recording.statement(&Topic::ControllerManager) {
+        Some(lease) if lease.conditions.is_empty() => {
+            "It runs, since it renews its Lease. Restart it if this lasts."
+        }
+        Some(_) => "It has stopped renewing its Lease, so get it running again.",
+        None => "Check that it runs and can reach the API server.",
     }
-    status::of_pod(case, pods.iter().find(|pod| is_on_unready_node(pod) || pod.last_exit.is_some())?)
 }
 
 fn correct_selector(case: &Case, service: &Service, nearest: Option<&Pod>, fault: Words) -> Words {
@@ -196,14 +213,17 @@ pub fn stale(case: &Case, stale: &StaleEndpoint) -> Words {
         .evidence([format!("the API has no pod {listed}, and nothing on the traced nodes has {address}")])
         .advice(format!(
             "`{slices}` shows that slice. Delete it if no controller keeps it any more, as after a selector was \
-             added. Otherwise check that kube-controller-manager runs."
+             added. Otherwise kube-controller-manager should have updated it. {}",
+            controller_manager(case)
         ));
     };
     let writer = if service.selector.is_empty() {
-        "The Service has no selector, so correct whatever writes its EndpointSlices."
+        "The Service has no selector, so correct whatever writes its EndpointSlices.".to_owned()
     } else {
-        "kube-controller-manager should have updated the EndpointSlice. Check that it runs, and delete that pod if it \
-         has failed."
+        format!(
+            "Delete that pod if it has failed. kube-controller-manager should have updated the slice. {}",
+            controller_manager(case)
+        )
     };
     Words::new(format!(
         "Service {name} lists pod {listed} at {address}, and that address now belongs to pod {holder}, which gets its \

@@ -3,11 +3,11 @@
 use itertools::Itertools as _;
 
 use crate::{
-    diagnose::application::http::{self, Failure, is_replica, is_served_directly},
+    diagnose::application::http::{self, Failure, is_controller, is_replica, is_served_directly},
     explain::Words,
-    model::HttpStage,
-    path::{Fetch, LaterSteps},
-    words::{list, time},
+    model::{HttpStage, Purpose},
+    path::{Fetch, LaterSteps, fetches},
+    words::{list, quote, time},
 };
 
 pub fn describe(steps: &LaterSteps, fetch: &Fetch, failure: Failure) -> Words {
@@ -76,7 +76,10 @@ pub fn describe(steps: &LaterSteps, fetch: &Fetch, failure: Failure) -> Words {
     ))
     .evidence([fetch.describe()])
     .evidence((!backends.is_empty()).then(|| format!("asked directly: {}", list(answers))));
-    if fetch.request.is_proxied || fetch.journey.taken_at_source().is_some() {
+    let words = words.evidence(other_path(steps, fetch));
+    if http::has_logged_reason(steps, fetch) {
+        words.advice("It has logged why it failed this request. Mend what that line names.")
+    } else if fetch.request.is_proxied || fetch.journey.taken_at_source().is_some() {
         of_clients_proxy(fetch, words)
     } else if is_controller(steps, fetch) {
         of_controller(steps, fetch, &backends, words)
@@ -85,9 +88,10 @@ pub fn describe(steps: &LaterSteps, fetch: &Fetch, failure: Failure) -> Words {
     }
 }
 
-fn is_controller(steps: &LaterSteps, fetch: &Fetch) -> bool {
-    let has_route = fetch.is_front() && steps.record().routing.is_some();
-    (has_route || is_replica(fetch)) && fetch.journey.taken_at_source().is_none()
+fn other_path(steps: &LaterSteps, failed: &Fetch) -> Option<String> {
+    let other = fetches(steps.parts).find(|each| each.request.purpose == Purpose::OtherPath)?;
+    let status = other.result.status.filter(|&status| status < 400 && failed.is_front())?;
+    Some(format!("another path works: {} gives {status}", other.request.url))
 }
 
 fn of_clients_proxy(fetch: &Fetch, words: Words) -> Words {
@@ -105,19 +109,18 @@ fn of_clients_proxy(fetch: &Fetch, words: Words) -> Words {
         words
             .could_be(
                 "The answer is that of the client's own proxy, through which it came.",
-                "That proxy's log gives a reason.",
+                "A client outside the mesh gets another answer.",
             )
-            .could_be("It is the server's.", "The server's log has the request.")
+            .could_be("It is the server's.", "A client outside the mesh gets the same.")
     }
 }
 
 fn of_controller(steps: &LaterSteps, fetch: &Fetch, backends: &[Fetch], words: Words) -> Words {
-    let log = log_of(steps, fetch);
     let speaks_no_http = |each: &Fetch| matches!(http::check(steps, each), Some(Failure::OtherProtocol));
     if is_replica(fetch) {
         return words.could_be(
             "This replica has not loaded the routes, since another serves this URL.",
-            format!("Read {log}, and restart it."),
+            "It serves the URL after a restart.",
         );
     }
     if !backends.is_empty() && backends.iter().all(speaks_no_http) {
@@ -130,39 +133,41 @@ fn of_controller(steps: &LaterSteps, fetch: &Fetch, backends: &[Fetch], words: W
     let words = if is_served_directly(steps) {
         words.could_be(
             "It has not loaded this route or its present endpoints. Its backends answer when asked directly.",
-            format!("Check the route's class, and read {log}. Restart it if it has fallen behind."),
+            "It serves the URL after a restart.",
         )
     } else {
         words
     };
     with_skipped_balancer(steps, words).could_be(
         "It uses another protocol or path toward the backends.",
-        format!("Read {log} for what it sends."),
+        "`nettrace follow` on a backend's port, with --payload and --pcap, shows what it sends.",
     )
 }
 
 fn of_server(steps: &LaterSteps, fetch: &Fetch, failure: Failure, mut words: Words) -> Words {
-    let log = log_of(steps, fetch);
+    let pod = fetch.case.cluster().pod_with(fetch.server().ip());
+    let from_server =
+        pod.map_or("from there".to_owned(), |pod| format!("with --from pod/{}", quote(&pod.full_name())));
     if matches!(failure, Failure::BreaksOff(_) | Failure::Status(400)) {
         words = with_skipped_balancer(steps, words);
     }
     match failure {
         Failure::Status(502 | 504) => words.could_be(
             "It is a proxy, and its own upstream fails.",
-            format!("Read {log} for that upstream, and trace it from there."),
+            format!("Trace that upstream {from_server}."),
         ),
         Failure::BreaksOff(_) if !fetch.request.url.is_tls => words
             .could_be("This port speaks TLS, and not plain HTTP.", "A request for https:// gets an answer.")
-            .could_be("The server crashes on this request.", format!("Read {log}.")),
+            .could_be("The server crashes on this request.", "Its pod restarts after each one."),
         Failure::Hangs(_) => words
-            .could_be("It hangs, or waits for something that it calls.", format!("Read {log}."))
+            .could_be(
+                "It hangs, or waits for something that it calls.",
+                format!("Trace what it calls {from_server}."),
+            )
             .could_be("It is only slow.", "It answers within a larger --timeout."),
         _ => words
-            .could_be("The server cannot serve this request.", format!("Read {log} for its reason."))
-            .could_be(
-                "Something that it calls is failing.",
-                "The same log names that call. Trace it from the server's pod.",
-            ),
+            .could_be("The server cannot serve this request.", "It serves other paths.")
+            .could_be("Something that it calls is failing.", format!("Trace what it calls {from_server}.")),
     }
 }
 
@@ -183,16 +188,4 @@ pub fn with_skipped_balancer(steps: &LaterSteps, words: Words) -> Words {
         "See whether the balancer adds a PROXY header or ends TLS. If so, have the Service's status give a host name or \
          ipMode: Proxy, or call the Service by a port that needs neither.",
     )
-}
-
-/// The command that shows the server's log, if its pod is known.
-fn log_of(steps: &LaterSteps, fetch: &Fetch) -> String {
-    let case = fetch.case;
-    let controllers =
-        steps.record().routing.iter().flat_map(|routing| &routing.controller).filter(|_| fetch.is_front());
-    let only_controller = controllers
-        .exactly_one()
-        .ok()
-        .and_then(|(name, _)| case.cluster().pods.iter().find(|pod| pod.full_name() == *name));
-    super::log_of(case, case.cluster().pod_with(fetch.server().ip()).or(only_controller))
 }

@@ -6,7 +6,10 @@ use itertools::Itertools as _;
 
 use super::of_packet;
 use crate::{
-    case::Case,
+    case::{
+        Case,
+        counters::{self, Growth},
+    },
     diagnose::{
         Standing,
         loss::{FLOWS_OF_EACH_FATE, JUDGED_PERCENTILE, LossFault, Lossy},
@@ -17,12 +20,18 @@ use crate::{
         losses::{Direction, Place},
         measurement::{Repeat, Tally},
     },
+    recording::Recording,
     words::{count, percent, quote, time},
 };
 
-pub fn describe(case: &Case, fault: &LossFault, standing: Standing) -> Words {
+/// `whole` is the recording of the whole trace, which has the last reading of the counters.
+pub fn describe(case: &Case, whole: &Recording, fault: &LossFault, standing: Standing) -> Words {
+    let is_damaged = |lossy: &Lossy| counters::grown(whole, lossy.example).iter().any(Growth::is_corruption);
     match fault {
-        LossFault::OnLinks { links, example } => on_links(links).evidence([example.describe_example(case)]),
+        LossFault::OnLinks { links, example } => {
+            on_links(links, links.iter().any(|(_, each)| is_damaged(each)))
+                .evidence([example.describe_example(case)])
+        }
         LossFault::At(lossy, _) if standing == Standing::Unclear => Words::new(format!(
             "{} got no answer in time, {}, and nettrace could not see why.",
             lossy.rate(),
@@ -56,7 +65,7 @@ fn at(case: &Case, place: Place) -> String {
     }
 }
 
-fn on_links(links: &[(Direction, Lossy)]) -> Words {
+fn on_links(links: &[(Direction, Lossy)], is_damaged: bool) -> Words {
     let ways = links.iter().map(|((from, to), each)| format!("from {from} to {to}, {}", each.rate()));
     let ((from, to), _) = links[0];
     let shared = [from, to]
@@ -71,13 +80,18 @@ fn on_links(links: &[(Direction, Lossy)]) -> Words {
     let seen = links.iter().map(|((from, to), each)| {
         format!("{from} sent {} packets to {to}, which saw {} of them", each.sent, each.sent - each.lost)
     });
-    let words = Words::new(format!(
+    let mut words = Words::new(format!(
         "The network between the nodes loses packets: {}. The rest get through.",
         ways.format("; ")
     ))
     .evidence(seen);
     if links.iter().any(|(_, each)| each.is_by_flow) {
         return by_flow(words);
+    }
+    if is_damaged {
+        words.what += " Some arrive damaged: the receiver counts more checksum errors than before.";
+        return words
+            .could_be(format!("A fault in {suspects}."), "The errors end once that part is replaced.");
     }
     words
         .could_be(

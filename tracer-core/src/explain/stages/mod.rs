@@ -10,6 +10,7 @@ mod http;
 mod loss;
 mod neighbour;
 mod not_listening;
+mod objects;
 mod policy;
 mod resolve;
 mod route;
@@ -26,9 +27,9 @@ use crate::{
     dataplane::{Job, NodeView},
     diagnose::{Conclusion, Divergence, Likeness, Mechanism, destination::DestinationFault},
     journey::Journey,
-    model::{BGP_PORT, Pod},
+    model::BGP_PORT,
     path::Trace,
-    words::{list, quote},
+    words::list,
 };
 
 pub fn describe(trace: &Trace, conclusion: &Conclusion) -> Words {
@@ -40,7 +41,9 @@ pub fn describe(trace: &Trace, conclusion: &Conclusion) -> Words {
             let upstream = trace.dns_step().and_then(|step| step.describe_upstream(journey.probe.id));
             of_packet(case, journey, divergence).evidence(upstream)
         }
-        Mechanism::Loss(fault) => loss::describe(case, fault, conclusion.blame.standing),
+        Mechanism::Loss(fault) => {
+            loss::describe(case, trace.whole.case.recording, fault, conclusion.blame.standing)
+        }
         Mechanism::Shares(shares) => translate::uneven_shares(case, shares),
         Mechanism::Call(steps, fault) => application::describe(steps, fault),
     }
@@ -83,6 +86,12 @@ fn of_destination(case: &Case, fault: &DestinationFault, journey: Option<&Journe
     match *fault {
         DestinationFault::NoEndpoints(ref empty) => endpoints::empty(case, empty, journey),
         DestinationFault::StaleEndpoint(ref stale) => endpoints::stale(case, stale),
+        DestinationFault::NoSuchService(service) => objects::no_service(service),
+        DestinationFault::NoSuchPort { service, protocol, port } => {
+            objects::no_port(service, protocol, port).evidence(end)
+        }
+        DestinationFault::NotRunning(pod) => objects::not_running(case, pod),
+        DestinationFault::NotAdmitted(ref isolation) => policy::as_read(case, isolation),
         DestinationFault::UnusedPort(port) => endpoints::unused_port(port),
         DestinationFault::SharedByPods { address, ref holders } => {
             shared_addresses::by_pods(case, address, holders)
@@ -107,7 +116,7 @@ fn of_destination(case: &Case, fault: &DestinationFault, journey: Option<&Journe
             let asked = journey.and_then(|journey| neighbour::who_asked(case, journey));
             let asked = asked
                 .unwrap_or_else(|| format!("{} asked for {address} by ARP, and got no answer", list(askers)));
-            shared_addresses::not_announced(service, address).evidence([asked])
+            shared_addresses::not_announced(case, service, address).evidence([asked])
         }
         DestinationFault::DeadDnsCache { address, node, device } => {
             not_listening::dns_cache(case, address, node, device, end)
@@ -121,14 +130,8 @@ fn of_agent(case: &Case, node: &NodeView, job: Job, what: &str) -> Words {
         Some(agent) => {
             Words::on(node.name, format!("{} {what}", agent.name)).remedy(case, agent.restart(case))
         }
-        None => Words::on(node.name, format!("the CNI's agent {what}"))
-            .advice("Read the log of the CNI's agent there, and restart it."),
+        None => {
+            Words::on(node.name, format!("the CNI's agent {what}")).advice("Restart the CNI's agent there.")
+        }
     }
-}
-
-/// The command that shows a pod's log, in backticks.
-fn log_of(case: &Case, pod: Option<&Pod>) -> String {
-    pod.map_or("its log".to_owned(), |pod| {
-        format!("`{}`", case.kubectl(&pod.namespace, &format!("logs {}", quote(&pod.name))))
-    })
 }

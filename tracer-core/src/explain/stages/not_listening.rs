@@ -10,7 +10,7 @@ use crate::{
     journey::Journey,
     model::{Aim, DNS_PORT, Link, Listener, Pod},
     policy::question::lasting_labels,
-    words::{list, quote},
+    words::list,
 };
 
 /// The sockets of the namespace that the packet got to, as they bear on its address.
@@ -91,11 +91,8 @@ impl Sockets<'_> {
             None if let Some((pod, exit)) =
                 pod.and_then(|pod| Some((pod, pod.last_exit.as_ref()?))).filter(|_| listeners.is_empty()) =>
             {
-                let logs = case.kubectl(&pod.namespace, &format!("logs --previous {}", quote(&pod.name)));
-                fault(&format!("Its {exit}.")).advice(format!(
-                    "Read why with `{logs}`, and give it a readiness probe so that it gets no traffic while \
-                     it is down."
-                ))
+                let readiness = status::readiness_advice(case, Some(pod), to.port());
+                fault(&format!("Its {exit}.")).advice(format!("Mend what makes it end. {readiness}"))
             }
             None if let Some((unlike, advice)) =
                 pod.and_then(|pod| unlike_its_siblings(case, journey, pod)) =>
@@ -164,14 +161,9 @@ fn unlike_its_siblings(case: &Case, journey: &Journey, pod: &Pod) -> Option<(Str
     } else if own != other {
         format!("has the labels {}", own.iter().map(|(key, value)| format!("{key}={value}")).join(","))
     } else {
-        let logs = case.kubectl(&pod.namespace, &format!("logs {}", quote(&pod.name)));
         return Some((
             format!("Pod {} does, so the Service is right.", sibling.name),
-            format!(
-                "The server on port {} is not running in that pod. Read `{logs}`, and give it a readiness \
-                 probe so that it gets no traffic while it is down.",
-                to.port()
-            ),
+            start_server(case, to),
         ));
     };
     Some((
@@ -182,10 +174,15 @@ fn unlike_its_siblings(case: &Case, journey: &Journey, pod: &Pod) -> Option<(Str
         ),
         format!(
             "If {} is another workload's, such as a Job's, give it other labels or narrow the selector. \
-             Otherwise read its log.",
+             Otherwise get its server running.",
             pod.name
         ),
     ))
+}
+
+fn start_server(case: &Case, to: SocketAddr) -> String {
+    let readiness = status::readiness_advice(case, case.cluster().pod_with(to.ip()), to.port());
+    format!("Get the server on port {} running in that pod. {readiness}", to.port())
 }
 
 fn wrong_protocol(case: &Case, journey: &Journey, listener: &Listener, words: Words) -> Words {
@@ -226,6 +223,9 @@ fn wrong_port(case: &Case, journey: &Journey, reachable: &[&Listener], words: Wo
         !service.from_rules && !service.selector.is_empty() && !journey.is_in_host_netns(hop)
     });
     let Some((service, port)) = service.filter(|_| !ports.is_empty()) else {
+        if case.service().is_some() && case.cluster().pod_with(to.ip()).is_some() && ports.is_empty() {
+            return words.advice(start_server(case, to));
+        }
         return words.advice(format!(
             "Start the server that belongs on port {}, or point the client at the port that it uses.",
             to.port()
@@ -242,18 +242,14 @@ fn wrong_port(case: &Case, journey: &Journey, reachable: &[&Listener], words: Wo
         .map_or(Vec::new(), |pod| pod.ports.iter().map(|port| port.port).collect());
     if answers_elsewhere || declared.contains(&to.port()) && ports.iter().all(|port| declared.contains(port))
     {
-        return words.advice(format!(
-            "The server on port {} is not running in that pod. Read its log, and give it a readiness probe \
-             so that it gets no traffic while it is down.",
-            to.port()
-        ));
+        return words.advice(start_server(case, to));
     }
     // Another listener may be a sidecar's or one for metrics, which would answer a probe and no client.
     let is_meshed = case.cluster().pod_with(to.ip()).is_some_and(|pod| pod.meshed);
     if declared.contains(&to.port()) || is_meshed {
         return words.advice(format!(
             "The Service sends to port {0}, and the pod listens on {1}. If one of those is the server's, \
-             make it the targetPort. If not, the server on port {0} is not running: read its log.",
+             make it the targetPort. If not, the server on port {0} is not running.",
             to.port(),
             list(&ports)
         ));
@@ -288,11 +284,7 @@ pub fn dns_cache(case: &Case, address: IpAddr, node: &str, device: &Link, end: O
         device.name
     );
     let advice = match pod {
-        Some(pod) => format!(
-            "Get the cache's pod {} running again. `{}` says why it stopped.",
-            pod.name,
-            case.kubectl(&pod.namespace, &format!("logs --previous {}", quote(&pod.name)))
-        ),
+        Some(pod) => format!("Get the cache's pod {} running again.", pod.name),
         None => "Get the cache's pod running on that node again. If the cache is gone for good, delete that \
                  device and its NOTRACK rules, and point the kubelet's clusterDNS at the cluster's DNS."
             .to_owned(),

@@ -19,7 +19,7 @@ use crate::{
         pods::{Holder, Misplaced, Rightful},
     },
     explain::Words,
-    model::{Aim, Host, LinkRole, Node, Pod, Service},
+    model::{Aim, Host, LinkRole, Node, Pod, Service, Topic, TrafficPolicy},
     words::{list, quote},
 };
 
@@ -99,18 +99,30 @@ pub fn several_announcers(address: IpAddr, machines: &[Announcer]) -> Words {
     )
 }
 
-pub fn not_announced(service: &Service, address: IpAddr) -> Words {
+pub fn not_announced(case: &Case, service: &Service, address: IpAddr) -> Words {
     let what = format!(
         "No machine announces {address}, the load balancer address of Service {}, so clients on its network \
          cannot reach it. Nodes and pods can, since their own rules translate it.",
         service.full_name()
     );
-    Words::new(what).advice(
-        "Look at the speaker, such as MetalLB's or kube-vip's, and at its advertisement: it must run, and \
-         cover this address's pool and the nodes' device. Under externalTrafficPolicy Local only a node \
-         with a ready pod announces, and MetalLB passes over nodes labelled \
-         node.kubernetes.io/exclude-from-external-load-balancers.",
-    )
+    let advice = match case.recording.statements_on(&Topic::Speakers) {
+        _ if service.external_policy == TrafficPolicy::Local && service.lacks_endpoints() => {
+            "Under externalTrafficPolicy Local only a node with a ready pod announces it, so get one ready."
+        }
+        Some([]) => "No pod of MetalLB's speaker or of kube-vip runs. Start whatever is to announce it.",
+        Some([speaker, ..]) if speaker.containers.iter().any(|each| !each.is_ready) => {
+            "Get the speaker running."
+        }
+        Some(_) => {
+            "The speaker runs. Its advertisement must cover this address's pool and the nodes' device, and MetalLB \
+             passes over nodes labelled node.kubernetes.io/exclude-from-external-load-balancers."
+        }
+        None => {
+            "The speaker, such as MetalLB's or kube-vip's, must run, and its advertisement must cover this address's \
+             pool and the nodes' device."
+        }
+    };
+    Words::new(what).advice(advice)
 }
 
 pub fn on_several_nodes(case: &Case, to: SocketAddr, nodes: &[&str], server: &str) -> Words {

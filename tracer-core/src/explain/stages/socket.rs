@@ -1,6 +1,6 @@
 //! A full queue, a dead proxy, and a server that resets or ignores its clients.
 
-use super::{log_of, not_listening};
+use super::not_listening;
 use crate::{
     case::{Case, routing::sysctl},
     diagnose::socket::{ESTABLISHED_TIMEOUT, ResetSender, SocketFault},
@@ -65,11 +65,11 @@ fn no_proxy(case: &Case, journey: &Journey, redirect: Redirect) -> Words {
          there."
     );
     let advice = if redirect.is_outbound {
-        "Get the proxy running: read the log of the sidecar, or of the mesh's proxy on that node. If an init \
+        "Get the sidecar running, or the mesh's proxy on that node. If an init \
          container makes this call, run the proxy as a native sidecar, which starts before it, or have the \
          mesh leave out that port."
     } else {
-        "Get the proxy running: read the log of the sidecar, or of the mesh's proxy on that node. If the pod \
+        "Get the sidecar running, or the mesh's proxy on that node. If the pod \
          has left the mesh, recreate it, which removes the redirect. The Service's ports are not at fault."
     };
     Words::on(redirect.node, what)
@@ -93,7 +93,7 @@ fn nothing_behind_proxy(case: &Case, journey: &Journey, redirect: Redirect) -> W
         .evidence(redirect.rule(recording).map(|(rule, _)| rule))
         .evidence([format!("TCP sockets that do listen there: {sockets}")])
         .advice(format!(
-            "Read the application's log, and get it listening on port {}. If it uses another port, make that the \
+            "Get the application listening on port {}. If it uses another port, make that the \
              Service's targetPort.",
             redirect.called.port()
         ))
@@ -106,13 +106,11 @@ fn silent(case: &Case, journey: &Journey) -> Words {
          backends answer.",
         case.named(to)
     );
-    let log = log_of(case, case.cluster().pod_with(to.ip()));
     Words::on(node, what)
         .evidence([format!("data of several clients got to {to}, and for three seconds none left it")])
-        .advice(format!(
-            "The network delivers the requests, so the application hangs or is very slow. Read {log}, and \
-             restart it. A readiness probe that makes a real request would take it out of the Service."
-        ))
+        .advice(
+            "The network delivers the requests, so the application hangs or is very slow. Restart it. A readiness probe that makes a real request would take it out of the Service.",
+        )
 }
 
 fn reset(case: &Case, first: &Hop, sender: ResetSender) -> Words {
@@ -129,7 +127,7 @@ fn reset(case: &Case, first: &Hop, sender: ResetSender) -> Words {
             .could_be("The server exits or is killed.", "Its process or pod restarts at those times.")
             .could_be(
                 "It closes connections before it has read all that was sent.",
-                "Its log names a time-out or a size limit.",
+                "The resets come at one age, or after one amount of data.",
             ),
         ResetSender::Middlebox { servers_node } => {
             Words::new(format!("Something between {servers_node} and {node} resets open connections, using the address of {server}."))

@@ -234,7 +234,7 @@ fn between_nodes(journey: &Journey, loss: &Loss) -> Words {
     if let Some(route) = route {
         words.evidence([format!("{sender} sends them by `{route}`, and has no route of its own for them")]).could_be(
             "The routes to the other nodes' pods are missing: from the nodes, or from that gateway.",
-            "The CNI's configuration says which should have them. Then read its agent's log, and the state of its BGP sessions if it has any.",
+            "The CNI's configuration says which should have them. Then see the state of its BGP sessions, if it has any.",
         )
     } else if carries_pod_address {
         words.could_be(

@@ -9,14 +9,16 @@ use std::time::Duration;
 
 pub use self::parts::{Inventory, OutsideHost, Scalable, Settings, cut};
 use self::traces::InnerTrace;
-use super::{Action, Hooks, action::live_hosts, rounds};
+use super::{Action, Hooks, action::live_hosts, owners, rounds};
 use crate::{
     model::Query,
+    quoting::Mask,
     recording::{Entry, Part, Recording, Step},
 };
 
 /// With a few probes each from every node, about as many as an agent sends in one round.
 const AT_ONCE: usize = 64;
+const OWNERS_TIME: Duration = Duration::from_secs(2);
 
 pub struct CheckTask {
     parts: Vec<Part>,
@@ -36,24 +38,35 @@ impl CheckTask {
         if recording.has_open_parts() {
             // Services that got no probe must not pass for ones that need none.
             let is_complete = !self.is_dry_run && !rounds::is_exhausted(recording);
-            return Vec::from_iter(is_complete.then_some(Action::Record(Entry::Seal)));
+            return if is_complete { self.seal(recording) } else { Vec::new() };
         }
         let Some(step) = self.step_after(recording.progress.step) else { return Vec::new() };
         // Too little time to wait for a silent probe would blame the network for our hurry.
         let can_probe = time_left >= self.timeout / 10 && live_hosts(recording).next().is_some();
+        let is_read_only = recording.steps.no_agents.is_some();
         let actions = match step {
             Step::Arm if self.is_dry_run => vec![Action::Record(Entry::Open(self.parts.clone()))],
             _ if self.is_dry_run => return Vec::new(),
+            Step::Arm | Step::Trace(_) if is_read_only => Vec::new(),
+            Step::Batch(index) if is_read_only => vec![self.open(index)],
             Step::Arm => self.arm(recording),
-            Step::Batch(index) if can_probe => {
-                let batch = self.parts.iter().skip(index * AT_ONCE).take(AT_ONCE).cloned().collect();
-                vec![Action::Record(Entry::Open(batch)), Action::Probe(time_left)]
-            }
+            Step::Batch(index) if can_probe => vec![self.open(index), Action::Probe(time_left)],
             Step::Trace(index) if !time_left.is_zero() => self.traces[index].begin(recording),
             Step::Finish => vec![Action::Finish],
             _ => return Vec::new(),
         };
         [Action::Record(Entry::Begin(step))].into_iter().chain(actions).collect()
+    }
+
+    fn open(&self, batch: usize) -> Action {
+        Action::Record(Entry::Open(self.parts.iter().skip(batch * AT_ONCE).take(AT_ONCE).cloned().collect()))
+    }
+
+    fn seal(&self, recording: &Recording) -> Vec<Action> {
+        let questions = Some(owners::questions(recording)).filter(|questions| !questions.is_empty());
+        let asking = questions
+            .map(|questions| Action::AskOwners(questions, Mask::default(), OWNERS_TIME.min(self.timeout)));
+        asking.into_iter().chain([Action::Record(Entry::Seal)]).collect()
     }
 
     fn step_after(&self, last: Option<Step>) -> Option<Step> {

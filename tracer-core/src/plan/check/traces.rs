@@ -13,7 +13,7 @@ use crate::{
 
 /// As many as have their pods listed.
 const MAX_RESOLVING_NODES: usize = 64;
-const STEPS: [Step; 4] = [Step::Resolve, Step::Dial, Step::DialDrops, Step::Certificate];
+const STEPS: [Step; 5] = [Step::Resolve, Step::Dial, Step::DialDrops, Step::Certificate, Step::Owners];
 
 pub struct InnerTrace {
     pub title: String,

@@ -194,14 +194,6 @@ impl<'a> Planner<'a> {
         Ok(notes.into_iter().map(Action::note).chain(self.probe_parts(parts)).collect())
     }
 
-    /// Without agents, the objects alone can still show a broken route.
-    pub(super) fn note_named_route(&self) -> Vec<Action> {
-        match (&self.setup.subject.goal, &self.task.routes.matching[..]) {
-            (Goal::Ingress(_), [route]) => vec![Action::note(StepEntry::Routing(route.routing.clone()))],
-            _ => Vec::new(),
-        }
-    }
-
     /// The name of the balancer that the clients have called, with its Service.
     fn behind_balancer(&self, front: &Front) -> Planned<Option<(&'a String, &'a Service)>> {
         let subject = &self.setup.subject;

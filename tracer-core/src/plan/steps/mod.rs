@@ -11,9 +11,11 @@ mod forward_proxy;
 mod greetings;
 mod inquiries;
 mod names;
+mod owners;
 mod requests;
 #[cfg(test)]
 mod tests;
+mod without_agents;
 
 use std::time::Duration;
 
@@ -26,7 +28,7 @@ use crate::{
     recording::{Entry, Part, Recording, Setup, Step},
 };
 
-pub const OF_A_TRACE: [Step; 14] = [
+pub const OF_A_TRACE: [Step; 18] = [
     Step::ForwardProxy,
     Step::Arm,
     Step::Target,
@@ -36,10 +38,14 @@ pub const OF_A_TRACE: [Step; 14] = [
     Step::Request,
     Step::RepeatRequest,
     Step::RequestDrops,
+    Step::OtherPath,
     Step::Greeting,
     Step::Dial,
     Step::DialDrops,
     Step::Certificate,
+    Step::Owners,
+    Step::Leads,
+    Step::OwnersOfLeads,
     Step::Finish,
 ];
 
@@ -82,7 +88,8 @@ impl Planner<'_> {
                 self.open_lookups()
             }
             _ if self.task.is_dry_run => Ok(Vec::new()),
-            Step::Behind if !has_agents => Ok(self.note_named_route()),
+            Step::Behind if !has_agents => self.read_the_way(),
+            Step::Owners => self.ask_owners(),
             _ if !has_agents => Ok(Vec::new()),
             Step::Arm => self.arm(),
             Step::Target if self.is_about_name() => Ok(Vec::new()),
@@ -97,6 +104,9 @@ impl Planner<'_> {
             Step::Dial => Ok(self.dial()),
             Step::DialDrops => Ok(self.diagnose_drops(Caller::ApiServer)),
             Step::Certificate => Ok(self.check_certificates()),
+            Step::OtherPath => Ok(self.request_other_path()),
+            Step::Leads => self.follow_leads(),
+            Step::OwnersOfLeads => self.ask_owners_of_leads(),
             Step::Batch(_) | Step::Trace(_) => Ok(Vec::new()),
         }
     }

@@ -14,7 +14,7 @@ use crate::{
     model::{DNS_PORT, DnsSetup, Goal, Protocol, Query, Service, Source, SourceKind},
     plan::{Action, calls, names},
     protocol::Request,
-    recording::Entry,
+    recording::{Entry, Part},
 };
 
 /// Of a Service's default sources.
@@ -127,12 +127,20 @@ impl Planner<'_> {
         self.probe_addresses(calls.collect(), protocol)
     }
 
-    /// Each address is a part, with the Service that has it.
     pub(super) fn probe_addresses(
         &self,
         calls: Vec<(SocketAddr, Vec<Source>)>,
         protocol: Protocol,
     ) -> Planned {
+        Ok(self.probe_parts(self.parts_for(calls, protocol)?))
+    }
+
+    /// Each address is a part, with the Service that has it.
+    pub(super) fn parts_for(
+        &self,
+        calls: Vec<(SocketAddr, Vec<Source>)>,
+        protocol: Protocol,
+    ) -> Planned<Vec<Part>> {
         let namesakes = self.recording.dns.setup.iter().flat_map(|dns| &dns.namesakes);
         let addresses = calls.iter().map(|(to, _)| *to);
         let unknown = addresses.filter(|to| !namesakes.clone().any(|service| service.has_address(to.ip())));
@@ -141,6 +149,12 @@ impl Planner<'_> {
         cluster.add_pods(self.pods_behind(&found)?);
 
         let services = namesakes.chain(&found);
+        let lacks_port = |service: &&Service| {
+            let mut called =
+                calls.iter().map(|(to, _)| *to).filter(|to| service.cluster_ips.contains(&to.ip()));
+            called.any(|to| (*service).clone().at(to, protocol).is_none())
+        };
+        cluster.services_without_port = services.clone().filter(lacks_port).cloned().collect();
         let parts = calls.into_iter().enumerate().map(|(number, (to, sources))| {
             let is_on_node = cluster.nodes_with(to.ip()).count() == 1;
             let service = services.clone().find_map(|each| each.clone().at(to, protocol)).or_else(|| {
@@ -157,7 +171,7 @@ impl Planner<'_> {
                 sources,
             )
         });
-        Ok(self.probe_parts(parts.collect()))
+        Ok(parts.collect())
     }
 }
 

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::{Caller, Missing, Planned, Planner};
 use crate::{
-    model::{FilesOf, HttpRequest, Probe, Purpose},
+    model::{FilesOf, HttpRequest, Probe, ProbeId, Purpose, Url},
     plan::{
-        Action,
+        Action, UNSENT,
         calls::{self, Audience},
     },
     recording::{Entry, Part, Role, Step, StepEntry},
@@ -66,6 +66,43 @@ impl Planner<'_> {
             return Err(Missing(vec![repeats]));
         }
         Ok(self.explain_and_seal().into())
+    }
+
+    /// Tells a controller that fails one request from one that fails all. It is a HEAD, with nothing of the user's.
+    pub(super) fn request_other_path(&self) -> Vec<Action> {
+        let steps = &self.recording.steps;
+        let has_failed =
+            |id: &ProbeId| steps.results.get(id).is_some_and(|result| result.status >= Some(500));
+        let mut requests = steps.requests.iter().filter(|_| steps.routing.is_some());
+        let failed = requests
+            .find(|(id, each)| each.purpose == Purpose::Front && each.url.path != "/" && has_failed(id));
+        let other = failed.and_then(|(id, request)| {
+            let probe =
+                Probe { id: UNSENT, ..self.recording.probes_sent().find(|probe| probe.id == *id)?.clone() };
+            let url = Url { path: "/".to_owned(), ..request.url.clone() };
+            let wait = self.wait_timeout().min(WAIT_FOR_A_SYMPTOM);
+            let private = self.task.url.as_ref()?.private.clone();
+            let request = HttpRequest {
+                url,
+                purpose: Purpose::OtherPath,
+                is_head: true,
+                wait,
+                private,
+                ..request.clone()
+            };
+            Some((probe, request.without_secrets()))
+        });
+        let is_only_controllers = || {
+            let is_backends =
+                |id: &ProbeId| steps.requests.get(id).is_some_and(|each| each.purpose == Purpose::Backend);
+            steps
+                .results
+                .iter()
+                .any(|(id, result)| is_backends(id) && result.status.is_some_and(|status| status < 400))
+        };
+        other
+            .filter(|_| is_only_controllers())
+            .map_or(Vec::new(), |other| self.fetch_in_one_part(vec![other]))
     }
 
     /// `None` if none of them can be sent.

@@ -234,6 +234,7 @@ pub fn title(setup: &Setup) -> String {
 pub(super) fn heading(page: &mut Page, recording: &Recording, setup: &Setup) {
     let subject = &setup.subject;
     let about = match (&subject.goal, &subject.service) {
+        (Goal::Pod { pod, .. }, _) if pod.addresses.is_empty() => "has no address".to_owned(),
         (Goal::Pod { pod, .. }, _) => {
             format!("{} on {}", list(&pod.addresses), pod.node.as_deref().unwrap_or("no node"))
         }
@@ -247,6 +248,7 @@ pub(super) fn heading(page: &mut Page, recording: &Recording, setup: &Setup) {
         (Goal::Address { .. } | Goal::Ingress(_), Some(service)) => {
             format!("Service {}  ->  {}", service.full_name(), endpoints(service))
         }
+        (Goal::Service, Some(service)) if !service.missed_by.is_empty() => "does not exist".to_owned(),
         (Goal::Service, Some(service)) => {
             format!("{}  {}  ->  {}", service.kind, frontends(service), endpoints(service))
         }

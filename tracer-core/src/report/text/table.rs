@@ -53,6 +53,9 @@ pub fn write_behind(page: &mut Page, diagnosis: &Diagnosis) {
             (Some(Role::BehindBalancer(name)), Some(service)) => {
                 format!("load balancer {name}  ->  {service}")
             }
+            (Some(Role::Lead(pod)), _) => {
+                format!("the call that fails for pod {pod}  ->  {}", super::title(part.case.setup))
+            }
             (None, _) if !is_named && !part.is_dns_step() => {
                 format!("load balancer {}", super::title(part.case.setup))
             }

@@ -4,6 +4,7 @@ mod announcers;
 pub mod cilium;
 mod connections;
 pub mod conntrack;
+pub mod counters;
 mod daemons;
 pub mod device;
 mod dns_server;
@@ -70,6 +71,7 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         | Query::Translation { netns, .. }
         | Query::Qdisc { netns, .. }
         | Query::Settings { netns, .. }
+        | Query::Counters { netns, .. }
         | Query::ProxyConnections { netns, .. }
         | Query::HttpProxy { of: Some((netns, _)), .. }
         | Query::Resolver { netns, .. }
@@ -125,6 +127,10 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         Query::ProxyConnections { proxy, server, .. } => {
             connections::of_proxy(*proxy, *server).map(Fact::ProxyConnections)
         }
+        Query::Counters { is_first: true, .. } if id == inventory.host.netns.id => {
+            Ok(Fact::Counters(inventory.counters.clone()))
+        }
+        Query::Counters { .. } => Ok(Fact::Counters(counters::read())),
         Query::KubeletDns => resolver::kubelet().map(Fact::KubeletDns),
         Query::Device { name, .. } => {
             device::hooks(netns.link(name).context("no such device")?).map(Fact::Device)
@@ -134,7 +140,8 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
 
 fn network(inventory: &Inventory, netns: &Netns) -> Result<Network> {
     let names: DeviceNames = netns.links.iter().map(|link| (link.index, link.name.clone())).collect();
-    let earlier_errors = if netns.id == inventory.host.netns.id { inventory.checksum_errors } else { 0 };
+    let earlier_errors =
+        if netns.id == inventory.host.netns.id { counters::checksum_errors(&inventory.counters) } else { 0 };
     let (tunnel_peers, static_ports) =
         neighbours::forwarding_entries(&names).context("cannot read the forwarding database")?;
     Ok(Network {
@@ -148,7 +155,7 @@ fn network(inventory: &Inventory, netns: &Netns) -> Result<Network> {
         // These three only refine a cause, and not every kernel has them.
         neighbour_tables: neighbours::tables().unwrap_or_default(),
         wireguard: netns.links.iter().filter(|link| link.is_wireguard()).flat_map(wireguard::read).collect(),
-        checksum_errors: settings::checksum_errors().saturating_sub(earlier_errors),
+        checksum_errors: counters::checksum_errors(&counters::read()).saturating_sub(earlier_errors),
         changed_devices: links::changed_since(&netns.links)?,
     })
 }

@@ -61,17 +61,3 @@ fn numbers_in(entry: &DirEntry) -> Option<String> {
     let text = (is_public && !is_deprecated).then(|| std::fs::read_to_string(entry.path()))?.ok()?;
     text.split_whitespace().all(|word| word.parse::<i64>().is_ok()).then(|| text.split_whitespace().join(" "))
 }
-
-pub fn checksum_errors() -> u64 {
-    let read =
-        |name: &str| std::fs::read_to_string(format!("/proc/thread-self/net/{name}")).unwrap_or_default();
-    let (ipv4, ipv6) = (read("snmp"), read("snmp6"));
-    // One has a line of names above each line of values, and the other a name beside each value.
-    let transports = ipv4.lines().filter(|line| line.starts_with("Tcp:") || line.starts_with("Udp:"));
-    let counters = transports.tuples().flat_map(|(names, values)| names.split(' ').zip(values.split(' ')));
-    let counters = counters.chain(ipv6.split_whitespace().tuples());
-    counters
-        .filter(|(name, _)| ["InCsumErrors", "Udp6InCsumErrors"].contains(name))
-        .filter_map(|(_, value)| value.parse::<u64>().ok())
-        .sum()
-}

@@ -9,7 +9,9 @@ use nettrace_core::{
     journey::{self, Journey, rules},
     model::{Cluster, Goal, Leg, NetnsId, Protocol, Query, Service, ServiceSelector, Stream, Subject},
     names::Name,
+    plan::owners,
     protocol::Request,
+    quoting::Mask,
     recording::{Call, Entry, Mode, Observation, Part, Recording},
     target::Target,
     watch::{FailureCounts, POLL_INTERVAL, observations},
@@ -171,7 +173,10 @@ impl<'a> Investigator<'a> {
         }
         fleet.await_answers(Instant::now() + self.flags.timeout(), SILENT).await?;
         if let Some(api) = self.api.as_ref().filter(|_| !fleet.is_interrupted) {
-            collector::cni::read(fleet, &api.until(Instant::now() + self.flags.timeout() / 4)).await?;
+            let api = api.until(Instant::now() + self.flags.timeout() / 4);
+            collector::cni::read(fleet, &api).await?;
+            let questions = owners::questions(&fleet.recording);
+            collector::ask_owners(fleet, &api, questions, &Mask::default(), self.flags).await?;
         }
         fleet.record(Entry::Seal)?;
         self.open = None;

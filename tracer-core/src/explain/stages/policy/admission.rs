@@ -21,7 +21,7 @@ use crate::{
 /// The error says, in sentences, why no policy can admit that client alone.
 pub fn command(
     case: &Case,
-    journey: &Journey,
+    journey: Option<&Journey>,
     isolation: &Isolation,
     connection: Connection,
 ) -> Result<Proposal, String> {
@@ -66,13 +66,13 @@ pub fn command(
 }
 
 /// What a rule opens that names both ends of the connection, pods by their labels and others by their address.
-pub fn opens(case: &Case, journey: &Journey, connection: Connection) -> Result<Opens, String> {
+pub fn opens(case: &Case, journey: Option<&Journey>, connection: Connection) -> Result<Opens, String> {
     let is_pod = case.cluster().pod_with(connection.from).is_some();
-    let whom = if !is_pod && journey.probe.source.requested && journey.end().is_plain_request() {
-        clients::single(case, journey)?.name
-    } else {
-        party(case, connection.from)?
-    };
+    let whom =
+        match journey.filter(|own| !is_pod && own.probe.source.requested && own.end().is_plain_request()) {
+            Some(journey) => clients::single(case, journey)?.name,
+            None => party(case, connection.from)?,
+        };
     let what =
         format!("{} of {}", connection.protocol.with_port(connection.port), party(case, connection.to)?);
     Ok(Opens::new(what, whom))

@@ -24,7 +24,7 @@ pub fn describe(
         Reason::WrongPort(wrong) => wrong.describe(case, journey, isolation, connection),
         Reason::Masqueraded(hop) => masqueraded(case, journey, hop, &names, connection),
         Reason::Client(Intent::MeantToPass | Intent::ClosedToAll) => {
-            not_admitted(case, journey, isolation, connection)
+            not_admitted(case, Some(journey), isolation, connection)
         }
         Reason::Client(Intent::PodAtNodePort) => by_design(format!(
             "NetworkPolicy {names} keeps {} from the NodePorts, which are not meant for pods.",
@@ -61,15 +61,31 @@ fn masqueraded(case: &Case, journey: &Journey, hop: &Hop, policies: &str, connec
     })
 }
 
-fn not_admitted(case: &Case, journey: &Journey, isolation: &Isolation, connection: Connection) -> Words {
-    let (policies, port, source) = (policy_names(isolation), connection.port, &journey.probe.source);
+/// For a connection that no packet has tried.
+pub fn as_read(case: &Case, isolation: &Isolation) -> Words {
+    let mut words = not_admitted(case, None, isolation, isolation.connection);
+    words.what += " This was read from the API, and not observed.";
+    words.evidence([
+        "it holds if the CNI enforces NetworkPolicies, and no policy of another kind admits the call"
+            .to_owned(),
+    ])
+}
+
+fn not_admitted(
+    case: &Case,
+    journey: Option<&Journey>,
+    isolation: &Isolation,
+    connection: Connection,
+) -> Words {
+    let (policies, port) = (policy_names(isolation), connection.port);
+    let named = || format!("pod {}", case.pod_name(connection.from).unwrap_or_default());
+    let client = journey.map_or_else(named, |journey| journey.probe.source.label());
     let names = list(&policies);
     let peer = if isolation.direction == Direction::Ingress { connection.from } else { connection.to };
     let what = match isolation.direction {
         Direction::Ingress => format!(
-            "NetworkPolicy {names} isolates pod {} for ingress, and admits nothing from {} to port {port}.",
-            isolation.pod.name,
-            source.label()
+            "NetworkPolicy {names} isolates pod {} for ingress, and admits nothing from {client} to port {port}.",
+            isolation.pod.name
         ),
         Direction::Egress => format!(
             "NetworkPolicy {names} isolates pod {} for egress, and allows nothing to port {port} of {}{}.",
@@ -131,7 +147,7 @@ impl WrongPort<'_> {
             }
             return words
                 .advice(advice)
-                .run_or_explain(case, admission::command(case, journey, isolation, connection));
+                .run_or_explain(case, admission::command(case, Some(journey), isolation, connection));
         }
         words.advice("Make the policy name the pod's port:").run(
             case,

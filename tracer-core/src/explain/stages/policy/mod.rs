@@ -4,6 +4,7 @@ mod admission;
 mod kubernetes;
 mod other_kinds;
 
+pub use self::kubernetes::as_read;
 use super::of_agent;
 use crate::{
     case::Case,

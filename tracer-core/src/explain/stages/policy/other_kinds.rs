@@ -7,13 +7,14 @@ use super::{admission, by_design};
 use crate::{
     case::{
         Case,
-        patch::{ObjectName, Patch},
+        patch::Patch,
         proposal::{Edits, Opens},
     },
     dataplane::{NodeView, Owned, owner_of},
     diagnose::filter::policy::{Denied, Intent},
     explain::Words,
     journey::Journey,
+    model::ObjectName,
     policy::{admin, question::Question, tiers::Denial},
     words::quote,
 };
@@ -95,7 +96,7 @@ pub fn describe(case: &Case, journey: &Journey, denied: &Denied, intent: Intent)
 
 /// A rule of Kubernetes' cluster-wide policies names only the peer, so it holds for every pod that its policy selects.
 fn opens(case: &Case, journey: &Journey, question: &Question, denial: &Denial) -> Result<Opens, String> {
-    let opens = admission::opens(case, journey, question.connection)?;
+    let opens = admission::opens(case, Some(journey), question.connection)?;
     let policy = &denial.policy;
     if !admin::KINDS.contains(&policy.kind) || admin::is_only_for(question, policy.object) {
         return Ok(opens);

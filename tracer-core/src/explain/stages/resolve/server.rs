@@ -3,16 +3,20 @@
 use itertools::Itertools as _;
 
 use crate::{
-    diagnose::resolve::server::{self, Proof, ServerFault},
+    diagnose::{
+        owners,
+        resolve::server::{self, Proof, ServerFault},
+    },
     dns::{
         exchange::{Exchange, Reply},
-        servers::ServerKind,
+        interception::Interception,
+        servers::{Forwarding, ServerKind},
         survey::ServerCheck,
     },
     explain::Words,
     model::{Rcode, name_in_words},
     path::DnsStep,
-    words::{list, quote},
+    words::list,
 };
 
 pub fn describe(step: &DnsStep, check: &ServerCheck, fault: &ServerFault) -> Words {
@@ -37,36 +41,71 @@ pub fn describe(step: &DnsStep, check: &ServerCheck, fault: &ServerFault) -> Wor
     let upstream = if let Proof::UpstreamAnswers(upstream) = fault.proof { Some(upstream) } else { None };
     let shown =
         [fault.exchange].into_iter().chain(upstream).chain(sound_sibling(step, check, fault.exchange));
-    with_candidates(step, check, fault, words.evidence(shown.map(|exchange| said(step, exchange))))
+    let words = words.evidence(shown.map(|exchange| said(step, exchange)));
+    match fault.interception {
+        Some(interception) => by_configuration(interception, words),
+        None => with_candidates(step, check, fault, words),
+    }
 }
 
-fn with_candidates(step: &DnsStep, check: &ServerCheck, fault: &ServerFault, words: Words) -> Words {
+fn by_configuration(Interception { zone, plugin }: Interception, mut words: Words) -> Words {
+    let block = format!("{}:{}", if zone.name.is_empty() { "." } else { &zone.name }, zone.port);
+    let Some(plugin) = plugin else {
+        words.what = format!(
+            "{} In its Corefile, the block {block} takes that name, and has no kubernetes plugin.",
+            words.what
+        );
+        return words
+            .advice("Remove that block, or narrow its zone, and have the server load the Corefile again.");
+    };
+    words.what = format!("{} The plugin {} in its Corefile gives that answer.", words.what, plugin.words[0]);
+    words.evidence([format!("the Corefile's block {block} has `{plugin}`")]).advice(
+        "Take those lines out, or make them pass this query on, and have the server load the Corefile again.",
+    )
+}
+
+/// Those that its log and its configuration do not rule out.
+fn with_candidates(step: &DnsStep, check: &ServerCheck, fault: &ServerFault, mut words: Words) -> Words {
     const CACHED: &str = "It passes within a minute.";
-    let pod = check.server.pod.as_ref().and_then(|pod| pod.split_once('/'));
-    let log = pod.map_or("Its log".to_owned(), |(namespace, name)| {
-        format!("`{}`", step.whole.kubectl(namespace, &format!("logs {}", quote(name))))
-    });
-    let cannot_read_api =
-        |words: Words| words.could_be("It cannot read the API server.", format!("{log} says so."));
+    let log = owners::dns_server(&check.server).and_then(|topic| step.whole.recording.log(&topic));
+    let may_log = |words: &[&str]| {
+        log.is_none_or(|log| log.lines.iter().any(|line| words.iter().any(|word| line.contains(word))))
+    };
+    let servers = step.survey.servers;
+    let zone = servers.zone(&check.server, &fault.exchange.query.question.name);
+    let is_read = zone.is_some_and(|zone| !zone.is_partial);
+    let cannot_read_api = matches!(fault.proof, Proof::OwnName | Proof::DeniesService)
+        && may_log(&["kubernetes", "Kubernetes", "reflector"]);
+    if cannot_read_api {
+        words = words.could_be("It cannot read the API server.", "It logs errors of its kubernetes plugin.");
+    }
     match fault.proof {
-        Proof::OwnName => cannot_read_api(words)
-            .could_be("It does not serve the cluster's domain.", "Its configuration names another, or none."),
-        Proof::DeniesService => cannot_read_api(words)
-            .could_be("It has that answer cached from before the Service was made.", CACHED)
-            .could_be("It leaves that namespace out.", "Its configuration lists the namespaces, or rewrites the name."),
+        Proof::OwnName if is_read && check.forwarding == Forwarding::Authoritative => {
+            words.could_be("It has not yet loaded the Services, or hangs.", "It answers after a restart.")
+        }
+        Proof::OwnName => {
+            words.could_be("It does not serve the cluster's domain.", "Its configuration names another, or none.")
+        }
+        Proof::DeniesService => {
+            let words = words.could_be("It has that answer cached from before the Service was made.", CACHED);
+            if is_read {
+                return words.could_be("It runs with an older Corefile.", "It answers after a restart.");
+            }
+            words.could_be("It leaves that namespace out.", "Its configuration lists the namespaces, or rewrites the name.")
+        }
         Proof::Malformed(_) => words
-            .could_be("The server writes it so.", format!("{log} has the error, and it answers alike on loopback."))
+            .could_be("The server writes it so.", "It answers alike on loopback.")
             .could_be("Something on the way rewrites its answers.", "It answers well on loopback."),
         Proof::UpstreamAnswers(_) if fault.exchange.reply.code() == Some(Rcode::REFUSED) => words.could_be(
             "Its access list leaves these clients out. Pods on its own node reach it with their own addresses.",
             "Read its configuration, which must admit the pod range.",
         ),
         Proof::UpstreamAnswers(_) => words
-            .could_be("It is overloaded.", format!("{log} has time-outs."))
+            .could_be("It is overloaded.", "It fails more as the load rises.")
             .could_be("It has the failure cached from a few seconds ago.", CACHED),
         Proof::Outside => words
             .could_be("That server is at fault.", "It fails its own names too.")
-            .could_be("A server behind it is.", format!("{log} names that one.")),
+            .could_be("A server behind it is.", "It answers its own names."),
     }
 }
 

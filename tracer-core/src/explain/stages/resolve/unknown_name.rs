@@ -6,7 +6,7 @@ use crate::{
     diagnose::resolve::unknown_name::Unknown,
     dns::survey::Resolution,
     explain::Words,
-    model::{Service, SourceKind},
+    model::{Pod, Service, SourceKind},
     path::DnsStep,
     words::list,
 };
@@ -67,6 +67,9 @@ impl Unknown<'_> {
                 format!(" {existing} exists, and has no {wanted}."),
                 "Create that record, or correct the name.".to_owned(),
             ),
+            Self::Elsewhere(_) | Self::Nowhere if let Some(pod) = pod_named_in(step, name) => {
+                (" It begins with a pod's name.".to_owned(), why_pod_is_unnamed(pod, name, &setup.namesakes))
+            }
             Self::Elsewhere(services)
                 if source.kind == SourceKind::Pod || resolution.client.is_stand_in() =>
             {
@@ -90,13 +93,6 @@ impl Unknown<'_> {
                     services[0].dns_name(&setup.domain)
                 ),
             ),
-            Self::Nowhere if begins_with_a_pod(step, name) => (
-                " It begins with a pod's name.".to_owned(),
-                "A pod has a name only under the headless Service that its subdomain names, which a \
-                 StatefulSet takes from its serviceName, and only while it is ready. Check that the three \
-                 agree."
-                    .to_owned(),
-            ),
             Self::Nowhere => (
                 String::new(),
                 "Correct the name, or create its record or Service. If a private DNS server has it, forward \
@@ -110,8 +106,38 @@ impl Unknown<'_> {
     }
 }
 
-fn begins_with_a_pod(step: &DnsStep, name: &str) -> bool {
-    name.split_once('.').is_some_and(|(host, _)| step.whole.cluster().pods.iter().any(|pod| pod.name == host))
+fn pod_named_in<'a>(step: &DnsStep<'a>, name: &str) -> Option<&'a Pod> {
+    let (host, _) = name.split_once('.')?;
+    step.whole.cluster().pods.iter().find(|pod| pod.name == host)
+}
+
+/// A pod has a name only under the headless Service that its subdomain names, and only while it is ready.
+fn why_pod_is_unnamed(pod: &Pod, name: &str, namesakes: &[Service]) -> String {
+    let called = name.split('.').nth(1).unwrap_or_default();
+    let service =
+        namesakes.iter().find(|service| service.name == called && service.namespace == pod.namespace);
+    match (&pod.subdomain, &pod.unready) {
+        (None, _) => format!(
+            "Pod {} has a name only if its subdomain is {called}. A StatefulSet takes that from its serviceName.",
+            pod.name
+        ),
+        (Some(own), _) if own != called => format!(
+            "The subdomain of pod {} is {own}, and not {called}. Correct the name, or its StatefulSet's serviceName.",
+            pod.name
+        ),
+        (_, Some(why)) => {
+            format!(
+                "Pod {} has no name until it is ready ({why}), unless its Service sets publishNotReadyAddresses.",
+                pod.name
+            )
+        }
+        _ if service.is_some_and(|service| service.kind != "Headless") => {
+            format!("Make Service {called} headless.")
+        }
+        _ => format!(
+            "Its subdomain is right, and it is ready. A headless Service named {called} must select it."
+        ),
+    }
 }
 
 /// What the client tried, and what another client gets.

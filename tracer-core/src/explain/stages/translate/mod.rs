@@ -80,10 +80,7 @@ impl Untranslated<'_> {
                     .evidence([format!(
                         "Services on {node} are left to {handler}, whose tables cannot be read"
                     )])
-                    .advice(
-                        "That data path does not know the Service. Read the log of the CNI's agent there, \
-                         and restart it.",
-                    )
+                    .advice("That data path does not know the Service. Restart the CNI's agent there.")
             }
             Reason::PerhapsExempt(exemptions) => {
                 let proxy = NodeView::of(case.recording, node).service_proxy();

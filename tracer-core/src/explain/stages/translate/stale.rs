@@ -99,10 +99,7 @@ impl Stale<'_> {
                             .remedy(case, node.remedy(case, &Problem::ReusedPorts))
                     }
                     Sender::Opaque => stale(&format!("{} still sends", list(node.opaque_balancers())))
-                        .advice(
-                            "The CNI's agent there has stopped following the Service. Read its log, and \
-                             restart it.",
-                        ),
+                        .advice("The CNI's agent there has stopped following the Service. Restart it."),
                 };
                 let current = better_informed.map_or(listed, |(other, to)| {
                     format!("{other} sends it to {to} instead, and gets an answer")

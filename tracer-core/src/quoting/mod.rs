@@ -1,0 +1,11 @@
+//! What may be quoted of logs, Events and objects. Each can hold secrets, so nothing else of them is recorded.
+
+mod differences;
+mod log_lines;
+mod mask;
+
+pub use self::{
+    differences::{differences, edits},
+    log_lines::{LogText, failed_call, pick},
+    mask::Mask,
+};
