@@ -2,7 +2,8 @@
 # report: https://github.com/openshift/origin/issues/3800
 # truth: The site's resolver runs on the cluster's own machine and admits only the LAN, and queries from the pod network reach it with a pod's address, so it refuses them while the node's own lookups work; admitting the pod range mended it.
 # ask: dns shop.example --from pod/app-0
-# answer: located dns-server on nuc2
+# answer: dns-server on nuc2
+# says: acl { allow net 10.10.0.0/24; block }
 # says: admit the pod range
 
 # CoreDNS with an access list stands in for BIND.

@@ -58,7 +58,9 @@ impl<'a> Trace<'a> {
 
 impl<'a> TracePart<'a> {
     fn of(recording: &'a Recording) -> Result<Self> {
-        let case = Case::of(recording)?;
+        let mut case = Case::of(recording)?;
+        // A step that is still open has a Service of its own, without which its probes would be misread.
+        case.journeys.retain(|journey| journey.probe.part.is_none_or(|part| !recording.is_open(part)));
         Ok(Self { measurement: Measurement::of(recording, &case.journeys), case })
     }
 

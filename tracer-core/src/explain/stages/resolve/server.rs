@@ -59,9 +59,14 @@ fn by_configuration(Interception { zone, plugin }: Interception, mut words: Word
             .advice("Remove that block, or narrow its zone, and have the server load the Corefile again.");
     };
     words.what = format!("{} The plugin {} in its Corefile gives that answer.", words.what, plugin.words[0]);
-    words.evidence([format!("the Corefile's block {block} has `{plugin}`")]).advice(
-        "Take those lines out, or make them pass this query on, and have the server load the Corefile again.",
-    )
+    let change = match plugin.words[0].as_str() {
+        "acl" => "Have its access list admit these clients, which for pods is to admit the pod range",
+        "kubernetes" => "Add that namespace to its list",
+        _ => "Take those lines out, or make them pass this query on",
+    };
+    words
+        .evidence([format!("the Corefile's block {block} has `{plugin}`")])
+        .advice(format!("{change}. Then have the server load the Corefile again."))
 }
 
 /// Those that its log and its configuration do not rule out.
