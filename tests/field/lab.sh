@@ -94,6 +94,30 @@ control_workloads() {
         --controllers=deployment-controller,replicaset-controller
 }
 
+# deploy_jira: a Deployment whose pods the Service selects. They never start, since no node has a kubelet.
+deploy_jira() {
+    control_workloads
+    kubectl -n wittlesouth create deployment jira --image none
+    kubectl -n wittlesouth wait deployment jira --for jsonpath=.status.replicas=1
+}
+
+# crash_jira: the server exits, and its last line has a password.
+crash_jira() {
+    kill "${PID_jira_0:?}"
+    echo 'FATAL cannot open postgres://jira:hunter2@db.prod: dial tcp 100.64.0.254:5432: connect: connection refused' >"$DIR/own-jira-0.log"
+    report jira-0 crashed
+}
+
+# system_pod NAME NODE LABELS CONFIG_MAP [ARGUMENT...]: the object of a ready host-network pod in kube-system.
+system_pod() {
+    jq -n --arg name "$1" --arg node "$2" --argjson labels "$3" --arg map "$4" --arg arguments "${*:5}" '{apiVersion: "v1", kind: "Pod",
+        metadata: {$name, $labels}, spec: {nodeName: $node, hostNetwork: true, volumes: [{name: "config", configMap: {name: $map}}],
+            containers: [{name: "main", image: "none", args: ($arguments | split(" ")), volumeMounts: [{name: "config", mountPath: "/config"}]}]}}' |
+        kubectl -n kube-system create -f -
+    kubectl -n kube-system patch pod "$1" --subresource status --type merge -p '{"status": {"phase": "Running"}}'
+    report "$1" running kube-system
+}
+
 # portmap ADD|DEL NODE POD ADDRESS HOST_PORT PORT
 portmap() {
     on "$2" env CNI_COMMAND="$1" CNI_CONTAINERID="$3" CNI_NETNS="/run/netns/$PREFIX-pod-$3" CNI_IFNAME=eth0 \

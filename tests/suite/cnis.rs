@@ -7,16 +7,12 @@ use nettrace_lab::{
     answer::{Answer, Run, contains},
     bpf,
     client::Client,
-    lab::{CniAgent, Lab, NODES},
+    lab::{CniAgent, Lab, NODES, rights::minimal_role},
     system::eventually,
 };
 use serde_json::json;
 
-use crate::{
-    Test,
-    support::{as_user_with, minimal_role},
-    test,
-};
+use crate::{Test, support::as_user_with, test};
 
 pub const TESTS: &[Test] = &[
     test("ptp_and_bandwidth_plugins", ptp).shaped(|world| world.bridged = false),

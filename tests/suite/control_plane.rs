@@ -3,16 +3,12 @@
 use anyhow::{Result, ensure};
 use nettrace_lab::{
     answer::{Answer, Run, contains},
-    lab::{Lab, WEBHOOK, WEBHOOK_PORT},
+    lab::{Lab, WEBHOOK, WEBHOOK_PORT, rights::minimal_role},
     scenarios::webhook,
 };
 use serde_json::json;
 
-use crate::{
-    Test,
-    support::{as_user_with, minimal_role},
-    test,
-};
+use crate::{Test, support::as_user_with, test};
 
 pub const TESTS: &[Test] = &[
     test("it_dials_where_no_agent_runs", dialled),

@@ -5,17 +5,13 @@ use std::fs;
 use anyhow::{Result, ensure};
 use nettrace_lab::{
     answer::{Answer, Run, contains},
-    lab::{FRONT, Lab, SHOP},
+    lab::{FRONT, Lab, SHOP, rights::minimal_role},
     scenarios::ingress::URL,
     system::eventually,
 };
 use serde_json::json;
 
-use crate::{
-    Test,
-    support::{as_user_with, minimal_role},
-    test,
-};
+use crate::{Test, support::as_user_with, test};
 
 pub const TESTS: &[Test] = &[
     test("a_url_a_name_and_a_request_are_followed_to_the_backend", healthy).with_dns(),

@@ -3,16 +3,12 @@
 use anyhow::{Result, ensure};
 use nettrace_lab::{
     answer::{Answer, contains},
-    lab::Lab,
+    lab::{Lab, rights::minimal_role},
     system::eventually,
 };
 use serde_json::{Value, json};
 
-use crate::{
-    Test, as_nobody,
-    support::{as_user_with, minimal_role},
-    test,
-};
+use crate::{Test, as_nobody, support::as_user_with, test};
 
 pub const TESTS: &[Test] = &[
     test("a_viewer_of_one_namespace_gets_an_answer_and_never_healthy", never_healthy).with_dns(),

@@ -5,7 +5,7 @@ use std::{path::PathBuf, process::Command, thread::ScopedJoinHandle};
 use anyhow::Result;
 use nettrace_lab::{
     lab::Lab,
-    system::{Netns, built, eventually, output},
+    system::{Netns, built, output},
 };
 
 /// The binary as an ordinary user, from a copy that such a user can reach.
@@ -26,35 +26,10 @@ pub fn as_nobody(lab: &Lab, from: &Netns, arguments: &str) -> Result<Command> {
 
 /// With this role of the cluster's and no other permission. It lasts as long as the lab.
 pub fn as_user_with(lab: &mut Lab, rules: &serde_json::Value, arguments: &str) -> Result<Command> {
-    const RBAC: &str = "rbac.authorization.k8s.io";
-    let metadata = serde_json::json!({"name": "limited"});
-    lab.add_object(
-        &format!("/apis/{RBAC}/v1/clusterroles"),
-        &serde_json::json!({"metadata": metadata, "rules": rules}),
-    )?;
-    let binding = serde_json::json!({
-    "metadata": metadata,
-    "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "limited"},
-    "subjects": [{"apiGroup": RBAC, "kind": "User", "name": "nobody"}],
-    });
-    lab.add_object(&format!("/apis/{RBAC}/v1/clusterrolebindings"), &binding)?;
-    let kubeconfig = lab.master.write_kubeconfig("limited", lab.api_address, "nobody")?;
-    eventually("the role holds", || {
-        lab.netns("client").sh(&format!(
-            "HOME={} kubectl --kubeconfig {} auth can-i list services",
-            lab.master.directory.display(),
-            kubeconfig.display()
-        ))
-    })?;
+    let kubeconfig = lab.kubeconfig_with(rules)?;
     let mut command = lab.nettrace_everywhere(arguments)?;
     command.env("KUBECONFIG", kubeconfig);
     Ok(command)
-}
-
-/// What every trace needs to read, and no more.
-pub fn minimal_role() -> serde_json::Value {
-    let resources = ["services", "pods", "nodes", "namespaces", "endpointslices", "networkpolicies"];
-    serde_json::json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["list"]}])
 }
 
 pub fn without_api(command: &mut Command) -> &mut Command {

@@ -3,7 +3,6 @@
 # ask: svc jira --from pod/wittlesouth/app-0
 # answer: located kernel-drop on nuc1
 # says: ip_local_port_range
-# known failure: it is inconclusive, with the socket's error
 
 client() { on pod-app-0 "${FETCH[@]}" http://100.64.148.66:8082/; }
 fault() {

@@ -1,10 +1,10 @@
 # shellcheck shell=bash
-# truth: Every node has lost its routes to the other nodes' pods, so their packets take the default route.
+# truth: Every node has lost its routes to the other nodes' pods, so their packets take the default route. Nothing shows whether the nodes or that gateway were meant to have them.
 # ask: svc jira
-# answer: misrouted on nuc1 and nuc2 and nuc3
+# answer: located lost-between-nodes
+# says: The routes to the other nodes' pods are missing
 # says: default via 10.10.0.1
 # world: no-overlay
-# known failure: it is located between the nodes
 
 # routes add|del
 routes() {

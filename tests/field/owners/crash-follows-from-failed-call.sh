@@ -11,9 +11,7 @@ setup() { serve_logs nuc3; }
 client() { on pod-app-0 "${FETCH[@]}" http://100.64.148.66:8082/; }
 fault() {
     kubectl -n prod delete pod db-0
-    kill "${PID_jira_0:?}"
-    echo 'FATAL cannot open postgres://jira:hunter2@db.prod: dial tcp 100.64.0.254:5432: connect: connection refused' >"$DIR/own-jira-0.log"
-    report jira-0 crashed
+    crash_jira
 }
 mend() {
     start again pod-jira-0 "$LAB" serve jira-0 --tcp 0.0.0.0:8082

@@ -5,11 +5,7 @@
 # says: Deployment wittlesouth/jira, whose pods it selects, has none
 # says: exceeded quota: few
 
-setup() {
-    control_workloads
-    kubectl -n wittlesouth create deployment jira --image none
-    kubectl -n wittlesouth wait deployment jira --for jsonpath=.status.replicas=1
-}
+setup() { deploy_jira; }
 
 client() { on pod-app-0 "${FETCH[@]}" http://100.64.148.66:8082/; }
 fault() {

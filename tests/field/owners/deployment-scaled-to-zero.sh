@@ -7,11 +7,7 @@
 # says: last acted on it at 20
 # never says: nearest pod
 
-setup() {
-    control_workloads
-    kubectl -n wittlesouth create deployment jira --image none
-    kubectl -n wittlesouth wait deployment jira --for jsonpath=.status.replicas=1
-}
+setup() { deploy_jira; }
 
 client() { on pod-app-0 "${FETCH[@]}" http://100.64.148.66:8082/; }
 fault() {

@@ -14,7 +14,8 @@ fault() {
     kubectl -n kube-system create configmap coredns --from-file "$DIR/pod-coredns-0/Corefile"
     for pod in coredns-0 coredns-1; do
         until grep -q FATAL "$DIR/own-$pod.log"; do sleep 0.1; done
-        redeclare $pod '.spec.volumes = [{name: "config-volume", configMap: {name: "coredns"}}]' kube-system
+        redeclare $pod '.spec.volumes = [{name: "config-volume", configMap: {name: "coredns"}}] |
+            .spec.containers[0].volumeMounts = [{name: "config-volume", mountPath: "/etc/coredns"}]' kube-system
         report $pod crashed kube-system
     done
 }

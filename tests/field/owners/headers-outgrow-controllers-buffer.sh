@@ -5,6 +5,7 @@
 # says: upstream sent too big header
 # says: /login?SECRET
 # says: another path works
+# says: ConfigMap ingress-nginx-controller has `proxy-buffer-size: 4k`
 # never says: hunter2
 # pod: nginx-0 nuc1 nginx
 
@@ -35,6 +36,8 @@ class Pages(http.server.BaseHTTPRequestHandler):
         self.end_headers()
     do_HEAD = do_GET
 http.server.ThreadingHTTPServer(("", 8082), Pages).serve_forever()' "$DIR/own-large"
+    kubectl -n wittlesouth create configmap ingress-nginx-controller --from-literal proxy-buffer-size=4k --from-literal auth-snippet=hunter2
+    redeclare nginx-0 '.spec.containers[0].args = ["--configmap=wittlesouth/ingress-nginx-controller"]'
     kubectl -n wittlesouth label pod nginx-0 app.kubernetes.io/name=ingress-nginx
     kubectl -n wittlesouth expose pod nginx-0 --name edge --type LoadBalancer --port 80 --target-port 8000
     route / jira

@@ -8,11 +8,7 @@
 # says: didn't match Pod's node affinity
 # never says: hunter2
 
-setup() {
-    control_workloads
-    kubectl -n wittlesouth create deployment jira --image none
-    kubectl -n wittlesouth wait deployment jira --for jsonpath=.status.replicas=1
-}
+setup() { deploy_jira; }
 
 client() { on pod-app-0 "${FETCH[@]}" http://100.64.148.66:8082/; }
 fault() {

@@ -4,6 +4,7 @@
 # answer: located http-error
 # says: first record does not look like a TLS handshake
 # says: Could be: The error that pod traefik-0 has logged
+# says: Service wittlesouth/jira has the annotation `traefik.ingress.kubernetes.io/service.serversscheme: https`
 # pod: traefik-0 nuc1 traefik
 
 setup() {

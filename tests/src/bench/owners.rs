@@ -1,13 +1,12 @@
 //! What asking the owners adds to a broken trace, where the API holds many pods and Events.
 
-use std::process::Command;
-
 use anyhow::Result;
 use serde_json::json;
 
 use super::{Target, installed, report, time_to_answer::seconds};
 use crate::{
-    lab::Lab,
+    field::with_helpers,
+    lab::{Lab, rights::minimal_role},
     sandbox::with_large_lab,
     system::built,
     world::{Mode, World},
@@ -15,7 +14,7 @@ use crate::{
 
 const PODS: usize = 5000;
 const EVENTS: usize = 10_000;
-const RBAC: &str = "rbac.authorization.k8s.io";
+const LOG_LINES: usize = 1000;
 
 /// All are in the failing pod's namespace, which is the worst case.
 fn fill(lab: &Lab) -> Result<()> {
@@ -36,36 +35,31 @@ fn fill(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-/// By a user who may read what a trace needs, and is refused the rest at once.
-fn without_the_reads(lab: &Lab, mut command: Command) -> Result<Command> {
-    command.env("KUBECONFIG", lab.master.write_kubeconfig("limited", lab.api_address, "nobody")?);
-    Ok(command)
-}
-
 pub fn run(rounds: u16) -> Result<()> {
     with_large_lab(World::jira(Mode::IptablesNft), |lab| {
-        let resources = ["services", "pods", "nodes", "namespaces", "endpointslices", "networkpolicies"];
-        let role = json!({"metadata": {"name": "limited"}, "rules": [{"apiGroups": ["*"], "resources": resources, "verbs": ["list"]}]});
-        let binding = json!({
-            "metadata": {"name": "limited"},
-            "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "limited"},
-            "subjects": [{"apiGroup": RBAC, "kind": "User", "name": "nobody"}],
-        });
-        lab.add_object(&format!("/apis/{RBAC}/v1/clusterroles"), &role)?;
-        lab.add_object(&format!("/apis/{RBAC}/v1/clusterrolebindings"), &binding)?;
+        // That user is refused the Events and the log at once.
+        let limited = lab.kubeconfig_with(&minimal_role())?;
         fill(lab)?;
-        lab.set_ready(&lab.backend(), false)?;
+        let line = "ERROR the pool of connections is empty, and a request waits for one";
+        with_helpers(
+            lab,
+            &format!(
+                "serve_logs nuc3; yes '{line}' | head -n {LOG_LINES} >\"$DIR/own-jira-0.log\"; report jira-0 unready"
+            ),
+        )?;
         lab.await_no_endpoints()?;
 
-        let trace = || anyhow::Ok(installed(lab, &built("nettrace")?, "svc jira"));
+        let trace = || anyhow::Ok(installed(lab, &built("nettrace")?, "svc jira --logs all"));
         let round = |_| {
-            Ok([seconds(trace()?, "Unhealthy")?, seconds(without_the_reads(lab, trace()?)?, "no-endpoints")?])
+            let mut without = trace()?;
+            without.env("KUBECONFIG", &limited);
+            Ok([seconds(trace()?, "pool of connections")?, seconds(without, "no-endpoints")?])
         };
         let rounds = (0..rounds).map(round).collect::<Result<Vec<[f64; 2]>>>()?;
         let times = rounds.iter().map(|[with, _]| *with).collect::<Vec<f64>>();
         let added = rounds.iter().map(|[with, without]| with - without).collect::<Vec<f64>>();
         report("a pod that is not ready, among 5,000 pods and 10,000 Events", &times, " s", &Target::None);
-        report("  more than without the right to its Events", &added, " s", &Target::AtMost(0.2));
+        report("  more than without the right to its Events and its log", &added, " s", &Target::AtMost(0.2));
         Ok(())
     })
 }

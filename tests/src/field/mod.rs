@@ -115,20 +115,26 @@ impl Script {
 
     /// Runs one of its functions.
     fn call(&self, lab: &Lab, function: &str) -> Result<String> {
-        let prelude = include_str!("../../field/lab.sh");
-        let mut shell = lab.netns("client").command("bash");
-        shell.args(["-ec", &format!("{prelude}\n. \"$0\"\n{function}")]).arg(&self.path);
-        shell.envs([
-            ("DIR", &lab.master.directory),
-            ("HOME", &lab.master.directory),
-            ("KUBECONFIG", &lab.kubeconfig()),
-            ("LAB", &built("lab")?),
-        ]);
-        shell
-            .env("PREFIX", &lab.master.prefix)
-            .envs(std::env::var("LAB_PACKAGES").map(|root| ("PACKAGES", root)));
-        output(shell.envs(
-            lab.process_ids().map(|(name, id)| (format!("PID_{}", name.replace('-', "_")), id.to_string())),
-        ))
+        let script = shlex::try_quote(self.path.to_str().context("a script's path is not UTF-8")?)?;
+        with_helpers(lab, &format!(". {script}\n{function}"))
     }
+}
+
+/// Runs shell commands that may use the helpers in `tests/field/lab.sh`.
+pub fn with_helpers(lab: &Lab, commands: &str) -> Result<String> {
+    let prelude = include_str!("../../field/lab.sh");
+    let mut shell = lab.netns("client").command("bash");
+    shell.args(["-ec", &format!("{prelude}\n{commands}")]);
+    shell.envs([
+        ("DIR", &lab.master.directory),
+        ("HOME", &lab.master.directory),
+        ("KUBECONFIG", &lab.kubeconfig()),
+        ("LAB", &built("lab")?),
+    ]);
+    shell
+        .env("PREFIX", &lab.master.prefix)
+        .envs(std::env::var("LAB_PACKAGES").map(|root| ("PACKAGES", root)));
+    output(shell.envs(
+        lab.process_ids().map(|(name, id)| (format!("PID_{}", name.replace('-', "_")), id.to_string())),
+    ))
 }

@@ -20,6 +20,7 @@ mod policies;
 mod proxy;
 mod relay;
 mod reset;
+pub mod rights;
 mod switch;
 mod webhook;
 mod workloads;

@@ -81,5 +81,5 @@ pub fn clamp_mss(case: &Case, node: &str, server: IpAddr, mss: u32) -> Vec<Propo
             )]
         }
     };
-    commands.into_iter().map(|run| Proposal::repair(Edits::Addition, run).on(node)).collect()
+    commands.into_iter().map(|run| Proposal::addition(run).on(node)).collect()
 }

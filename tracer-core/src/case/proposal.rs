@@ -77,6 +77,21 @@ impl Proposal {
         Self { run, place: Place::NodeAtFault, edits, opens: None, is_in_pod: false, patch: None }
     }
 
+    /// A repair of a device's settings, peers or permanent entries.
+    pub fn on_device(device: &str, run: String) -> Self {
+        Self::repair(Edits::Device(device.to_owned()), run)
+    }
+
+    /// A repair that adds something of its own.
+    pub const fn addition(run: String) -> Self {
+        Self::repair(Edits::Addition, run)
+    }
+
+    /// A repair of one of the machine's settings.
+    pub const fn setting(run: String) -> Self {
+        Self::repair(Edits::Setting, run)
+    }
+
     /// A command that lets someone in.
     pub fn opening(edits: Edits, run: String, opens: Opens) -> Self {
         Self::repair(edits, run).which_opens(opens)

@@ -134,7 +134,7 @@ pub fn restore(case: &Case, node: &str, route: &Route) -> Vec<Proposal> {
 
 pub fn neighbour_command(address: IpAddr, mac: &str, device: &str) -> Proposal {
     let run = format!("ip neigh replace {address} lladdr {} dev {} nud permanent", quote(mac), quote(device));
-    Proposal::repair(Edits::Device(device.to_owned()), run)
+    Proposal::on_device(device, run)
 }
 
 /// The device on which a node last took the packet in. A bridge's port hands over to the bridge.
@@ -158,5 +158,5 @@ pub fn next_hop<'a>(journey: &Journey<'a>, hop: &Hop) -> Option<(IpAddr, &'a str
 pub fn sysctl(path: &str, value: u64) -> Proposal {
     // sysctl takes either separator, and only slashes work where a device's name has dots.
     let name = if path.contains('.') { path.to_owned() } else { path.replace('/', ".") };
-    Proposal::repair(Edits::Setting, format!("sysctl -w {}", quote(&format!("{name}={value}"))))
+    Proposal::setting(format!("sysctl -w {}", quote(&format!("{name}={value}"))))
 }

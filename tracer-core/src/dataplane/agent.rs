@@ -4,7 +4,7 @@ use super::{NodeView, Remedy};
 use crate::{
     case::Case,
     case::proposal::{Edits, Proposal},
-    model::{Daemon, Labels, SystemPod},
+    model::{Daemon, Labels, Statement, SystemPod, Topic},
     words::quote,
 };
 
@@ -68,6 +68,11 @@ impl<'a> AgentState<'a> {
             is_built_in: host.is_some(),
             is_fully_read: pods.is_some() && node.recording.daemons(node.name).is_some(),
         }
+    }
+
+    /// What its pod says, if that was asked.
+    pub fn statement<'c>(&self, case: &Case<'c>) -> Option<&'c Statement> {
+        self.pod.and_then(|pod| case.recording.statement(&Topic::pod_named(&pod.namespace, &pod.name)))
     }
 
     pub const fn is_found(&self) -> bool {

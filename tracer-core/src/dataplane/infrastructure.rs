@@ -10,6 +10,73 @@ pub const SPEAKERS: [&str; 3] = [
     "app.kubernetes.io/name in (kube-vip,kube-vip-ds)",
 ];
 
+/// The `ConfigMap`s that their usual installations have. The manifest's role may read these by name.
+pub const CONFIG_MAPS: [&str; 11] = [
+    "coredns",
+    "node-local-dns",
+    "kube-proxy",
+    "kube-proxy-config",
+    "kube-flannel-cfg",
+    "canal-config",
+    "calico-config",
+    "kube-router-cfg",
+    "ingress-nginx-controller",
+    "nginx-config",
+    "haproxy-kubernetes-ingress",
+];
+
+/// The part of a component's work that has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Duty {
+    Translate,
+    Masquerade,
+    Route,
+    ServeRequests,
+    Intercept,
+}
+
+impl Duty {
+    /// Parts of the names of the settings that bear on it, as [`crate::quoting::name_of`] gives those.
+    /// The most telling comes first.
+    pub const fn settings(self) -> &'static [&'static str] {
+        match self {
+            Self::Translate => &[
+                "hostnameoverride",
+                "nodeportaddresses",
+                "server",
+                "clustercidr",
+                "proxymode",
+                "kubeproxyreplacement",
+            ],
+            Self::Masquerade => &["masq", "natoutgoing", "network", "clustercidr", "nativeroutingcidr"],
+            Self::Route => {
+                &["iface", "publicip", "autodetection", "backend", "routingmode", "tunnel", "vni", "mtu"]
+            }
+            Self::ServeRequests => &[
+                "backendprotocol",
+                "serversscheme",
+                "rewrite",
+                "proxyprotocol",
+                "buffersize",
+                "timeout",
+                "bodysize",
+                "ingressclass",
+                "watchnamespace",
+                "sslcertificate",
+                "serverstransport",
+            ],
+            Self::Intercept => &[
+                "inboundports",
+                "outboundports",
+                "opaqueports",
+                "outboundipranges",
+                "holdapplication",
+                "proxyawait",
+            ],
+        }
+    }
+}
+
 const DNS_APPS: [&str; 3] = ["kube-dns", "coredns", "node-local-dns"];
 
 pub fn is_infrastructure(pod: &Pod) -> bool {

@@ -91,8 +91,13 @@ pub(crate) trait DataPlane {
     }
 
     /// Whether it writes that chain, so that an edit would not last.
-    fn owns(&self, _hit: &RuleHit) -> bool {
+    fn writes(&self, _table: &str, _chain: &str) -> bool {
         false
+    }
+
+    /// The same for the chain of a rule that a packet met.
+    fn owns(&self, hit: &RuleHit) -> bool {
+        self.writes(&hit.table.name, &hit.chain)
     }
 
     /// Whether it loads that program, on whichever node.
@@ -240,6 +245,11 @@ pub(crate) enum RouteSource {
 
 fn agents() -> impl Iterator<Item = &'static Agent> {
     PLANES.iter().filter_map(|plane| plane.agent())
+}
+
+/// Whether any data plane writes this chain.
+pub fn is_generated(table: &str, chain: &str) -> bool {
+    PLANES.iter().any(|plane| plane.writes(table, chain))
 }
 
 /// As the kernel names them.

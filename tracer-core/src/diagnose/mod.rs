@@ -117,7 +117,7 @@ impl<'a> Conclusions<'a> {
 
         let explained = lookups.iter().flat_map(|each| &each.probes).copied().collect();
         let mut settled = dns_step.map(|step| step.settled_probes(&explained)).unwrap_or_default();
-        settled.extend(proxies::bypassed_probes(trace));
+        settled.extend(explained.into_iter().chain(proxies::bypassed_probes(trace)));
         let packets = trace.parts().map(|part| PartConclusions::of(part, &settled)).collect_vec();
 
         let has_cause = packets.iter().any(PartConclusions::has_fault);
@@ -171,7 +171,10 @@ impl<'a> PartConclusions<'a> {
                 && !settled.contains(&id)
                 && !measured.contains(&id)
         }));
-        concluded.gaps = health::of_part(&concluded, disturbed);
+        // Calls that a lookup has led astray leave nothing more to show.
+        if case.is_about_name() || !are_all_settled(case, settled) {
+            concluded.gaps = health::of_part(&concluded, disturbed);
+        }
         concluded
     }
 
@@ -221,9 +224,14 @@ impl<'a> PartConclusions<'a> {
 /// Whether its journeys say nothing of the target as a whole: they are a watch's examples, queries that the lookup has
 /// dealt with, or probes of an object that was replaced meanwhile.
 fn has_only_examples(case: &Case, settled: &HashSet<ProbeId>) -> bool {
-    let are_all_settled =
-        case.is_about_name() && case.journeys.iter().all(|each| settled.contains(&each.probe.id));
-    case.setup.mode == Mode::Watch || are_all_settled || changes::is_replaced(case)
+    let has_only_queries =
+        case.is_about_name() && (case.journeys.is_empty() || are_all_settled(case, settled));
+    case.setup.mode == Mode::Watch || has_only_queries || changes::is_replaced(case)
+}
+
+/// Not if it has no journey.
+fn are_all_settled(case: &Case, settled: &HashSet<ProbeId>) -> bool {
+    !case.journeys.is_empty() && case.journeys.iter().all(|each| settled.contains(&each.probe.id))
 }
 
 /// The first divergence, if enough is known to look for it and it names a cause.

@@ -17,7 +17,7 @@ use crate::{
     dataplane::is_default_proxys_pod,
     dns::servers::Server,
     journey::Journey,
-    model::{IngressName, ObjectName, Pod, Policy, Readiness, Service, Topic},
+    model::{IngressName, ObjectName, Pod, Policy, Readiness, RoutedBackend, Routing, Service, Topic},
     path::{Fetch, LaterSteps},
 };
 
@@ -39,7 +39,7 @@ pub fn of(conclusion: &Conclusion) -> Vec<Topic> {
         Mechanism::Destination(fault) => of_destination(case, fault),
         Mechanism::Packet(journey, divergence) => of_packet(case, journey, divergence),
         Mechanism::Loss(LossFault::At(lossy, Some(divergence))) => of_packet(case, lossy.example, divergence),
-        Mechanism::Call(steps, fault) => Vec::from_iter(of_call(steps, fault)),
+        Mechanism::Call(steps, fault) => of_call(steps, fault),
         Mechanism::Lookup(..) | Mechanism::Loss(_) | Mechanism::Shares(_) => Vec::new(),
     };
     topics.extend(blame.node.and_then(|node| agent(case, node, blame.cause)));
@@ -162,21 +162,36 @@ fn of_socket(case: &Case, journey: &Journey, fault: &SocketFault) -> Vec<Topic> 
     }
 }
 
-fn of_call(steps: &LaterSteps, fault: &CallFault) -> Option<Topic> {
-    let route = |object: &IngressName| {
-        let name = ObjectName::new(object.kind.resource(), Some(&object.namespace), &object.name);
-        Some(Topic::Field(name, String::new()))
-    };
+fn of_call(steps: &LaterSteps, fault: &CallFault) -> Vec<Topic> {
     match fault {
-        CallFault::MissingBackend(backend) => route(&backend.object),
-        CallFault::RefusedRoute(rule) => route(&rule.object),
-        CallFault::Http(fetch, _) | CallFault::Tls(fetch, _) => of_request(steps, fetch),
+        CallFault::MissingBackend(backend) => vec![Topic::Field(route(&backend.object), String::new())],
+        CallFault::RefusedRoute(rule) => vec![Topic::Field(route(&rule.object), String::new())],
+        CallFault::Http(fetch, _) | CallFault::Tls(fetch, _) => {
+            let routing = steps.record().routing.as_ref().filter(|_| is_controller(steps, fetch));
+            of_request(steps, fetch).into_iter().chain(routing.into_iter().flat_map(annotated)).collect()
+        }
         CallFault::Greeting(withheld) => {
             let server = steps.whole.cluster().pod_with(withheld.proxies[0].called.ip());
-            server.filter(|pod| pod.meshed).map(Topic::sidecar)
+            Vec::from_iter(server.filter(|pod| pod.meshed).map(Topic::sidecar))
         }
-        _ => None,
+        _ => Vec::new(),
     }
+}
+
+fn route(object: &IngressName) -> ObjectName {
+    ObjectName::new(object.kind.resource(), Some(&object.namespace), &object.name)
+}
+
+/// A controller takes settings from a route, and from its backend's Service.
+fn annotated(routing: &Routing) -> Vec<Topic> {
+    let Some(RoutedBackend { object, backend, .. }) = routing.backends.first() else { return Vec::new() };
+    let service = ObjectName::new("service", Some(&backend.namespace), &backend.service);
+    [route(object), service].map(Topic::Annotations).into()
+}
+
+/// The pod that a probe got to, if its failure has no cause.
+pub fn of_unexplained(case: &Case, journey: &Journey) -> Option<Topic> {
+    case.cluster().pod_with(journey.destination().ip()).filter(|_| journey.arrived()).map(Topic::pod)
 }
 
 /// Whoever has answered: the client's own sidecar, or else the server.

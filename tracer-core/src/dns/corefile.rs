@@ -109,7 +109,10 @@ fn interceptor(plugin: &Directive) -> Option<Plugin> {
     if plugin.words[0] == "rewrite" && plugin.words.contains(&"edns0") {
         return None;
     }
-    let options = plugin.block.iter().filter(|option| kept.contains(&option.words[0]));
+    let names_service =
+        |line: &Directive| plugin.words[0] == "hosts" && line.words.iter().any(|word| word.contains(".svc."));
+    let options =
+        plugin.block.iter().filter(|option| kept.contains(&option.words[0]) || names_service(option));
     Some(Plugin { words: words(plugin), options: options.map(words).collect() })
 }
 
@@ -122,6 +125,11 @@ pub fn line_named_in<'t>(log: &str, text: &'t str) -> Option<&'t str> {
         text.lines().filter(|line| line.split_whitespace().next() == Some(plugin)).exactly_one().ok()
     };
     by_number().or_else(by_plugin).map(|line| line.trim_end_matches(['{', ' ']).trim())
+}
+
+/// Whether this line of CoreDNS's log comes from its reading of the API server.
+pub fn is_about_the_api(line: &str) -> bool {
+    ["kubernetes", "Kubernetes", "reflector"].iter().any(|word| line.contains(word))
 }
 
 /// `None` if it names an upstream that cannot be told.

@@ -32,7 +32,10 @@ pub fn find<'a>(zones: &'a [Zone], zone: &'a Zone, answered: Answered) -> Option
     const ORDER: [&str; 5] = ["acl", "rewrite", "template", "hosts", "kubernetes"];
     let mut plugins =
         ORDER.iter().flat_map(|name| zone.plugins.iter().filter(move |plugin| plugin.words[0] == *name));
-    let plugin = plugins.find(|plugin| plugin.code_for(zone, answered) == Some(answered.code));
+    let plugin = plugins.find(|plugin| match answered.code {
+        Rcode::NOERROR => plugin.supplies_records(answered.question),
+        code => plugin.code_for(zone, answered) == Some(code),
+    });
     let serves =
         |zone: &Zone| zone.cluster_domains.iter().any(|domain| is_within(&answered.question.name, domain));
     let shadows_cluster = !zone.is_partial
@@ -47,25 +50,40 @@ impl Plugin {
         self.options.iter().filter(move |words| words[0] == name).map(|words| &words[1..])
     }
 
+    fn renames(&self, name: &str) -> bool {
+        let own = self.words.iter().position(|word| word == "name").map(|index| &self.words[index + 1..]);
+        own.into_iter().chain(self.options("name")).any(|rule| renames(rule, name))
+    }
+
+    fn has_pattern_for(&self, name: &str) -> bool {
+        let patterns = self.options("match").flatten().collect_vec();
+        patterns.is_empty() || patterns.iter().any(|pattern| matches(pattern, name))
+    }
+
+    /// Whether it answers with records of its own, or with another name's.
+    fn supplies_records(&self, question: &Question) -> bool {
+        let name = &question.name;
+        match (self.words[0].as_str(), &self.words[1..]) {
+            ("rewrite", _) => self.renames(name),
+            ("template", [_, record, zones @ ..]) => {
+                covers(zones, name) && is_type(record, question) && self.has_pattern_for(name)
+            }
+            ("hosts", _) => self.options.iter().flatten().any(|word| canonical(word) == *name),
+            _ => false,
+        }
+    }
+
     /// The error that it would give. `None` if it passes the query on, or might.
     fn code_for(&self, zone: &Zone, Answered { question, client, .. }: Answered) -> Option<Rcode> {
         let name = &question.name;
-        let covers =
-            |zones: &[String]| zones.is_empty() || zones.iter().any(|own| is_within(name, &canonical(own)));
+        let covers = |zones: &[String]| covers(zones, name);
         let falls_through = self.options("fallthrough").any(covers);
         match (self.words[0].as_str(), &self.words[1..]) {
             ("acl", zones) if covers(zones) => self.access(question, client?),
             // A name that is changed to one that exists gives no error.
-            ("rewrite", words) => {
-                let own = words.iter().position(|word| word == "name").map(|index| &words[index + 1..]);
-                own.into_iter()
-                    .chain(self.options("name"))
-                    .any(|rule| renames(rule, name))
-                    .then_some(Rcode::NXDOMAIN)
-            }
+            ("rewrite", _) => self.renames(name).then_some(Rcode::NXDOMAIN),
             ("template", [_, record, zones @ ..]) if covers(zones) && is_type(record, question) => {
-                let patterns = self.options("match").flatten().collect_vec();
-                if patterns.is_empty() || patterns.iter().any(|pattern| matches(pattern, name)) {
+                if self.has_pattern_for(name) {
                     let code = self.options("rcode").flatten().next()?;
                     [Rcode::NXDOMAIN, Rcode::SERVFAIL, Rcode::REFUSED]
                         .into_iter()
@@ -105,6 +123,10 @@ impl Plugin {
         };
         (self.options.iter().find(holds)?[0] == "block").then_some(Rcode::REFUSED)
     }
+}
+
+fn covers(zones: &[String], name: &str) -> bool {
+    zones.is_empty() || zones.iter().any(|own| is_within(name, &canonical(own)))
 }
 
 fn is_type(word: &str, question: &Question) -> bool {

@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     model::{
-        DNS_PORT, DnsClient, HostName, Libc, Protocol, Question, RecordType, Resolver, Source, SourceKind,
-        Transport,
+        DNS_PORT, DnsClient, HostName, Libc, Protocol, Question, RecordType, Resolver, Service, Source,
+        SourceKind, Transport,
     },
     recording::Recording,
 };
@@ -101,9 +101,16 @@ impl<'a> Survey<'a> {
 
     /// Whether the API has a Service with a ClusterIP under this full name.
     pub fn is_service_name(&self, name: &str) -> bool {
+        name == control_name(&self.servers.setup.domain) || self.service_named(name).is_some()
+    }
+
+    /// The Service with a ClusterIP that has this full name.
+    pub fn service_named(&self, name: &str) -> Option<&'a Service> {
         let setup = self.servers.setup;
-        let mut services = setup.namesakes.iter().filter(|service| !service.cluster_ips.is_empty());
-        name == control_name(&setup.domain) || services.any(|service| name == service.dns_name(&setup.domain))
+        setup
+            .namesakes
+            .iter()
+            .find(|service| !service.cluster_ips.is_empty() && name == service.dns_name(&setup.domain))
     }
 
     fn resolve(&self, client: &'a DnsClient, name: &'a HostName) -> Resolution<'a> {

@@ -130,8 +130,8 @@ impl Draft {
             // Where the Service's own probes and the queries fail alike, once is enough.
             if !self.unexplained.iter().any(|told| told.key == each.key) {
                 let example = each.note.probe.and_then(|id| case.journey(id));
-                let counters = example.and_then(|journey| quotes::of_counters(&trace.whole.case, journey));
-                let more = counters.map_or(String::new(), |counters| format!(" And {counters}."));
+                let more =
+                    example.map(|journey| quotes::of_unexplained(trace, case, journey)).unwrap_or_default();
                 self.doubts.push(Note { summary: each.note.summary.clone() + &more, ..each.note.clone() });
                 self.unexplained.push(each);
             }

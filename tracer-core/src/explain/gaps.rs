@@ -11,8 +11,8 @@ use crate::{
     case::{Case, status},
     diagnose::health::{Gap, GapKind, LookupGap},
     dns::survey::CONTROL_NAME,
-    journey::{Journey, redirects::Redirect},
-    model::{Goal, RoutedBackend, Routing},
+    journey::{Hop, Journey, redirects::Redirect},
+    model::{DataRule, Goal, RoutedBackend, Routing, RuleScope},
     path::{Fetch, proxies::Application},
     recording::NoAgents,
     words::{count, list, quote},
@@ -58,6 +58,7 @@ pub fn describe(gap: &Gap) -> Note {
             limit.rule
         ))
         .next(watch(case, *endpoint)),
+        GapKind::DataUntested(journey, hop, rule) => untested_data(case, journey, hop, rule),
         GapKind::Lookup(gap) => of_lookup(case, gap),
         GapKind::ProxyHidesWay(journey, proxy) => hidden_way(case, journey, proxy),
         GapKind::ProxyHidesServer(journey, proxy, application) => hidden_server(case, journey, proxy, *application),
@@ -214,6 +215,25 @@ fn too_big_for_own_call(case: &Case, journey: &Journey) -> Note {
         case.describe_end(journey)
     );
     shown_by(journey, summary).next(watch(case, journey.destination()))
+}
+
+fn untested_data(case: &Case, journey: &Journey, hop: &Hop, rule: &DataRule) -> Note {
+    let DataRule { table, chain, text, .. } = rule;
+    let stopped = match rule.scope {
+        RuleScope::AllData => "packets with data, and no SYN",
+        RuleScope::SomeContent => "packets by what they carry",
+        RuleScope::SomeConnections => "some connections once they are open",
+    };
+    let summary = format!(
+        "Connections to {} open, and no data was sent. A firewall rule{} on {} stops {stopped}: `{text}`, in \
+         chain {chain} of table {} {}.",
+        case.named(journey.destination()),
+        case.inside(hop),
+        hop.node,
+        table.family,
+        table.name
+    );
+    shown_by(journey, summary).next(request_like(journey) + &case.setup.reach().unwrap_or_default())
 }
 
 fn of_lookup(case: &Case, gap: &LookupGap) -> Note {

@@ -4,8 +4,10 @@ use itertools::Itertools as _;
 
 use crate::{
     case::{Case, counters},
+    diagnose::owners,
     journey::Journey,
-    model::{Difference, Log, LogChoice, Remark, Rollout, Statement, Topic, Writer},
+    model::{Difference, Log, LogChoice, Remark, Rollout, Setting, SettingSource, Statement, Topic, Writer},
+    path::Trace,
     words::list,
 };
 
@@ -31,6 +33,13 @@ pub fn of_owners(case: &Case, topics: &[Topic]) -> Quotes {
     quotes
 }
 
+/// The counters and the log lines for a failure that has no cause, as sentences that each follow a space.
+pub fn of_unexplained(trace: &Trace, case: &Case, journey: &Journey) -> String {
+    let logged = of_owners(case, &Vec::from_iter(owners::of_unexplained(case, journey))).of_logs;
+    let clauses = of_counters(&trace.whole.case, journey).into_iter().chain(logged);
+    clauses.map(|clause| format!(" And {}.", clause.trim_end_matches('.'))).join("")
+}
+
 /// `whole` is the case of the whole trace.
 pub fn of_counters(whole: &Case, journey: &Journey) -> Option<String> {
     let grown = counters::grown(whole.recording, journey).into_iter().take(MAX_COUNTERS).map(|growth| {
@@ -51,6 +60,7 @@ fn in_words(topic: &Topic) -> String {
     match topic {
         Topic::Pod { namespace, name, .. } => format!("the status of pod {namespace}/{name}"),
         Topic::Field(object, _) => format!("who changed {object}"),
+        Topic::Annotations(object) => format!("the annotations of {object}"),
         Topic::Status(object) => format!("the status of {object}"),
         Topic::Workloads { namespace, .. } => format!("the workloads in namespace {namespace}"),
         Topic::Speakers => "the speakers' pods".to_owned(),
@@ -67,9 +77,7 @@ impl Quotes {
             lines.extend(container.waiting.iter().map(|waiting| said(&name, waiting)));
         }
         lines.extend(object.events.iter().map(|event| said(&format!("an Event of {object}"), event)));
-        lines.extend(
-            object.setting.iter().map(|(map, line)| format!("the Corefile in ConfigMap {map} has `{line}`")),
-        );
+        lines.extend(object.settings.iter().map(|setting| configured(object, setting)));
         let field = match topic {
             Topic::Field(_, key) if key.is_empty() => "spec".to_owned(),
             Topic::Field(_, key) => format!("spec.{key}"),
@@ -103,6 +111,20 @@ fn said(who: &str, Remark { reason, message, time }: &Remark) -> String {
     format!("{who}{when}: {}", [reason, message].into_iter().filter(|text| !text.is_empty()).join(": "))
 }
 
+fn configured(object: &Statement, Setting { source, line, is_unusual }: &Setting) -> String {
+    let has = match source {
+        SettingSource::Arguments => format!("{object} has the argument `{line}`"),
+        SettingSource::Variables => format!("{object} has the variable `{line}`"),
+        SettingSource::Annotations => format!("{object} has the annotation `{line}`"),
+        SettingSource::ConfigMap(name, Some(Writer { manager: Some(manager), time: Some(time), .. })) => {
+            format!("ConfigMap {name} has `{line}`, and was last written by {manager} at {time}")
+        }
+        SettingSource::ConfigMap(name, _) => format!("ConfigMap {name} has `{line}`"),
+    };
+    let sibling = object.sibling.as_ref().filter(|_| *is_unusual);
+    has + &sibling.map_or(String::new(), |(name, _)| format!(", unlike pod {name}"))
+}
+
 fn written(field: &str, Writer { manager, time, status_time }: &Writer) -> String {
     let when = match (time, status_time) {
         (Some(time), _) => format!(", whose last change to that object was at {time}"),
@@ -134,9 +156,11 @@ fn logged(pod: &Statement, log: &Log) -> impl Iterator<Item = String> {
     let when = match log.choice {
         LogChoice::ErrorsOfOurCall | LogChoice::OurCall => " for this call".to_owned(),
         LogChoice::BeforeCrash => " before it last ended".to_owned(),
-        LogChoice::Errors => {
-            pod.sibling.as_ref().map_or(String::new(), |(name, _)| format!(", unlike pod {name}"))
-        }
+        LogChoice::Errors => pod
+            .sibling
+            .as_ref()
+            .filter(|_| log.is_compared)
+            .map_or(String::new(), |(name, _)| format!(", unlike pod {name}")),
     };
     let container =
         if pod.containers.len() > 1 { format!("container {} of ", log.container) } else { String::new() };

@@ -76,6 +76,14 @@ impl Journey<'_> {
         self.socket_end().and_then(SocketEnd::error)
     }
 
+    /// The socket's error, if that came before it had an address to send from.
+    pub(crate) fn error_without_packet(&self) -> Option<&str> {
+        match (self.end().kind, self.record.from, self.socket_end()?) {
+            (HopKind::Send, None, SocketEnd::Failed(error)) => Some(error),
+            _ => None,
+        }
+    }
+
     /// A firewall's drop fails no TCP `connect()` this way: the kernel just sends again.
     pub(crate) fn was_refused_in_connect(&self) -> bool {
         let is_refusal = match self.socket_error() {

@@ -86,6 +86,7 @@ pub enum Query {
         device: String,
     },
     RateLimits,
+    DataRules(NetnsId),
     /// All of `net.*` for one device, or with `None` all that is no single device's.
     Settings {
         netns: NetnsId,
@@ -140,6 +141,7 @@ pub enum Fact {
     SwitchVerdict(Option<Box<SwitchVerdict>>),
     Qdisc(Qdisc),
     RateLimits(Vec<super::RateLimit>),
+    DataRules(Vec<super::DataRule>),
     /// By path below `/proc/sys`.
     Settings(std::collections::BTreeMap<String, String>),
     ProxyConnections(usize),

@@ -257,6 +257,28 @@ impl ProxiedFrontend {
     }
 }
 
+/// A rule that stops packets by something that a handshake does not have.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DataRule {
+    pub table: Table,
+    pub chain: String,
+    pub text: String,
+    pub scope: RuleScope,
+    /// It sees only the packets of its namespace's own sockets.
+    pub is_for_own_traffic: bool,
+}
+
+/// How much such a rule stops, of what has its addresses and ports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RuleScope {
+    AllData,
+    /// It goes by what is sent, or by how much.
+    SomeContent,
+    /// It has a further condition, such as a device or a set of addresses.
+    SomeConnections,
+}
+
 /// A firewall's limit on new connections, which probes count against.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RateLimit {

@@ -198,7 +198,13 @@ impl Service {
         (self.has_address(to.ip()) && !self.ports.is_empty()).then_some(self)
     }
 
-    /// The same for a NodePort.
+    /// Whether this is its ClusterIP, with a port that it does not have.
+    pub fn lacks_port(&self, to: SocketAddr, protocol: Protocol) -> bool {
+        self.cluster_ips.contains(&to.ip())
+            && self.ports.iter().all(|port| (port.protocol, port.port) != (protocol, to.port()))
+    }
+
+    /// With only the port that has this NodePort, if it has one.
     pub fn at_node_port(mut self, number: u16, protocol: Protocol) -> Option<Self> {
         self.ports.retain(|port| (port.protocol, port.node_port) == (protocol, Some(number)));
         (!self.ports.is_empty()).then_some(self)

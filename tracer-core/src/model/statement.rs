@@ -40,6 +40,8 @@ pub enum Topic {
     },
     /// Who wrote this key of an object's spec. An empty one stands for the whole spec.
     Field(ObjectName, String),
+    /// The settings that an object's annotations give to a controller.
+    Annotations(ObjectName),
     /// An object's conditions and Events.
     Status(ObjectName),
     /// Those whose pods a Service's selector would match.
@@ -97,8 +99,8 @@ pub struct Statement {
     /// A sound pod of the same workload, and how this one's containers differ from its.
     pub sibling: Option<(String, Vec<Difference>)>,
     pub log: Option<Log>,
-    /// The ConfigMap and the line of it that the log complains about.
-    pub setting: Option<(String, String)>,
+    /// The settings that bear on the call.
+    pub settings: Vec<Setting>,
     /// What was not read, and why, each as a clause.
     pub unread: Vec<String>,
 }
@@ -118,6 +120,25 @@ pub struct Remark {
     pub message: String,
     /// In RFC 3339, as are all times here.
     pub time: Option<String>,
+}
+
+/// One line of a component's configuration.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setting {
+    pub source: SettingSource,
+    pub line: String,
+    /// The sound sibling's configuration does not have it.
+    pub is_unusual: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SettingSource {
+    Arguments,
+    Variables,
+    Annotations,
+    /// With who has last written its data.
+    ConfigMap(String, Option<Writer>),
 }
 
 /// An entry of `managedFields`.
@@ -169,6 +190,9 @@ pub enum ReadinessProbe {
 pub struct Log {
     pub container: String,
     pub choice: LogChoice,
+    /// The sibling's log was read too.
+    #[serde(default)]
+    pub is_compared: bool,
     /// Empty if it has none of that kind.
     pub lines: Vec<String>,
 }

@@ -38,8 +38,13 @@ pub fn devices<'a>(case: &Case<'a>, journey: &Journey<'a>) -> Vec<Device<'a>> {
     let host =
         case.recording.host(end.node).filter(|_| matches!(end.kind, HopKind::Transmit | HopKind::Flood));
     let next_port = host.and_then(|host| host.port_of(host.pod_with(end.packet.flow.destination.ip())?.id));
+    // Where no packet was made, the namespace is known by a device that has an address.
+    let first = netns.links.iter().find(|link| {
+        journey.error_without_packet().is_some() && netns.addresses().any(|own| link.addresses.contains(&own))
+    });
     let names = end
         .device
+        .or(first.map(|link| link.name.as_str()))
         .into_iter()
         .chain(arrival_device(journey, end))
         .chain(next_port.map(|port| port.name.as_str()))

@@ -2,6 +2,7 @@
 //!
 //! Nothing here names a cause. [`crate::diagnose`] holds each decision against what was expected.
 
+pub mod data_rules;
 pub mod deciding_state;
 mod decisions;
 mod dns_step;

@@ -6,7 +6,7 @@ use itertools::Itertools as _;
 
 use super::owners::Question;
 use crate::{
-    model::{Followed, Query},
+    model::{Followed, Link, Query, SourceKind},
     protocol::Request,
     quoting::Mask,
     recording::{Entry, Inquiry, Recording, StepEntry},
@@ -49,13 +49,33 @@ pub enum Action {
 
 /// What the agents must be able to recognise.
 #[derive(Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each holds apart from the others")]
 pub struct Hooks {
     pub has_datagrams: bool,
     /// Those that probes will ask for.
     pub names: Vec<String>,
     pub follows_real_traffic: bool,
+    pub has_outside_clients: bool,
     /// A small buffer holds all that the probes will cause.
     pub has_few_events: bool,
+}
+
+impl Hooks {
+    /// What any probing of these nodes from these sources may need.
+    pub fn of(recording: &Recording) -> Self {
+        let mut sources = recording.setup.iter().flat_map(|setup| &setup.sources);
+        let mut links = recording.known_hosts().flat_map(|(_, host)| &host.netns.links);
+        Self {
+            // A broken WireGuard tunnel is tested with datagrams.
+            has_datagrams: links.any(Link::is_wireguard),
+            has_outside_clients: sources.any(|source| source.kind == SourceKind::Here),
+            ..Self::default()
+        }
+    }
+
+    pub fn with_datagrams_if(self, are_sent: bool) -> Self {
+        Self { has_datagrams: self.has_datagrams || are_sent, ..self }
+    }
 }
 
 /// One of the API's proxy URLs, and where it leads.

@@ -13,7 +13,7 @@ use crate::{
         timing::NOTICEABLE,
     },
     model::{Aim, HttpResult, Query},
-    path::{deciding_state, reads},
+    path::{data_rules, deciding_state, reads},
     recording::{Mode, Recording},
 };
 pub use crate::{journey::needs::twin_table, path::reads::are_read};
@@ -53,6 +53,7 @@ pub fn wanted<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> Vec<(&'
     }
     wanted.extend(for_large_packets(recording, journeys));
     wanted.extend(super::proxies::queries(recording, journeys));
+    wanted.extend(data_rules::queries(journeys));
     wanted.extend(balancers::queries(recording));
     wanted.extend(Case::without_journeys(recording).as_ref().and_then(endpoints::queries));
     wanted.extend(counters::first_readings(recording, journeys));

@@ -2,15 +2,17 @@
 
 use itertools::Itertools as _;
 
+use super::rechecks::has_failure;
 use crate::{
+    dataplane::infrastructure::Duty,
     diagnose::{
-        Conclusion, Conclusions, Mechanism,
+        Cause, Conclusion, Conclusions, Mechanism,
         application::{CallFault, http::is_controller},
         owners,
         resolve::LookupFault,
     },
-    journey::{self, Journey},
-    model::{Cluster, Pod, Service, Topic},
+    journey::Journey,
+    model::{Cluster, Pod, Topic},
     path::Trace,
     policy::question::lasting_labels,
     recording::{Mode, Recording},
@@ -28,6 +30,8 @@ pub struct Question {
     pub sibling: Option<String>,
     /// The call has shown the pod to be a DNS server or an Ingress controller, whatever its labels are.
     pub is_infrastructure: bool,
+    /// Which of its settings are in question.
+    pub duty: Option<Duty>,
 }
 
 /// Those that have not been asked yet: about the open parts, or with none, about the whole trace.
@@ -35,20 +39,13 @@ pub fn questions(recording: &Recording) -> Vec<Question> {
     let has_context = recording.setup.as_ref().is_some_and(|setup| setup.subject.cluster.context.is_some());
     let room = if has_context { MAX_TOPICS.saturating_sub(recording.statements.len()) } else { 0 };
     let of_whole = (room > 0 && recording.mode() == Mode::Trace).then(|| about(recording));
-    let of_parts = recording.each_open_part().filter(may_have_failed).flat_map(|part| about(&part));
+    let of_parts = recording.each_open_part().filter(has_failure).flat_map(|part| about(&part));
     let all = of_whole
         .into_iter()
         .flatten()
         .chain(of_parts)
         .filter(|each| recording.reading(&each.topic).is_none());
     all.unique_by(|question| question.topic.clone()).take(room).collect()
-}
-
-/// It is much quicker than a diagnosis, and a check has thousands of parts.
-fn may_have_failed(part: &Recording) -> bool {
-    let subject = part.setup.as_ref().map(|setup| &setup.subject);
-    subject.is_some_and(|own| own.service.as_ref().is_some_and(Service::lacks_endpoints))
-        || journey::all(part).iter().any(Journey::has_failed)
 }
 
 fn about(recording: &Recording) -> Vec<Question> {
@@ -66,9 +63,23 @@ fn about(recording: &Recording) -> Vec<Question> {
             clues: conclusions.iter().flat_map(|each| clues(&trace, each)).unique().collect(),
             sibling: sibling(conclusions[0].case.cluster(), topic, is_suspect),
             is_infrastructure: conclusions.iter().any(|each| is_about_infrastructure(each)),
+            duty: duty(topic, conclusions[0]),
         }
     };
-    topics.iter().map(|(topic, _)| topic).unique().map(question).collect()
+    let unexplained = conclusions.packets.iter().flat_map(|part| {
+        part.unexplained.iter().filter_map(|journey| {
+            let topic = owners::of_unexplained(&part.part.case, journey)?;
+            let sibling = sibling(part.part.case.cluster(), &topic, is_suspect);
+            Some(Question {
+                topic,
+                clues: Vec::from_iter(source_of(journey)),
+                sibling,
+                is_infrastructure: false,
+                duty: None,
+            })
+        })
+    });
+    topics.iter().map(|(topic, _)| topic).unique().map(question).chain(unexplained).collect()
 }
 
 /// The most telling kind alone: a proxy's other clients may share our address.
@@ -82,10 +93,26 @@ fn clues(trace: &Trace, conclusion: &Conclusion) -> Vec<String> {
         }
         _ => {
             let journeys = conclusion.probes.iter().filter_map(|&id| trace.journey(id));
-            let arrived = journeys.map(|(_, journey)| journey).filter(|journey| journey.arrived());
-            arrived.map(|journey| journey.last_of_request().packet.flow.source.ip().to_string()).collect()
+            journeys.filter_map(|(_, journey)| source_of(journey)).collect()
         }
     }
+}
+
+/// As its server has seen it.
+fn source_of(journey: &Journey) -> Option<String> {
+    journey.arrived().then(|| journey.last_of_request().packet.flow.source.ip().to_string())
+}
+
+fn duty(topic: &Topic, conclusion: &Conclusion) -> Option<Duty> {
+    let cause = conclusion.blame.cause;
+    Some(match cause {
+        _ if matches!(topic, Topic::Pod { is_about_sidecar: true, .. }) => Duty::Intercept,
+        Cause::HttpError | Cause::Tls => Duty::ServeRequests,
+        Cause::NoMasquerade => Duty::Masquerade,
+        _ if cause.is_kube_proxys() => Duty::Translate,
+        _ if cause.involves_an_agent() => Duty::Route,
+        _ => return None,
+    })
 }
 
 fn is_about_infrastructure(conclusion: &Conclusion) -> bool {

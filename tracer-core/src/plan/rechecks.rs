@@ -14,7 +14,8 @@ use crate::{
 
 const MAX_NODES: usize = 16;
 
-fn has_failure(case: &Recording) -> bool {
+/// It is much quicker than a diagnosis, and a check has thousands of parts.
+pub(super) fn has_failure(case: &Recording) -> bool {
     let service = case.setup.as_ref().and_then(|setup| setup.subject.service.as_ref());
     service.is_some_and(Service::lacks_endpoints) || journey::all(case).iter().any(Journey::has_failed)
 }

@@ -92,10 +92,18 @@ fn a_backend_that_only_one_nodes_rules_have_is_probed_from_there() {
 }
 
 #[test]
-fn a_probe_that_gets_through_has_only_its_servers_pod_asked_for_redirects() {
+fn a_probe_that_gets_through_has_its_way_asked_only_for_what_a_handshake_does_not_meet() {
     let mut fixture = Fixture::new();
     fixture.probe("a", CLUSTER_IP).dnat(WEB).reaches_web().answered();
-    assert_eq!(questions(&fixture), ["b: Tables(NetnsId(12))"]);
+    assert_eq!(
+        questions(&fixture),
+        [
+            "a: DataRules(NetnsId(1))",
+            "b: DataRules(NetnsId(12))",
+            "b: DataRules(NetnsId(2))",
+            "b: Tables(NetnsId(12))"
+        ]
+    );
 }
 
 #[test]
@@ -124,17 +132,10 @@ fn a_refusal_has_the_sockets_and_devices_at_its_end_read() {
 fn a_firewalls_drop_has_no_device_read() {
     let mut fixture = Fixture::new();
     fixture.probe("a", WEB).crosses_to_b().dropped_by("filter", "FORWARD", "-j DROP").times_out();
-    assert_eq!(
-        questions(&fixture),
-        [
-            "a: Daemons",
-            "a: counters 1",
-            "a: network 1",
-            "b: Daemons",
-            "b: counters 12",
-            "b: counters 2",
-            "b: network 2"
-        ]
+    let asked = questions(&fixture);
+    assert!(
+        asked.contains(&"b: network 2".to_owned()) && !asked.iter().any(|each| each.contains("device")),
+        "{asked:?}"
     );
 }
 

@@ -13,13 +13,16 @@ const MAX_LINES: usize = 3;
 /// A level of warning or worse, as klog and most others write it, or a word that says so.
 static TROUBLE: LazyLock<Regex> = LazyLock::new(|| {
     let words =
-        "err|error|fatal|ftl|panic|crit|emerg|warn|warning|wrn|failed|exception|denied|refused|cannot";
+        "err|error|fatal|ftl|panic|alert|crit|emerg|warn|warning|wrn|failed|exception|denied|refused|cannot";
     Regex::new(&format!(r"^[EFW]\d{{4}} |(?i:(?:^|[^\w/.-])(?:{words})\b)")).expect("it is valid")
 });
 
+/// Kubernetes' components log harmless errors at this level.
+static KLOG_INFO: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^I\d{4} ").expect("it is valid"));
+
 /// Such a line may be about our call, and still not say why it failed.
 static WARNING: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"^[IW]\d{4} |(?i:\b(?:warn|warning|wrn|info|inf)\b)").expect("it is valid"));
+    LazyLock::new(|| Regex::new(r"^W\d{4} |(?i:\b(?:warn|warning|wrn|info|inf)\b)").expect("it is valid"));
 
 /// What was read of one container's log.
 #[derive(Default)]
@@ -33,7 +36,7 @@ pub struct LogText {
 
 /// `clues` are the path, the name or the addresses by which our own call would be logged.
 pub fn pick(text: &LogText, clues: &[String], mask: &Mask) -> (LogChoice, Vec<String>) {
-    let is_trouble = |line: &&str| TROUBLE.is_match(line);
+    let is_trouble = |line: &&str| TROUBLE.is_match(line) && !KLOG_INFO.is_match(line);
     let ours = || text.during_trace.lines().filter(|line| clues.iter().any(|clue| has_word(line, clue)));
     let usual: HashSet<String> = text.of_sibling.lines().map(shape).collect();
     let unusual = text.recent.lines().filter(is_trouble).filter(|line| !usual.contains(&shape(line)));

@@ -3,9 +3,11 @@
 mod differences;
 mod log_lines;
 mod mask;
+mod settings;
 
 pub use self::{
     differences::{differences, edits},
     log_lines::{LogText, failed_call, pick},
     mask::Mask,
+    settings::{Configuration, name_of, pick_settings},
 };

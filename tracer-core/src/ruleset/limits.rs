@@ -114,11 +114,7 @@ impl Selection {
         if is_for_resets || others.iter().any(|word| terms.has(word)) {
             return None;
         }
-        let range = |text: &str| {
-            let (first, last) = text.split_once([':', '-']).unwrap_or((text, text));
-            first.parse().ok().zip(last.parse().ok())
-        };
-        let ports: Vec<(u16, u16)> = terms.destination_ports().filter_map(range).collect();
+        let ports = terms.destination_ports();
         let protocol = [Protocol::Tcp, Protocol::Udp].into_iter().find(|each| terms.has(each.keyword()));
         Some(Self {
             protocol: protocol.or(self.protocol),

@@ -1,5 +1,6 @@
 //! Reads firewall rules from the text that `iptables` and `nft` print, and Services from those and from IPVS.
 
+pub mod data_rules;
 pub mod iptables;
 pub mod ipvs;
 pub mod limits;

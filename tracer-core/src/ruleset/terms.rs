@@ -50,6 +50,10 @@ impl Terms {
         terms
     }
 
+    pub(super) fn words(&self) -> &[String] {
+        &self.words
+    }
+
     /// The word after the first of these.
     pub fn after(&self, keys: &[&str]) -> Option<&str> {
         self.all_after(keys).next()
@@ -70,8 +74,17 @@ impl Terms {
 
     /// Whether it names conntrack's state for the packets that follow a connection's first.
     pub(crate) fn names_established(&self) -> bool {
-        let states = self.all_after(&["--ctstate", "--state", "state"]).flat_map(|states| states.split(','));
-        !self.has("!") && states.into_iter().any(|state| state.eq_ignore_ascii_case("established"))
+        self.names_state("established")
+    }
+
+    pub(crate) fn names_new(&self) -> bool {
+        self.names_state("new")
+    }
+
+    fn names_state(&self, wanted: &str) -> bool {
+        let mut states =
+            self.all_after(&["--ctstate", "--state", "state"]).flat_map(|states| states.split(','));
+        !self.has("!") && states.any(|state| state.eq_ignore_ascii_case(wanted))
     }
 
     pub fn action(&self) -> Option<Action> {
@@ -141,13 +154,17 @@ impl Terms {
         (position == 0 || self.words[position - 1] != "!").then_some(port)
     }
 
-    /// Each port or range of a list or a set.
-    pub(crate) fn destination_ports(&self) -> impl Iterator<Item = &str> {
+    /// The first and the last of each range in a list or a set. Empty for any port.
+    pub(crate) fn destination_ports(&self) -> Vec<(u16, u16)> {
         let set =
             self.words.iter().skip_while(|word| *word != "dport").skip(2).take_while(|word| *word != "}");
         let is_set = self.destination_port() == Some("{");
         let listed = self.destination_port().into_iter().flat_map(|ports| ports.split(','));
-        listed.chain(set.filter(move |_| is_set).map(String::as_str))
+        let range = |text: &str| {
+            let (first, last) = text.split_once([':', '-']).unwrap_or((text, text));
+            first.parse().ok().zip(last.parse().ok())
+        };
+        listed.chain(set.filter(|_| is_set).map(String::as_str)).filter_map(range).collect()
     }
 
     /// The port of its own namespace that it translates destinations to.

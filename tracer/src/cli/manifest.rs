@@ -4,7 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use itertools::Itertools as _;
-use nettrace_core::{dataplane::object_kinds, words::printable};
+use nettrace_core::{
+    dataplane::{infrastructure::CONFIG_MAPS, object_kinds},
+    words::printable,
+};
 use serde_json::{Value, json};
 
 use super::output;
@@ -58,7 +61,11 @@ fn objects(namespace: &str, image: &str) -> Vec<Value> {
     };
     let listing =
         |group: &str, kinds: &[&str]| json!({"apiGroups": [group], "resources": kinds, "verbs": ["list"]});
-    let listing_one = |group: &str, kind: &str, name: &str| json!({"apiGroups": [group], "resources": [kind], "resourceNames": [name], "verbs": ["list"]});
+    let listing_some = |group: &str, kind: &str, names: &[&str]| {
+        let mut rule = listing(group, &[kind]);
+        rule["resourceNames"] = json!(names);
+        rule
+    };
     let reading = [
         listing("", &["services", "pods", "nodes", "namespaces", "events"]),
         listing("apps", &["deployments", "statefulsets", "daemonsets", "replicasets"]),
@@ -71,8 +78,8 @@ fn objects(namespace: &str, image: &str) -> Vec<Value> {
             &["validatingwebhookconfigurations", "mutatingwebhookconfigurations"],
         ),
         listing("apiregistration.k8s.io", &["apiservices"]),
-        listing_one("coordination.k8s.io", "leases", "kube-controller-manager"),
-        listing_one("", "configmaps", "coredns"),
+        listing_some("coordination.k8s.io", "leases", &["kube-controller-manager"]),
+        listing_some("", "configmaps", &CONFIG_MAPS),
         // The first two have the API server dial a webhook.
         json!({"apiGroups": [""], "resources": ["pods/proxy", "services/proxy", "pods/log"], "verbs": ["get"]}),
     ];

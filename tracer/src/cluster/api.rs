@@ -81,6 +81,11 @@ pub(super) fn cached() -> ListParams {
     ListParams::default().match_any()
 }
 
+/// As RBAC and kubectl write it.
+fn resource_name(kind: &ApiResource) -> String {
+    format!("{}.{}", kind.plural, kind.group).trim_end_matches('.').to_owned()
+}
+
 pub(super) fn by_name(name: &str) -> ListParams {
     ListParams::default().fields(&format!("metadata.name={name}"))
 }
@@ -162,7 +167,7 @@ impl Api {
         kind: &ApiResource,
         filter: ListParams,
     ) -> Result<Option<Vec<DynamicObject>>, Unavailable> {
-        let name = format!("{}.{}", kind.plural, kind.group);
+        let name = resource_name(kind);
         // Anyone may ask this, whereas a list of a kind that does not exist is refused like any other.
         if !kind.group.is_empty() {
             let kinds =
@@ -175,14 +180,7 @@ impl Api {
                 Err(error) => return Err(self.unavailable(&name, error)),
             }
         }
-        self.pages(
-            kube::Api::all_with(self.client.clone(), kind),
-            name.trim_end_matches('.'),
-            filter,
-            identity,
-        )
-        .await
-        .map(Some)
+        self.list_dynamic(kind, None, filter).await.map(Some)
     }
 
     /// For a kind that the API is known to have.
@@ -197,7 +195,7 @@ impl Api {
             Some(namespace) => kube::Api::namespaced_with(client, namespace, kind),
             None => kube::Api::all_with(client, kind),
         };
-        self.pages(api, &kind.plural, filter, identity).await
+        self.pages(api, &resource_name(kind), filter, identity).await
     }
 
     /// In every namespace. Whoever may not list those gets their own namespace's, together with the refusal.
@@ -205,12 +203,25 @@ impl Api {
     where
         K: Object + Resource<Scope = NamespaceResourceScope>,
     {
+        let (objects, gap) = self.list_all_or_in(Some(self.default_namespace()), filter).await;
+        (objects.unwrap_or_default(), gap)
+    }
+
+    /// In every namespace, or if that is refused, in this one. With why not all were listed.
+    pub(super) async fn list_all_or_in<K>(
+        &self,
+        namespace: Option<&str>,
+        filter: ListParams,
+    ) -> (Option<Vec<K>>, Option<Unavailable>)
+    where
+        K: Object + Resource<Scope = NamespaceResourceScope>,
+    {
         match self.list(filter.clone()).await {
-            Ok(all) => (all, None),
-            Err(gap) if gap.is_refusal() => {
-                (self.list_in(Some(self.default_namespace()), filter).await.unwrap_or_default(), Some(gap))
+            Ok(all) => (Some(all), None),
+            Err(gap) if gap.is_refusal() && namespace.is_some() => {
+                (self.list_in(namespace, filter).await.ok(), Some(gap))
             }
-            Err(gap) => (Vec::new(), Some(gap)),
+            Err(gap) => (None, Some(gap)),
         }
     }
 

@@ -159,15 +159,12 @@ impl Api {
         let by_name = all.fields(&format!("metadata.name={}", name.name));
         let full_name =
             |object: &K| format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any());
-        let matches = match self.list_in::<K>(name.namespace.as_deref(), by_name.clone()).await {
-            // Someone who may read only their own namespace still finds what is in it.
-            Err(refusal) if name.namespace.is_none() && refusal.is_refusal() => self
-                .list_in(Some(self.default_namespace()), by_name)
-                .await
-                .ok()
-                .filter(|own| !own.is_empty())
-                .ok_or(refusal)?,
-            matches => matches?,
+        let matches = match name.namespace.as_deref() {
+            Some(namespace) => self.list_in::<K>(Some(namespace), by_name).await?,
+            None => match self.list_visible(by_name).await {
+                (own, Some(gap)) if own.is_empty() => return Err(gap.into()),
+                (found, _) => found,
+            },
         };
         if let Some(object) = name.only(&K::kind(&()), matches, full_name)? {
             return Ok(object);

@@ -97,13 +97,13 @@ impl Api {
         &self,
         service: Option<&Service>,
     ) -> Result<(Vec<Policy>, bool), Unavailable> {
-        let (policies, is_one_namespace) = match (self.list(ListParams::default()).await, service) {
-            (Err(refusal), Some(service)) if refusal.is_refusal() => {
-                (self.list_in(Some(&service.namespace), ListParams::default()).await, true)
+        let own = service.map(|service| service.namespace.as_str());
+        match self.list_all_or_in(own, ListParams::default()).await {
+            (None, Some(gap)) => Err(gap),
+            (policies, gap) => {
+                Ok((policies.into_iter().flatten().filter_map(policy).collect(), gap.is_some()))
             }
-            (policies, _) => (policies, false),
-        };
-        Ok((policies?.into_iter().filter_map(policy).collect(), is_one_namespace))
+        }
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use nettrace_core::recording::{AgentPods, Mode, NoAgents, Setup};
+
 use crate::LINE_BREAK;
 
 #[derive(Debug)]
@@ -12,6 +14,17 @@ pub struct Obstacle {
     pub lead: String,
     /// Any one of them gets past it.
     pub commands: Vec<String>,
+}
+
+impl Obstacle {
+    /// What to record if the API is read in the agents' place. `None` with no API, and for real traffic, of which it
+    /// knows nothing.
+    pub fn reading_alone(&self, setup: &Setup, clients: Vec<String>) -> Option<NoAgents> {
+        let may_launch = setup.agent_pods == AgentPods::Allowed;
+        let next = self.commands.iter().find(|command| may_launch || !command.ends_with("--launch")).cloned();
+        let can_tell = setup.subject.cluster.context.is_some() && setup.mode != Mode::Watch;
+        can_tell.then(|| NoAgents { why: self.why.clone(), next, clients })
+    }
 }
 
 impl fmt::Display for Obstacle {

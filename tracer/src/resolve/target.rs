@@ -238,10 +238,7 @@ impl Draft {
             (_, &Goal::Address { to, protocol }) => {
                 let at_address = |service: Service| service.at(to, protocol);
                 let at_node_port = |service: Service| service.at_node_port(to.port(), protocol);
-                let off_port = |service: Service| {
-                    (service.cluster_ips.contains(&to.ip()) && at_address(service.clone()).is_none())
-                        .then_some(service)
-                };
+                let off_port = |service: Service| service.lacks_port(to, protocol).then_some(service);
                 let without_port;
                 [subject.service, self.on_node_port, without_port] =
                     api.find_services([&at_address, &at_node_port, &off_port]).await?;

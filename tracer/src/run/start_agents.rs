@@ -6,10 +6,10 @@ use anyhow::{Error, Result, anyhow};
 use futures_util::future::OptionFuture;
 use itertools::Itertools as _;
 use nettrace_core::{
-    model::{Cluster, DnsSetup, Link, Pod, Query, Source, SourceKind, Subject},
+    model::{Cluster, DnsSetup, Pod, Query, Source, Subject},
     plan::{self, Hooks, Routes},
     protocol::{Arming, Kprobes, Request},
-    recording::{AgentPods, Entry, Mode, NoAgents, Options, Recording, Setup, StepEntry},
+    recording::{AgentPods, Entry, Mode, Options, Recording, Setup, StepEntry},
     target::{Origin, Target},
     words::{count, printable},
 };
@@ -127,7 +127,9 @@ pub async fn start(
     setup.command = words.map_or(setup.command, |words| command_line::with_flags(&words, flags));
     fleet.record(Entry::Setup(Box::new(setup.clone())))?;
     flags.limits().into_iter().try_for_each(|limits| fleet.record(Entry::Limits(limits)))?;
-    let no_agents = obstacle.as_ref().and_then(|obstacle| reading_alone(obstacle, &setup, &starts, flags));
+    let clients = starts.iter().filter_map(Start::pod).map(Pod::full_name).collect();
+    let known = obstacle.as_ref().and_then(Error::downcast_ref::<Obstacle>).filter(|_| !flags.dry_run);
+    let no_agents = known.and_then(|known| known.reading_alone(&setup, clients));
     if let Some(no_agents) = no_agents {
         fleet.record_step(StepEntry::NoAgents(no_agents))?;
         obstacle = None;
@@ -138,19 +140,6 @@ pub async fn start(
         fleet.record_step(entry)?;
     }
     Ok(Started { setup, dns, api, routes, obstacle, time_left })
-}
-
-/// `None` if agents were started and failed, or where there is no API or it has nothing to say, as of real traffic.
-fn reading_alone(obstacle: &Error, setup: &Setup, starts: &[Start], flags: &Flags) -> Option<NoAgents> {
-    let has_api = setup.subject.cluster.context.is_some();
-    if !has_api || setup.mode == Mode::Watch || flags.dry_run {
-        return None;
-    }
-    let clients = starts.iter().filter_map(Start::pod).map(Pod::full_name).collect();
-    let Obstacle { why, commands, .. } = obstacle.downcast_ref()?;
-    let may_launch = setup.agent_pods == AgentPods::Allowed;
-    let next = commands.iter().find(|command| may_launch || !command.ends_with("--launch")).cloned();
-    Some(NoAgents { why: why.clone(), next, clients })
 }
 
 /// An agent on the wrong machine would lend its evidence to a node that it has not seen.
@@ -215,15 +204,11 @@ fn setup(
 /// The planner's hooks, with what the flags add.
 pub fn arming(recording: &Recording, hooks: Hooks, flags: &Flags) -> Arming {
     let options = recording.setup.as_ref().map(|setup| setup.options).unwrap_or_default();
-    let mut sources = recording.setup.iter().flat_map(|setup| &setup.sources);
-    // A broken WireGuard tunnel is tested with datagrams.
-    let has_wireguard =
-        recording.known_hosts().any(|(_, host)| host.netns.links.iter().any(Link::is_wireguard));
     let needs_little = hooks.has_few_events && !flags.payload && flags.kprobes() != Kprobes::Always;
     Arming {
         tag: options.tag,
-        udp: hooks.has_datagrams || has_wireguard,
-        outside_clients: sources.any(|source| source.kind == SourceKind::Here),
+        udp: hooks.has_datagrams,
+        outside_clients: hooks.has_outside_clients,
         rule_trace: options.rule_trace && flags.verbose,
         debug: flags.debug,
         buffer_kib: flags.buffer.or(needs_little.then_some(SMALL_BUFFER_KIB)).unwrap_or(flags.buffer_kib()),

@@ -1,10 +1,7 @@
 //! AWS's VPC CNI. Its routing rules for each pod are held against the other pods' by a generic rule.
 
 use super::{Agent, DataPlane, Job, NodeView, Problem, Remedy};
-use crate::{
-    case::Case,
-    model::{AttachedProgram, RuleHit},
-};
+use crate::{case::Case, model::AttachedProgram};
 
 const AGENT: Agent = Agent::new("aws-node", &[("k8s-app", "aws-node")], &["aws-k8s-agent"]);
 const POLICY_PROGRAMS: [&str; 2] = ["handle_ingress", "handle_egress"];
@@ -29,8 +26,8 @@ impl DataPlane for VpcCni {
         job == Job::Policies
     }
 
-    fn owns(&self, hit: &RuleHit) -> bool {
-        hit.chain.starts_with("AWS-") || hit.table.name == "aws-cni"
+    fn writes(&self, table: &str, chain: &str) -> bool {
+        chain.starts_with("AWS-") || table == "aws-cni"
     }
 
     fn owns_program(&self, program: &AttachedProgram) -> bool {

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     case::Case,
     journey::{Journey, needs::Need},
-    model::{AttachedProgram, ObjectKind, RuleHit},
+    model::{AttachedProgram, ObjectKind},
     policy::{question::Question, tiers::Applied},
 };
 
@@ -48,8 +48,8 @@ impl DataPlane for Calico {
         job == Job::Policies || (job == Job::Routes && network::has_address(node))
     }
 
-    fn owns(&self, hit: &RuleHit) -> bool {
-        hit.table.name == "calico" || hit.chain.starts_with("cali-")
+    fn writes(&self, table: &str, chain: &str) -> bool {
+        table == "calico" || chain.starts_with("cali-")
     }
 
     fn owns_program(&self, program: &AttachedProgram) -> bool {

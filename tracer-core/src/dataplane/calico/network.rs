@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{AGENT, API};
 use crate::{
     case::Case,
-    case::proposal::{Edits, Opens, Proposal},
+    case::proposal::{Opens, Proposal},
     dataplane::{AgentState, Announced, NodeView, Remedy, RouteSource},
     model::{CniObject, ObjectKind},
     policy::question::holds,
@@ -76,7 +76,7 @@ pub fn correct_address(case: &Case, node: &NodeView, right: Option<IpNet>) -> Re
         } else {
             let setting = format!("{variable}_AUTODETECTION_METHOD=kubernetes-internal-ip");
             let arguments = format!("set env daemonset/{} -c calico-node {setting}", quote(daemon_set));
-            Proposal::repair(Edits::Setting, case.kubectl(&pod.namespace, &arguments)).through_api()
+            Proposal::setting(case.kubectl(&pod.namespace, &arguments)).through_api()
         })
     });
     let annotation = right.map(|right| {
@@ -86,7 +86,7 @@ pub fn correct_address(case: &Case, node: &NodeView, right: Option<IpNet>) -> Re
             case.setup.kubectl,
             quote(node.name)
         );
-        Proposal::repair(Edits::Setting, run).through_api()
+        Proposal::setting(run).through_api()
     });
     let advice = if method.is_some() {
         "Make Calico use each node's registered address, which restarts calico-node on one node after \

@@ -8,7 +8,7 @@ use super::{Agent, DataPlane, Job, Meaning, NodeView, PolicyKinds, Problem, Reme
 use crate::{
     case::Case,
     journey::{Ending, Journey},
-    model::{AttachedProgram, Fact, ProxiedFrontend, Query, RuleHit},
+    model::{AttachedProgram, Fact, ProxiedFrontend, Query},
     policy::{question::Question, tiers::Applied},
 };
 
@@ -41,8 +41,8 @@ impl DataPlane for Cilium {
             || node.recording.proxy_rules(node.name).is_none_or(|rules| rules.backends.is_empty())
     }
 
-    fn owns(&self, hit: &RuleHit) -> bool {
-        hit.chain.starts_with("CILIUM_")
+    fn writes(&self, _: &str, chain: &str) -> bool {
+        chain.starts_with("CILIUM_")
     }
 
     fn owns_program(&self, program: &AttachedProgram) -> bool {

@@ -1,7 +1,7 @@
 //! Docker, which rewrites all its chains but `DOCKER-USER`.
 
 use super::{DataPlane, NodeView, Problem, Remedy};
-use crate::{case::Case, model::RuleHit};
+use crate::case::Case;
 
 pub struct Docker;
 
@@ -14,8 +14,8 @@ impl DataPlane for Docker {
         node.is_stopped_by(self)
     }
 
-    fn owns(&self, hit: &RuleHit) -> bool {
-        hit.chain.starts_with("DOCKER") && hit.chain != "DOCKER-USER"
+    fn writes(&self, _: &str, chain: &str) -> bool {
+        chain.starts_with("DOCKER") && chain != "DOCKER-USER"
     }
 
     fn remedy(&self, _: &Case, _: &NodeView, problem: &Problem) -> Option<Remedy> {

@@ -38,8 +38,8 @@ impl DataPlane for Firewalld {
         node.is_stopped_by(self) || node.rule.as_ref().is_some_and(is_its_own)
     }
 
-    fn owns(&self, hit: &RuleHit) -> bool {
-        hit.table.name == TABLE
+    fn writes(&self, table: &str, _: &str) -> bool {
+        table == TABLE
     }
 
     /// A tunnel's way back meets the other nodes' firewalld, though no probe has got that far.

@@ -2,10 +2,12 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
+
 use super::{
     Agent, AgentState, Announced, DataPlane, Job, NodeView, Problem, Remedy, RouteSource, agent::K3S,
 };
-use crate::{case::Case, model::RuleHit, words::quote};
+use crate::{case::Case, quoting::name_of, words::quote};
 
 const AGENT: Agent = Agent {
     built_into: &K3S,
@@ -39,8 +41,8 @@ impl DataPlane for Flannel {
         job == Job::Routes
     }
 
-    fn owns(&self, hit: &RuleHit) -> bool {
-        hit.chain.starts_with("FLANNEL-") || hit.table.name.starts_with("flannel-")
+    fn writes(&self, table: &str, chain: &str) -> bool {
+        chain.starts_with("FLANNEL-") || table.starts_with("flannel-")
     }
 
     fn annotations(&self) -> &'static [&'static str] {
@@ -72,18 +74,45 @@ impl DataPlane for Flannel {
                     ))
                 })
             }
-            Problem::Unmasqueraded { to, .. } => {
-                let restart = AgentState::of(&AGENT, node).restart(case);
-                Some(Remedy {
-                    evidence: restart.evidence,
-                    ..Remedy::advice(format!(
-                        "flanneld masquerades only if it has --ip-masq, and only what leaves the Network of \
-                         its net-conf.json. Check that it has that flag, and that this range holds the pods \
-                         and not {to}."
-                    ))
-                })
-            }
+            Problem::Unmasqueraded { pod, to } => Some(unmasqueraded(case, node, pod, to)),
             _ => None,
         }
     }
+}
+
+/// It masquerades only with `--ip-masq`, and only what leaves the Network of its net-conf.json.
+fn unmasqueraded(case: &Case, node: &NodeView, pod: IpAddr, to: IpAddr) -> Remedy {
+    let state = AgentState::of(&AGENT, node);
+    let settings = state.statement(case).map_or(&[][..], |own| &own.settings);
+    let lines = || settings.iter().map(|setting| setting.line.as_str());
+    let has_flag = lines().any(|line| name_of(line).ends_with("ipmasq") && !line.ends_with("false"));
+    let ranges = lines().filter(|line| name_of(line).ends_with("network")).flat_map(|line| line.split('"'));
+    let network = ranges
+        .filter_map(|word| word.parse::<IpNet>().ok())
+        .find(|range| range.addr().is_ipv6() == pod.is_ipv6());
+    let advice = match network {
+        None if !has_flag => format!(
+            "flanneld masquerades only if it has --ip-masq, and only what leaves the Network of its net-conf.json. \
+             Those were not read. It needs that flag, and a range that holds the pods and not {to}."
+        ),
+        None => format!(
+            "The Network of flanneld's net-conf.json was not read. It must hold the pods, and not {to}."
+        ),
+        Some(_) if !has_flag => {
+            "flanneld masquerades only with --ip-masq. Add that to its arguments.".to_owned()
+        }
+        Some(range) if !range.contains(&pod) || range.contains(&to) => format!(
+            "flanneld masquerades only what leaves its Network, {range}. Give its net-conf.json a range that holds the \
+             pods, and not {to}."
+        ),
+        Some(_) => {
+            let restart = state.restart(case);
+            let advice = format!(
+                "flanneld is set up to masquerade this, so its rule has been removed. {}",
+                restart.advice
+            );
+            return Remedy { advice, ..restart };
+        }
+    };
+    Remedy { evidence: state.evidence().into_iter().collect(), ..Remedy::advice(advice) }
 }

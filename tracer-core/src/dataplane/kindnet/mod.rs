@@ -3,10 +3,7 @@
 use std::net::IpAddr;
 
 use super::{Agent, DataPlane, Job, Meaning, NodeView, PolicyKinds, RouteSource};
-use crate::{
-    journey::{Ending, Journey},
-    model::RuleHit,
-};
+use crate::journey::{Ending, Journey};
 
 const AGENT: Agent = Agent::new(
     "kindnet",
@@ -36,8 +33,8 @@ impl DataPlane for Kindnet {
         job == Job::Policies || (job == Job::Routes && is_cni)
     }
 
-    fn owns(&self, hit: &RuleHit) -> bool {
-        TABLES.contains(&hit.table.name.as_str())
+    fn writes(&self, table: &str, _: &str) -> bool {
+        TABLES.contains(&table)
     }
 
     fn meaning(&self, node: &NodeView, journey: &Journey) -> Option<Meaning> {

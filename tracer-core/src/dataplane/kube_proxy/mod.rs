@@ -6,7 +6,7 @@ use super::{Agent, DataPlane, Meaning, NodeView, Problem, Remedy, agent::K3S};
 use crate::{
     case::Case,
     journey::{Journey, needs::Need},
-    model::{ProxiedFrontend, RuleHit},
+    model::ProxiedFrontend,
 };
 
 /// The chains that drop packets on purpose.
@@ -37,8 +37,8 @@ impl DataPlane for KubeProxy {
         Some(&AGENT)
     }
 
-    fn owns(&self, hit: &RuleHit) -> bool {
-        hit.table.name == "kube-proxy" || hit.chain.starts_with("KUBE-")
+    fn writes(&self, table: &str, chain: &str) -> bool {
+        table == "kube-proxy" || chain.starts_with("KUBE-")
     }
 
     fn needs(&self) -> &'static [Need] {

@@ -4,7 +4,7 @@ use super::AGENT;
 use crate::{
     case::{Case, routing::sysctl},
     dataplane::{AgentState, NodeView, Problem, Remedy, ServiceRules},
-    model::Topic,
+    quoting::name_of,
     words::quote,
 };
 
@@ -13,12 +13,7 @@ const NAMESPACE: &str = "kube-system";
 pub fn of(case: &Case, node: &str, problem: &Problem) -> Option<Remedy> {
     Some(match *problem {
         Problem::StaleServiceRules => stale(case, node),
-        Problem::LocalPodOverlooked => Remedy {
-            detail: format!(
-                "If a restart does not help, see that kube-proxy's --hostname-override is {node}."
-            ),
-            ..stale(case, node)
-        },
+        Problem::LocalPodOverlooked => overlooks_local_pod(case, node),
         Problem::ReusedPorts => Remedy {
             commands: ["conn_reuse_mode", "expire_nodest_conn"]
                 .map(|name| sysctl(&format!("net/ipv4/vs/{name}"), 1))
@@ -76,8 +71,8 @@ fn describe(node: &str, found: ServiceRules) -> String {
 fn stale(case: &Case, node: &str) -> Remedy {
     const CANNOT_READ: [&str; 3] = ["Failed to watch", "failed to list", "watch ended with error"];
     const CANNOT_WRITE: [&str; 2] = ["-restore", "nftables sync failed"];
-    let pod = AgentState::of(&AGENT, &NodeView::of(case.recording, node)).pod;
-    let log = pod.and_then(|pod| case.recording.log(&Topic::pod_named(&pod.namespace, &pod.name)));
+    let statement = AgentState::of(&AGENT, &NodeView::of(case.recording, node)).statement(case);
+    let log = statement.and_then(|own| own.log.as_ref());
     let has_logged = |words: &[&str]| {
         log.iter().flat_map(|log| &log.lines).any(|line| words.iter().any(|word| line.contains(word)))
     };
@@ -90,6 +85,29 @@ fn stale(case: &Case, node: &str) -> Remedy {
          write its rules, remove what its error names."
     };
     restart(case, node, &format!("kube-proxy there has stopped updating its rules. {why}"))
+}
+
+/// It knows its own pods by its node's name, which a restart does not correct.
+fn overlooks_local_pod(case: &Case, node: &str) -> Remedy {
+    let state = AgentState::of(&AGENT, &NodeView::of(case.recording, node));
+    let lines = state.statement(case).into_iter().flat_map(|own| &own.settings).map(|setting| &setting.line);
+    let values = lines
+        .filter(|line| name_of(line) == "hostnameoverride")
+        .filter_map(|line| line.split([':', '=']).nth(1));
+    // A flag comes before the file, and overrides it. One with a variable is filled in by the kubelet.
+    let name = values.map(|value| value.trim_matches([' ', '"'])).find(|value| !value.is_empty());
+    match name.filter(|name| !name.contains('$')) {
+        Some(name) if name.eq_ignore_ascii_case(node) => stale(case, node),
+        Some(name) => Remedy {
+            detail: format!("It takes its node for {name}."),
+            evidence: state.evidence().into_iter().collect(),
+            ..Remedy::advice(format!("Set kube-proxy's --hostname-override to {node} there, and restart it."))
+        },
+        None => Remedy {
+            detail: format!("If a restart does not help, its --hostname-override is not {node}."),
+            ..stale(case, node)
+        },
+    }
 }
 
 fn not_written(case: &Case, node: &str) -> Remedy {

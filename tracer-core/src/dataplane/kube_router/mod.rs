@@ -3,10 +3,7 @@
 use std::net::IpAddr;
 
 use super::{Agent, DataPlane, Enforced, Job, Meaning, NodeView, RouteSource, agent::K3S};
-use crate::{
-    journey::{Journey, rules::NamedRule},
-    model::RuleHit,
-};
+use crate::journey::{Journey, rules::NamedRule};
 
 const AGENT: Agent = Agent {
     built_into: &K3S,
@@ -37,12 +34,12 @@ impl DataPlane for KubeRouter {
         job == Job::Policies || (job == Job::Routes && has_bridge && node.runs(&AGENT))
     }
 
-    fn owns(&self, hit: &RuleHit) -> bool {
-        is_for_policies(hit) || hit.chain.starts_with("KUBE-ROUTER-")
+    fn writes(&self, _: &str, chain: &str) -> bool {
+        is_for_policies(chain) || chain.starts_with("KUBE-ROUTER-")
     }
 
     fn meaning(&self, node: &NodeView, _: &Journey) -> Option<Meaning> {
-        let rule = node.rule.as_ref().filter(|rule| is_for_policies(rule.hit))?;
+        let rule = node.rule.as_ref().filter(|rule| is_for_policies(&rule.hit.chain))?;
         rule.terms().is_none_or(|terms| !terms.has("INVALID")).then_some(Meaning::Policy)
     }
 
@@ -70,6 +67,6 @@ impl DataPlane for KubeRouter {
     }
 }
 
-fn is_for_policies(hit: &RuleHit) -> bool {
-    POLICY_CHAINS.iter().any(|prefix| hit.chain.starts_with(prefix))
+fn is_for_policies(chain: &str) -> bool {
+    POLICY_CHAINS.iter().any(|prefix| chain.starts_with(prefix))
 }

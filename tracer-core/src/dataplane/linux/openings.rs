@@ -238,7 +238,7 @@ impl<'d> DroppedCall<'d> {
             word.parse::<IpNet>().ok().or_else(|| word.parse::<IpAddr>().ok().map(IpNet::from))
         });
         let is_for_server = if terms.destination_port().is_some() {
-            terms.destination_ports().any(|port| port.parse() == Ok(self.server.port()))
+            terms.destination_ports().contains(&(self.server.port(), self.server.port()))
                 && destination.is_none_or(|range| range.contains(&self.server.ip()))
         } else {
             destination == Some(self.server.ip().into())

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     case::Case,
     journey::Journey,
-    model::{Acl, CniObject, ObjectKind, ProxiedFrontend, Query, RuleHit},
+    model::{Acl, CniObject, ObjectKind, ProxiedFrontend, Query},
     policy::{
         Direction,
         question::{Party, Question, all, any_or_empty, holds, items},
@@ -51,8 +51,8 @@ impl DataPlane for Ovn {
         true
     }
 
-    fn owns(&self, hit: &RuleHit) -> bool {
-        hit.chain.starts_with("OVN-") || hit.table.name == "ovn-kubernetes"
+    fn writes(&self, table: &str, chain: &str) -> bool {
+        chain.starts_with("OVN-") || table == "ovn-kubernetes"
     }
 
     fn owns_device(&self, name: &str) -> bool {

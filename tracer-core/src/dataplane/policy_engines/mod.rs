@@ -1,7 +1,7 @@
 //! Policy engines of which only the names of their chains are known.
 
 use super::{DataPlane, Job, Meaning, NodeView};
-use crate::{journey::Journey, model::RuleHit};
+use crate::journey::Journey;
 
 /// Those of Weave and of Azure.
 const PREFIXES: [&str; 2] = ["WEAVE-NPC", "AZURE-NPM"];
@@ -21,8 +21,8 @@ impl DataPlane for PolicyEngines {
         job == Job::Policies
     }
 
-    fn owns(&self, hit: &RuleHit) -> bool {
-        PREFIXES.iter().any(|prefix| hit.chain.starts_with(prefix))
+    fn writes(&self, _: &str, chain: &str) -> bool {
+        PREFIXES.iter().any(|prefix| chain.starts_with(prefix))
     }
 
     fn meaning(&self, _: &NodeView, _: &Journey) -> Option<Meaning> {

@@ -10,7 +10,7 @@ use crate::{
     case::Case,
     case::proposal::{Edits, Proposal},
     journey::{Journey, rules::NamedRule},
-    model::{Position, Protocol, Query, RuleHit, Table},
+    model::{Position, Protocol, Query, Table},
 };
 
 pub struct Ufw;
@@ -27,8 +27,8 @@ impl DataPlane for Ufw {
         node.is_stopped_by(self) || node.rule.as_ref().is_some_and(is_its_policy)
     }
 
-    fn owns(&self, hit: &RuleHit) -> bool {
-        hit.chain.starts_with("ufw-") || hit.chain.starts_with("ufw6-")
+    fn writes(&self, _: &str, chain: &str) -> bool {
+        chain.starts_with("ufw-") || chain.starts_with("ufw6-")
     }
 
     /// A tunnel's way back meets the other nodes' ufw, though no probe has got that far.

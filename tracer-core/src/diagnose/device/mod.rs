@@ -53,6 +53,8 @@ pub enum DeviceFault<'a> {
     },
     /// It went no further, with no drop, at a device where these are not as usual.
     Vanished(Vec<Suspect<'a>>),
+    /// The socket gave this error before there was a packet, in a namespace where these are not as usual.
+    NeverSent(&'a str, Vec<Suspect<'a>>),
     /// Any other drop, for which there is only the kernel's own reason.
     Other(&'a DropInfo, Vec<Suspect<'a>>),
 }
@@ -125,6 +127,10 @@ pub fn check_size<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>, passes: u32)
 /// A packet that stopped inside a node which would have shown its next step, where something is not as usual.
 pub fn vanished<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<DeviceFault<'a>> {
     let end = journey.end();
+    if let Some(error) = journey.error_without_packet() {
+        let suspects = suspects::of(case, journey);
+        return (!suspects.is_empty()).then_some(DeviceFault::NeverSent(error, suspects));
+    }
     let has_stopped = journey.has_unreported_drop() && matches!(end.kind, HopKind::Transmit | HopKind::Flood);
     let mut suspects = has_stopped.then(|| suspects::of(case, journey))?;
     // Nodes differ in many harmless settings, and nothing else speaks for this place.
@@ -193,6 +199,9 @@ impl<'a> DeviceFault<'a> {
             }
             Self::Vanished(_) => {
                 Blame::on(end.node, Cause::KernelDrop).key(("vanished", pod())).inferred().located()
+            }
+            Self::NeverSent(..) => {
+                Blame::on(end.node, Cause::KernelDrop).key(("never sent", pod())).located()
             }
             Self::ForwardingOff(off) => {
                 Blame::on(end.node, Cause::ForwardingOff).key((&off.setting, pod())).observed_if(was_dropped)

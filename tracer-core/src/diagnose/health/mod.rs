@@ -19,8 +19,8 @@ pub use self::{
 };
 use crate::{
     case::Case,
-    journey::{Journey, redirects::Redirect},
-    model::{HttpProxy, Link, Pod, ProbeId, Process, RateLimit, RoutedBackend, Routing},
+    journey::{Hop, Journey, redirects::Redirect},
+    model::{DataRule, HttpProxy, Link, Pod, ProbeId, Process, RateLimit, RoutedBackend, Routing},
     path::{Fetch, Trace, proxies::Application},
     recording::{Mode, NoAgents},
 };
@@ -79,6 +79,8 @@ pub enum GapKind<'a> {
         node: &'a str,
         limit: &'a RateLimit,
     },
+    /// The handshake passed this hop, where a rule may stop the data that would follow.
+    DataUntested(&'a Journey<'a>, &'a Hop<'a>, &'a DataRule),
     Lookup(LookupGap<'a>),
     /// The client's proxy answered, and no probe could be sent past it.
     ProxyHidesWay(&'a Journey<'a>, Redirect<'a>),
@@ -136,6 +138,7 @@ impl<'a> GapKind<'a> {
             | Self::Resent { .. }
             | Self::NodePortSkipped(_)
             | Self::HeldBack { .. }
+            | Self::DataUntested(..)
             | Self::LeftOut(_) => WayPart::Path,
             Self::ProxyHidesWay(..)
             | Self::ProxySkipped(..)
@@ -177,6 +180,7 @@ pub fn of_trace<'a>(trace: &'a Trace<'a>, by_design: &HashSet<ProbeId>) -> Vec<G
                 .chain(stand_ins::of(case))
                 .chain(steps::skipped_proxy(trace, case));
             gaps.extend(kinds.map(|kind| kind.required(case)));
+            gaps.extend(probes::untested_data(case));
         }
     }
     gaps

@@ -10,7 +10,10 @@ use crate::{
     diagnose::{Cause, PartConclusions},
     journey::Journey,
     model::{Aim, Pod, Source, SourceKind},
-    path::proxies::{self, Application},
+    path::{
+        data_rules,
+        proxies::{self, Application},
+    },
     recording::Role,
 };
 
@@ -159,4 +162,18 @@ pub fn held_back<'a>(case: &'a Case<'a>) -> Option<GapKind<'a>> {
     let endpoint =
         probed.flat_map(|(_, port)| port.serving()).map(|each| each.address).find(|&to| !is_reached(to))?;
     Some(GapKind::HeldBack { endpoint, node, limit })
+}
+
+/// A rule on the way may stop what follows a handshake that passed.
+pub fn untested_data<'a>(case: &'a Case<'a>) -> Option<Gap<'a>> {
+    let ahead = case
+        .journeys
+        .iter()
+        .flat_map(|journey| data_rules::ahead_of(journey).map(move |(hop, rule)| (journey, hop, rule)));
+    let (journey, hop, rule) = ahead.min_by_key(|(.., rule)| !data_rules::is_aimed_at_the_call(rule))?;
+    Some(Gap {
+        case,
+        kind: GapKind::DataUntested(journey, hop, rule),
+        is_required: data_rules::is_aimed_at_the_call(rule),
+    })
 }

@@ -9,7 +9,12 @@ use std::collections::HashSet;
 
 use itertools::Itertools as _;
 
-use self::{resolver::Mistake, server::ServerFault, unknown_name::Unknown, upstream::Upstream};
+use self::{
+    resolver::Mistake,
+    server::{Proof, ServerFault},
+    unknown_name::Unknown,
+    upstream::Upstream,
+};
 use super::{Blame, Cause, Conclusion, Mechanism, Standing, translate};
 use crate::{
     dns::{
@@ -71,7 +76,7 @@ pub fn conclude(step: DnsStep<'_>) -> Vec<Conclusion<'_>> {
                 .iter()
                 .copied()
                 .filter(|id| !claimed.contains(id) && (!is_fault || fault.precedes_packet(&step, *id)));
-            let own = own.collect_vec();
+            let own = own.chain(fault.misled_calls().iter().copied()).collect_vec();
             if queries.is_empty() || !own.is_empty() {
                 conclusions.push(Conclusion::new(step.whole, Mechanism::Lookup(step, fault), own));
             }
@@ -96,6 +101,14 @@ impl<'a> LookupFault<'a> {
                 [exchange].into_iter().chain(passed_on).collect()
             }
             Self::UpstreamsDiffer { denying, .. } => vec![denying],
+        }
+    }
+
+    /// The calls that went to the address which it gave.
+    fn misled_calls(&self) -> &[ProbeId] {
+        match self {
+            Self::Server(_, ServerFault { proof: Proof::WrongAddress(_, calls), .. }) => calls,
+            _ => &[],
         }
     }
 

@@ -1,5 +1,7 @@
 //! A DNS server's own failures.
 
+use itertools::Itertools as _;
+
 use crate::{
     diagnose::{Blame, Cause},
     dns::{
@@ -8,7 +10,7 @@ use crate::{
         servers::{Forwarding, ServerKind},
         survey::ServerCheck,
     },
-    model::{DnsAnswer, Rcode, RecordType},
+    model::{DnsAnswer, ProbeId, Rcode, Record, RecordType, Service},
     path::DnsStep,
 };
 
@@ -24,6 +26,8 @@ pub enum Proof<'a> {
     /// The name is the cluster's.
     OwnName,
     DeniesService,
+    /// It gives other addresses for this Service's name, and these calls to them have failed.
+    WrongAddress(&'a Service, Vec<ProbeId>),
     Malformed(&'a str),
     UpstreamAnswers(&'a Exchange<'a>),
     /// It is all that can be seen of that client's DNS.
@@ -38,6 +42,9 @@ pub fn check<'a>(step: &DnsStep<'a>, check: &'a ServerCheck<'a>) -> Option<Serve
         denial.filter(|_| is_replica && is_for_address && step.survey.is_service_name(&check.question.name))
     {
         return Some(ServerFault::new(step, check, exchange, Proof::DeniesService));
+    }
+    if let Some(fault) = wrong_address(step, check).filter(|_| is_replica) {
+        return Some(fault);
     }
     let exchange = *step.failures(check).first()?;
     let working = check.upstream.iter().find(|each| each.reply.is_sound());
@@ -59,6 +66,20 @@ pub fn check<'a>(step: &DnsStep<'a>, check: &'a ServerCheck<'a>) -> Option<Serve
         _ => return None,
     };
     Some(ServerFault::new(step, check, exchange, proof))
+}
+
+/// A Corefile may lead a Service's name elsewhere on purpose, so that is a fault only if the call there fails.
+fn wrong_address<'a>(step: &DnsStep<'a>, check: &'a ServerCheck<'a>) -> Option<ServerFault<'a>> {
+    let service = step.survey.service_named(&check.question.name)?;
+    check.asked.iter().find_map(|exchange| {
+        let given = exchange.reply.records().iter().filter_map(Record::address);
+        let foreign = given.filter(|address| !service.cluster_ips.contains(address)).collect_vec();
+        let calls = step.parts.iter().filter(|part| !part.is_dns_step()).flat_map(|part| &part.case.journeys);
+        let failed = calls.filter(|call| call.has_failed() && foreign.contains(&call.probe.to.ip()));
+        let failed = failed.map(|call| call.probe.id).collect_vec();
+        (!failed.is_empty())
+            .then(|| ServerFault::new(step, check, exchange, Proof::WrongAddress(service, failed)))
+    })
 }
 
 impl<'a> ServerFault<'a> {

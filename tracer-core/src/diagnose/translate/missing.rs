@@ -14,14 +14,8 @@ use crate::{
 pub struct Untranslated<'a> {
     pub service: &'a Service,
     pub node: &'a str,
-    pub fate: Fate<'a>,
-    pub reason: Reason<'a>,
-}
 
-pub enum Fate<'a> {
-    LeftThrough(&'a str),
-    RefusedByNode,
-    Dropped,
+    pub reason: Reason<'a>,
 }
 
 pub enum Reason<'a> {
@@ -52,18 +46,16 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Untrans
     let view = NodeView::of(case.recording, node);
     let is_proxy_running = !in_place_on.is_empty() || view.frontends().is_some();
 
-    let left = journey.leg(Leg::Request).find(|hop| hop.node == node && journey.is_departure(hop));
-    let fate = match (&journey.probe.aim, left) {
-        (Aim::ClusterIp | Aim::External, Some(hop)) => Fate::LeftThrough(hop.device.unwrap_or_default()),
-        _ if journey.end().node != node => return None,
-        // A node that may have missed the DNAT may also have missed the packet's way to a pod that refused it.
-        _ if journey.outcome == Outcome::Refused && (case.recording.saw_everything(node) || lacks_rule) => {
-            Fate::RefusedByNode
-        }
-        // Whatever stopped it, it could not have got through.
-        _ if lacks_rule && is_proxy_running && journey.ending() == Ending::Netfilter => Fate::Dropped,
-        _ => return None,
-    };
+    let has_left = matches!(journey.probe.aim, Aim::ClusterIp | Aim::External)
+        && journey.leg(Leg::Request).any(|hop| hop.node == node && journey.is_departure(hop));
+    // A node that may have missed the DNAT may also have missed the packet's way to a pod that refused it.
+    let was_refused =
+        journey.outcome == Outcome::Refused && (case.recording.saw_everything(node) || lacks_rule);
+    // Whatever stopped it, it could not have got through.
+    let was_dropped = lacks_rule && is_proxy_running && journey.ending() == Ending::Netfilter;
+    if !(has_left || (journey.end().node == node && (was_refused || was_dropped))) {
+        return None;
+    }
 
     let is_registered =
         case.cluster().node(node).is_none_or(|node| node.addresses.contains(&journey.probe.to.ip()));
@@ -88,7 +80,7 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Untrans
     } else {
         Reason::NotProgrammed { found, in_place_on, is_proxy_running }
     };
-    Some(Untranslated { service, node, fate, reason })
+    Some(Untranslated { service, node, reason })
 }
 
 fn exemptions<'a>(case: &Case<'a>, journey: &Journey, hop: &Hop<'a>) -> Vec<Suspect<'a>> {

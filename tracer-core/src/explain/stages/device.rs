@@ -5,7 +5,7 @@ use crate::{
     case::{
         Case,
         devices::Device,
-        proposal::{Edits, Opens, Proposal},
+        proposal::{Opens, Proposal},
         routing::{self, sysctl},
     },
     dataplane::{NodeView, Problem},
@@ -32,14 +32,14 @@ pub fn describe(case: &Case, journey: &Journey, fault: &DeviceFault) -> Words {
         DeviceFault::Defective(device, defect) => {
             let route = route::taken_at(case, journey, journey.end())
                 .filter(|_| journey.end().device == Some(&device.2.name) && !device.2.carrier);
-            defective(case, device, defect).evidence(route).evidence([case.describe_end(journey)])
+            defective(case, device, defect).evidence(route)
         }
         DeviceFault::InSwitch { entrance, is_filtered } => in_switch(case, journey, entrance, is_filtered),
         DeviceFault::Redirected(ref redirect) => redirect.describe(case, journey),
         DeviceFault::ForwardingOff(ref off) => off.describe(case, journey),
         DeviceFault::UntrackedBridge(ref bridge) => bridge.describe(case, journey),
         DeviceFault::HairpinOff(port) => hairpin_off(case, journey, port),
-        DeviceFault::LowTtl(hop, ref setters) => low_ttl(case, journey, hop, setters),
+        DeviceFault::LowTtl(hop, ref setters) => low_ttl(case, hop, setters),
         DeviceFault::Vanished(ref odd) => {
             let end = journey.end();
             let what = format!(
@@ -47,11 +47,12 @@ pub fn describe(case: &Case, journey: &Journey, fault: &DeviceFault) -> Words {
                 end.device.unwrap_or("a device"),
                 case.inside(end)
             );
-            suspects::as_candidates(
-                case,
-                odd,
-                Words::on(end.node, what).evidence([case.describe_end(journey)]),
-            )
+            suspects::as_candidates(case, odd, Words::on(end.node, what))
+        }
+        DeviceFault::NeverSent(error, ref odd) => {
+            let end = journey.end();
+            let what = format!("connect(){} fails before there is a packet: {error}.", case.inside(end));
+            suspects::as_candidates(case, odd, Words::on(end.node, what))
         }
         DeviceFault::Qdisc => drop_reasons::by_qdisc(case, journey),
         DeviceFault::StrayFrame { sent, drop_info, suspects: ref odd } => {
@@ -76,17 +77,13 @@ impl BadChecksum<'_> {
              Checksum offload on that device is the usual reason."
         );
         Words::on(self.sender, what)
-            .evidence([case.describe_end(journey)])
             .advice(
                 "Turn the offload off, and keep it off with a udev rule or a systemd .link file. If that \
                  does not help, something on the way corrupts them.",
             )
             .run(
                 case,
-                [Proposal::repair(
-                    Edits::Setting,
-                    format!("ethtool -K {} tx-checksum-ip-generic off", quote(device)),
-                )],
+                [Proposal::setting(format!("ethtool -K {} tx-checksum-ip-generic off", quote(device)))],
             )
     }
 }
@@ -101,10 +98,7 @@ fn defective(case: &Case, device @ (node, netns, link): Device, defect: Defect) 
         .map_or(String::new(), |pod| format!(" ({pod})"));
     let words = |state: &str| Words::on(node, format!("the device {name}{place} {state}."));
     let set = |words: Words, setting: &str| {
-        let command = Proposal::repair(
-            Edits::Device(name.clone()),
-            format!("ip link set dev {} {setting}", quote(name)),
-        );
+        let command = Proposal::on_device(name, format!("ip link set dev {} {setting}", quote(name)));
         words
             .advice("Set it back, and find what has changed it.")
             .run(case, [command.inside(case, node, netns.id)])
@@ -154,10 +148,7 @@ fn down(case: &Case, (node, netns, link): Device, words: Words) -> Words {
         .advice(format!(
             "Set it up{also}. Then find what took it down, such as NetworkManager managing the CNI's devices."
         ))
-        .run(
-            case,
-            [Proposal::repair(Edits::Device(name.clone()), format!("ip link set dev {} up", quote(name)))],
-        )
+        .run(case, [Proposal::on_device(name, format!("ip link set dev {} up", quote(name)))])
         .run(case, lost.iter().flat_map(|route| routing::restore(case, node, route)))
         .or_by_a_restart(case)
 }
@@ -182,7 +173,7 @@ fn lost_routes(case: &Case, node: &str, link: &Link) -> Vec<Route> {
 fn in_switch(case: &Case, journey: &Journey, entrance: &Hop, is_filtered: bool) -> Words {
     let node = NodeView::of(case.recording, entrance.node);
     let remedy = node.remedy(case, &Problem::SwitchDrop(journey));
-    let evidence = node.evidence(journey).into_iter().chain([case.describe_end(journey)]);
+    let evidence = node.evidence(journey);
     if is_filtered {
         let what = format!("{} drops {}.", remedy.detail, case.traffic_at(journey.end()));
         return Words::on(node.name, what).evidence(evidence).remedy(case, remedy);
@@ -192,7 +183,7 @@ fn in_switch(case: &Case, journey: &Journey, entrance: &Hop, is_filtered: bool) 
         node.name,
         format!("the packets end in {}. They enter by its port {port}, and leave by none.", remedy.detail),
     )
-    .evidence(evidence.chain(remedy.evidence))
+    .evidence([evidence, remedy.evidence].concat())
     .could_be("One of its flows drops them, or it has none for them.", remedy.advice)
 }
 
@@ -207,7 +198,6 @@ impl Redirect<'_> {
                 end.node,
                 format!("{author} on the ingress of {device} redirects the packets to {target}{name}."),
             )
-            .evidence([case.describe_end(journey)])
         };
         match &self.author {
             Redirector::Programs(programs) => {
@@ -243,7 +233,6 @@ impl ForwardingOff {
                 setting.replace('/', ".")
             );
             return Words::on(end.node, what)
-                .evidence([case.describe_end(journey)])
                 .advice(
                     "Turn it on in the pod's securityContext.sysctls or an init container. Until the pod is \
                      recreated:",
@@ -263,7 +252,6 @@ impl ForwardingOff {
             setting.replace('/', ".")
         );
         Words::on(journey.end().node, what)
-            .evidence([case.describe_end(journey)])
             .advice("Turn it on, and remove whatever in /etc/sysctl.conf or /etc/sysctl.d turns it off.")
             .run(
                 case,
@@ -294,10 +282,7 @@ impl UntrackedBridge<'_> {
                 reply_from
             )])
             .advice("Turn it on, and keep it on through /etc/modules-load.d and /etc/sysctl.d.")
-            .run(
-                case,
-                load.map(|run| Proposal::repair(Edits::Setting, run)).into_iter().chain([sysctl(setting, 1)]),
-            )
+            .run(case, load.map(Proposal::setting).into_iter().chain([sysctl(setting, 1)]))
     }
 }
 
@@ -312,30 +297,27 @@ fn hairpin_off(case: &Case, journey: &Journey, port: &Link) -> Words {
     );
     Words::on(end.node, what)
         .evidence(case.translation(journey))
-        .evidence([case.describe_end(journey)])
         .advice(
             "Set \"hairpinMode\": true for the bridge plugin in /etc/cni/net.d, which covers new pods. \
                  For this one:",
         )
         .run(
             case,
-            [Proposal::repair(
-                Edits::Device(port.name.clone()),
+            [Proposal::on_device(
+                &port.name,
                 format!("bridge link set dev {} hairpin on", quote(&port.name)),
             )],
         )
 }
 
-fn low_ttl(case: &Case, journey: &Journey, hop: &Hop, setters: &[Suspect]) -> Words {
+fn low_ttl(case: &Case, hop: &Hop, setters: &[Suspect]) -> Words {
     let what = format!(
         "{} get a TTL of {}{}, which runs out on their way.",
         case.traffic_at(hop),
         hop.packet.ttl,
         case.inside(hop)
     );
-    let words = Words::on(hop.node, what)
-        .evidence(setters.iter().map(suspects::in_words))
-        .evidence([case.describe_end(journey)]);
+    let words = Words::on(hop.node, what).evidence(setters.iter().map(suspects::in_words));
     match setters.first().map(|setter| &setter.kind) {
         Some(SuspectKind::Setting { path, .. }) => words
             .advice("Set it back, here and wherever it is configured:")

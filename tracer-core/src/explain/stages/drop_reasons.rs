@@ -155,14 +155,18 @@ pub fn by_qdisc(case: &Case, journey: &Journey) -> Words {
     let hop = journey.end();
     let which = if journey.is_padded() { "the full-size ones" } else { "them" };
     let words = dropped(case, journey, Some(&format!("the device's queueing discipline discards {which}")))
-        .advice("Look at the queue's limits and counters with `tc -s qdisc`.");
+        .advice("Raise its rate or its limit, or find what fills it.");
+    let counts = hop.device.and_then(|device| case.recording.qdisc(hop.node, hop.netns, device));
+    let counts = counts.filter(|qdisc| qdisc.drops > 0).map_or(String::new(), |qdisc| {
+        format!(", which has dropped {} and holds {}", qdisc.drops, qdisc.waiting)
+    });
     let hooks = hop.device.and_then(|device| case.recording.device_hooks(hop.node, hop.netns, device));
     let Some((device, kind)) = hop.device.zip(hooks.and_then(|hooks| hooks.root_qdisc.as_ref())) else {
         return words;
     };
     let removal =
         Proposal::repair(Edits::Qdisc(kind.clone()), format!("tc qdisc del dev {} root", quote(device)));
-    words.evidence([format!("the root qdisc of {device} is {kind}")]).stopgap(
+    words.evidence([format!("the root qdisc of {device} is {kind}{counts}")]).stopgap(
         case,
         "If it is not wanted, remove it, which also removes any shaping that it does:",
         [removal.inside(case, hop.node, hop.netns)],
@@ -175,5 +179,4 @@ fn dropped(case: &Case, journey: &Journey, meaning: Option<&str>) -> Words {
     let meaning = meaning.map_or(String::new(), |meaning| format!(": {meaning}"));
     let reason = journey.drop().map_or(String::new(), |(_, drop_info)| format!(" ({drop_info})"));
     Words::on(hop.node, format!("the kernel drops the packets{device}{}{meaning}{reason}.", case.inside(hop)))
-        .evidence([case.describe_end(journey)])
 }

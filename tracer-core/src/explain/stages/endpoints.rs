@@ -134,7 +134,7 @@ fn controller_manager(case: &Case) -> &'static str {
             "It runs, since it renews its Lease. Restart it if this lasts."
         }
         Some(_) => "It has stopped renewing its Lease, so get it running again.",
-        None => "Check that it runs and can reach the API server.",
+        None => "Its Lease could not be read. It must run, and reach the API server.",
     }
 }
 

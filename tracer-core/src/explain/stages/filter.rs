@@ -46,7 +46,6 @@ pub fn describe(case: &Case, journey: &Journey, fault: &FilterFault) -> Words {
                 list(*programs)
             );
             Words::on(node.name, what)
-                .evidence([case.describe_end(journey)])
                 .evidence(node.evidence(journey))
                 .remedy(case, node.remedy(case, &Problem::RefusedInConnect))
         }
@@ -80,7 +79,7 @@ fn queue(case: &Case, journey: &Journey, has_reader: bool) -> Words {
     };
     let readers =
         (!queues.is_empty()).then(|| format!("on {}, {}", hop.node, list(queues.iter().map(reader))));
-    Words::on(hop.node, what).evidence([case.describe_end(journey)]).evidence(readers).advice(advice)
+    Words::on(hop.node, what).evidence(readers).advice(advice)
 }
 
 impl FullTable {
@@ -94,7 +93,7 @@ impl FullTable {
         let entries =
             format!("{node} has {count} entries{place}, and net.netfilter.nf_conntrack_max is {limit}");
         Words::on(node, what)
-            .evidence([entries, case.describe_end(journey)])
+            .evidence([entries])
             .advice(format!(
                 "{raise} Each entry takes about 300 bytes. `conntrack -L` shows who fills the table."
             ))
@@ -118,7 +117,7 @@ fn clash(case: &Case, journey: &Journey, is_masqueraded: bool) -> Words {
          The client stalls until it sends again, after 1 s for TCP and 5 s for DNS.",
         case.named(hop.packet.flow.destination)
     );
-    Words::on(hop.node, what).evidence([evidence, case.describe_end(journey)]).advice(if is_masqueraded {
+    Words::on(hop.node, what).evidence([evidence]).advice(if is_masqueraded {
         "Source NAT finds no free port, or picks one that another connection takes at the same moment. Give the SNAT or \
          MASQUERADE rule the whole port range and --random-fully, or more addresses, and make the clients reuse their \
          connections."
@@ -142,7 +141,6 @@ fn attached(case: &Case, journey: &Journey, found: &Programs) -> Words {
             list(&found.programs)
         ),
     )
-    .evidence([case.describe_end(journey)])
     .evidence(view.evidence(journey))
     .advice(view.remedy(case, &Problem::ProgramDrop(&found.programs)).advice)
     .stopgap(case, "If it is a leftover, remove it:", removal)
@@ -164,7 +162,6 @@ fn netkit(case: &Case, journey: &Journey) -> Words {
         hop.node,
         format!("the program of a pod's netkit device drops {}{}.", case.traffic_at(hop), case.inside(hop)),
     )
-    .evidence([case.describe_end(journey)])
     .evidence(node.evidence(journey))
     .advice(advice.unwrap_or_else(|| "Ask the CNI that made that device for its reason.".to_owned()))
 }

@@ -54,9 +54,7 @@ pub fn named_rule(case: &Case, journey: &Journey, rule: &NamedRule) -> Words {
         }
     }
     sentences.extend(two_engines(case, journey, rule));
-    Words::on(hop.node, sentences.join(" "))
-        .evidence([rule.to_string(), case.describe_end(journey)])
-        .remedy(case, remedy)
+    Words::on(hop.node, sentences.join(" ")).evidence([rule.to_string()]).remedy(case, remedy)
 }
 
 /// A hint, if the other engine too has rules in a table of this name. Each tool shows only its own.
@@ -146,7 +144,7 @@ pub fn by_size(case: &Case, journey: &Journey, rule: &NamedRule) -> Words {
         rule.hit.chain
     );
     Words::on(journey.end().node, what)
-        .evidence([rule.to_string(), format!("at {} bytes, {}", journey.size(), case.describe_end(journey))])
+        .evidence([rule.to_string()])
         .advice("Remove that rule from the tool or file that manages the firewall, or lower the pods' MTU to what it allows.")
 }
 
@@ -206,7 +204,6 @@ pub fn chain(case: &Case, journey: &Journey, check: &KernelCheck) -> Words {
     };
     Words::on(hop.node, format!("the firewall{} drops {} in {chain}.", case.inside(hop), case.traffic_at(hop)))
         .evidence(suspects.into_iter().take(MAX_SUSPECTS).map(|rule| format!("it can drop by {rule}")))
-        .evidence([case.describe_end(journey)])
         .could_be(
             "A rule in that chain or in one that it jumps to, or the chain's policy.",
             format!("`{lister}` lists them. Remove the rule that drops this traffic, or accept the traffic ahead of it."),
@@ -253,7 +250,6 @@ pub fn unnamed(case: &Case, journey: &Journey, unnamed: &Unnamed) -> Words {
         case.traffic_at(hop)
     );
     Words::on(hop.node, what)
-        .evidence([case.describe_end(journey)])
         .could_be(
             "A DROP or REJECT rule, or a chain's policy.",
             "Its counter grows as a client retries, in `iptables-save -c`, `iptables-legacy-save -c` or `nft list ruleset`.",

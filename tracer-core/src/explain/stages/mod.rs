@@ -26,8 +26,8 @@ use crate::{
     case::Case,
     dataplane::{Job, NodeView},
     diagnose::{Conclusion, Divergence, Likeness, Mechanism, destination::DestinationFault},
-    journey::Journey,
-    model::BGP_PORT,
+    journey::{Journey, Origin},
+    model::{BGP_PORT, Symptom},
     path::Trace,
     words::list,
 };
@@ -39,7 +39,15 @@ pub fn describe(trace: &Trace, conclusion: &Conclusion) -> Words {
         Mechanism::Destination(fault) => of_destination(case, fault, None),
         Mechanism::Packet(journey, divergence) => {
             let upstream = trace.dns_step().and_then(|step| step.describe_upstream(journey.probe.id));
-            of_packet(case, journey, divergence).evidence(upstream)
+            let to = journey.probe.to.ip();
+            let claimed =
+                case.service().filter(|service| service.external_ips.contains(&to)).map(|service| {
+                    format!(
+                        "the nodes take the calls to {to}, since Service {} has it among its externalIPs",
+                        service.full_name()
+                    )
+                });
+            of_packet(case, journey, divergence).evidence(upstream).evidence(claimed)
         }
         Mechanism::Loss(fault) => {
             loss::describe(case, trace.whole.case.recording, fault, conclusion.blame.standing)
@@ -49,8 +57,9 @@ pub fn describe(trace: &Trace, conclusion: &Conclusion) -> Words {
     }
 }
 
+/// The evidence ends with where the packet did.
 fn of_packet(case: &Case, journey: &Journey, divergence: &Divergence) -> Words {
-    match divergence {
+    let words = match divergence {
         Divergence::Destination(fault) => of_destination(case, fault, Some(journey)),
         Divergence::Translation(fault) => translate::describe(case, journey, fault),
         Divergence::Filter(fault) => filter::describe(case, journey, fault),
@@ -61,56 +70,62 @@ fn of_packet(case: &Case, journey: &Journey, divergence: &Divergence) -> Words {
         Divergence::Neighbour(fault) => neighbour::describe(case, journey, fault),
         Divergence::Wire(fault) => wire::describe(case, journey, fault),
         Divergence::Witnessed { witness, likeness, divergence } => {
-            let mut words = of_packet(case, witness, divergence);
-            let end = case.describe_end(journey);
-            match *likeness {
-                Likeness::SamePlace | Likeness::OnTheWayOfArp => words,
-                Likeness::WireguardPort => words
-                    .evidence([format!("{} is the port of a WireGuard peer, and {end}", witness.probe.to)]),
-                Likeness::BgpPort { node, peer } => {
-                    words.what +=
-                        " That port is BGP's, so the nodes have not learned the routes to each other's pods.";
-                    let role = format!(
-                        "port {BGP_PORT} is BGP's, by which {node} should learn the routes to the pods on {peer}"
-                    );
-                    words.evidence([role, end])
-                }
-            }
+            return witnessed(case, journey, witness, *likeness, of_packet(case, witness, divergence));
         }
-        Divergence::Undecided => Words::new(case.describe_end(journey)),
-    }
+        Divergence::Undecided => return Words::new(case.describe_end(journey)),
+    };
+    let size = if journey.is_padded() { format!("at {} bytes, ", journey.size()) } else { String::new() };
+    // A real packet that shows a fault may well have arrived.
+    let has_ended = journey.drop().is_some()
+        || matches!(journey.origin(), Origin::Sent | Origin::Seen(Symptom::Lost | Symptom::Unanswered));
+    words.evidence((has_ended && !journey.outcome.is_success()).then(|| size + &case.describe_end(journey)))
+}
+
+/// Adds to the witness's own words why they hold for this packet too.
+fn witnessed(
+    case: &Case,
+    journey: &Journey,
+    witness: &Journey,
+    likeness: Likeness,
+    mut words: Words,
+) -> Words {
+    let role = match likeness {
+        Likeness::SamePlace | Likeness::OnTheWayOfArp => return words,
+        Likeness::WireguardPort => format!("{} is the port of a WireGuard peer", witness.probe.to),
+        Likeness::BgpPort { node, peer } => {
+            words.what +=
+                " That port is BGP's, so the nodes have not learned the routes to each other's pods.";
+            format!("port {BGP_PORT} is BGP's, by which {node} should learn the routes to the pods on {peer}")
+        }
+    };
+    words.evidence([role, case.describe_end(journey)])
 }
 
 fn of_destination(case: &Case, fault: &DestinationFault, journey: Option<&Journey>) -> Words {
-    let end = journey.map(|journey| case.describe_end(journey));
     match *fault {
         DestinationFault::NoEndpoints(ref empty) => endpoints::empty(case, empty, journey),
         DestinationFault::StaleEndpoint(ref stale) => endpoints::stale(case, stale),
         DestinationFault::NoSuchService(service) => objects::no_service(service),
-        DestinationFault::NoSuchPort { service, protocol, port } => {
-            objects::no_port(service, protocol, port).evidence(end)
-        }
+        DestinationFault::NoSuchPort { service, protocol, port } => objects::no_port(service, protocol, port),
         DestinationFault::NotRunning(pod) => objects::not_running(case, pod),
         DestinationFault::NotAdmitted(ref isolation) => policy::as_read(case, isolation),
         DestinationFault::UnusedPort(port) => endpoints::unused_port(port),
         DestinationFault::SharedByPods { address, ref holders } => {
             shared_addresses::by_pods(case, address, holders)
         }
-        DestinationFault::Misplaced(ref misplaced) => {
-            shared_addresses::misplaced(case, misplaced).evidence(end)
-        }
+        DestinationFault::Misplaced(ref misplaced) => shared_addresses::misplaced(case, misplaced),
         DestinationFault::SharedByNodes(ref shared) => shared_addresses::by_nodes(case, shared),
         DestinationFault::OnSeveralNodes { to, ref nodes, server } => {
             shared_addresses::on_several_nodes(case, to, nodes, server)
         }
         DestinationFault::TunnelEndsElsewhere { address, node, ref others } => {
-            shared_addresses::tunnel_ends_elsewhere(address, node, others).evidence(end)
+            shared_addresses::tunnel_ends_elsewhere(address, node, others)
         }
         DestinationFault::OnNoDevice { address, node, host } => {
-            shared_addresses::on_no_device(case, address, node, host).evidence(end)
+            shared_addresses::on_no_device(case, address, node, host)
         }
         DestinationFault::SeveralAnnouncers { address, ref machines } => {
-            shared_addresses::several_announcers(address, machines)
+            shared_addresses::several_announcers(case, address, machines)
         }
         DestinationFault::NotAnnounced { address, service, ref askers } => {
             let asked = journey.and_then(|journey| neighbour::who_asked(case, journey));
@@ -119,7 +134,7 @@ fn of_destination(case: &Case, fault: &DestinationFault, journey: Option<&Journe
             shared_addresses::not_announced(case, service, address).evidence([asked])
         }
         DestinationFault::DeadDnsCache { address, node, device } => {
-            not_listening::dns_cache(case, address, node, device, end)
+            not_listening::dns_cache(case, address, node, device)
         }
     }
 }

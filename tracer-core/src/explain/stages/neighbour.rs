@@ -26,13 +26,13 @@ const ROOMY_LIMIT: u64 = 8192;
 
 pub fn describe(case: &Case, journey: &Journey, fault: &NeighbourFault) -> Words {
     match *fault {
-        NeighbourFault::Stale(ref stale) => stale.describe(case, journey),
-        NeighbourFault::TableFull(ref table) => table.describe(case, journey),
+        NeighbourFault::Stale(ref stale) => stale.describe(case),
+        NeighbourFault::TableFull(ref table) => table.describe(case),
         NeighbourFault::NoAnswer { next, device, holder, ref suspects } => {
-            let words = no_answer(case, journey, next, device, holder).evidence(case.translation(journey)).evidence([case.describe_end(journey)]);
+            let words = no_answer(case, journey, next, device, holder).evidence(case.translation(journey));
             if holder.is_proven() { words } else { super::suspects::as_candidates(case, suspects, words) }
         }
-        NeighbourFault::ArpDropped(ref rule) => super::suspects::drops_all_arp(case, journey, rule),
+        NeighbourFault::ArpDropped(ref rule) => super::suspects::drops_all_arp(case, rule),
         NeighbourFault::Impostor { address, mac, owner } => Words::new(format!(
             "Another machine, with the MAC {mac}, has the address {address} of {owner}, and gets the packets that are meant for it."
         ))
@@ -48,7 +48,7 @@ pub fn describe(case: &Case, journey: &Journey, fault: &NeighbourFault) -> Words
             let to = journey.destination().ip();
             let what =
                 format!("nothing has the address {to} of pod {}, so nothing answers for it.", pod.name);
-            vanished_pod(case, node, to, &what).evidence([case.describe_end(journey)])
+            vanished_pod(case, node, to, &what)
         }
     }
 }
@@ -66,7 +66,7 @@ pub fn who_asked(case: &Case, journey: &Journey) -> Option<String> {
 }
 
 impl StaleEntry<'_> {
-    fn describe(&self, case: &Case, journey: &Journey) -> Words {
+    fn describe(&self, case: &Case) -> Words {
         let Self {
             hop,
             entry: Neighbour { address, device, permanent, .. },
@@ -99,7 +99,6 @@ impl StaleEntry<'_> {
             false => ("Remove the entry, so that the address is looked up again:", removal),
         };
         Words::on(hop.node, what)
-            .evidence([case.describe_end(journey)])
             .advice(advice)
             .run(case, [command.inside(case, hop.node, hop.netns)])
             .or_by_a_restart(case)
@@ -107,7 +106,7 @@ impl StaleEntry<'_> {
 }
 
 impl FullTable<'_> {
-    fn describe(&self, case: &Case, journey: &Journey) -> Words {
+    fn describe(&self, case: &Case) -> Words {
         let &Self { node, table, .. } = self;
         let (name, family) = if table.ipv6 { ("IPv6 neighbour", "ipv6") } else { ("ARP", "ipv4") };
         let setting = |level: u8| format!("net/{family}/neigh/default/gc_thresh{level}");
@@ -118,15 +117,12 @@ impl FullTable<'_> {
                 "the {name} table is full, so the kernel drops packets for any neighbour that is not in it."
             ),
         )
-        .evidence([
-            format!(
-                "{node} and its pods have {} entries, and {} is {}",
-                table.entries,
-                setting(3).replace('/', "."),
-                table.limit
-            ),
-            case.describe_end(journey),
-        ])
+        .evidence([format!(
+            "{node} and its pods have {} entries, and {} is {}",
+            table.entries,
+            setting(3).replace('/', "."),
+            table.limit
+        )])
         .advice("Raise the limits, and keep them in /etc/sysctl.d. All pods of a node share the one table.")
         .run(case, [sysctl(&setting(3), limit), sysctl(&setting(2), limit / 2)])
     }

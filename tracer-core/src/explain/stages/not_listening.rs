@@ -101,7 +101,7 @@ impl Sockets<'_> {
             }
             None => wrong_port(case, journey, &reachable, fault("")),
         };
-        words.evidence([case.describe_end(journey), sockets])
+        words.evidence([sockets])
     }
 }
 
@@ -276,7 +276,7 @@ fn wrong_port(case: &Case, journey: &Journey, reachable: &[&Listener], words: Wo
         )
 }
 
-pub fn dns_cache(case: &Case, address: IpAddr, node: &str, device: &Link, end: Option<String>) -> Words {
+pub fn dns_cache(case: &Case, address: IpAddr, node: &str, device: &Link) -> Words {
     let pod = case.cluster().dns_pod_on(node);
     let what = format!(
         "the node-local DNS cache is not running. Nothing listens on {address}:{DNS_PORT}, and the node \
@@ -290,5 +290,5 @@ pub fn dns_cache(case: &Case, address: IpAddr, node: &str, device: &Link, end: O
             .to_owned(),
     };
     let state = pod.and_then(|pod| Some(format!("pod {} is not ready: {}", pod.name, pod.unready.as_ref()?)));
-    Words::on(node, what).evidence(end).evidence(state).advice(advice)
+    Words::on(node, what).evidence(state).advice(advice)
 }

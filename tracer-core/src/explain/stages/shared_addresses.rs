@@ -33,12 +33,31 @@ pub fn by_pods(case: &Case, address: IpAddr, holders: &[Holder]) -> Words {
         if holders.iter().map(|holder| holder.node).all_equal() { "" } else { "On different nodes, " };
     let delete = pods.last().map(|pod| deletion_of(case, pod)).unwrap_or_default();
     Words::new(format!("{place}{names} have the same address, {address}. Packets for one go to the other."))
-        .evidence(holders.iter().map(|Holder { node, pod, port }| format!("on {node}, {} behind {} has {address}", pod.path, port.name)))
+        .evidence(holders.iter().map(|Holder { node, pod, port }| {
+            format!("on {node}, {} behind {} has {address}", pod.path, port.name)
+        }))
         .advice(format!(
-            "Recreate one of them, for example with `{delete}`. The CNI has handed the address out twice, so check that \
-             its record of addresses (for host-local, /var/lib/cni/networks) was not wiped, and that no two nodes have \
-             one pod range."
+            "Recreate one of them, for example with `{delete}`. {}",
+            why_handed_out_twice(case, address)
         ))
+}
+
+fn why_handed_out_twice(case: &Case, address: IpAddr) -> String {
+    let nodes = case
+        .cluster()
+        .nodes
+        .iter()
+        .filter(|node| node.pod_ranges.iter().any(|range| range.contains(&address)));
+    match &nodes.map(|node| &node.name).collect_vec()[..] {
+        several @ [_, _, ..] => {
+            format!("The pod ranges of {} overlap, so give each Node its own.", list(several))
+        }
+        _ => {
+            "The CNI has handed the address out twice, as it does once its record of addresses is wiped (for \
+              host-local, /var/lib/cni/networks). That record was not read."
+                .to_owned()
+        }
+    }
 }
 
 pub fn misplaced(
@@ -75,14 +94,22 @@ pub fn misplaced(
         "{owner} has the address {address}, which {holder} has on {}, and so keeps the packets that are meant for it.",
         link.name
     );
-    Words::on(node, what).advice(advice)
+    Words::on(node, what).evidence([format!("the API lists {address} for {owner}")]).advice(advice)
 }
 
 fn deletion_of(case: &Case, pod: &Pod) -> String {
     case.kubectl(&pod.namespace, &format!("delete pod {}", quote(&pod.name)))
 }
 
-pub fn several_announcers(address: IpAddr, machines: &[Announcer]) -> Words {
+pub fn several_announcers(case: &Case, address: IpAddr, machines: &[Announcer]) -> Words {
+    let are_nodes = machines.iter().all(|each| each.host.is_some_and(|host| case.is_node(host)));
+    let advice = if are_nodes {
+        "Let only the load balancer's speaker announce the address. With IPVS every node answers for it, unless the \
+         Service proxy has strictARP. Otherwise take it off the nodes' devices."
+    } else {
+        "Let only the load balancer's speaker announce the address. Take it off the other machine, and out of the \
+         LAN's DHCP range or the other cluster's pool."
+    };
     let names = machines
         .iter()
         .map(|each| each.host.map_or(format!("a machine that is not a node ({})", each.mac), str::to_owned));
@@ -92,11 +119,7 @@ pub fn several_announcers(address: IpAddr, machines: &[Announcer]) -> Words {
         list(names)
     ))
     .evidence([format!("ARP for {address} is answered by {}", list(machines.iter().map(|each| each.mac)))])
-    .advice(
-        "Let only the load balancer's speaker, such as MetalLB's, announce the address. Take it out of the LAN's DHCP \
-         range and off any other machine, and check that no two pools overlap. With IPVS every node answers for it, \
-         unless the Service proxy has strictARP.",
-    )
+    .advice(advice)
 }
 
 pub fn not_announced(case: &Case, service: &Service, address: IpAddr) -> Words {
@@ -192,7 +215,7 @@ fn with_fix(case: &Case, words: Words, nodes: &[&Node]) -> Words {
                 r#"/^KUBELET_EXTRA_ARGS=/ {{ s/ *--node-ip[= ][^ "]*//; s/="?/&--node-ip={address} / }}"#
             );
             [
-                Proposal::repair(Edits::Setting, format!("sed -Ei {} {}", quote(&edit), quote(file))),
+                Proposal::setting(format!("sed -Ei {} {}", quote(&edit), quote(file))),
                 Proposal::repair(Edits::Restart, "systemctl restart kubelet".to_owned()),
             ]
         });

@@ -46,7 +46,7 @@ fn full_queue(case: &Case, journey: &Journey, listener: &Listener) -> Words {
         "{} connections wait for {server}, and the limit is {}",
         listener.queued, listener.queue_limit
     );
-    Words::on(journey.last_of_request().node, what).evidence([queue, case.describe_end(journey)]).advice(
+    Words::on(journey.last_of_request().node, what).evidence([queue]).advice(
         "The server hangs or is overloaded; the network is not at fault. Restart it, or add replicas. If it is only slow \
          in bursts, raise its listen backlog and net.core.somaxconn.",
     )
@@ -72,9 +72,7 @@ fn no_proxy(case: &Case, journey: &Journey, redirect: Redirect) -> Words {
         "Get the sidecar running, or the mesh's proxy on that node. If the pod \
          has left the mesh, recreate it, which removes the redirect. The Service's ports are not at fault."
     };
-    Words::on(redirect.node, what)
-        .evidence(rule.into_iter().chain([case.describe_end(journey)]))
-        .advice(advice)
+    Words::on(redirect.node, what).evidence(rule).advice(advice)
 }
 
 fn nothing_behind_proxy(case: &Case, journey: &Journey, redirect: Redirect) -> Words {

@@ -4,7 +4,6 @@ use crate::{
     case::Case,
     diagnose::suspects::{Suspect, SuspectKind},
     explain::{Candidate, Words},
-    journey::Journey,
     words::count,
 };
 
@@ -42,10 +41,10 @@ pub fn as_candidates(case: &Case, suspects: &[Suspect], mut words: Words) -> Wor
     words
 }
 
-pub fn drops_all_arp(case: &Case, journey: &Journey, suspect: &Suspect) -> Words {
+pub fn drops_all_arp(case: &Case, suspect: &Suspect) -> Words {
     let place = case.inside_of(suspect.node, suspect.netns);
     Words::on(suspect.node, format!("a firewall rule{place} drops all ARP, so no neighbour is found."))
-        .evidence([in_words(suspect), case.describe_end(journey)])
+        .evidence([in_words(suspect)])
         .advice("Remove that rule, or accept ARP ahead of it, in whatever loads that table.")
 }
 

@@ -7,11 +7,7 @@ use itertools::Itertools as _;
 
 use super::of_agent;
 use crate::{
-    case::{
-        Case,
-        proposal::{Edits, Proposal},
-        routing::neighbour_command,
-    },
+    case::{Case, proposal::Proposal, routing::neighbour_command},
     dataplane::{Announced, Job, NodeView, Problem},
     diagnose::tunnel::{
         Announcement, TunnelFault, is_registered,
@@ -27,24 +23,21 @@ use crate::{
 pub fn describe(case: &Case, journey: &Journey, fault: &TunnelFault) -> Words {
     let agent_has =
         |node: &str, what: String| of_agent(case, &NodeView::of(case.recording, node), Job::Routes, &what);
-    let end = [case.describe_end(journey)];
     match *fault {
-        TunnelFault::Vxlan(ref misconfigured) => misconfigured.describe(case, journey),
+        TunnelFault::Vxlan(ref misconfigured) => misconfigured.describe(case),
         TunnelFault::Wireguard(WrongPeer { own, other, mismatch }) => {
-            mismatch.describe(case, own, other).or_by_its_agent(case).evidence(end)
+            mismatch.describe(case, own, other).or_by_its_agent(case)
         }
         TunnelFault::NoDevice { node, device } => agent_has(
             node,
             format!(
                 "has not made the tunnel device {device}, which the other nodes use for the pods' traffic."
             ),
-        )
-        .evidence(end),
+        ),
         TunnelFault::UnknownPeer { node, peer } => agent_has(
             node,
             format!("is out of date: it does not know {peer} as a node, and drops its tunnel's packets."),
-        )
-        .evidence(end),
+        ),
         TunnelFault::WrongAnnouncement(ref announcement) => announcement.describe(case, journey),
     }
 }
@@ -67,10 +60,10 @@ impl Announcement<'_> {
         };
         let view = NodeView { name: node, ..NodeView::at_end_of(journey) };
         Words::on(node, format!("{cni} has taken {address} for the node's address. {effect}."))
-            .evidence([
-                format!("the Node's annotation {setting} says {address}, and {node} has {}", list(own)),
-                case.describe_end(journey),
-            ])
+            .evidence([format!(
+                "the Node's annotation {setting} says {address}, and {node} has {}",
+                list(own)
+            )])
             .remedy(case, view.remedy(case, &Problem::WrongAnnouncedAddress(right)))
     }
 }
@@ -78,7 +71,7 @@ impl Announcement<'_> {
 const RESTART: &str = "Restart the CNI's agent there, which writes these entries. Or correct it by hand:";
 
 impl Misconfigured<'_> {
-    fn describe(&self, case: &Case, journey: &Journey) -> Words {
+    fn describe(&self, case: &Case) -> Words {
         let Tunnel { sender, receiver, gateway, near, .. } = self.tunnel;
         let words = match self.mismatch {
             Mismatch::Parameters { node, device, found, expected } => {
@@ -122,8 +115,7 @@ impl Misconfigured<'_> {
                     .run(case, [entry_command(device, mac, *destination)])
             }
         };
-        let words = if self.mismatch.is_out_of_date() { words.or_by_its_agent(case) } else { words };
-        words.evidence([case.describe_end(journey)])
+        if self.mismatch.is_out_of_date() { words.or_by_its_agent(case) } else { words }
     }
 
     fn mac_changed(&self, case: &Case, old: &str, actual: &str, known_on: &[&str]) -> Words {
@@ -145,8 +137,8 @@ impl Misconfigured<'_> {
             )
             .run(
                 case,
-                [Proposal::repair(
-                    Edits::Device(device.clone()),
+                [Proposal::on_device(
+                    device,
                     format!("ip link set dev {} address {}", quote(device), quote(old)),
                 )],
             )
@@ -201,15 +193,13 @@ impl Misconfigured<'_> {
 fn entry_command(device: &str, mac: &str, destination: IpAddr) -> Proposal {
     let run =
         format!("bridge fdb replace {} dev {} dst {destination} self permanent", quote(mac), quote(device));
-    Proposal::repair(Edits::Device(device.to_owned()), run)
+    Proposal::on_device(device, run)
 }
 
 impl wireguard::Mismatch<'_> {
     fn describe(self, case: &Case, own: End, other: End) -> Words {
         let (name, key, peer_node) = (&own.device.device, &other.device.public_key, other.node);
-        let set = |settings: String| {
-            Proposal::repair(Edits::Device(name.clone()), format!("wg set {} {settings}", quote(name)))
-        };
+        let set = |settings: String| Proposal::on_device(name, format!("wg set {} {settings}", quote(name)));
         let (what, command) = match self {
             Self::OldKey { old, is_in_use } => {
                 let endpoint = old

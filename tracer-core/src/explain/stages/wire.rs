@@ -5,11 +5,7 @@ use std::net::IpAddr;
 use itertools::Itertools as _;
 
 use crate::{
-    case::{
-        Case, new_rules,
-        proposal::{Edits, Proposal},
-        routing,
-    },
+    case::{Case, new_rules, proposal::Proposal, routing},
     dataplane::{NodeView, Problem},
     diagnose::wire::{Asymmetry, Block, Loss, WireFault},
     explain::{Words, egress_proxy},
@@ -30,7 +26,7 @@ pub fn describe(case: &Case, journey: &Journey, fault: &WireFault) -> Words {
             let working = experiment.probe.to.ip();
             let sender = journey.end().node;
             Words::on(loss.receiver, format!("the address {used} cannot be reached from other nodes on any port, and {working} can."))
-                .evidence([case.describe_end(journey), format!("a packet from {sender} to {working} arrived")])
+                .evidence([format!("a packet from {sender} to {working} arrived")])
                 .advice(format!(
                     "Have the CNI and the kubelet use {working} for that node (flannel: the annotation \
                      flannel.alpha.coreos.com/public-ip-overwrite; the kubelet: --node-ip). Or let the network carry {used}."
@@ -58,7 +54,7 @@ impl Asymmetry<'_> {
              lost. A gateway that checks sources or tracks connections discards them."
         );
         Words::on(end.node, what)
-            .evidence([format!("the replies take the route `{taken}`"), case.describe_end(journey)])
+            .evidence([format!("the replies take the route `{taken}`")])
             .advice(format!(
                 "Route the replies through {arrival}, and make the same change in the node's network \
                  configuration."
@@ -79,10 +75,7 @@ impl Asymmetry<'_> {
         };
         // A pod's reply is routed before it gets the node's address back, so no rule on that address matches.
         if journey.leg(Leg::Reply).any(|hop| hop.packet.flow.source.ip() != own) {
-            return Some(vec![Proposal::repair(
-                Edits::Addition,
-                format!("{ip} route replace {client} {way}"),
-            )]);
+            return Some(vec![Proposal::addition(format!("{ip} route replace {client} {way}"))]);
         }
         let is_used = |table: &u32| {
             self.network.routes.iter().any(|route| route.table == *table)
@@ -97,7 +90,7 @@ impl Asymmetry<'_> {
         // A later rule goes first. This one keeps the routes to pods and neighbours.
         let specific = (prefix.prefix_len() == 0)
             .then(|| format!("{ip} rule add from {own} lookup main suppress_prefixlength 0"));
-        Some(commands.into_iter().chain(specific).map(|run| Proposal::repair(Edits::Addition, run)).collect())
+        Some(commands.into_iter().chain(specific).map(Proposal::addition).collect())
     }
 
     /// That of a route through the card, or else its only neighbour that is no node.
@@ -133,10 +126,8 @@ pub fn unmasqueraded(case: &Case, journey: &Journey, pod: IpAddr) -> Words {
          The node itself gets through.",
         case.whose(pod)
     );
-    let words = Words::on(node, what).evidence([
-        case.describe_end(journey),
-        format!("{node} gets an answer from {to} with its own address"),
-    ]);
+    let words =
+        Words::on(node, what).evidence([format!("{node} gets an answer from {to} with its own address")]);
     let remedy =
         NodeView::of(case.recording, node).remedy(case, &Problem::Unmasqueraded { pod, to: to.ip() });
     if !remedy.advice.is_empty() {
@@ -147,7 +138,7 @@ pub fn unmasqueraded(case: &Case, journey: &Journey, pod: IpAddr) -> Words {
     let command = new_rules::masquerade(case, node, clients, to.ip());
     words
         .advice(format!(
-            "Have the CNI masquerade this egress, and check that its exceptions leave out {}. If pods' \
+            "Have the CNI masquerade this egress, with no exception for {}. If pods' \
              addresses are meant to be routed there, give that network a route back to them, and let them \
              through its firewalls.",
             to.ip()
@@ -171,7 +162,6 @@ fn blocked_outside(case: &Case, journey: &Journey, block: &Block) -> Words {
         .map(|each| format!("{} as {}", each.probe.source.short_label(), seen_as(each)))
         .collect_vec();
 
-    let sent = [format!("{} sent {}", journey.end().node, journey.end().packet.flow)];
     let allow = format!(
         "Read its rules or its log. It must allow egress from {senders} to {} of {host}.",
         journey.probe.protocol.with_port(to.port())
@@ -180,7 +170,7 @@ fn blocked_outside(case: &Case, journey: &Journey, block: &Block) -> Words {
     let words = match block {
         Block::Refused(icmp) => {
             let who = if router == host { format!("The host {router} itself") } else { format!("The router {router}") };
-            let words = Words::new(format!("{who} refuses packets to {to} with ICMP {}. Nothing inside the cluster stops them.", icmp.meaning())).evidence(sent);
+            let words = Words::new(format!("{who} refuses packets to {to} with ICMP {}. Nothing inside the cluster stops them.", icmp.meaning()));
             if icmp.is_time_exceeded() {
                 words.could_be(format!("The route to {host} on {router} or on its neighbour leads in a loop."), format!("`tracepath -n {host}` shows the loop."))
             } else if router == host {
@@ -194,7 +184,6 @@ fn blocked_outside(case: &Case, journey: &Journey, block: &Block) -> Words {
             }
         }
         Block::Silent(routers) => Words::new(format!("Packets to {to} leave the cluster and get as far as the router {router}. Nothing beyond it answers."))
-            .evidence(sent)
             .evidence([format!("routers on the way, found with a rising TTL as traceroute does: {}", routers.iter().join(", "))])
             .could_be(format!("A firewall on {router} or behind it drops them."), allow)
             .could_be(format!("{host} is down."), is_running)
@@ -205,8 +194,7 @@ fn blocked_outside(case: &Case, journey: &Journey, block: &Block) -> Words {
 
 fn between_nodes(journey: &Journey, loss: &Loss) -> Words {
     let end = journey.end();
-    let flow = end.packet.outer();
-    let protocol = flow.protocol;
+    let protocol = end.packet.outer().protocol;
     let sender = end.node;
     let &Loss { receiver, port, carries_pod_address, .. } = loss;
     let traffic = match (end.packet.tunnel, end.packet.leg) {
@@ -221,7 +209,6 @@ fn between_nodes(journey: &Journey, loss: &Loss) -> Words {
         _ => None,
     };
     let words = Words::new(format!("{traffic} leave {sender} and never reach {receiver}."))
-        .evidence([format!("{sender} -> {receiver}: {protocol} {flow} left, and did not arrive")])
         .evidence(answer)
         .could_be(
             "A firewall between them, such as a security group or a switch's ACL.",
@@ -254,7 +241,7 @@ fn black_hole(case: &Case, journey: &Journey, passes: u32) -> Words {
         journey.probe.source.short_label(),
         case.named(journey.probe.to)
     );
-    let words = Words::new(what).evidence([format!("at {size} bytes, {}", case.describe_end(journey))]);
+    let words = Words::new(what);
     if let Some((node, netns)) = journey.too_big_filtered_at() {
         let firewall = format!("the firewall{} on {node}", case.inside_of(node, netns));
         return words
@@ -276,8 +263,7 @@ fn black_hole(case: &Case, journey: &Journey, passes: u32) -> Words {
         case.is_node(name) && host.netns.link(device).is_some_and(|link| link.mtu > passes)
     });
     let run = format!("ip link set dev {} mtu {passes}", quote(device));
-    let commands =
-        too_wide.map(|(node, _)| Proposal::repair(Edits::Device(device.to_owned()), run.clone()).on(node));
+    let commands = too_wide.map(|(node, _)| Proposal::on_device(device, run.clone()).on(node));
     let setting = if is_tunnel { "the overlay's MTU" } else { "the nodes' and pods' MTU" };
     words
         .advice(format!(

@@ -81,11 +81,11 @@ impl CheckTask {
 
     fn arm(&self, recording: &Recording) -> Vec<Action> {
         let names: Vec<String> = self.traces.iter().flat_map(InnerTrace::names).collect();
+        let has_datagrams = self.has_datagrams || !names.is_empty();
         let hooks = Hooks {
-            has_datagrams: self.has_datagrams || !names.is_empty(),
             names,
             follows_real_traffic: self.traces.iter().any(InnerTrace::follows_real_traffic),
-            has_few_events: false,
+            ..Hooks::of(recording).with_datagrams_if(has_datagrams)
         };
         let rules = Query::rules_of(self.parts.iter().filter_map(|part| part.subject.service.as_ref()));
         rules

@@ -120,11 +120,12 @@ impl Planner<'_> {
         let dns = self.names_to_resolve()?;
         let probes = rounds::first_probes(self.recording);
         let follows_real_traffic = self.task.request.is_some() || !dials.is_empty();
+        let has_datagrams = dns.is_some() || probes.iter().any(|probe| probe.protocol == Protocol::Udp);
         let hooks = Hooks {
-            has_datagrams: dns.is_some() || probes.iter().any(|probe| probe.protocol == Protocol::Udp),
             names: dns.iter().flat_map(DnsSetup::all_names).map(|each| each.name.clone()).collect(),
             follows_real_traffic,
             has_few_events: !follows_real_traffic && !self.is_about_name() && probes.len() <= FEW_PROBES,
+            ..Hooks::of(self.recording).with_datagrams_if(has_datagrams)
         };
         let files = dns.iter().flat_map(|dns| self.resolver_queries(dns));
         Ok(vec![Action::Send(unasked(self.recording, files)), Action::Arm(hooks)])

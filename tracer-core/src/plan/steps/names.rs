@@ -149,11 +149,7 @@ impl Planner<'_> {
         cluster.add_pods(self.pods_behind(&found)?);
 
         let services = namesakes.chain(&found);
-        let lacks_port = |service: &&Service| {
-            let mut called =
-                calls.iter().map(|(to, _)| *to).filter(|to| service.cluster_ips.contains(&to.ip()));
-            called.any(|to| (*service).clone().at(to, protocol).is_none())
-        };
+        let lacks_port = |service: &&Service| calls.iter().any(|&(to, _)| service.lacks_port(to, protocol));
         cluster.services_without_port = services.clone().filter(lacks_port).cloned().collect();
         let parts = calls.into_iter().enumerate().map(|(number, (to, sources))| {
             let is_on_node = cluster.nodes_with(to.ip()).count() == 1;

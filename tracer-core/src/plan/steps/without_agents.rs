@@ -21,9 +21,8 @@ impl Planner<'_> {
         let mut ways = behind.map(|(role, service)| (role, (Goal::Service, Some(service)))).collect_vec();
         let mut cluster = self.setup.subject.cluster.clone();
         if let Some((service, to, protocol)) = self.named_service() {
-            let with_port = service.clone().at(to, protocol);
-            cluster.services_without_port.extend(with_port.is_none().then(|| service.clone()));
-            ways.push((None, (Goal::Address { to, protocol }, with_port)));
+            cluster.services_without_port.extend(service.lacks_port(to, protocol).then(|| service.clone()));
+            ways.push((None, (Goal::Address { to, protocol }, service.clone().at(to, protocol))));
         }
         let (roles, goals): (Vec<_>, Vec<_>) = ways.into_iter().unzip();
         cluster.add_pods(

@@ -14,11 +14,11 @@ pub mod listeners;
 mod neighbours;
 mod pods;
 mod proxy;
-mod rate_limits;
 mod resolver;
 pub mod routes;
 pub mod settings;
 mod switch;
+mod unmet_rules;
 mod wireguard;
 
 use std::collections::HashMap;
@@ -63,6 +63,7 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         | Query::HttpProxy { of: None, .. }
         | Query::Conntrack { .. } => inventory.host.netns.id,
         Query::Rules { netns, .. }
+        | Query::DataRules(netns)
         | Query::Network(netns)
         | Query::Listeners(netns)
         | Query::Tables(netns)
@@ -112,7 +113,8 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         }
         Query::Containers if inventory.host.pods.is_empty() => Ok(Fact::Containers(Vec::new())),
         Query::Containers => Ok(Fact::Containers(super::containers::namespaces())),
-        Query::RateLimits => Ok(Fact::RateLimits(rate_limits::read())),
+        Query::RateLimits => Ok(Fact::RateLimits(unmet_rules::rate_limits())),
+        Query::DataRules(_) => Ok(Fact::DataRules(unmet_rules::data_rules())),
         Query::Daemons => Ok(Fact::Daemons(daemons::read())),
         Query::Queues(_) => daemons::queues().map(Fact::Queues),
         Query::Route(query) => routes::look_up(query, netns).map(Fact::Route),

@@ -4,8 +4,8 @@ use anyhow::Result;
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily as Family,
     nftables::{
-        ExpressionAttribute, ListAttribute, NfTablesMessage, RuleAttribute, RuleMessage, TableAttribute,
-        TableMessage,
+        DataAttribute, ExpressionAttribute, Expressions, Immediate, ListAttribute, NfTablesMessage,
+        RuleAttribute, RuleMessage, TableAttribute, TableMessage, Verdict, VerdictAttribute,
     },
 };
 use netlink_sys::protocols::NETLINK_NETFILTER;
@@ -13,6 +13,8 @@ use nettrace_core::model::{Engine, Table};
 
 use super::marker;
 use crate::agent::netlink::{Netlink, attribute};
+
+const NF_DROP: u32 = 0;
 
 const FAMILIES: [(Family, &str); 6] = [
     (Family::ARP, "arp"),
@@ -79,18 +81,32 @@ pub fn handles(table: &Table, chain: Option<&str>) -> Result<Vec<(String, u64)>>
     Ok(handles.collect())
 }
 
-/// Whether a rule has an expression of one of these kinds.
-pub fn uses(table: &Table, kinds: &[&str]) -> Result<bool> {
-    let is_wanted = |expression: &ListAttribute<ExpressionAttribute>| {
-        let ListAttribute::Element(parts) = expression else { return false };
-        parts
-            .iter()
-            .any(|part| matches!(part, ExpressionAttribute::Name(name) if kinds.contains(&name.as_str())))
+/// Whether a rule has an expression of one of these kinds. Not if the table cannot be read.
+pub fn uses(table: &Table, kinds: &[&str]) -> bool {
+    let is_wanted = |part: &ExpressionAttribute| match part {
+        ExpressionAttribute::Name(name) => kinds.contains(&name.as_str()),
+        _ => false,
     };
-    Ok(rules(table, None)?.any(|rule| {
-        attribute!(rule.attributes, RuleAttribute::Expressions(all) => all)
-            .is_some_and(|all| all.iter().any(is_wanted))
-    }))
+    rules(table, None).into_iter().flatten().any(|rule| expressions(&rule).any(is_wanted))
+}
+
+/// The chain of each rule that may drop or reject. To iptables, REJECT is one target among others.
+pub fn refusing_chains(table: &Table) -> impl Iterator<Item = String> {
+    let drop = Immediate::Data(DataAttribute::Verdict(vec![VerdictAttribute::Code(Verdict::Other(NF_DROP))]));
+    let refuses = move |part: &ExpressionAttribute| match part {
+        ExpressionAttribute::Name(name) => name == "reject" || name == "target",
+        ExpressionAttribute::Data(Expressions::Immediate(operands)) => operands.contains(&drop),
+        _ => false,
+    };
+    let refusing =
+        rules(table, None).into_iter().flatten().filter(move |rule| expressions(rule).any(&refuses));
+    refusing.filter_map(|rule| attribute!(rule.attributes, RuleAttribute::Chain(chain) => chain.clone()))
+}
+
+/// The names and the operands of them all.
+fn expressions(rule: &RuleMessage) -> impl Iterator<Item = &ExpressionAttribute> {
+    let all = attribute!(rule.attributes, RuleAttribute::Expressions(all) => all).into_iter().flatten();
+    all.filter_map(|each| if let ListAttribute::Element(parts) = each { Some(parts) } else { None }).flatten()
 }
 
 fn rules(table: &Table, chain: Option<&str>) -> Result<impl Iterator<Item = RuleMessage>> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use futures_util::future::OptionFuture;
 use k8s_openapi::{
-    api::core::v1::{ContainerStatus, Pod},
+    api::core::v1::{Container, ContainerStatus},
     jiff::Timestamp,
 };
 use kube::api::LogParams;
@@ -17,7 +17,7 @@ use nettrace_core::{
 };
 use tokio::time::Instant;
 
-use super::{Interview, pods::containers};
+use super::Interview;
 
 /// The API server asks the kubelet, whose node may be what cannot be reached.
 const WAIT: Duration = Duration::from_secs(1);
@@ -33,32 +33,41 @@ pub enum Logs {
 }
 
 impl Interview<'_> {
+    /// Whether `--logs` lets this container's log and configuration be quoted. The error is a clause.
+    pub(super) fn may_quote(
+        &self,
+        pod: &model::Pod,
+        container: &str,
+        question: &Question,
+    ) -> Result<(), &'static str> {
+        let is_infrastructure = question.is_infrastructure
+            || question.topic == Topic::Speakers
+            || is_infrastructure(pod)
+            || SIDECARS.contains(&container);
+        match self.logs {
+            Logs::None => Err("--logs is none"),
+            Logs::Infrastructure if !is_infrastructure => {
+                Err("it is an application's, and may hold secrets. --logs all quotes it")
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// `None` if its container has never run. The error is a clause.
     pub(super) async fn log(
         &self,
-        pod: &Pod,
         summary: &model::Pod,
+        (spec, status): (&Container, Option<&ContainerStatus>),
         question: &Question,
     ) -> Result<Option<Log>, String> {
-        let Some((container, status)) = failing_container(pod, &question.topic) else { return Ok(None) };
+        let container = spec.name.as_str();
         let is_waiting = status.and_then(|status| status.state.as_ref()?.waiting.as_ref()).is_some();
         let has_crashed = status.is_some_and(|status| has_crashed(status, is_waiting));
         let has_started = status.is_some() || !summary.addresses.is_empty();
         if !has_started || (is_waiting && !has_crashed) {
             return Ok(None);
         }
-        let is_infrastructure = question.is_infrastructure
-            || question.topic == Topic::Speakers
-            || is_infrastructure(summary)
-            || SIDECARS.contains(&container);
-        match self.logs {
-            Logs::None => return Err("--logs is none".to_owned()),
-            Logs::Infrastructure if !is_infrastructure => {
-                return Err("it is an application's, and may hold secrets. --logs all quotes it".to_owned());
-            }
-            _ => {}
-        }
-
+        self.may_quote(summary, container, question)?;
         let api = self.api.until(self.api.deadline().min(Instant::now() + WAIT));
         let read = async |name: &str, since_seconds: Option<i64>| {
             let part = LogParams {
@@ -82,24 +91,18 @@ impl Interview<'_> {
             own(has_crashed, None),
             OptionFuture::from(sibling.map(|name| read(name, Some(RECENT_SECONDS)))),
         );
+        let of_sibling = of_sibling.and_then(Result::ok);
+        let is_compared = of_sibling.is_some();
         let text = LogText {
             during_trace: during_trace?,
             recent: recent?,
             // The runtime may have removed the old container of one that runs again.
             before_crash: if is_waiting { before_crash? } else { before_crash.unwrap_or_default() },
-            of_sibling: of_sibling.and_then(Result::ok).unwrap_or_default(),
+            of_sibling: of_sibling.unwrap_or_default(),
         };
         let (choice, lines) = quoting::pick(&text, &question.clues, self.mask);
-        Ok(Some(Log { container: container.to_owned(), choice, lines }))
+        Ok(Some(Log { container: container.to_owned(), choice, is_compared, lines }))
     }
-}
-
-/// The sidecar if that is asked about, or else the first that is not ready, or else the first that is no sidecar.
-fn failing_container<'p>(pod: &'p Pod, topic: &Topic) -> Option<(&'p str, Option<&'p ContainerStatus>)> {
-    let wants_sidecar = matches!(topic, Topic::Pod { is_about_sidecar: true, .. });
-    let all = containers(pod).map(|(spec, status)| (spec.name.as_str(), status));
-    let fitting = all.filter(|(name, _)| !wants_sidecar || SIDECARS.contains(name));
-    fitting.min_by_key(|(name, status)| (status.is_none_or(|status| status.ready), SIDECARS.contains(name)))
 }
 
 /// Whether it waits to be restarted, or was restarted a short while ago.

@@ -3,6 +3,7 @@
 mod logs;
 mod objects;
 mod pods;
+mod settings;
 mod workloads;
 
 use futures_util::future::join_all;
@@ -42,6 +43,7 @@ impl Interview<'_> {
                 Vec::from_iter(self.pod_named(namespace, name, question).await?)
             }
             Topic::Field(object, key) => Vec::from_iter(self.field(object, key).await?),
+            Topic::Annotations(object) => Vec::from_iter(self.annotated(object, question).await?),
             Topic::Status(object) => Vec::from_iter(self.status(object).await?),
             Topic::Workloads { namespace, selector } => self.workloads(namespace, selector).await?,
             Topic::Speakers => Vec::from_iter(self.speaker(question).await?),

@@ -46,7 +46,10 @@ pub(super) fn kind_of(resource: &str) -> ApiResource {
 }
 
 impl Interview<'_> {
-    async fn object(&self, name: &ObjectName) -> Result<Option<(Statement, DynamicObject)>, Unavailable> {
+    pub(super) async fn object(
+        &self,
+        name: &ObjectName,
+    ) -> Result<Option<(Statement, DynamicObject)>, Unavailable> {
         let kind = kind_of(&name.resource);
         let object =
             self.api.list_dynamic(&kind, name.namespace.as_deref(), by_name(&name.name)).await?.pop();
@@ -145,20 +148,25 @@ fn last_seen(event: &Event) -> Option<Timestamp> {
         .or(event.event_time.as_ref().map(|time| time.0))
 }
 
-/// Adds who has written this key of the spec, and how it differs from what was last applied. No key is the whole spec.
-pub(super) fn with_history(statement: Statement, object: &DynamicObject, key: &str) -> Statement {
+/// The last manager whose fields fit. `None` where the API keeps no managers.
+pub(super) fn last_writer(object: &impl kube::Resource, fits: impl Fn(&Value) -> bool) -> Option<Writer> {
     let time = |entry: &ManagedFieldsEntry| entry.time.as_ref().map(|time| time.0);
-    let has_field = |entry: &&ManagedFieldsEntry| {
-        let spec = entry.fields_v1.as_ref().and_then(|fields| fields.0.get("f:spec"));
-        spec.is_some_and(|spec| key.is_empty() || spec.get(format!("f:{key}")).is_some())
-    };
     let entries = object.managed_fields();
     let of_status = entries.iter().filter(|entry| entry.subresource.as_deref() == Some("status"));
-    let entry = entries.iter().filter(has_field).max_by_key(|entry| time(entry));
-    let writer = (!entries.is_empty()).then(|| Writer {
+    let fitting =
+        entries.iter().filter(|entry| entry.fields_v1.as_ref().is_some_and(|fields| fits(&fields.0)));
+    let entry = fitting.max_by_key(|entry| time(entry));
+    (!entries.is_empty()).then(|| Writer {
         manager: entry.and_then(|entry| entry.manager.clone()),
         time: entry.and_then(time).map(|time| time.to_string()),
         status_time: of_status.filter_map(time).max().map(|time| time.to_string()),
+    })
+}
+
+/// Adds who has written this key of the spec, and how it differs from what was last applied. No key is the whole spec.
+pub(super) fn with_history(statement: Statement, object: &DynamicObject, key: &str) -> Statement {
+    let writer = last_writer(object, |fields| {
+        fields.get("f:spec").is_some_and(|spec| key.is_empty() || spec.get(format!("f:{key}")).is_some())
     });
     let field = |object: &Value| {
         if key.is_empty() { object["spec"].clone() } else { json!({key: object["spec"][key]}) }

@@ -1,19 +1,20 @@
 //! What a pod says: its containers' states and probes, and how it differs from a sound sibling.
 
+use std::fmt::Display;
+
 use futures_util::future::{OptionFuture, try_join_all};
 use k8s_openapi::{
-    api::core::v1::{self as core, ConfigMap, ContainerStatus, Pod},
+    api::core::v1::{self as core, ContainerStatus, Pod},
     apimachinery::pkg::util::intstr::IntOrString,
 };
 use kube::ResourceExt as _;
 use nettrace_core::{
     dataplane::infrastructure::SPEAKERS,
-    dns::corefile,
-    model::{Container, Difference, Log, LogChoice, ReadinessProbe, Remark, Statement},
+    model::{Container, ReadinessProbe, Remark, SIDECARS, Statement, Topic},
     plan::owners::Question,
     quoting::differences,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Interview;
 use crate::cluster::{
@@ -51,28 +52,34 @@ impl Interview<'_> {
         let containers = containers(pod).map(|(spec, status)| self.container(spec, status)).collect();
         let own = Statement { containers, ..self.statement("Pod", pod, &json!(pod.status)) };
         let replica_set = pod.owner_references().iter().find(|owner| owner.kind == "ReplicaSet");
-        let (mut statement, log, rollout, sibling) = tokio::join!(
+        let failing = failing_container(pod, &question.topic);
+        let quotable = failing
+            .map(|(spec, _)| spec)
+            .filter(|spec| self.may_quote(&summary, &spec.name, question).is_ok());
+        let compare = async {
+            let name = question.sibling.as_ref();
+            let sibling = OptionFuture::from(name.map(|name| self.find_pod(&namespace, name)))
+                .await
+                .and_then(Result::ok)
+                .flatten();
+            let settings = quotable.map(|spec| self.settings((pod, spec), sibling.as_ref(), question));
+            let settings = OptionFuture::from(settings).await.unwrap_or_default();
+            (sibling, settings)
+        };
+        let (mut statement, log, rollout, (sibling, (settings, unread_settings))) = tokio::join!(
             async { if summary.unready.is_some() { self.with_events(own).await } else { own } },
-            self.log(pod, &summary, question),
+            OptionFuture::from(failing.map(|failing| self.log(&summary, failing, question))),
             OptionFuture::from(replica_set.map(|set| self.rollout(&namespace, &set.name))),
-            OptionFuture::from(question.sibling.as_ref().map(|name| self.compare(pod, name))),
+            compare,
         );
-        statement.sibling = sibling.flatten();
-        match rollout.transpose() {
-            Ok(rollout) => statement.rollout = rollout.flatten(),
-            Err(why) => statement.unread.push(format!("the rollouts of {statement}: {why}")),
-        }
-        match log {
-            Ok(log) => statement.log = log,
-            Err(why) => statement.unread.push(format!("the log of {statement}: {why}")),
-        }
-        match OptionFuture::from(statement.log.as_ref().map(|log| self.corefile_line(pod, log)))
-            .await
-            .transpose()
-        {
-            Ok(setting) => statement.setting = setting.flatten(),
-            Err(why) => statement.unread.push(format!("the Corefile of {statement}: {why}")),
-        }
+        statement.sibling =
+            sibling.map(|sibling| (sibling.name_any(), differences(&specs(&sibling), &specs(pod))));
+        statement.rollout = read_or_note(&mut statement, "rollouts", rollout);
+        statement.log = read_or_note(&mut statement, "log", log);
+        let of_dns = quotable.zip(statement.log.as_ref()).filter(|_| question.duty.is_none());
+        let line = OptionFuture::from(of_dns.map(|(spec, log)| self.corefile_line(pod, spec, log))).await;
+        let line = read_or_note(&mut statement, "ConfigMaps", unread_settings.map(Err).or(line));
+        statement.settings = line.into_iter().chain(settings).collect();
         statement
     }
 
@@ -94,30 +101,34 @@ impl Interview<'_> {
                 .map(|probe| probed_port(spec, probe).map_or(ReadinessProbe::Other, ReadinessProbe::Port)),
         }
     }
+}
 
-    async fn compare(&self, pod: &Pod, sibling: &str) -> Option<(String, Vec<Difference>)> {
-        let other = self.find_pod(&pod.namespace()?, sibling).await.ok()??;
-        let containers = |pod: &Pod| json!({"containers": pod.spec.as_ref().map(|spec| &spec.containers)});
-        Some((sibling.to_owned(), differences(&containers(&other), &containers(pod))))
-    }
+fn specs(pod: &Pod) -> Value {
+    json!({"containers": pod.spec.as_ref().map(|spec| &spec.containers)})
+}
 
-    /// A CoreDNS that has crashed has no process to read its files from, so they are taken from its ConfigMap.
-    async fn corefile_line(&self, pod: &Pod, log: &Log) -> Result<Option<(String, String)>, Unavailable> {
-        let lines = log.lines.join("\n");
-        let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
-        let mut maps = volumes.filter_map(|volume| volume.config_map.as_ref()).map(|map| &map.name);
-        let name = maps.find(|name| name.contains("dns")).filter(|_| log.choice == LogChoice::BeforeCrash);
-        let Some(name) = name else { return Ok(None) };
-        let map = self.api.list_in::<ConfigMap>(pod.namespace().as_deref(), by_name(name)).await?.pop();
-        let text = map.and_then(|map| map.data?.remove("Corefile")).unwrap_or_default();
-        Ok(corefile::line_named_in(&lines, &text).map(|line| (name.clone(), self.mask.apply(line))))
-    }
+/// What was read, if it was asked for. Otherwise the statement says why it could not be.
+fn read_or_note<T>(
+    statement: &mut Statement,
+    what: &str,
+    read: Option<Result<Option<T>, impl Display>>,
+) -> Option<T> {
+    read?.map_err(|why| statement.unread.push(format!("the {what} of {statement}: {why}"))).ok()?
+}
+
+/// The sidecar if that is asked about, or else the first that is not ready, or else the first that is no sidecar.
+fn failing_container<'p>(
+    pod: &'p Pod,
+    topic: &Topic,
+) -> Option<(&'p core::Container, Option<&'p ContainerStatus>)> {
+    let wants_sidecar = matches!(topic, Topic::Pod { is_about_sidecar: true, .. });
+    let is_sidecar = |spec: &core::Container| SIDECARS.contains(&spec.name.as_str());
+    let fitting = containers(pod).filter(|(spec, _)| !wants_sidecar || is_sidecar(spec));
+    fitting.min_by_key(|(spec, status)| (status.is_none_or(|status| status.ready), is_sidecar(spec)))
 }
 
 /// In the order in which they start, each with its status. An init container that has done its work is left out.
-pub(super) fn containers(
-    pod: &Pod,
-) -> impl Iterator<Item = (&core::Container, Option<&ContainerStatus>)> + Clone {
+fn containers(pod: &Pod) -> impl Iterator<Item = (&core::Container, Option<&ContainerStatus>)> + Clone {
     let specs =
         pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten().chain(&spec.containers));
     specs.filter_map(move |spec| {

@@ -120,9 +120,12 @@ async fn start_agents(
         start_agents::start(fleet, draft, Mode::Watch, lasting, progress).await?;
     obstacle.map_or(Ok(()), Err)?;
     let arming = Arming {
-        udp: false,
         rule_trace: false,
-        ..start_agents::arming(&fleet.recording, Hooks::default(), flags)
+        ..start_agents::arming(
+            &fleet.recording,
+            Hooks { has_datagrams: false, ..Hooks::of(&fleet.recording) },
+            flags,
+        )
     };
     Ok((setup, api, arming))
 }

@@ -60,11 +60,7 @@ pub fn describe(case: &Case, journey: &Journey, fault: &PolicyFault) -> Words {
                 )
         }
     };
-    let seen = match &node.rule {
-        Some(rule) => format!("{} dropped {}: {rule}", node.name, journey.end().packet.flow),
-        None => case.describe_end(journey),
-    };
-    words.evidence([seen]).evidence(node.evidence(journey))
+    words.evidence(node.rule.as_ref().map(ToString::to_string)).evidence(node.evidence(journey))
 }
 
 fn by_design(summary: String) -> Words {

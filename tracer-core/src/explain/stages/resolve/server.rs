@@ -8,6 +8,7 @@ use crate::{
         resolve::server::{self, Proof, ServerFault},
     },
     dns::{
+        corefile,
         exchange::{Exchange, Reply},
         interception::Interception,
         servers::{Forwarding, ServerKind},
@@ -30,6 +31,11 @@ pub fn describe(step: &DnsStep, check: &ServerCheck, fault: &ServerFault) -> Wor
     let what = match fault.proof {
         Proof::OwnName => format!("{does}, even for the cluster's own names"),
         Proof::DeniesService => format!("answers NXDOMAIN for {name}, though that Service exists"),
+        Proof::WrongAddress(service, _) => format!(
+            "answers {} for {name}, where that Service has {}, and the calls there fail",
+            list(reply.records()),
+            list(&service.cluster_ips)
+        ),
         Proof::Malformed(why) => format!("sends a malformed answer for {name}: {why}"),
         Proof::UpstreamAnswers(_) => format!("{does} for {name}, though its upstream answers that"),
         Proof::Outside => format!("{does} for {name}"),
@@ -73,14 +79,11 @@ fn by_configuration(Interception { zone, plugin }: Interception, mut words: Word
 fn with_candidates(step: &DnsStep, check: &ServerCheck, fault: &ServerFault, mut words: Words) -> Words {
     const CACHED: &str = "It passes within a minute.";
     let log = owners::dns_server(&check.server).and_then(|topic| step.whole.recording.log(&topic));
-    let may_log = |words: &[&str]| {
-        log.is_none_or(|log| log.lines.iter().any(|line| words.iter().any(|word| line.contains(word))))
-    };
+    let may_lack_api = log.is_none_or(|log| log.lines.iter().any(|line| corefile::is_about_the_api(line)));
     let servers = step.survey.servers;
     let zone = servers.zone(&check.server, &fault.exchange.query.question.name);
     let is_read = zone.is_some_and(|zone| !zone.is_partial);
-    let cannot_read_api = matches!(fault.proof, Proof::OwnName | Proof::DeniesService)
-        && may_log(&["kubernetes", "Kubernetes", "reflector"]);
+    let cannot_read_api = matches!(fault.proof, Proof::OwnName | Proof::DeniesService) && may_lack_api;
     if cannot_read_api {
         words = words.could_be("It cannot read the API server.", "It logs errors of its kubernetes plugin.");
     }
@@ -98,6 +101,9 @@ fn with_candidates(step: &DnsStep, check: &ServerCheck, fault: &ServerFault, mut
             }
             words.could_be("It leaves that namespace out.", "Its configuration lists the namespaces, or rewrites the name.")
         }
+        Proof::WrongAddress(..) => words
+            .could_be("It has the address cached from before the Service was made anew.", CACHED)
+            .could_be("It has stopped following the API.", "It answers well after a restart."),
         Proof::Malformed(_) => words
             .could_be("The server writes it so.", "It answers alike on loopback.")
             .could_be("Something on the way rewrites its answers.", "It answers well on loopback."),

@@ -27,11 +27,10 @@ use crate::{
 };
 
 pub fn describe(case: &Case, journey: &Journey, fault: &RouteFault) -> Words {
-    let end = [case.describe_end(journey)];
     match *fault {
-        RouteFault::Wrong(ref wrong) => wrong_route(case, wrong).evidence(end),
-        RouteFault::Undelivered(ref lack) => undelivered(case, lack).evidence(end),
-        RouteFault::Overlap(ref overlap) => overlap.describe(case, journey),
+        RouteFault::Wrong(ref wrong) => wrong_route(case, wrong),
+        RouteFault::Undelivered(ref lack) => undelivered(case, lack),
+        RouteFault::Overlap(ref overlap) => overlap.describe(case),
         RouteFault::OldPodRange { node, bridge, used, leased, sender } => {
             let bridge = &bridge.name;
             let what = format!(
@@ -40,13 +39,12 @@ pub fn describe(case: &Case, journey: &Journey, fault: &RouteFault) -> Words {
             );
             Words::on(node, what)
                 .evidence([format!("{bridge} on {node} is in {used}, and {sender} has the route `{leased}`")])
-                .evidence(end)
                 .advice(format!(
                     "Drain {node}, delete {bridge} and restart its container runtime, so that its pods get addresses in \
                      the new range. A route to the old one would break once another node leases it."
                 ))
         }
-        RouteFault::MissingPodRule(ref rule) => rule.describe(case, journey),
+        RouteFault::MissingPodRule(ref rule) => rule.describe(case),
         RouteFault::EmptyTable { node, pod, rule, taken } => {
             let what = format!(
                 "routing rule {} sends the packets of {pod}{} to table {}, which is empty, so they take `{taken}` and are lost.",
@@ -54,15 +52,13 @@ pub fn describe(case: &Case, journey: &Journey, fault: &RouteFault) -> Words {
                 case.whose(pod),
                 rule.table
             );
-            Words::on(node, what).evidence(end).advice(
+            Words::on(node, what).advice(
                 "That table is for the card that the pod's address belongs to, and its routes go when the card loses its \
                  address. Restore both, as a restart of the CNI's agent does, and keep the network manager away from \
                  that card.",
             )
         }
-        RouteFault::SecondInterface { hop, taken, primary } => {
-            second_interface(case, hop, taken, primary).evidence(end)
-        }
+        RouteFault::SecondInterface { hop, taken, primary } => second_interface(case, hop, taken, primary),
         RouteFault::WidePrefix { hop, taken, usual } => {
             let what = format!(
                 "the route `{taken}`{} takes {} for a neighbour, so its packets never get to the gateway.",
@@ -71,7 +67,6 @@ pub fn describe(case: &Case, journey: &Journey, fault: &RouteFault) -> Words {
             );
             Words::on(hop.node, what)
                 .evidence([format!("the other pods on {} have the prefix /{usual}", hop.node)])
-                .evidence(end)
                 .advice("Recreate the pod. If it gets that prefix again, correct the subnet in the CNI's configuration.")
         }
         RouteFault::ThroughAnotherPod { hop, taken } => {
@@ -80,9 +75,7 @@ pub fn describe(case: &Case, journey: &Journey, fault: &RouteFault) -> Words {
                 case.inside(hop),
                 case.traffic_at(hop)
             );
-            Words::on(hop.node, what)
-                .evidence(end)
-                .advice("Find what in the pod sets that route, and recreate the pod.")
+            Words::on(hop.node, what).advice("Find what in the pod sets that route, and recreate the pod.")
         }
         RouteFault::RepliesThroughThirdNode { sender, ref rule } => {
             let what = format!(
@@ -96,8 +89,8 @@ pub fn describe(case: &Case, journey: &Journey, fault: &RouteFault) -> Words {
             )
         }
         RouteFault::Refused(ref no_route) => no_route.describe(case, journey),
-        RouteFault::Detour(ref detour) => detour.describe(case, journey).evidence(end),
-        RouteFault::ReversePath(ref path) => path.describe(case, journey),
+        RouteFault::Detour(ref detour) => detour.describe(case, journey),
+        RouteFault::ReversePath(ref path) => path.describe(case),
     }
 }
 
@@ -130,7 +123,7 @@ fn wrong_route(case: &Case, wrong: &WrongRoute) -> Words {
             let exceptions = [pod_ranges::actual_range(case, to)].into_iter().chain(ranges).map(|range| {
                 let run =
                     format!("ip{family} rule add priority {} to {range} lookup main", rule.priority - 1);
-                Proposal::repair(Edits::Addition, run)
+                Proposal::addition(run)
             });
             Words::on(node, format!("routing rule {} sends packets for {target} to the route `{taken}`. They should go by `{expected}`.", rule.priority))
                 .advice("Keep the pods' traffic out of that rule, and make the same change in whatever added it:")
@@ -177,7 +170,7 @@ fn undelivered(case: &Case, lack: &Undelivered) -> Words {
 }
 
 impl Overlap<'_> {
-    fn describe(&self, case: &Case, journey: &Journey) -> Words {
+    fn describe(&self, case: &Case) -> Words {
         let &Self { node, to, pods, foreign, foreign_device, is_for_pods, .. } = self;
         let (taken, wanted, effect) = if is_for_pods {
             (foreign, pods, format!("Packets for {to}{} go to {foreign_device} instead", case.whose(to)))
@@ -203,15 +196,12 @@ impl Overlap<'_> {
             let evidence = format!(
                 "pods on {node} look for {to} on their own bridge, and no route on the node changes that"
             );
-            return words.evidence([evidence, case.describe_end(journey)]).advice(renumber);
+            return words.evidence([evidence]).advice(renumber);
         }
         let meanwhile = "Until then, a route for this one address makes it reachable, but cuts off anything \
                          in the other network that has the same address:";
         words
-            .evidence([
-                format!("{node} takes the route `{taken}` over `{wanted}`"),
-                case.describe_end(journey),
-            ])
+            .evidence([format!("{node} takes the route `{taken}` over `{wanted}`")])
             .advice(meanwhile)
             .advising_first(&renumber)
             .run(case, [Proposal { edits: Edits::Addition, ..route_command("add", &exception) }])
@@ -219,7 +209,7 @@ impl Overlap<'_> {
 }
 
 impl MissingRule<'_> {
-    fn describe(&self, case: &Case, journey: &Journey) -> Words {
+    fn describe(&self, case: &Case) -> Words {
         let &Self { node, pod, is_from, model, taken } = self;
         let (side, family) = (if is_from { "from" } else { "to" }, if pod.is_ipv6() { " -6" } else { "" });
         let rule = |address: Option<IpNet>| {
@@ -242,25 +232,16 @@ impl MissingRule<'_> {
             case.whose(pod)
         );
         Words::on(node, what)
-            .evidence([
-                format!(
-                    "another pod on {node} has the rule `{}`",
-                    rule(if is_from { model.from } else { model.to })
-                ),
-                case.describe_end(journey),
-            ])
+            .evidence([format!(
+                "another pod on {node} has the rule `{}`",
+                rule(if is_from { model.from } else { model.to })
+            )])
             .advice(
                 "The CNI adds that rule when a pod starts, and something has removed it. systemd-networkd \
                  does, unless ManageForeignRoutingPolicyRules is off. Recreate the pod, or put the rule \
                  back:",
             )
-            .run(
-                case,
-                [Proposal::repair(
-                    Edits::Addition,
-                    format!("ip{family} rule add {}", rule(Some(pod.into()))),
-                )],
-            )
+            .run(case, [Proposal::addition(format!("ip{family} rule add {}", rule(Some(pod.into()))))])
     }
 }
 

@@ -23,7 +23,7 @@ impl NoRoute<'_> {
         let (target, place) = (format!("{to}{}", case.whose(to)), case.inside(end));
         let on_node = |what: String| Words::on(node, what);
         let here = |command: Proposal| [command.inside(case, node, end.netns)];
-        let words = match &self.gap {
+        match &self.gap {
             Gap::RefusingRule(rule) => {
                 let kind = rule.action.refusal().unwrap_or_default();
                 on_node(format!(
@@ -60,7 +60,7 @@ impl NoRoute<'_> {
                 let family = if to.is_ipv6() { " -6" } else { "" };
                 on_node(format!("no routing rule{place} leads to the main table, so its route `{route}` is not used for {target}."))
                     .advice("Put that rule back, and find what removed it:")
-                    .run(case, here(Proposal::repair(Edits::Addition, format!("ip{family} rule add priority 32766 lookup main"))))
+                    .run(case, here(Proposal::addition( format!("ip{family} rule add priority 32766 lookup main"))))
             }
             Gap::NoAddressInPod => {
                 let version = if to.is_ipv6() { "IPv6" } else { "IPv4" };
@@ -86,9 +86,9 @@ impl NoRoute<'_> {
                 } else {
                     String::new()
                 };
-                let for_service = uplink.filter(|_| is_service).map(|link| {
-                    Proposal::repair(Edits::Addition, format!("ip route add {to} dev {}", quote(&link.name)))
-                });
+                let for_service = uplink
+                    .filter(|_| is_service)
+                    .map(|link| Proposal::addition(format!("ip route add {to} dev {}", quote(&link.name))));
                 on_node(format!("there is no route to {target}, and no default route.{why}"))
                     .advice("Give the node a default route, in its network configuration too.")
                     .run(
@@ -98,8 +98,7 @@ impl NoRoute<'_> {
                             .or(for_service),
                     )
             }
-        };
-        words.evidence([case.describe_end(journey)])
+        }
     }
 }
 
@@ -152,7 +151,7 @@ fn deletion_of(rule: &RoutingRule) -> Proposal {
 }
 
 impl ReversePath<'_> {
-    pub(super) fn describe(&self, case: &Case, journey: &Journey) -> Words {
+    pub(super) fn describe(&self, case: &Case) -> Words {
         let &Self { node, netns, from, arrival, departure, back, values: (own, general), .. } = self;
         let what = format!(
             "the strict reverse-path check (rp_filter=1) drops packets from {from}: they come in on \
@@ -163,7 +162,6 @@ impl ReversePath<'_> {
                 "on {node}, rp_filter is {own} for {arrival} and {general} for all; the route back is \
                  `{back}`"
             )])
-            .evidence([case.describe_end(journey)])
             .advice("Make both directions use one device. Or loosen the check on that device:")
             .run(
                 case,

@@ -25,13 +25,11 @@ impl Diversion<'_> {
                 after.source.ip()
             ),
         };
-        let end = journey.has_failed().then(|| case.describe_end(journey));
         let rule = match &self.author {
             Author::Rule(rule) => rule,
             Author::Unnamed(setters) => {
                 let words =
                     Words::on(self.hop.node, format!("something that is not the Service proxy {does}."))
-                        .evidence(end)
                         .could_be("A program on one of its devices.", "`bpftool net` lists it.");
                 return suspects::as_candidates(case, setters, words);
             }
@@ -40,8 +38,7 @@ impl Diversion<'_> {
             self.hop.node,
             format!("a rule{} that is not the Service proxy's {does}.", case.inside(self.hop)),
         )
-        .evidence([rule.to_string()])
-        .evidence(end);
+        .evidence([rule.to_string()]);
         match self.claimant {
             Some(pod) => words.advice(format!(
                 "That is the rule for the hostPort of pod {}, and it should match only the node's own addresses. Upgrade \
@@ -63,7 +60,6 @@ pub fn untracked_reply(case: &Case, journey: &Journey, hop: &Hop, exemptions: &[
         case.named(journey.destination())
     );
     let words = Words::on(hop.node, what)
-        .evidence([case.describe_end(journey)])
         .evidence(rules::rule_behind(case.recording, journey.end()).map(|rule| rule.to_string()))
         .could_be(
             "Something on the way alters the replies, or the entries are flushed.",
@@ -72,14 +68,14 @@ pub fn untracked_reply(case: &Case, journey: &Journey, hop: &Hop, exemptions: &[
     suspects::as_candidates(case, exemptions, words)
 }
 
-pub fn other_reply_source(case: &Case, journey: &Journey, node: &str, from: SocketAddr) -> Words {
+pub fn other_reply_source(journey: &Journey, node: &str, from: SocketAddr) -> Words {
     let called = journey.destination();
     let what = format!(
         "the server on {called} answers from {}, the address of the device that its reply leaves by. The client does not \
          know that address, and discards the reply.",
         from.ip()
     );
-    Words::on(node, what).evidence([case.describe_end(journey)]).advice(format!(
+    Words::on(node, what).advice(format!(
         "Bind the server to {}, and not to every address. Or have it answer from the address that was called, with \
          IP_PKTINFO.",
         called.ip()

@@ -11,7 +11,7 @@ use crate::{
         suspects::Suspect,
         translate::{
             TranslationFault, WrongRange,
-            missing::{Fate, Reason, Untranslated},
+            missing::{Reason, Untranslated},
             shares::UnevenShares,
         },
     },
@@ -27,7 +27,7 @@ pub fn describe(case: &Case, journey: &Journey, fault: &TranslationFault) -> Wor
             diverted::untracked_reply(case, journey, hop, exemptions)
         }
         TranslationFault::OtherReplySource { node, from } => {
-            diverted::other_reply_source(case, journey, node, from)
+            diverted::other_reply_source(journey, node, from)
         }
         TranslationFault::NoLocalPod(ref no_pod) => refused::no_local_pod(case, journey, no_pod),
         TranslationFault::OutsideSourceRanges { service, client } => {
@@ -35,7 +35,7 @@ pub fn describe(case: &Case, journey: &Journey, fault: &TranslationFault) -> Wor
         }
         TranslationFault::NoSuchPort => refused::no_such_port(journey),
         TranslationFault::LoopbackNodePort(node) => refused::loopback_node_port(case, journey, node),
-        TranslationFault::StaleConntrack(ref stale) => stale.describe(case, journey),
+        TranslationFault::StaleConntrack(ref stale) => stale.describe(case),
         TranslationFault::StaleRules(ref stale) => stale.describe(case, journey),
         TranslationFault::StaleHostPort { hop, pod } => stale::stale_host_port(case, journey, hop, pod),
         TranslationFault::Untranslated(ref untranslated) => untranslated.describe(case, journey),
@@ -56,17 +56,8 @@ pub fn describe(case: &Case, journey: &Journey, fault: &TranslationFault) -> Wor
 impl Untranslated<'_> {
     fn describe(&self, case: &Case, journey: &Journey) -> Words {
         let (node, to, name) = (self.node, journey.probe.to, self.service.full_name());
-        let seen = match self.fate {
-            Fate::LeftThrough(device) => {
-                format!("the packet for {to} left {node} untranslated, through {device}")
-            }
-            Fate::RefusedByNode => {
-                format!("the packet for {to} stayed untranslated, and {node} itself refused it")
-            }
-            Fate::Dropped => case.describe_end(journey),
-        };
         let what = format!("nothing translates the addresses of Service {name} to a pod's.");
-        let words = Words::on(node, what).evidence([seen]);
+        let words = Words::on(node, what);
         let remedy = |problem| NodeView::of(case.recording, node).remedy(case, &problem);
         match &self.reason {
             Reason::LeftToProxy(proxy) => words.remedy(case, remedy(Problem::LeftToProxy(proxy))),
@@ -121,14 +112,11 @@ impl WrongRange<'_> {
             remedy.detail
         );
         Words::on(node, what)
-            .evidence([
-                format!(
-                    "the request from {client} reached {} with the source {}",
-                    far.node,
-                    far.packet.flow.source.ip()
-                ),
-                case.describe_end(journey),
-            ])
+            .evidence([format!(
+                "the request from {client} reached {} with the source {}",
+                far.node,
+                far.packet.flow.source.ip()
+            )])
             .evidence(
                 (journey.origin() == Origin::Sent)
                     .then(|| format!("the same client reaches {} directly", case.named(backend))),
@@ -149,7 +137,7 @@ fn unmasqueraded(case: &Case, journey: &Journey, hop: &Hop, markers: &[Suspect])
         )
     };
     let proxy = NodeView::of(case.recording, hop.node).service_proxy();
-    let words = Words::on(hop.node, what).evidence(case.translation(journey)).evidence([case.describe_end(journey)]).could_be(
+    let words = Words::on(hop.node, what).evidence(case.translation(journey)).could_be(
                 format!("The masquerading rule of {proxy} is gone, or something else has cleared the mark that it goes by."),
                 "The rule's counter in the nat table does not grow with a try.",
             );

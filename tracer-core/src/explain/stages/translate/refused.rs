@@ -17,7 +17,6 @@ use crate::{
 pub fn no_local_pod(case: &Case, journey: &Journey, no_pod: &NoLocalPod) -> Words {
     let &NoLocalPod { service, node, field, .. } = no_pod;
     let name = service.full_name();
-    let end = case.describe_end(journey);
     let answering = if no_pod.answering.is_empty() {
         "none of the traced nodes".to_owned()
     } else {
@@ -32,7 +31,7 @@ pub fn no_local_pod(case: &Case, journey: &Journey, no_pod: &NoLocalPod) -> Word
     match no_pod.reason {
         local_policy::Reason::OwnPodUnready(endpoint) => {
             Words::on(node, format!("Service {name} has {field}: Local, and its pod there is not ready, so that node's clients get no answer."))
-                .evidence([format!("{} is not ready", case.named(endpoint.address)), end])
+                .evidence([format!("{} is not ready", case.named(endpoint.address))])
                 .advice("Fix what keeps that pod from being ready; the network is not at fault.")
         }
         local_policy::Reason::EndpointWithoutNode(endpoint) => {
@@ -50,7 +49,7 @@ pub fn no_local_pod(case: &Case, journey: &Journey, no_pod: &NoLocalPod) -> Word
                  has {field}: Local. Pods are meant to be exempt.",
                 journey.probe.to
             );
-            Words::on(node, what).evidence([end]).advice(
+            Words::on(node, what).advice(
                 "Tell kube-proxy how to know its pods: clusterCIDR, or a detectLocalMode that fits the CNI. Until then, \
                  have pods call the Service by its name.",
             )
@@ -61,7 +60,7 @@ pub fn no_local_pod(case: &Case, journey: &Journey, no_pod: &NoLocalPod) -> Word
                 _ => "the pods then no longer see their clients' addresses",
             };
             Words::new(only_some)
-                .evidence([format!("{node} runs none of its pods"), end])
+                .evidence([format!("{node} runs none of its pods")])
                 .advice(format!("Send clients to those nodes, or run a pod on every node. Or let every node forward, though {cost}:"))
                 .run(case, [to_cluster])
         }
@@ -93,10 +92,7 @@ pub fn source_ranges(case: &Case, journey: &Journey, service: &Service, client: 
             format!("the load balancer of Service {name}"),
             format!("{client}{}", case.whose(client)),
         ));
-    Words::new(what)
-        .evidence([case.describe_end(journey)])
-        .advice(format!("If {client} should get in, add it:"))
-        .run(case, [patch])
+    Words::new(what).advice(format!("If {client} should get in, add it:")).run(case, [patch])
 }
 
 pub fn no_such_port(journey: &Journey) -> Words {
@@ -125,7 +121,5 @@ pub fn loopback_node_port(case: &Case, journey: &Journey, node: &str) -> Words {
          serves it there, over IPv4, and only with localhostNodePorts.",
         to.port()
     );
-    Words::on(node, what)
-        .evidence([case.describe_end(journey)])
-        .advice(format!("Use the node's address{example}."))
+    Words::on(node, what).advice(format!("Use the node's address{example}."))
 }

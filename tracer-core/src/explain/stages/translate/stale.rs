@@ -14,7 +14,7 @@ use crate::{
 };
 
 impl StaleEntry<'_> {
-    pub(super) fn describe(&self, case: &Case, journey: &Journey) -> Words {
+    pub(super) fn describe(&self, case: &Case) -> Words {
         let &Self { service, node, entry, .. } = self;
         let proxy = NodeView::of(case.recording, node).service_proxy();
         let (name, frontend, backend) = (service.full_name(), entry.frontend, entry.backend);
@@ -40,7 +40,6 @@ impl StaleEntry<'_> {
                     list(self.backends.iter().map(|&backend| case.named(backend)))
                 ),
             ])
-            .evidence(journey.drop().map(|_| case.describe_end(journey)))
             .advice(format!(
                 "The entry lasts for as long as the client keeps sending from that port. {proxy} should \
                  have removed it when the endpoint went. Remove it:"
@@ -122,10 +121,10 @@ impl Stale<'_> {
                     "{outdated} drop connections to {name} as having no pod on this node. {}",
                     remedy.detail
                 );
-                fault(what).remedy(case, remedy).evidence([listed])
+                fault(what.trim_end().to_owned()).remedy(case, remedy).evidence([listed])
             }
         };
-        words.evidence([case.describe_end(journey)]).evidence(node.evidence(journey))
+        words.evidence(node.evidence(journey))
     }
 }
 
@@ -136,8 +135,7 @@ pub fn stale_host_port(case: &Case, journey: &Journey, hop: &Hop, pod: &Pod) -> 
         case.named(hop.packet.flow.destination),
         pod.name
     );
-    let words =
-        Words::on(hop.node, what).evidence(case.translation(journey)).evidence([case.describe_end(journey)]);
+    let words = Words::on(hop.node, what).evidence(case.translation(journey));
     let node =
         NodeView { rule: rules::rule_behind(case.recording, hop), ..NodeView::of(case.recording, hop.node) };
     match node.rule.as_ref().map(|rule| node.remedy(case, &Problem::StaleHostPort(rule))) {
