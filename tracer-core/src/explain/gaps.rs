@@ -222,7 +222,7 @@ fn untested_data(case: &Case, journey: &Journey, hop: &Hop, rule: &DataRule) -> 
     let stopped = match rule.scope {
         RuleScope::AllData => "packets with data, and no SYN",
         RuleScope::SomeContent => "packets by what they carry",
-        RuleScope::SomeConnections => "some connections once they are open",
+        RuleScope::SomeConnections => "some packets of open connections",
     };
     let summary = format!(
         "Connections to {} open, and no data was sent. A firewall rule{} on {} stops {stopped}: `{text}`, in \

@@ -275,7 +275,7 @@ pub enum RuleScope {
     AllData,
     /// It goes by what is sent, or by how much.
     SomeContent,
-    /// It has a further condition, such as a device or a set of addresses.
+    /// It has a further condition, such as a device, or an earlier rule may let the packets pass.
     SomeConnections,
 }
 

@@ -6,7 +6,7 @@ use crate::{
     journey::{Hop, HopKind, Journey},
     model::{DataRule, Fact, Query, RuleScope},
     recording::Mode,
-    ruleset::Terms,
+    ruleset::{Terms, data_rules::is_narrow},
 };
 
 const MAX_NAMESPACES: usize = 32;
@@ -42,10 +42,8 @@ pub fn ahead_of<'a>(journey: &'a Journey<'a>) -> impl Iterator<Item = (&'a Hop<'
 
 /// A rule against certain content is usually meant for other traffic, unless it names this call's address or port.
 pub fn is_aimed_at_the_call(rule: &DataRule) -> bool {
-    let terms = Terms::of(&rule.text);
-    let is_narrow =
-        terms.ranges().next().is_some() || ["--dport", "--sport"].iter().any(|word| terms.has(word));
-    rule.scope == RuleScope::AllData || (rule.scope == RuleScope::SomeContent && is_narrow)
+    rule.scope == RuleScope::AllData
+        || (rule.scope == RuleScope::SomeContent && is_narrow(&Terms::of(&rule.text)))
 }
 
 fn fits(journey: &Journey, hop: &Hop, rule: &DataRule) -> bool {

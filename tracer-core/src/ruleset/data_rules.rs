@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Action, Terms};
-use crate::model::{DataRule, Listing, RuleScope, Table};
+use crate::model::{Chain, DataRule, Listing, RuleScope, Table};
 
 const SYN: u8 = 0x02;
 const PSH: u8 = 0x08;
@@ -24,50 +24,76 @@ const FLAGS: [(&str, u8); 10] = [
 /// The matches of iptables that look at what a connection carries.
 pub const OF_CONTENT: [&str; 2] = ["string", "connbytes"];
 
-/// Those that come before any rule that accepts all established connections.
-pub fn of(table: &Table, listing: &Listing) -> Vec<DataRule> {
-    let mut found = Vec::new();
-    for base in listing.chains.iter().filter(|chain| chain.policy.is_some()) {
+/// Those that an open connection's packets may get to.
+pub fn of<'a>(table: &Table, listing: &'a Listing) -> Vec<DataRule> {
+    let of_base_chain = |base: &'a Chain| {
         let is_for_own_traffic =
             ["input", "output"].iter().any(|hook| base.name.to_lowercase().contains(hook));
-        let (mut open, mut visited) = (vec![base], HashSet::from([&base.name]));
-        while let Some(chain) = open.pop() {
-            let rules = chain.rules.iter().map(|rule| (&rule.text, Terms::of(&rule.text)));
-            for (text, terms) in rules.take_while(|(_, terms)| !accepts_established(terms)) {
-                let called = terms.jumps().filter_map(|name| listing.chain(name));
-                open.extend(called.filter(|chain| visited.insert(&chain.name)));
-                if stops_established(&terms) {
-                    found.extend(RuleScope::of(&terms).map(|scope| DataRule {
-                        table: table.clone(),
-                        chain: chain.name.clone(),
-                        text: text.clone(),
-                        scope,
-                        is_for_own_traffic,
-                    }));
+        let mut walk = Walk { listing, visited: HashSet::new(), may_be_accepted: false, found: Vec::new() };
+        walk.through(base, true);
+        let rules = walk.found.into_iter().map(|(chain, text, scope)| DataRule {
+            table: table.clone(),
+            chain: chain.to_owned(),
+            text: text.to_owned(),
+            scope,
+            is_for_own_traffic,
+        });
+        rules.collect::<Vec<DataRule>>()
+    };
+    listing.chains.iter().filter(|chain| chain.policy.is_some()).flat_map(of_base_chain).collect()
+}
+
+/// Follows a packet of an open connection from one base chain.
+struct Walk<'a> {
+    listing: &'a Listing,
+    visited: HashSet<&'a str>,
+    /// A rule so far lets some such packets pass.
+    may_be_accepted: bool,
+    /// Each with its chain.
+    found: Vec<(&'a str, &'a str, RuleScope)>,
+}
+
+impl<'a> Walk<'a> {
+    /// Returns whether all such packets were accepted. `is_for_all` if no condition leads to this chain.
+    fn through(&mut self, chain: &'a Chain, is_for_all: bool) -> bool {
+        for rule in &chain.rules {
+            let terms = Terms::of(&rule.text);
+            if !may_match_established(&terms) {
+                continue;
+            }
+            let is_unconditional = is_for_all && !is_narrow(&terms) && !has_unread_condition(&terms);
+            if matches!(terms.action(), Some(Action::Drop | Action::Reject)) {
+                let is_sure = is_for_all && !self.may_be_accepted;
+                let scope = RuleScope::of(&terms)
+                    .map(|scope| if is_sure { scope } else { RuleScope::SomeConnections });
+                self.found.extend(scope.map(|scope| (chain.name.as_str(), rule.text.as_str(), scope)));
+            } else if terms.action() == Some(Action::Accept)
+                || ["RETURN", "return", "vmap"].iter().any(|word| terms.has(word))
+            {
+                self.may_be_accepted = true;
+                if is_unconditional && terms.action() == Some(Action::Accept) && terms.names_established() {
+                    return true;
                 }
+            } else if let Some(called) = terms.jumps().find_map(|name| self.listing.chain(name))
+                && self.visited.insert(&called.name)
+                && self.through(called, is_unconditional)
+            {
+                return true;
             }
         }
+        false
     }
-    found
 }
 
 impl RuleScope {
     /// `None` if a SYN meets the rule as its data does.
     fn of(terms: &Terms) -> Option<Self> {
-        const PLAIN_MATCHES: [&str; 5] = ["tcp", "multiport", "conntrack", "state", "comment"];
-        const CONDITIONS: [&str; 11] =
-            ["-i", "-o", "iif", "oif", "iifname", "oifname", "mark", "limit", "quota", "fib", "skuid"];
-        let words = terms.words();
-        let has_other_match =
-            words.windows(2).any(|pair| pair[0] == "-m" && !PLAIN_MATCHES.contains(&pair[1].as_str()));
-        let has_other_condition =
-            words.iter().any(|word| CONDITIONS.contains(&word.as_str()) || word.starts_with('@'));
         let spares_syn = has_flags_of_data(terms)
             || (terms.names_established() && !terms.names_new() && FlagTest::of(terms).is_none());
         if OF_CONTENT.iter().any(|name| terms.has(name)) {
             Some(Self::SomeContent)
         } else {
-            spares_syn.then_some(if has_other_match || has_other_condition {
+            spares_syn.then_some(if has_unread_condition(terms) {
                 Self::SomeConnections
             } else {
                 Self::AllData
@@ -76,16 +102,25 @@ impl RuleScope {
     }
 }
 
-fn accepts_established(terms: &Terms) -> bool {
-    let is_narrow = terms.ranges().next().is_some() || terms.destination_port().is_some();
-    terms.action() == Some(Action::Accept) && terms.names_established() && !is_narrow
+fn may_match_established(terms: &Terms) -> bool {
+    let names_state = terms.after(&["--ctstate", "--state", "state"]).is_some() && !terms.has("vmap");
+    (terms.names_established() || !names_state)
+        && !["udp", "icmp", "icmpv6", "ipv6-icmp"].iter().any(|word| terms.has(word))
 }
 
-fn stops_established(terms: &Terms) -> bool {
-    let names_state = terms.after(&["--ctstate", "--state", "state"]).is_some();
-    matches!(terms.action(), Some(Action::Drop | Action::Reject))
-        && (terms.names_established() || !names_state)
-        && !terms.has("udp")
+/// Whether it names an address or a port.
+pub fn is_narrow(terms: &Terms) -> bool {
+    terms.ranges().next().is_some()
+        || terms.after(&["--dport", "--dports", "dport", "--sport", "sport"]).is_some()
+}
+
+fn has_unread_condition(terms: &Terms) -> bool {
+    const PLAIN_MATCHES: [&str; 5] = ["tcp", "multiport", "conntrack", "state", "comment"];
+    const CONDITIONS: [&str; 11] =
+        ["-i", "-o", "iif", "oif", "iifname", "oifname", "mark", "limit", "quota", "fib", "skuid"];
+    let words = terms.words();
+    words.windows(2).any(|pair| pair[0] == "-m" && !PLAIN_MATCHES.contains(&pair[1].as_str()))
+        || words.iter().any(|word| CONDITIONS.contains(&word.as_str()) || word.starts_with('@'))
 }
 
 /// Whether its TCP flags fit a segment with data, and no SYN.
@@ -189,20 +224,28 @@ mod tests {
         }
     }
 
-    #[test]
-    fn only_a_rule_that_an_open_connection_gets_to_counts() {
-        let rules = "-P INPUT ACCEPT\n-N words\n-N unused\n-A INPUT -j words\n\
-                     -A INPUT -p tcp ! --tcp-flags SYN SYN -m conntrack --ctstate NEW -j DROP\n\
-                     -A INPUT -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT\n\
-                     -A INPUT -p tcp --tcp-flags PSH PSH -j DROP\n\
-                     -A words -m string --string x -j DROP\n-A unused -m string --string y -j DROP\n";
-        let listing = Listing {
-            backend: Backend::IptablesNft,
-            program: String::new(),
-            chains: iptables::chains(rules),
-        };
+    fn scopes(rules: &[&str]) -> Vec<RuleScope> {
+        let chains = iptables::chains(&format!("-P INPUT ACCEPT\n-N own\n{}\n", rules.join("\n")));
+        let listing = Listing { backend: Backend::IptablesNft, program: String::new(), chains };
         let table = Table { engine: Engine::Nft, family: "ip".to_owned(), name: "filter".to_owned() };
-        let found: Vec<String> = of(&table, &listing).into_iter().map(|rule| rule.text).collect();
-        assert_eq!(found, ["-m string --string x -j DROP"]);
+        of(&table, &listing).into_iter().map(|rule| rule.scope).collect()
+    }
+
+    #[test]
+    fn a_rule_counts_as_far_as_an_open_connection_gets_to_it() {
+        let in_input = "-A INPUT -p tcp ! --tcp-flags SYN SYN -j DROP";
+        let in_own = "-A own -p tcp ! --tcp-flags SYN SYN -j DROP";
+        let accepting = "-A own -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT";
+        let cases: [(&[&str], &[RuleScope]); 6] = [
+            (&["-A INPUT -j own", in_own], &[RuleScope::AllData]),
+            (&[in_own], &[]),
+            (&["-A INPUT -m conntrack --ctstate NEW -j own", in_own], &[]),
+            (&["-A INPUT -j own", in_input, accepting], &[]),
+            (&["-A INPUT -i eth1 -j own", in_own], &[RuleScope::SomeConnections]),
+            (&["-A INPUT -p tcp --dport 80 -j ACCEPT", in_input], &[RuleScope::SomeConnections]),
+        ];
+        for (rules, expected) in cases {
+            assert_eq!(scopes(rules), expected, "{rules:?}");
+        }
     }
 }
