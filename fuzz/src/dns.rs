@@ -27,6 +27,7 @@ pub fn check(input: &[u8]) {
     let name = message::asked_name(input).unwrap_or_default();
     assert!(is_plain(&name), "{name:?}");
     assert!(message::failure(input).is_none_or(|failure| failure.name == name && failure.code.0 != 0));
+    assert!(message::about_addresses(input).is_none_or(|message| message.name == name));
     for (record, protocol) in itertools::iproduct!(RecordType::ALL, [Protocol::Udp, Protocol::Tcp]) {
         match message::answer(input, id, &Question::new(&name, record), protocol) {
             DnsAnswer::Complete { records, alias, .. } => {

@@ -1,7 +1,7 @@
 //! The parser that the kernel programs share with the agent.
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
-use nettrace_core::packets;
+use nettrace_core::{connections::Datagram, packets};
 use tracer_ebpf::{
     headers::{Mark, locate},
     identity::Tag,
@@ -11,7 +11,7 @@ use tracer_ebpf::{
 const TAG: Tag = Tag::new(0xbe01).with_outside_clients();
 
 pub fn check(input: &[u8]) {
-    let _ = (packets::real_packet(input, false), packets::outermost_flow(input));
+    let _ = (packets::real_packet(input, false), packets::outermost_flow(input), Datagram::parse(input));
     let captured =
         |payload: bool| Some(BASE64_STANDARD.decode(packets::capture(input, payload)?.bytes).unwrap());
     assert!([captured(false), captured(true)].iter().flatten().all(|bytes| input.starts_with(bytes)));

@@ -1,7 +1,7 @@
 //! A target is printed in the commands that an answer suggests, and must mean the same when typed again.
 
 use nettrace_core::{
-    target::{Origin, Target},
+    target::{LoggedCall, Origin, Target},
     via::Via,
 };
 
@@ -24,6 +24,10 @@ pub fn check(input: &[u8]) {
         assert!(printed.chars().all(|c| c.is_ascii_alphanumeric() || " -_./:[]'".contains(c)), "{printed:?}");
         let [command, typed]: [String; 2] = shlex::split(&printed).unwrap().try_into().unwrap();
         assert_eq!(read(&command, &typed), Some(target), "{text:?}");
+    }
+    if let Ok(call) = LoggedCall::find(&text) {
+        let is_plain = |c: char| c.is_alphanumeric() || "-_./:[]".contains(c);
+        assert!(call.others.iter().chain([&call.target]).all(|name| name.chars().all(is_plain)), "{call:?}");
     }
     if let Ok(origin) = text.parse::<Origin>() {
         assert_eq!(origin.to_string().parse::<Origin>().ok(), Some(origin), "{text:?}");

@@ -307,3 +307,36 @@ while True:
         except OSError:
             pass'
 }
+
+# A program with the servers and clients of the scripts about real connections.
+WORKLOAD=(python3 "$FIELD/workload.py")
+
+# serve NAME HOST PORT [MANNER [FILE_LIMIT]]: returns once it listens.
+serve() {
+    start "$1" "$2" "${WORKLOAD[@]}" serve "${@:3}"
+    until on "$2" ss -Htln "sport = $3" | grep -q .; do sleep 0.05; done
+}
+
+expose_redis() {
+    kubectl -n wittlesouth create service clusterip redis --tcp 6379 --clusterip 100.64.0.79
+}
+
+# dependencies: what `checkout` calls besides jira and db.prod. It needs the pod redis-0 on nuc3.
+dependencies() {
+    serve redis pod-redis-0 6379
+    serve shop far 7000
+    expose_redis
+}
+
+checkout() { in_pod app-0 "${WORKLOAD[@]}" checkout "$@"; }
+
+# forget_idle_flows: the LAN's gateway forgets a connection after a second of silence, and drops what follows.
+forget_idle_flows() {
+    on lan nft 'table ip idle { chain forward { type filter hook forward priority 1; ct state invalid drop; }; }'
+    on lan sysctl -q net.netfilter.nf_conntrack_tcp_loose=0 net.netfilter.nf_conntrack_tcp_timeout_established=1
+}
+
+keep_idle_flows() { on lan nft delete table ip idle; }
+
+# address_of POD
+address_of() { on "pod-$1" ip -4 -json address show eth0 | jq -r '.[0].addr_info[0].local'; }

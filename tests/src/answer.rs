@@ -22,6 +22,9 @@ pub struct Answer {
     /// Of a watch.
     #[serde(default)]
     pub traffic: Value,
+    /// Of `app`, and of a watch.
+    #[serde(default)]
+    pub dependencies: Vec<Dependency>,
     /// Of a check.
     #[serde(default)]
     pub services: Vec<Value>,
@@ -41,6 +44,16 @@ pub struct Answer {
     /// Whether the question had `--from`.
     #[serde(skip)]
     pub is_client_named: bool,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Dependency {
+    pub to: String,
+    pub state: String,
+    pub connections: u64,
+    pub failed: u64,
+    pub round_trip_ms: Option<f64>,
+    pub processes: Vec<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -113,6 +126,8 @@ pub struct Finding {
     #[serde(default)]
     pub packets: u64,
     pub out_of: Option<u64>,
+    pub first_seen: Option<String>,
+    pub last_seen: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -306,6 +321,11 @@ impl Answer {
         steps
             .find(|step| step.kind == kind)
             .with_context(|| format!("no {kind} step to {to} in {:#?}", self.requests))
+    }
+
+    /// Each as `TO STATE`, in the order of the alphabet.
+    pub fn states(&self) -> Vec<String> {
+        self.dependencies.iter().map(|each| format!("{} {}", each.to, each.state)).sorted().collect()
     }
 
     pub fn hops(&self) -> impl Iterator<Item = &Value> {

@@ -12,6 +12,7 @@ mod churn;
 mod cilium;
 mod cluster;
 mod cnis;
+mod connections;
 mod control_plane;
 mod data_paths;
 mod debug_pod;
@@ -202,6 +203,7 @@ fn on_any_kernel() -> Vec<Trial> {
         ("output", output::TESTS),
         ("services", services::TESTS),
         ("watch", watch::TESTS),
+        ("connections", connections::TESTS),
         ("check", check::TESTS),
         ("evidence", evidence::TESTS),
         ("soak", bystanders::SOAK),

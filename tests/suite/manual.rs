@@ -8,8 +8,9 @@ use crate::{Test, programs, test};
 
 pub const TESTS: &[Test] = &[test("every_command_runs", every_command).with_dns()];
 
-const PAGES: [&str; 10] = [
+const PAGES: [&str; 11] = [
     include_str!("../../README.md"),
+    include_str!("../../docs/app.md"),
     include_str!("../../docs/check.md"),
     include_str!("../../docs/compatibility.md"),
     include_str!("../../docs/deployment.md"),
@@ -53,7 +54,8 @@ fn every_command(lab: &mut Lab) -> Result<()> {
             .replace("--launch", "--via 'ssh {node} sudo'")
             .replace("--duration 30s", "")
             .replace("apply", "apply --dry-run=client");
-        let waits_for_traffic = line.contains("nettrace watch") || line.contains("nettrace follow");
+        let waits_for_traffic =
+            ["app", "watch", "follow"].iter().any(|name| line.contains(&format!("nettrace {name}")));
         if waits_for_traffic {
             line += " --duration 0.3s";
         }

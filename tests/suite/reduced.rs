@@ -15,7 +15,7 @@ use crate::{Test, test};
 pub const TESTS: &[Test] =
     &[test("btf_from_a_file_is_used_only_if_it_fits", btf_file).shaped(founding_a::SCENARIO.shape)];
 
-fn without_btf(lab: &Lab, arguments: &str) -> Result<Command> {
+pub fn without_btf(lab: &Lab, arguments: &str) -> Result<Command> {
     let mut command = lab.nettrace(&lab.netns("client"), arguments)?;
     let hide = r#"unshare --mount sh -ec 'mount -t tmpfs empty /sys/kernel/btf; exec "$@"' sh"#;
     command.args(["--via", &format!("{} {hide}", lab.via())]);

@@ -1,11 +1,14 @@
 //! For `cargo xtask vm`, on kernels other than this machine's.
 
+use std::{net::TcpStream, thread::sleep, time::Duration};
+
 use anyhow::{Context as _, Result, ensure};
 use nettrace_lab::{
     answer::{Answer, Run, contains},
     lab::Lab,
     scenarios::{founding_a, founding_b},
     system::{Netns, built, guest},
+    traffic::during,
     watch::Watch,
 };
 use serde_json::Value;
@@ -93,7 +96,9 @@ fn doctor(lab: &mut Lab) -> Result<()> {
     let report: Value =
         serde_json::from_str(&Run::of(&mut lab.nettrace(&lab.node(0), "doctor -o json")?)?.stdout)?;
     let checks = report["nodes"][0]["checks"].as_array().context("no checks")?;
-    for name in ["tracepoints", "drop reasons", "kprobes", "TC programs", "rule trace", "UDP delivery"] {
+    for name in
+        ["tracepoints", "drop reasons", "kprobes", "TC programs", "rule trace", "UDP delivery", "connections"]
+    {
         let column = names.iter().position(|each| each.eq_ignore_ascii_case(name)).context(name)?;
         let check = checks.iter().find(|check| check["name"] == name).context(name)?;
         ensure!(
@@ -148,6 +153,12 @@ pub fn every_program_loads_and_sees() -> Result<()> {
         "{:#?}",
         refused.probes
     );
+    let call = || {
+        drop(near.run(|| Ok(TcpStream::connect("10.0.0.2:80")?)));
+        sleep(Duration::from_millis(100));
+    };
+    let watched = during(call, || Answer::of(&mut nettrace("watch addr 10.0.0.2:80 --duration=2s")?))?;
+    ensure!(watched.states() == ["10.0.0.2:80 refused"], "{}", watched.digest());
     Answer::of(&mut nettrace("addr 10.0.0.3:80")?)?.only("neighbour-unreachable")?;
     far.sh("nft 'table ip wall { chain in { type filter hook input priority 0; policy drop; }; }'")?;
     Answer::of(&mut nettrace(&format!("addr 10.0.0.2:80 {via}"))?)?.only("firewall")?;

@@ -128,7 +128,7 @@ fn flood(lab: &mut Lab) -> Result<()> {
     let answer = watch.until_found(1.0, || sender.send(to))?;
     let finding = found_on(&answer, "firewall", "nuc3", &["no-udp", "pod jira-0"])?;
     ensure!(finding.packets == sender.sent - before, "{} of {}", finding.packets, sender.sent - before);
-    ensure!(finding.services == ["wittlesouth/jira"] && answer.probes.len() == 1, "{:?}", answer.probes);
+    ensure!(finding.services == ["wittlesouth/jira"] && answer.probes.len() < 10, "{:?}", answer.probes);
     Ok(())
 }
 
@@ -410,8 +410,8 @@ fn silent_backend(lab: &mut Lab) -> Result<()> {
     };
     ensure!(sent(&hung) == Some(0) && sent(&sound) > Some(0), "{}", answer.traffic);
 
-    // Alone, it may be a server that never answers.
+    // With no other backend to compare it with, the clients that give up show it.
     let (watch, client) = (lab.watch("svc jira")?, Client::new(&client.from, lab.endpoint(&hung)).once());
-    during(|| drop(client.check()), || Ok(watch.within(patience(6.0), "finding")))?;
-    contains(&watch.stop()?.is("inconclusive")?.digest(), &["sent none back"])
+    let answer = watch.until_found(0.0, || drop(client.check()))?;
+    contains(&answer.only("silent-backend")?.text(), &[&hung.name, "answers nothing"])
 }

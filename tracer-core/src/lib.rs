@@ -3,8 +3,8 @@
 //! [`plan`] reads a [`recording`] and says what the agents should do next. [`journey`] joins each probe's
 //! sightings, [`path`] lists the decisions that it met, [`diagnose`] finds the first that was not as expected,
 //! [`explain`] puts that into words, and [`report`] lays the answer out. Real traffic first
-//! passes through [`watch`], which picks the few packets worth recording. The parsers of everything that
-//! comes from outside are here too: [`packets`], [`ruleset`], [`filter`], [`protocol`] and [`target`].
+//! passes through [`connections`], which sums up sockets and lookups, and [`watch`], which picks the few packets
+//! worth recording. The parsers of everything that comes from outside are here too: [`packets`], [`ruleset`], [`filter`], [`protocol`] and [`target`].
 //!
 //! Each of these imports only from those before it: `model`, `recording`, `journey`, `case`, `dataplane`,
 //! `path`, `diagnose`, `plan`, `explain` and `report`.
@@ -12,6 +12,7 @@
 #![forbid(unsafe_code)]
 
 pub mod case;
+pub mod connections;
 pub mod dataplane;
 pub mod diagnose;
 pub mod dns;

@@ -17,8 +17,9 @@ use tracer_ebpf::identity::Tag;
 
 use crate::{
     model::{
-        Attachment, DnsAnswer, Fact, Filter, Followed, Host, HttpRequest, HttpResult, NetnsId, NewFlow, Poll,
-        Private, Probe, ProbeId, Query, Question, Rates, RuleHit, Scope, Sighting, SocketEnd, Stream,
+        Attachment, ConnectionScope, DnsAnswer, Fact, Filter, Followed, Host, HttpRequest, HttpResult,
+        NetnsId, NewFlow, Poll, Private, Probe, ProbeId, Query, Question, Rates, RuleHit, Scope, Sighting,
+        SocketEnd, Stream,
     },
     secret::Secret,
     words::printable,
@@ -77,6 +78,13 @@ pub enum Request {
     Follow(Vec<Followed>),
     /// Report the real traffic seen so far, and go on at these rates.
     Poll(Rates),
+    /// Observe these connections and no others, or with an empty scope, none.
+    /// The time is the collector's, in Unix milliseconds.
+    Observe(ConnectionScope, u64),
+    /// In the next poll, read every socket, however lately that was done.
+    Sweep,
+    /// Take off the hooks that run for every packet, or put them back. Drops are counted all the same.
+    FollowPackets(bool),
     /// In the next poll, report these packets too where they did not match the filter.
     Recall(Vec<ProbeId>),
     /// Trace the rules for some packets of these streams, and for no others.
@@ -106,6 +114,9 @@ impl Request {
                 | Self::End(_)
                 | Self::Follow(_)
                 | Self::Recall(_)
+                | Self::Observe(..)
+                | Self::Sweep
+                | Self::FollowPackets(_)
                 | Self::Leave
         )
     }

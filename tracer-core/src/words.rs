@@ -1,6 +1,9 @@
 //! Small pieces of wording that findings and messages share.
 
-use std::{fmt::Display, time::Duration};
+use std::{
+    fmt::Display,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use itertools::Itertools as _;
 
@@ -21,8 +24,16 @@ pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
 }
 
 /// "1 probe", "2 probes".
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+pub fn count(number: impl Display, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
+/// In RFC 3339, from Unix milliseconds.
+pub fn instant(unix_ms: u64) -> String {
+    /// The end of the year 9999.
+    const LATEST_MS: u64 = 253_402_300_799_000;
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(unix_ms.min(LATEST_MS))).to_string()
 }
 
 /// "41 us", "2.5 ms".

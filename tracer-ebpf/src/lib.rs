@@ -7,6 +7,7 @@
 #![no_std]
 
 pub mod config;
+pub mod connections;
 pub mod dns;
 pub mod event;
 pub mod frame;

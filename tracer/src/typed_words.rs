@@ -13,7 +13,12 @@ fn words() -> impl Iterator<Item = String> {
 
 /// The arguments of a command line that has been accepted, quoted for a shell and with their secrets masked.
 pub fn arguments() -> String {
-    words().tuple_windows().map(|(before, word)| quote(&without_secrets(&before, &word))).join(" ")
+    let takes_message = words().any(|word| word.eq_ignore_ascii_case("why"));
+    let shown = words().tuple_windows().map(|(before, word)| {
+        let is_message = takes_message && word.contains(char::is_whitespace) && before != "--via";
+        quote(&if is_message { "LOG LINE".to_owned() } else { without_secrets(&before, &word) })
+    });
+    shown.format(" ").to_string()
 }
 
 /// Masks the secrets of a URL that was typed where none belongs, such as in place of a file or a filter.

@@ -9,7 +9,7 @@ use xshell::{Cmd, Shell, cmd};
 use crate::{cache, debian, target_directory, toolchain};
 
 const COMMITTED: &str = "tracer/objects";
-const OBJECTS: [&str; 2] = ["nettrace", "probes-only"];
+const OBJECTS: [&str; 3] = ["nettrace", "probes-only", "connections"];
 const SOURCE_HASH: &str = "tracer/objects/source.sha256";
 const LINKER_VERSION: &str = "0.13.0";
 /// At least as new as rustc's own, whose bitcode it must read.

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// Resident memory, and what the kernel charges for its maps and programs. The ring is in both.
-fn mebibytes(pid: &str) -> Result<f64> {
+pub fn mebibytes(pid: &str) -> Result<f64> {
     with_kernels(pid, "VmRSS:")
 }
 

@@ -2,6 +2,7 @@
 
 mod api_load;
 mod memory;
+mod observers;
 mod overhead;
 mod owners;
 pub mod replay;
@@ -39,6 +40,7 @@ enum Part {
     Dns,
     Request,
     Overhead,
+    Observers,
     Memory,
     Pods,
     Services,
@@ -62,6 +64,7 @@ impl Bench {
             Part::Dns => time_to_answer::dns(rounds),
             Part::Request => time_to_answer::request(rounds),
             Part::Overhead => overhead::run(rounds),
+            Part::Observers => observers::run(rounds),
             Part::Memory => memory::run(Duration::from_secs(self.flood_seconds)),
             Part::Pods => time_to_answer::many_pods(rounds),
             Part::Services => time_to_answer::many_services(rounds),

@@ -6,7 +6,7 @@
 
 use std::{
     io::{ErrorKind, Read as _, Write as _},
-    net::{SocketAddr, TcpStream, UdpSocket},
+    net::{SocketAddr, TcpListener, TcpStream, UdpSocket},
     os::unix::net::UnixDatagram,
     time::{Duration, Instant},
 };
@@ -17,6 +17,7 @@ use nix::{
     sched::{CpuSet, sched_setaffinity},
     unistd::Pid,
 };
+use socket2::SockRef;
 
 use super::{
     Target, median, report,
@@ -25,12 +26,13 @@ use super::{
 use crate::{
     lab::{Lab, NODES},
     sandbox::with_large_lab,
-    system::guest,
+    system::{Netns, guest},
     traffic::{self, BATCH, Sender, udp_socket},
     world::{Mode, World},
 };
 
 const PORT: u16 = 5201;
+const BULK: [Work; 2] = [Traffic::tcp, Traffic::udp];
 const TCP_BATCH_BYTES: usize = 256 << 10;
 /// It counts the packets that [`FILTER`] picks, on nettrace's tracepoints.
 const SCRIPT: &str = include_str!("same_hooks.bt");
@@ -104,8 +106,13 @@ impl Tracer {
     }
 }
 
-struct Traffic {
+pub type Work = fn(&mut Traffic) -> Result<()>;
+
+pub struct Traffic {
     to: SocketAddr,
+    /// For short connections. They are opened from the thread's own namespace.
+    listener: TcpListener,
+    client: Netns,
     datagrams: (Sender, UdpSocket),
     stream: (TcpStream, TcpStream),
     reference: (UnixDatagram, UnixDatagram),
@@ -113,17 +120,26 @@ struct Traffic {
 }
 
 impl Traffic {
-    fn between_pods(lab: &Lab) -> Result<Self> {
+    pub fn between_pods(lab: &Lab) -> Result<Self> {
         let (client, server) = (lab.shell_pod(0).netns, lab.shell_pod(2));
         let to = SocketAddr::from((server.address, PORT));
         let stream = traffic::connection(&client, to, &server.netns, PORT)?;
         stream.0.set_nodelay(true)?;
         [&stream.0, &stream.1].into_iter().try_for_each(|end| end.set_nonblocking(true))?;
         let datagrams = (Sender::new(&client, 0)?, udp_socket(&server.netns, PORT)?);
-        Ok(Self { to, datagrams, stream, reference: UnixDatagram::pair()?, buffer: vec![0; TCP_BATCH_BYTES] })
+        let listener = server.netns.run(|| Ok(TcpListener::bind((server.address, PORT + 1))?))?;
+        Ok(Self {
+            to,
+            listener,
+            client,
+            datagrams,
+            stream,
+            reference: UnixDatagram::pair()?,
+            buffer: vec![0; TCP_BATCH_BYTES],
+        })
     }
 
-    fn tcp(&mut self) -> Result<()> {
+    pub fn tcp(&mut self) -> Result<()> {
         let moved = |result: std::io::Result<usize>| match result {
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(0),
             result => result,
@@ -136,7 +152,7 @@ impl Traffic {
         Ok(())
     }
 
-    fn udp(&mut self) -> Result<()> {
+    pub fn udp(&mut self) -> Result<()> {
         let (sender, sink) = &mut self.datagrams;
         ensure!(sender.exchange(self.to, sink) > 0, "no datagram arrives");
         Ok(())
@@ -150,9 +166,24 @@ impl Traffic {
         Ok(())
     }
 
-    /// For TCP and for UDP, the time of a batch: in times of the reference's, and in seconds.
-    fn costs(&mut self, batches: usize) -> Result<[[f64; 2]; 2]> {
-        type Work = fn(&mut Traffic) -> Result<()>;
+    /// The client resets each, which leaves no `TIME_WAIT` and makes a connection as cheap as it can be.
+    pub fn short_connections(&mut self) -> Result<()> {
+        for _ in 0..8 {
+            let client = TcpStream::connect(self.listener.local_addr()?)?;
+            let server = self.listener.accept()?;
+            SockRef::from(&client).set_linger(Some(Duration::ZERO))?;
+            drop((client, server));
+        }
+        Ok(())
+    }
+
+    /// For each kind of work, the time of a batch: in times of the reference's, and in seconds.
+    pub fn costs<const KINDS: usize>(
+        &mut self,
+        kinds: [Work; KINDS],
+        batches: usize,
+    ) -> Result<[[f64; 2]; KINDS]> {
+        let client = self.client.clone();
         let mut cost = |work: Work| {
             let mut seconds = |work: Work| {
                 let start = Instant::now();
@@ -170,20 +201,29 @@ impl Traffic {
             let mut first = CpuSet::new();
             first.set(0)?;
             sched_setaffinity(Pid::from_raw(0), &first)?;
-            Ok([cost(Self::tcp)?, cost(Self::udp)?])
+            let mut costs = [[0.0; 2]; KINDS];
+            for (own, work) in costs.iter_mut().zip(kinds) {
+                *own = cost(work)?;
+            }
+            Ok(costs)
         };
-        std::thread::scope(|scope| scope.spawn(on_one_processor).join().expect("it does not panic"))
+        client.run(on_one_processor)
     }
+}
+
+/// As real cards have them. The lab turns them off so that oversize packets are lost.
+pub fn turn_offloads_on(lab: &Lab) -> Result<()> {
+    for node in NODES {
+        lab.node(node).sh("ethtool -K eth0 tx on rx on sg on tso on gso on")?;
+        lab.netns("lan")
+            .sh(&format!("ethtool -K port{} tx on rx on sg on tso on gso on", World::node_host(node)))?;
+    }
+    Ok(())
 }
 
 pub fn run(rounds: u16) -> Result<()> {
     with_large_lab(World::jira(Mode::IptablesNft), |lab| {
-        // As real cards have them. The lab turns them off so that oversize packets are lost.
-        for node in NODES {
-            lab.node(node).sh("ethtool -K eth0 tx on rx on sg on tso on gso on")?;
-            lab.netns("lan")
-                .sh(&format!("ethtool -K port{} tx on rx on sg on tso on gso on", World::node_host(node)))?;
-        }
+        turn_offloads_on(lab)?;
         // The sandbox has mounts of its own.
         lab.node(0)
             .sh("mountpoint -q /sys/kernel/tracing || mount -t tracefs tracefs /sys/kernel/tracing")?;
@@ -194,17 +234,17 @@ pub fn run(rounds: u16) -> Result<()> {
             (Tracer::ELSEWHERE, 3 * rounds, 200)
         };
         let mut traffic = Traffic::between_pods(lab)?;
-        traffic.costs(batches)?;
-        let (mut bare, mut shares) = (vec![traffic.costs(batches)?], vec![Vec::new(); tracers.len()]);
+        traffic.costs(BULK, batches)?;
+        let (mut bare, mut shares) = (vec![traffic.costs(BULK, batches)?], vec![Vec::new(); tracers.len()]);
         for (_, (index, tracer)) in (0..rounds).cartesian_product(tracers.iter().enumerate()) {
             let (attached, start) = (tracer.attach(lab)?, Instant::now());
             // These take a poll or two to find the rate to sample at.
             while *tracer == Tracer::WatchOfThis && start.elapsed() < Duration::from_millis(800) {
                 traffic.udp()?;
             }
-            let traced = traffic.costs(batches)?;
+            let traced = traffic.costs(BULK, batches)?;
             drop(attached);
-            let (before, after) = (bare[bare.len() - 1], traffic.costs(batches)?);
+            let (before, after) = (bare[bare.len() - 1], traffic.costs(BULK, batches)?);
             shares[index].push(
                 [0, 1].map(|kind| 100.0 * f64::midpoint(before[kind][0], after[kind][0]) / traced[kind][0]),
             );

@@ -47,6 +47,10 @@ impl Attached {
         Self::start(command, "", "listening on")
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
     /// Returns once it has printed `sign`.
     pub fn start(mut command: Command, input: &str, sign: &str) -> Result<Self> {
         let (output, writer) = std::io::pipe()?;

@@ -96,7 +96,7 @@ impl Script {
 
     /// Runs `work` while the client keeps trying, if the question is about real traffic.
     fn beside_client<T>(&self, lab: &Lab, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self.ask.starts_with("watch") {
+        if ["watch", "app"].iter().any(|command| self.ask.starts_with(command)) {
             crate::traffic::during(|| drop(self.call(lab, "client")), work)
         } else {
             work()
@@ -130,6 +130,7 @@ pub fn with_helpers(lab: &Lab, commands: &str) -> Result<String> {
         ("HOME", &lab.master.directory),
         ("KUBECONFIG", &lab.kubeconfig()),
         ("LAB", &built("lab")?),
+        ("FIELD", &script::directory()),
     ]);
     shell
         .env("PREFIX", &lab.master.prefix)

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The folders of `tests/field` that hold scripts.
-const FOLDERS: [&str; 5] = ["own", "owners", "kinds", "first", "second"];
+const FOLDERS: [&str; 6] = ["own", "owners", "connections", "kinds", "first", "second"];
 
 pub struct Script {
     pub path: PathBuf,
@@ -42,7 +42,7 @@ pub struct ExtraPod {
 }
 
 /// A guest has the host's files, and so this checkout, under a directory of its own.
-fn directory() -> PathBuf {
+pub fn directory() -> PathBuf {
     let root = std::env::var("LAB_HOSTS_FILES").unwrap_or_default();
     format!("{root}{}/field", env!("CARGO_MANIFEST_DIR")).into()
 }

@@ -3,6 +3,7 @@
 pub mod balancers;
 pub mod clients;
 pub(crate) mod counters;
+pub mod dependencies;
 pub mod devices;
 pub mod from_rules;
 pub mod neighbours;

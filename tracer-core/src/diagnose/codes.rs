@@ -63,6 +63,11 @@ pub enum Cause {
     NoSuchService,
     NoSuchPort,
     PodNotRunning,
+    ConnectionStalled,
+    DeletedPod,
+    FileLimit,
+    PortsExhausted,
+    SourceChanged,
 }
 
 impl Cause {

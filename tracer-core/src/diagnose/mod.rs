@@ -8,6 +8,7 @@ pub(crate) mod application;
 mod blame;
 mod changes;
 mod codes;
+pub(crate) mod connections;
 pub(crate) mod destination;
 pub(crate) mod device;
 mod divergence;
@@ -31,6 +32,7 @@ use itertools::Itertools as _;
 
 use self::{
     application::CallFault,
+    connections::ConnectionFault,
     destination::DestinationFault,
     health::Gap,
     loss::LossFault,
@@ -72,6 +74,7 @@ pub(crate) enum Mechanism<'a> {
     Loss(LossFault<'a>),
     Shares(UnevenShares<'a>),
     Call(LaterSteps<'a>, CallFault<'a>),
+    Connections(ConnectionFault<'a>),
 }
 
 impl<'a> Conclusion<'a> {
@@ -83,12 +86,18 @@ impl<'a> Conclusion<'a> {
             Mechanism::Loss(fault) => fault.blame(case),
             Mechanism::Shares(shares) => shares.blame(),
             Mechanism::Call(steps, fault) => fault.blame(steps),
+            Mechanism::Connections(fault) => fault.blame(),
         };
         Self { case, mechanism, blame, probes }
     }
 
     fn of_packet(case: &'a Case<'a>, journey: &'a Journey<'a>, divergence: Divergence<'a>) -> Self {
         Self::new(case, Mechanism::Packet(journey, divergence), vec![journey.probe.id])
+    }
+
+    /// See [`ConnectionFault::outweighs_packets`].
+    pub const fn outweighs_packets(&self) -> bool {
+        matches!(&self.mechanism, Mechanism::Connections(fault) if fault.outweighs_packets())
     }
 }
 
@@ -105,6 +114,7 @@ pub(crate) struct Conclusions<'a> {
     pub lookups: Vec<Conclusion<'a>>,
     /// In the order of [`Trace::parts`].
     pub packets: Vec<PartConclusions<'a>>,
+    /// What follows the handshake, and then what real sockets show.
     pub calls: Vec<Conclusion<'a>>,
     /// Of the trace as a whole. Where something is wrong or unclear already, only the steps that were left out.
     pub gaps: Vec<Gap<'a>>,
@@ -118,11 +128,18 @@ impl<'a> Conclusions<'a> {
         let explained = lookups.iter().flat_map(|each| &each.probes).copied().collect();
         let mut settled = dns_step.map(|step| step.settled_probes(&explained)).unwrap_or_default();
         settled.extend(explained.into_iter().chain(proxies::bypassed_probes(trace)));
+        let (decisive, symptoms): (Vec<_>, Vec<_>) =
+            connections::conclude(trace).into_iter().partition(Conclusion::outweighs_packets);
+        settled.extend(decisive.iter().flat_map(|each| &each.probes));
         let packets = trace.parts().map(|part| PartConclusions::of(part, &settled)).collect_vec();
 
         let has_cause = packets.iter().any(PartConclusions::has_fault);
         let calls = trace.later_steps(has_cause).map(application::conclude).unwrap_or_default();
         let mut concluded = Self { lookups, packets, calls, gaps: Vec::new() };
+        concluded.calls.extend(decisive);
+        if concluded.verdict() == Verdict::Healthy {
+            concluded.calls.extend(symptoms);
+        }
         concluded.gaps = if concluded.verdict() == Verdict::Healthy {
             health::of_trace(trace, &concluded.by_design())
         } else {

@@ -1,8 +1,9 @@
 //! Who owns the stage at which a call fails: the objects and components that are worth asking.
 
 use super::{
-    Cause, Conclusion, Divergence, Mechanism,
+    Conclusion, Divergence, Mechanism,
     application::{CallFault, http::is_controller},
+    connections::ConnectionFault,
     destination::{
         DestinationFault,
         endpoints::{Reason, selected_by},
@@ -14,7 +15,7 @@ use super::{
 };
 use crate::{
     case::Case,
-    dataplane::is_default_proxys_pod,
+    dataplane::{NodeView, is_default_proxys_pod},
     dns::servers::Server,
     journey::Journey,
     model::{IngressName, ObjectName, Pod, Policy, Readiness, RoutedBackend, Routing, Service, Topic},
@@ -40,9 +41,14 @@ pub fn of(conclusion: &Conclusion) -> Vec<Topic> {
         Mechanism::Packet(journey, divergence) => of_packet(case, journey, divergence),
         Mechanism::Loss(LossFault::At(lossy, Some(divergence))) => of_packet(case, lossy.example, divergence),
         Mechanism::Call(steps, fault) => of_call(steps, fault),
-        Mechanism::Lookup(..) | Mechanism::Loss(_) | Mechanism::Shares(_) => Vec::new(),
+        Mechanism::Connections(ConnectionFault::NotAccepting(_, backlog)) => {
+            Vec::from_iter(case.cluster().pod_with(backlog.server.ip()).map(Topic::pod))
+        }
+        Mechanism::Lookup(..) | Mechanism::Loss(_) | Mechanism::Shares(_) | Mechanism::Connections(_) => {
+            Vec::new()
+        }
     };
-    topics.extend(blame.node.and_then(|node| agent(case, node, blame.cause)));
+    topics.extend(blame.node.and_then(|node| agent(conclusion, node)));
     topics.extend(blame.node.iter().chain(&blame.involved).find_map(|node| unready_node(case, node)));
     topics
 }
@@ -76,10 +82,14 @@ fn unready_node(case: &Case, name: &str) -> Option<Topic> {
     Some(Topic::Status(ObjectName::new("node", None, &node.name)))
 }
 
-fn agent(case: &Case, node: &str, cause: Cause) -> Option<Topic> {
-    let pods = case.recording.cni.pods.get(node).filter(|_| cause.involves_an_agent())?;
+fn agent(Conclusion { case, blame, mechanism, .. }: &Conclusion, node: &str) -> Option<Topic> {
+    let pods = case.recording.cni.pods.get(node).filter(|_| blame.cause.involves_an_agent())?;
     // Where the CNI stands in for kube-proxy, the Services are its job too.
-    let able = pods.iter().filter(|pod| cause.is_kube_proxys() || !is_default_proxys_pod(&pod.labels));
+    let has_proxy_rules = case.recording.proxy_rules(node).is_some_and(|rules| !rules.backends.is_empty());
+    let is_replaced = matches!(mechanism, Mechanism::Packet(journey, _) if journey.rewritten_in_connect().is_some())
+        || (!has_proxy_rules && !NodeView::of(case.recording, node).opaque_balancers().is_empty());
+    let is_default_proxys = blame.cause.is_kube_proxys() && !is_replaced;
+    let able = pods.iter().filter(|pod| is_default_proxys || !is_default_proxys_pod(&pod.labels));
     let pod = able.min_by_key(|pod| (!is_default_proxys_pod(&pod.labels), pod.unready.is_none()))?;
     Some(Topic::pod_named(&pod.namespace, &pod.name))
 }

@@ -1,8 +1,10 @@
 //! Queries as bytes, and what a diagnosis needs of their answers.
 
+use std::net::IpAddr;
+
 use itertools::Itertools as _;
 use simple_dns::{
-    CLASS, Name, Packet, PacketFlag, TYPE, header_buffer,
+    CLASS, Name, Packet, PacketFlag, QTYPE, TYPE, header_buffer,
     rdata::{OPT, RData},
 };
 
@@ -99,10 +101,39 @@ fn record(data: &RData) -> Record {
 
 /// The name that a message is about, from its first bytes.
 pub fn asked_name(start: &[u8]) -> Option<String> {
+    first_question(start).map(|(name, _)| name)
+}
+
+fn first_question(start: &[u8]) -> Option<(String, QTYPE)> {
     const ONE_QUESTION: [u8; HEADER] = [0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0];
     header_buffer::questions(start).ok().filter(|&count| count > 0)?;
     let alone = [&ONE_QUESTION, start.get(HEADER..)?].concat();
-    Some(text(&Packet::parse(&alone).ok()?.questions.first()?.qname))
+    let packet = Packet::parse(&alone).ok()?;
+    packet.questions.first().map(|asked| (text(&asked.qname), asked.qtype))
+}
+
+/// A real query for a name's addresses, or its answer.
+pub struct AddressMessage {
+    pub id: u16,
+    pub name: String,
+    pub record: RecordType,
+    /// `None` for a query.
+    pub answer: Option<(Rcode, Vec<IpAddr>)>,
+}
+
+/// `None` for any other type of record, since clients ask for many that need not exist.
+pub fn about_addresses(bytes: &[u8]) -> Option<AddressMessage> {
+    let packet = Packet::parse(bytes).ok();
+    let (name, kind) = first_question(bytes)?;
+    let addresses =
+        packet.iter().flat_map(|packet| &packet.answers).filter_map(|each| record(&each.rdata).address());
+    let is_response = header_buffer::has_flags(bytes, PacketFlag::RESPONSE).ok()?;
+    Some(AddressMessage {
+        id: header_buffer::id(bytes).ok()?,
+        record: [RecordType::A, RecordType::Aaaa].into_iter().find(|&each| kind == wire_type(each).into())?,
+        name,
+        answer: code(bytes).filter(|_| is_response).map(|code| (code, addresses.collect())),
+    })
 }
 
 /// From the first bytes of a real answer.

@@ -13,7 +13,7 @@ use crate::{
         Basis, Cause, Certainty, Conclusion, Divergence, Key, Likeness, Mechanism, loss::LossFault, owners,
     },
     journey::Journey,
-    model::ProbeId,
+    model::{Period, ProbeId},
     path::Trace,
     recording::Role,
 };
@@ -36,6 +36,8 @@ pub struct Account {
     pub part: Option<u32>,
     /// How much of the fault that probe's path shows.
     pub weight: usize,
+    /// When real traffic failed so.
+    pub period: Option<Period>,
 }
 
 impl Account {
@@ -81,6 +83,11 @@ impl Account {
             probe: None,
             part: conclusion.case.recording.part.as_ref().map(|part| part.index),
             weight: 0,
+            period: if let Mechanism::Connections(fault) = &conclusion.mechanism {
+                fault.period()
+            } else {
+                None
+            },
         };
         let journeys = conclusion.probes.iter().filter_map(|&id| trace.journey(id));
         let of_probes = journeys

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::FixCommand;
 use crate::{
-    diagnose::{Basis, Cause, Certainty, WayPart},
-    model::ProbeId,
+    diagnose::{Basis, Cause, Certainty, Key, WayPart},
+    model::{Period, ProbeId},
     words::list,
 };
 
@@ -31,7 +31,14 @@ pub struct Finding {
     pub probes: Vec<ProbeId>,
     /// The parts of a check or a watch that it explains.
     pub parts: Vec<u32>,
+    /// When real traffic failed so.
+    pub period: Option<Period>,
+    pub identity: Identity,
 }
+
+/// It is the same each time that a fault is diagnosed in one run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Identity(pub(super) Key);
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Candidate {

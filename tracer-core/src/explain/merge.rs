@@ -4,9 +4,10 @@ use std::{cmp::Reverse, collections::HashMap};
 
 use itertools::Itertools as _;
 
-use super::{Account, Finding, FixCommand};
+use super::{Account, Finding, FixCommand, Identity};
 use crate::{
     diagnose::{Basis, Cause, Key},
+    model::Period,
     words::list,
 };
 
@@ -73,6 +74,8 @@ fn finding(mut accounts: Vec<Account>, patches: &[FixCommand]) -> Finding {
         basis: accounts.iter().map(|account| account.basis).min().unwrap_or(Basis::Inferred),
         probes: accounts.iter().filter_map(|account| account.probe).collect(),
         parts: accounts.iter().filter_map(|account| account.part).unique().collect(),
+        period: Period::spanning(accounts.iter().filter_map(|account| account.period)),
+        identity: Identity(Key::of(first.fault())),
     }
 }
 

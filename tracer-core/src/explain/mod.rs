@@ -32,7 +32,7 @@ pub(crate) use self::digest::PairState;
 pub use self::{
     diagnosis::Diagnosis,
     digest::{Digest, PartResult},
-    finding::{Candidate, Finding, Note, Untested},
+    finding::{Candidate, Finding, Identity, Note, Untested},
     notes::limits_of_view,
     requests::{ClientRequest, RequestStep, StepKind, StepOutcome, Tested},
 };

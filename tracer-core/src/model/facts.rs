@@ -103,6 +103,11 @@ pub enum Query {
         netns: NetnsId,
         is_first: bool,
     },
+    /// The sockets that are open now, toward these servers or as one of them.
+    Connections {
+        netns: NetnsId,
+        servers: Vec<SocketAddr>,
+    },
 }
 
 impl Query {
@@ -147,6 +152,7 @@ pub enum Fact {
     ProxyConnections(usize),
     /// Those that are not zero, by the names that `nstat` and `ip -s link` give them.
     Counters(std::collections::BTreeMap<String, u64>),
+    Connections(Box<super::Connections>),
     /// Why the question could not be answered.
     Unknown(String),
 }

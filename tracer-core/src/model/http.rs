@@ -230,6 +230,8 @@ pub struct HttpResult {
     pub is_cut_short: bool,
     /// The other end's kernel has acknowledged all that was sent.
     pub is_acknowledged: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<super::TransferLimit>,
     pub failure: Option<(HttpStage, HttpFailure)>,
 }
 

@@ -5,6 +5,7 @@ mod api_server;
 mod change;
 mod cluster;
 mod cni;
+mod connections;
 mod dns;
 mod facts;
 mod firewall;
@@ -22,7 +23,7 @@ mod statement;
 mod traffic;
 
 pub use self::{
-    api_server::*, change::*, cluster::*, cni::*, dns::*, facts::*, firewall::*, follow::*, host::*, http::*,
-    ingress::*, network::*, packet::*, probe::*, resolver::*, service::*, sighting::*, statement::*,
-    traffic::*,
+    api_server::*, change::*, cluster::*, cni::*, connections::*, dns::*, facts::*, firewall::*, follow::*,
+    host::*, http::*, ingress::*, network::*, packet::*, probe::*, resolver::*, service::*, sighting::*,
+    statement::*, traffic::*,
 };

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 use tracer_ebpf::traffic::{CLASSES, Kind};
 
-use super::{DropInfo, Flow, Host, Leg, Packet, Protocol, Sighting};
+use super::{Connections, DropInfo, Flow, Host, Leg, Packet, Protocol, Sighting};
 
 /// What an agent's table of targets holds.
 pub const MAX_TARGETS: usize = 8192;
@@ -97,6 +97,10 @@ pub struct Poll {
     pub clashes: u64,
     /// If its devices or pods have changed.
     pub host: Option<Box<Host>>,
+    /// Someone else has changed its nftables rules.
+    pub has_new_rules: bool,
+    /// If they have been summed up anew.
+    pub connections: Option<Box<Connections>>,
 }
 
 /// One direction of the traffic between a client and a server's port, from any of the client's ports.

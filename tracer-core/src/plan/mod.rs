@@ -9,6 +9,7 @@ pub mod calls;
 pub mod check;
 pub mod cni;
 mod confirmations;
+pub mod connections;
 mod experiments;
 pub mod facts;
 mod full_size;
@@ -46,5 +47,6 @@ pub fn next(task: &Task, recording: &Recording, time_left: Duration) -> Vec<Acti
     match task {
         Task::Trace(trace) => steps::next(trace, &steps::OF_A_TRACE, recording, time_left),
         Task::Check(check) => check.next(recording, time_left),
+        Task::Dependency(trace) => steps::next(trace, &steps::OF_A_DEPENDENCY, recording, time_left),
     }
 }

@@ -14,6 +14,8 @@ use crate::{
 pub enum Task {
     Trace(Box<TraceTask>),
     Check(CheckTask),
+    /// The whole trace inside `app` that has been begun.
+    Dependency(Box<TraceTask>),
 }
 
 #[derive(Default)]

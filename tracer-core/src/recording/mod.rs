@@ -1,5 +1,6 @@
 //! Everything that one trace learnt. A live trace and `explain` build it from the same entries.
 
+mod connections;
 mod dns;
 pub mod format;
 mod lookups;
@@ -14,13 +15,14 @@ mod steps;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    connections::ConnectionRecord,
     dns::DnsRecord,
     lookups::Owner,
     observation::{Call, Observation},
@@ -32,9 +34,9 @@ pub use self::{
 };
 use crate::{
     model::{
-        Attachment, Change, Cluster, Cni, DNS_PORT, DnsSetup, Fact, Flow, Host, Leg, NetnsId, Pod, Probe,
-        ProbeId, Protocol, ProxyRules, Query, Reading, RuleHit, ServiceSelector, Sighting, SocketEnd, Source,
-        Style, Subject, Topic,
+        Attachment, Change, Cluster, Cni, Connections, DNS_PORT, DnsSetup, Fact, Flow, Host, Leg, NetnsId,
+        Peer, Pod, Probe, ProbeId, Protocol, ProxyRules, Query, Reading, RuleHit, ServiceSelector, Sighting,
+        SocketEnd, Source, Style, Subject, Topic,
     },
     protocol::{Report, Request},
 };
@@ -81,7 +83,7 @@ pub enum Entry {
         id: ProbeId,
         of: ProbeId,
     },
-    /// A check turns to a whole trace, with steps of its own. The entries up to [`Self::EndTrace`] are that trace's.
+    /// A check or `app` turns to a whole trace, with steps of its own. The entries up to [`Self::EndTrace`] are that trace's.
     BeginTrace {
         title: String,
         setup: Box<Setup>,
@@ -97,6 +99,9 @@ pub enum Entry {
     Found(Box<(Inquiry, Found)>),
     /// What the owners of the failing stages say.
     Statements(Vec<(Topic, Reading)>),
+    /// This host's sums so far, in place of its earlier ones.
+    Connections(String, Box<Connections>),
+    Peers(Vec<(IpAddr, Peer)>),
 }
 
 /// Which release ran, when, and for how long.
@@ -124,6 +129,9 @@ pub struct Setup {
     pub agent_pods: AgentPods,
     #[serde(default)]
     pub mode: Mode,
+    /// For `app`: whose calls are observed, as it was typed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -135,6 +143,15 @@ pub enum Mode {
     Check,
     /// Each kind of failure of real traffic is a [`Part`].
     Watch,
+    /// Each dependency that fails gets a whole trace.
+    App,
+}
+
+impl Mode {
+    /// Whether it is about real traffic, and takes as long as it is told to.
+    pub const fn observes(self) -> bool {
+        matches!(self, Self::Watch | Self::App)
+    }
 }
 
 /// Whether agents ran in pods, or could have.
@@ -208,6 +225,7 @@ pub struct Recording {
     /// What this is a part of a check or a watch for.
     pub part: Option<Arc<Part>>,
     pub counts: Counts,
+    pub connections: ConnectionRecord,
     pub dns: Arc<DnsRecord>,
     pub run: Option<Run>,
     pub steps: Arc<StepRecord>,
@@ -306,6 +324,8 @@ impl Recording {
             Entry::Begin(step) => self.progress.step = Some(step),
             Entry::Found(inquiry) => self.progress.inquiries.push(*inquiry),
             Entry::Statements(readings) => self.add_statements(readings),
+            Entry::Connections(host, sums) => drop(self.connections.by_host.insert(host, Arc::from(sums))),
+            Entry::Peers(peers) => self.connections.peers.extend(peers),
             Entry::Ran(run) => self.run = Some(run),
             Entry::Finished => self.finished = true,
         }
@@ -385,6 +405,9 @@ impl Recording {
             | Request::Follow(_)
             | Request::Poll(_)
             | Request::Recall(_)
+            | Request::Observe(..)
+            | Request::Sweep
+            | Request::FollowPackets(_)
             | Request::TraceStreams(_)
             | Request::Leave => {}
         }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Excerpt, HostRecord, Mode, Observation, Recording, Setup, packing};
 use crate::model::{
-    Cluster, DnsFailure, DropInfo, Point, ProxyRules, Query, RuleHit, Source, Stream, Subject,
+    Cluster, DnsFailure, DropInfo, Period, Point, ProxyRules, Query, RuleHit, Source, Stream, Subject,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +41,9 @@ pub struct Part {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counts {
     pub seconds: f64,
+    /// The part of that time in which only drops and connections were counted.
+    #[serde(default)]
+    pub resting_seconds: f64,
     /// The packets whose way was followed, and how many they stand for.
     pub followed: u64,
     pub packets: u64,
@@ -88,6 +91,8 @@ pub struct Count {
     pub is_estimate: bool,
     /// For a loss between two nodes: all packets that took that way.
     pub out_of: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub period: Option<Period>,
 }
 
 impl Recording {
@@ -149,6 +154,7 @@ impl Recording {
                     command: part.command.clone(),
                     kubectl: whole.kubectl.clone(),
                     via: whole.via.clone(),
+                    workload: None,
                     ..*whole
                 }),
                 hosts: self.hosts.clone(),

@@ -34,6 +34,8 @@ pub enum Step {
     DialDrops,
     /// Checks a webhook's certificate as the API server does.
     Certificate,
+    /// Reads the real sockets of the named clients and of the servers.
+    Connections,
     /// Reads what the owners of the failing stages say.
     Owners,
     /// Traces the calls that they say have failed.

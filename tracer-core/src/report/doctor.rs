@@ -1,10 +1,12 @@
 //! What each node allows, and what each gap costs.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use super::{BAD, GOOD, STRONG, UNSURE, json, page::Page, terminal};
 use crate::{
-    model::{Attachment, Fact, Hook, Host},
+    model::{Attachment, Connections, Fact, Hook, Host},
     recording::{HostRecord, Recording},
     words::{count, list},
 };
@@ -60,7 +62,7 @@ impl Checkup {
         let nodes = recording.hosts.iter().map(|(name, record)| NodeCheckup {
             node: name.clone(),
             kernel: record.host.as_ref().map(|host| host.kernel.clone()),
-            checks: checks(record),
+            checks: checks(record, recording.connections.by_host.get(name).map(Arc::as_ref)),
             attachments: record.attachments.clone(),
         });
         Self {
@@ -75,7 +77,7 @@ impl Checkup {
     }
 }
 
-fn checks(record: &HostRecord) -> Vec<Check> {
+fn checks(record: &HostRecord, connections: Option<&Connections>) -> Vec<Check> {
     let pods = record.host.as_ref().map_or(0, |host| host.pods.len());
     let started = record.blind.clone().map_or(Ok(format!("runs, and sees {}", count(pods, "pod"))), Err);
     let agent = Check::new(
@@ -152,6 +154,7 @@ fn checks(record: &HostRecord) -> Vec<Check> {
             delivery,
             "A silent UDP server counts as reached when its namespace receives the packet and drops nothing.",
         ),
+        observer(connections),
         Check::new("data path", Ok(data_path(record)), ""),
         Check::new(
             "Service rules",
@@ -160,6 +163,16 @@ fn checks(record: &HostRecord) -> Vec<Check> {
              them.",
         ),
     ]
+}
+
+fn observer(connections: Option<&Connections>) -> Check {
+    let result = match connections.map(|sums| &sums.polled_because) {
+        Some(None) => Ok("each is seen when it ends".to_owned()),
+        Some(Some(why)) => Err(why.clone()),
+        None => Err("not read".to_owned()),
+    };
+    let cost = "`app` and `watch` only poll sockets, and miss short connections, refusals and resets.";
+    Check::new("connections", result, cost)
 }
 
 fn data_path(record: &HostRecord) -> String {

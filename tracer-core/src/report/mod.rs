@@ -64,7 +64,7 @@ impl<'a> Answer<'a> {
     pub fn of(recording: &'a Recording) -> Result<Self> {
         match recording.mode() {
             Mode::Trace => Diagnosis::of(recording).map(Box::new).map(Self::Single),
-            Mode::Check | Mode::Watch => Digest::of(recording).map(Self::Digest),
+            Mode::Check | Mode::Watch | Mode::App => Digest::of(recording).map(Self::Digest),
         }
     }
 

@@ -37,7 +37,11 @@ fn poisoned(value: &Value, names: &HashSet<String>) -> Value {
             let key = |key: &String| {
                 if key.starts_with("net/ipv") { key.split('/').map(poison).join("/") } else { key.clone() }
             };
-            fields.iter().map(|(name, field)| (key(name), poisoned(field, names))).collect()
+            // A Deployment may be named as a command is.
+            let value = |name: &str, field: &Value| {
+                if name == "mode" { field.clone() } else { poisoned(field, names) }
+            };
+            fields.iter().map(|(name, field)| (key(name), value(name, field))).collect()
         }
         other => other.clone(),
     }
@@ -92,10 +96,14 @@ fn sample(name: &str) -> crate::recording::Recording {
 
 /// After a comment that names a sample, a block has that run's command, and then lines of its answer with `...` for those left out.
 #[test]
-fn the_answers_in_the_readme_and_the_guide_are_what_nettrace_prints() {
-    let pages = [include_str!("../../../README.md"), include_str!("../../../docs/guide.md")];
+fn the_answers_in_the_manual_are_what_nettrace_prints() {
+    let pages = [
+        include_str!("../../../README.md"),
+        include_str!("../../../docs/guide.md"),
+        include_str!("../../../docs/app.md"),
+    ];
     let examples = pages.iter().flat_map(|page| page.split("<!-- sample: ").skip(1)).collect_vec();
-    assert_eq!(examples.len(), 6);
+    assert_eq!(examples.len(), 7);
     for example in examples {
         let (name, rest) = example.split_once(" -->\n```\n").unwrap();
         let (command, shown) = rest.split("```").next().unwrap().split_once('\n').unwrap();

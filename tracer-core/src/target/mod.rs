@@ -1,6 +1,7 @@
 //! Targets and sources, as people type them.
 
 mod host_name;
+mod log_line;
 mod pasted;
 mod proxy;
 mod schemes;
@@ -18,7 +19,13 @@ use std::{
 use anyhow::{Result, bail, ensure};
 
 use self::typed::{Typed, without_kind};
-pub use self::{host_name::Call, pasted::Pasted, proxy::ProxySetting, url::TypedUrl};
+pub use self::{
+    host_name::Call,
+    log_line::{LoggedCall, LoggedKind, MAX_MESSAGE_BYTES},
+    pasted::Pasted,
+    proxy::ProxySetting,
+    url::TypedUrl,
+};
 use crate::{
     model::{HostName, IngressKind, Protocol},
     names::Name,
@@ -76,6 +83,12 @@ impl Target {
     pub fn command_for(text: &str) -> Option<&'static str> {
         // No command's name fails to be read, and `addr` says what is wrong.
         let Ok(typed) = Typed::read(text, &[]) else { return Some("addr") };
+        if text
+            .parse()
+            .is_ok_and(|origin| matches!(origin, Origin::Workload(kind, _) if kind != Workload::Service))
+        {
+            return Some("app");
+        }
         let named = [SERVICE, POD, NODE].into_iter().find(|kind| without_kind(&typed.name, kind).is_some());
         let is_address = typed.port.is_some() || typed.scheme.is_some() || typed.name.contains(['.', ':']);
         // `ingress/NAME` is a Service in the namespace `ingress`, which many clusters have.

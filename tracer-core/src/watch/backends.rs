@@ -105,6 +105,10 @@ impl Backends {
         silent.collect()
     }
 
+    pub fn forget_silences(&mut self) {
+        self.all.values_mut().for_each(|backend| backend.silence = None);
+    }
+
     pub fn counts(&self) -> Vec<(SocketAddr, BackendCount)> {
         let count = |each: &Backend| BackendCount {
             is_silent: each.silence.as_ref().is_some_and(|silence| silence.is_lasting(self.poll)),

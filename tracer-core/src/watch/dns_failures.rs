@@ -51,6 +51,15 @@ impl DnsFailures {
         count.is_estimate |= weight > 1;
     }
 
+    /// Without NXDOMAIN.
+    pub fn errors(&self) -> u64 {
+        self.counts
+            .iter()
+            .filter(|(failure, _)| failure.code.is_error())
+            .map(|(_, count)| count.packets)
+            .sum()
+    }
+
     pub fn sorted(&self) -> Vec<(DnsFailure, Count)> {
         let all = self.counts.iter().map(|(failure, count)| (failure.clone(), *count));
         all.sorted_by_key(|(each, count)| {

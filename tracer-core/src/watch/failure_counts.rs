@@ -7,9 +7,9 @@ use std::{
 
 use itertools::Itertools as _;
 
-use super::{backends::Backends, dns_failures::DnsFailures, housekeeping};
+use super::{backends::Backends, dns_failures::DnsFailures, housekeeping, second_looks::History};
 use crate::{
-    model::{DropInfo, Leg, NetnsId, Poll, Protocol, Symptom},
+    model::{DropInfo, Leg, NetnsId, Period, Poll, Protocol, Symptom},
     recording::{Count, Counts, Observation},
 };
 
@@ -21,6 +21,8 @@ const MAX_OPENED_AT_ONCE: usize = 32;
 const FEWEST_LOST: u64 = 3;
 const SMALLEST_LOST_SHARE: u64 = 1000;
 const CLASH_POLLS: usize = 24;
+/// In one watch. Each adds the nodes' state to the recording.
+const MAX_SECOND_LOOKS: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FailureSite {
@@ -50,6 +52,8 @@ struct Account {
     example: Option<Observation>,
     /// Once it is in the recording.
     part: Option<u32>,
+    period: Option<Period>,
+    history: History,
 }
 
 /// What the latest sample of one of the kernel's tallies was.
@@ -88,6 +92,8 @@ pub struct FailureCounts {
     clashes: HashMap<String, VecDeque<u64>>,
     pub(super) dns: DnsFailures,
     pub(super) backends: Backends,
+    /// The time of the latest poll, in Unix milliseconds.
+    now_ms: u64,
 }
 
 impl FailureCounts {
@@ -108,11 +114,55 @@ impl FailureCounts {
     }
 
     pub fn add(&mut self, failure: &Failure, packets: u64, samples: u64) {
-        match self.account(failure) {
-            Some(account) => {
-                (account.packets, account.samples) = (account.packets + packets, account.samples + samples);
+        let now_ms = self.now_ms;
+        let Some(account) = self.account(failure) else { return self.counts.undiagnosed += packets };
+        account.packets += packets;
+        account.samples += samples;
+        if packets > 0 {
+            Period::extend(&mut account.period, now_ms);
+            account.history.note_failure();
+        }
+    }
+
+    /// Call it before each poll is taken.
+    pub fn next_poll(&mut self, now_ms: u64) {
+        self.now_ms = now_ms;
+        self.accounts.values_mut().for_each(|account| account.history.next_poll());
+    }
+
+    /// All packets that have failed, and all DNS errors. It only ever grows.
+    pub fn failures(&self) -> u64 {
+        let open = self.accounts.values().map(|account| account.packets);
+        let closed = self.counts.by_part.values().map(|count| count.packets);
+        open.chain(closed).sum::<u64>() + self.dns.errors()
+    }
+
+    /// Closes the count of each drop that is due for another diagnosis. Its next packets then count as a new failure.
+    pub fn look_again(&mut self) {
+        for (failure, account) in &mut self.accounts {
+            if let Some(part) = account.part
+                && failure.place.symptom == Symptom::Dropped
+                && account.history.is_due()
+                && self.counts.by_part.len() < MAX_SECOND_LOOKS
+            {
+                let count = Count { packets: account.packets, period: account.period, ..Count::default() };
+                self.counts.by_part.insert(part, count);
+                account.history.earlier_part = Some(part);
+                *account = Account { history: account.history, ..Account::default() };
             }
-            None => self.counts.undiagnosed += packets,
+        }
+    }
+
+    /// At the end there is no time for another diagnosis, and those packets stay with the last.
+    pub fn stop_looking_again(&mut self) {
+        for account in self.accounts.values_mut().filter(|account| account.part.is_none()) {
+            if let Some((part, earlier)) =
+                account.history.earlier_part.and_then(|part| self.counts.by_part.remove_entry(&part))
+            {
+                account.part = Some(part);
+                account.packets += earlier.packets;
+                account.period = Period::spanning(earlier.period.into_iter().chain(account.period));
+            }
         }
     }
 
@@ -162,6 +212,9 @@ impl FailureCounts {
                 }
             }
         }
+        let own =
+            self.accounts.iter_mut().filter(|(failure, _)| poll.has_new_rules && failure.place.host == host);
+        own.for_each(|(_, account)| account.history.note_new_rules());
         self.counts.undiagnosed += poll.untallied;
         self.counts.lost_events += poll.lost;
         let clashes = self.clashes.entry(host.to_owned()).or_default();
@@ -210,6 +263,7 @@ impl FailureCounts {
     pub fn mark_recorded(&mut self, ready: &ReadyFailure, part: u32) {
         if let Some(account) = self.accounts.get_mut(&ready.failure) {
             (account.part, account.example) = (Some(part), None);
+            account.history.note_diagnosis();
         }
     }
 
@@ -226,6 +280,7 @@ impl FailureCounts {
                 packets: account.packets,
                 is_estimate,
                 out_of: self.way_of(&failure.place).map(|way| way.packets),
+                period: account.period,
             };
             match account.part {
                 Some(part) => drop(counts.by_part.insert(part, count)),

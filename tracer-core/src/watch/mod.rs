@@ -4,6 +4,7 @@
 //! failures and keeps one example of each, which then goes into the recording as an observation.
 //! Time is counted in polls, so nothing here reads a clock, and every table has a limit.
 
+mod attention;
 mod backends;
 pub(crate) mod classifier;
 pub(crate) mod dns_failures;
@@ -14,9 +15,11 @@ mod lost_replies;
 pub mod observations;
 mod sample_joiner;
 pub(crate) mod sampling_rate;
+mod second_looks;
 pub mod targets;
 mod untranslated;
 
+pub use self::attention::Attention;
 pub use self::failure_counts::FailureCounts;
 pub use self::sample_joiner::SampleJoiner;
 

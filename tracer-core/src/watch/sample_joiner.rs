@@ -45,6 +45,8 @@ pub struct SampleJoiner {
     polls: u64,
     /// The last poll around which some node may have missed a packet that another reported.
     disturbed: u64,
+    /// The last poll before which only drops were seen.
+    rested: Option<u64>,
 }
 
 impl SampleJoiner {
@@ -63,6 +65,15 @@ impl SampleJoiner {
         self.disturbed = self.polls + 1;
     }
 
+    /// Call it before each poll that ends a time in which no packet was followed. What was under way has not gone
+    /// silent, and has not been lost.
+    pub fn note_rest(&mut self) {
+        self.disturb();
+        self.rested = Some(self.polls + 1);
+        self.lost_replies = LostReplies::default();
+        self.failure_counts.backends.forget_silences();
+    }
+
     /// Call it between polls, once the rates and targets have been in force for a moment.
     pub const fn trust_from_now(&mut self) {
         self.disturbed = self.polls.saturating_sub(1);
@@ -75,7 +86,9 @@ impl SampleJoiner {
         if has_gaps || self.polls == 1 || sampled_at != self.sampling_rate.rates {
             self.disturbed = self.polls;
         }
-        self.sampling_rate.adjust(&polls, sampled_at);
+        if self.rested != Some(self.polls) {
+            self.sampling_rate.adjust(&polls, sampled_at);
+        }
 
         for (host, mut poll) in polls {
             for sighting in std::mem::take(&mut poll.sightings) {
@@ -86,6 +99,12 @@ impl SampleJoiner {
                 let is_dropped = matches!(meaning, Meaning::Failure(_));
                 if let Some(tally) = sample.tally {
                     self.failure_counts.explain_tally(&host, tally, meaning);
+                }
+                // A reset that follows a FIN is harmless, and the FIN may have gone unseen.
+                if sample.kind == PacketKind::Reset
+                    && self.rested.is_some_and(|rested| self.polls <= rested + QUIET_POLLS)
+                {
+                    continue;
                 }
                 let packet =
                     self.open.entry((sighting.probe, sighting.packet.leg)).or_insert(SampledPacket {

@@ -62,13 +62,22 @@ impl Armed {
         inventory: &Inventory,
         streams: Vec<(NetnsId, Stream)>,
     ) -> Vec<Attachment> {
-        self.rule_traces.clear();
-        let by_netns = streams.into_iter().into_group_map().into_iter();
-        by_netns
-            .flat_map(|(netns, streams)| {
-                self.start_rule_trace(inventory, netns, &Marking::of_streams(&streams))
-            })
-            .collect()
+        let mut watch = self.watch.take();
+        let restart = || {
+            self.rule_traces.clear();
+            let by_netns = streams.into_iter().into_group_map().into_iter();
+            by_netns
+                .flat_map(|(netns, streams)| {
+                    self.start_rule_trace(inventory, netns, &Marking::of_streams(&streams))
+                })
+                .collect()
+        };
+        let attachments = match &mut watch {
+            Some(watch) => watch.with_own_change(restart),
+            None => restart(),
+        };
+        self.watch = watch;
+        attachments
     }
 
     fn start_rule_trace(

@@ -8,6 +8,7 @@
 mod armed;
 mod cgroups;
 mod clients;
+mod connections;
 pub mod containers;
 mod facts;
 mod firewall;

@@ -1,6 +1,7 @@
 //! The processes in a network namespace, and the files that they see.
 
 use std::{
+    collections::{HashMap, HashSet},
     fs::{self, File},
     io::Read as _,
     path::{Path, PathBuf},
@@ -8,6 +9,7 @@ use std::{
 
 use anyhow::{Context as _, Result, ensure};
 use itertools::Itertools as _;
+use nettrace_core::model::Process;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 
 const MAX_FILE_MIB: u64 = 16;
@@ -32,6 +34,25 @@ pub fn sockets(process: &Path) -> impl Iterator<Item = u32> + use<> {
         let target = fs::read_link(descriptor.path()).ok()?;
         target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
     })
+}
+
+/// The first process that holds each of these sockets, by inode. It looks only in the calling thread's namespace: the
+/// rest of a busy node holds very many descriptors.
+pub fn holders(mut wanted: HashSet<u32>) -> HashMap<u32, Process> {
+    let mut holders = HashMap::new();
+    let processes = if wanted.is_empty() { Vec::new() } else { in_this_netns() };
+    for directory in processes {
+        let Some(pid) = directory.file_name().and_then(|name| name.to_str()?.parse().ok()) else { continue };
+        let process = Process { pid, name: status(&directory, "comm") };
+        let most = wanted.len();
+        holders.extend(
+            sockets(&directory)
+                .filter(|inode| wanted.remove(inode))
+                .take(most)
+                .map(|inode| (inode, process.clone())),
+        );
+    }
+    holders
 }
 
 /// The value of `-NAME` or `--NAME` on its command line.

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, time::Duration};
 use anyhow::{Result, bail};
 use futures_util::future::OptionFuture;
 use nettrace_core::{
-    model::Query,
+    model::{ConnectionScope, Poll, Query, Rates},
     protocol::{Reader, Report, Request},
 };
 use tokio::{
@@ -17,6 +17,7 @@ use tokio::{
 use super::{
     Outbox, Station,
     armed::Armed,
+    connections::Observer,
     facts::{self, KnownChains},
     inventory::Inventory,
     kernel::Tracer,
@@ -32,6 +33,7 @@ const MAX_LEASE: Duration = Duration::from_hours(4);
 
 struct Session<'a> {
     armed: Option<Armed>,
+    observer: Option<Observer>,
     inventory: Inventory,
     outbox: &'a Outbox,
     watches: bool,
@@ -82,7 +84,17 @@ impl<'a> Session<'a> {
         let inventory = Inventory::take(matches!(station, Station::Node))?;
         outbox.send(Report::Hello(Box::new(inventory.host.clone())));
         let (lease, renewed, known_chains) = (FIRST_LEASE, Instant::now(), KnownChains::default());
-        Ok(Self { armed: None, inventory, outbox, watches, lease, renewed, known_chains, reading: None })
+        Ok(Self {
+            armed: None,
+            observer: None,
+            inventory,
+            outbox,
+            watches,
+            lease,
+            renewed,
+            known_chains,
+            reading: None,
+        })
     }
 
     async fn obey(&mut self, request: Request) -> Result<()> {
@@ -129,8 +141,11 @@ impl<'a> Session<'a> {
                 watch.expect_new_pods();
                 tracer.follow(&targets)?;
             }
-            (Request::Poll(rates), Some(Armed { tracer: Some(tracer), watch: Some(watch), .. })) => {
-                outbox.send(Report::Polled(Box::new(watch.poll(tracer, inventory, rates)?)));
+            (Request::Observe(scope, now_ms), _) => self.observe(scope, now_ms)?,
+            (Request::Sweep, _) => self.observer.iter_mut().for_each(Observer::sweep_soon),
+            (Request::Poll(rates), _) => outbox.send(Report::Polled(Box::new(self.poll(rates)?))),
+            (Request::FollowPackets(is_wanted), Some(Armed { tracer: Some(tracer), .. })) => {
+                tracer.follow_packets(&inventory.host, is_wanted)?;
             }
             (Request::Recall(fingerprints), Some(Armed { tracer: Some(tracer), .. })) => {
                 tracer.recall(fingerprints);
@@ -149,6 +164,31 @@ impl<'a> Session<'a> {
             (request, _) => bail!("the collector sent a request out of turn: {request:?}"),
         }
         Ok(())
+    }
+
+    fn observe(&mut self, scope: ConnectionScope, now_ms: u64) -> Result<()> {
+        match &mut self.observer {
+            _ if scope == ConnectionScope::default() => self.observer = None,
+            Some(observer) => observer.observe(&self.inventory, scope)?,
+            None => self.observer = Some(Observer::start(&self.inventory, scope, now_ms)?),
+        }
+        Ok(())
+    }
+
+    fn poll(&mut self, rates: Rates) -> Result<Poll> {
+        let mut poll = match &mut self.armed {
+            Some(Armed { tracer: Some(tracer), watch: Some(watch), .. }) => {
+                watch.poll(tracer, &mut self.inventory, rates)?
+            }
+            _ => Poll::default(),
+        };
+        if let Some(observer) = &mut self.observer {
+            if poll.host.is_some() {
+                observer.admit(&self.inventory)?;
+            }
+            poll.connections = observer.poll(&self.inventory)?.map(Box::new);
+        }
+        Ok(poll)
     }
 
     fn start_reading(&mut self, queries: Vec<Query>) {

@@ -8,7 +8,7 @@ use netlink_sys::protocols::NETLINK_ROUTE;
 use nettrace_core::model::{Poll, Rates};
 use nix::libc;
 
-use super::{facts::conntrack, inventory::Inventory, kernel::Tracer, netlink::Netlink};
+use super::{facts::conntrack, firewall::tables, inventory::Inventory, kernel::Tracer, netlink::Netlink};
 
 /// A pod gets its address a moment after its device, and a busy node's devices never stop changing.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
@@ -17,17 +17,41 @@ pub struct Watch {
     link_changes: Netlink,
     next_inventory: Option<Instant>,
     clashes: u64,
+    /// That of nftables, once a firewall's drop has been traced.
+    generation: Option<u32>,
+    has_new_rules: bool,
 }
 
 impl Watch {
     pub fn start() -> Result<Self> {
         let link_changes = Netlink::open(NETLINK_ROUTE)?;
         link_changes.subscribe(Some(libc::RTNLGRP_LINK))?;
-        Ok(Self { link_changes, next_inventory: None, clashes: conntrack::clashes() })
+        Ok(Self {
+            link_changes,
+            next_inventory: None,
+            clashes: conntrack::clashes(),
+            generation: None,
+            has_new_rules: false,
+        })
     }
 
     pub fn expect_new_pods(&mut self) {
         self.next_inventory = Some(Instant::now());
+    }
+
+    /// Runs what changes the rules, without taking that for someone else's change.
+    pub fn with_own_change<T>(&mut self, change: impl FnOnce() -> T) -> T {
+        self.look_for_new_rules();
+        let result = change();
+        self.generation = tables::generation();
+        result
+    }
+
+    fn look_for_new_rules(&mut self) {
+        if let Some(known) = self.generation {
+            self.generation = tables::generation();
+            self.has_new_rules |= self.generation != Some(known);
+        }
     }
 
     pub fn poll(&mut self, tracer: &mut Tracer, inventory: &mut Inventory, rates: Rates) -> Result<Poll> {
@@ -35,6 +59,8 @@ impl Watch {
         let clashes = conntrack::clashes();
         poll.clashes = clashes.saturating_sub(std::mem::replace(&mut self.clashes, clashes));
 
+        self.look_for_new_rules();
+        poll.has_new_rules = std::mem::take(&mut self.has_new_rules);
         let mut has_changed = false;
         if self.next_inventory.take_if(|due| *due <= Instant::now()).is_some() {
             match Inventory::take(true) {

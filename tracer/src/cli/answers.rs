@@ -7,14 +7,18 @@ use nettrace_core::{
     plan::RequestOptions,
     recording::Recording,
     report::{cleanup, doctor},
-    target::{Call, Target},
+    target::{Call, Origin, Target},
 };
 
 use super::{COULD_NOT_TRACE, follow_printer::FollowPrinter, offer, output, watch_printer::WatchPrinter};
 use crate::{
     files::{Exports, Recorder},
     flags::{Flags, Format},
-    run::{self, check::Scope, watch::follow::Following},
+    run::{
+        self,
+        check::Scope,
+        observe::{self, follow::Following},
+    },
     signals::until_interrupted,
 };
 
@@ -64,15 +68,24 @@ pub async fn watch(target: &Target, duration: Option<Duration>, flags: &Flags) -
     );
     let (recorder, exports) = open_files(flags)?;
     let mut printer = WatchPrinter::new(flags);
-    let recording = run::watch::run(target, duration, flags, recorder, &mut printer).await?;
+    let recording = observe::watch::run(target, duration, flags, recorder, &mut printer).await?;
     printer.conclude(&recording, exports)
+}
+
+pub async fn app(workload: &Origin, duration: Duration, flags: &Flags) -> Result<ExitCode> {
+    ensure!(
+        flags.from.is_empty() && !flags.dry_run,
+        "app traces from the workload's own pods, so --from and --dry-run do not apply"
+    );
+    let (recorder, exports) = open_files(flags)?;
+    output::answer(&observe::app::run(workload, duration, flags, recorder).await?, flags, exports)
 }
 
 pub async fn follow(following: &Following, flags: &Flags) -> Result<ExitCode> {
     let mut printer = FollowPrinter::new(&following.text, flags)?;
     // Here it counts packets, not probes.
     let ended =
-        run::watch::follow::run(following, &Flags { count: None, ..flags.clone() }, &mut printer).await?;
+        observe::follow::run(following, &Flags { count: None, ..flags.clone() }, &mut printer).await?;
     printer.conclude(&ended)
 }
 

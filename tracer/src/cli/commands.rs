@@ -2,11 +2,11 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Parser, Subcommand};
 use nettrace_core::{
     secret::Secret,
-    target::{Call, Target},
+    target::{Call, Origin, Target},
 };
 
 use crate::flags::{Flags, long_duration};
@@ -24,6 +24,21 @@ pub struct Cli {
 pub enum Command {
     #[command(flatten)]
     Trace(TraceCommand),
+    /// List what a workload really calls, and trace each dependency that fails
+    App {
+        /// deploy/, sts/, ds/, job/ or pod/, then [NS/]NAME; or container/NAME
+        #[arg(value_name = "KIND/NAME", value_parser = workload)]
+        workload: Origin,
+        /// How long to observe its connections
+        #[arg(long, value_name = "TIME", default_value = "10s", value_parser = long_duration)]
+        duration: Duration,
+    },
+    /// Trace the address, name or URL in an error message
+    Why {
+        /// The message, in quotes. `-` reads standard input. It is never shown or recorded
+        #[arg(value_name = "LOG LINE", allow_hyphen_values = true)]
+        message: Secret,
+    },
     /// Send a real HTTP request to a URL and to each backend behind it, and show which step fails
     Request(super::request::RequestArguments),
     /// Watch real traffic, or all drops, and group the failures by cause. Sends nothing
@@ -134,6 +149,21 @@ pub enum WatchTarget {
         #[arg(value_name = "HOST:PORT[/udp]")]
         target: Secret,
     },
+}
+
+/// A name alone is a Deployment's.
+fn workload(text: &str) -> Result<Origin> {
+    let origin = if text.contains('/') { text.parse() } else { format!("deploy/{}", text.trim()).parse() };
+    match origin {
+        Ok(
+            origin @ (Origin::Workload(..)
+            | Origin::Pod(_)
+            | Origin::Container(_)
+            | Origin::Netns(_)
+            | Origin::Process(_)),
+        ) => Ok(origin),
+        _ => bail!("it must be deploy/, sts/, ds/, job/ or pod/, then [NS/]NAME; or container/NAME"),
+    }
 }
 
 impl WatchTarget {

@@ -11,7 +11,7 @@ use nettrace_core::filter::{self, Names};
 
 use crate::{
     flags::{Flags, long_duration},
-    run::watch::follow::Following,
+    run::observe::follow::Following,
 };
 
 #[derive(Args)]

@@ -21,7 +21,7 @@ use super::output;
 use crate::{
     files::Exports,
     flags::{Flags, Format},
-    run::watch::follow::{Ended, Printer},
+    run::observe::follow::{Ended, Printer},
 };
 
 pub struct FollowPrinter {

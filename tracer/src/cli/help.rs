@@ -25,6 +25,7 @@ const OVERVIEW: &[Example] = &[
     ("sudo nettrace svc jira", "a Service fails; trace from this node"),
     ("nettrace svc jira --launch", "the same from every node, in temporary pods"),
     ("nettrace http://shop.example --from deploy/app --launch", "the URL from an application's log"),
+    ("nettrace app deploy/app --launch", "find which of an application's calls fails"),
     ("nettrace check --launch", "test a whole cluster"),
 ];
 
@@ -77,6 +78,28 @@ const COMMANDS: &[(&str, &[&str], &[Example])] = &[
         &[
             ("sudo nettrace addr 10.10.0.12:32760", "an address, from this machine"),
             ("nettrace addr db.prod:5432 --from deploy/app --launch", "a name, as those pods resolve it"),
+        ],
+    ),
+    (
+        "app",
+        &[CLUSTER, AGENTS, KERNEL, ANSWER, "namespace timeout kprobes no_full_size connect udp record"],
+        &[
+            ("nettrace app deploy/app --launch", "it is broken, and you do not know which call fails"),
+            (
+                "nettrace app pod/app-0 --duration 1m --html app.html --launch",
+                "one pod for longer, with a picture",
+            ),
+        ],
+    ),
+    (
+        "why",
+        WITH_UDP,
+        &[
+            ("nettrace why 'dial tcp 100.64.148.66:8082: i/o timeout' --launch", "a line from a log"),
+            (
+                "nettrace why - --from deploy/app --launch",
+                "the same from standard input, as that workload calls it",
+            ),
         ],
     ),
     (

@@ -12,6 +12,7 @@ mod output;
 mod request;
 mod spelling;
 mod watch_printer;
+mod why;
 
 use std::{io::Write as _, process::ExitCode};
 
@@ -61,23 +62,24 @@ pub fn run() -> ExitCode {
     })
 }
 
-async fn dispatch(cli: &Cli) -> Result<ExitCode> {
+fn check_flags(cli: &Cli) -> Result<()> {
     let is_follow = matches!(cli.command, Command::Follow(_));
     let is_watch = is_follow || matches!(cli.command, Command::Watch { .. });
     ensure!(
         is_watch || cli.flags.output != Format::Jsonl,
         "only watch and follow stream their answer: use -o json"
     );
-    let has_packets = is_watch
-        || matches!(
-            cli.command,
-            Command::Trace(_) | Command::Request(_) | Command::Check(_) | Command::Explain { .. }
-        );
+    let sends = matches!(
+        cli.command,
+        Command::Trace(_) | Command::Request(_) | Command::Why { .. } | Command::Check(_)
+    );
+    let has_results = sends || matches!(cli.command, Command::Explain { .. });
+    let has_packets = has_results || is_watch || matches!(cli.command, Command::App { .. });
     ensure!(
         has_packets || (cli.flags.pcap.is_none() && cli.flags.html.is_none()),
-        "--pcap and --html go with a trace, check, watch or explain"
+        "--pcap and --html go with a trace, app, check, watch or explain"
     );
-    let sends = matches!(cli.command, Command::Trace(_) | Command::Request(_) | Command::Check(_));
+
     ensure!(
         sends
             || (cli.flags.max_loss.is_none()
@@ -90,10 +92,15 @@ async fn dispatch(cli: &Cli) -> Result<ExitCode> {
         "--count repeats a probe at most {MAX_REPEATS} times"
     );
     ensure!(
-        (has_packets && !is_watch && !cli.flags.dry_run)
+        (has_results && !cli.flags.dry_run)
             || !matches!(cli.flags.output, Format::Junit | Format::Prometheus),
         "-o junit and -o prometheus go with a trace, check or explain, and not with --dry-run"
     );
+    Ok(())
+}
+
+async fn dispatch(cli: &Cli) -> Result<ExitCode> {
+    check_flags(cli)?;
     output::require_writable()?;
     match &cli.command {
         Command::Watch { target, duration } => {
@@ -107,6 +114,11 @@ async fn dispatch(cli: &Cli) -> Result<ExitCode> {
         Command::Check(scope) => Box::pin(answers::check(scope, &cli.flags)).await,
         Command::Trace(command) => {
             Box::pin(answers::trace(&command.call(&cli.flags)?, None, &cli.flags)).await
+        }
+        Command::App { workload, duration } => Box::pin(answers::app(workload, *duration, &cli.flags)).await,
+        Command::Why { message } => {
+            let (call, flags) = why::read(message, &cli.flags)?;
+            Box::pin(answers::trace(&call, None, &flags)).await
         }
         Command::Request(arguments) => {
             let (call, options) = arguments.read(&cli.flags)?;

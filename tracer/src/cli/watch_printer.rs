@@ -5,7 +5,7 @@ use std::{collections::HashSet, process::ExitCode};
 use anyhow::{Context as _, Result};
 use itertools::Itertools as _;
 use nettrace_core::{
-    explain::{Digest, Finding},
+    explain::{Digest, Finding, Identity},
     model::Service,
     recording::Recording,
     report::{Answer, json, page::Page, terminal, text},
@@ -16,15 +16,15 @@ use super::output;
 use crate::{
     files::Exports,
     flags::{Flags, Format},
-    run::watch::Printer,
+    run::observe::watch::Printer,
 };
 
 pub struct WatchPrinter {
     format: Format,
     verbose: bool,
     is_read: bool,
-    /// The parts whose finding has been printed.
-    told: HashSet<u32>,
+    /// The findings that have been printed.
+    told: HashSet<Identity>,
     last_counts: String,
 }
 
@@ -50,7 +50,7 @@ impl WatchPrinter {
     }
 
     fn is_told(&self, finding: &Finding) -> bool {
-        finding.parts.iter().any(|part| self.told.contains(part))
+        self.told.contains(&finding.identity)
     }
 
     pub fn conclude(mut self, recording: &Recording, exports: Exports) -> Result<ExitCode> {
@@ -115,7 +115,7 @@ impl Printer for WatchPrinter {
                 "finding",
                 &json!({"seconds": seconds, "finding": json::digest_finding(&digest, finding)}),
             )?;
-            self.told.extend(&finding.parts);
+            self.told.insert(finding.identity);
         }
         let counts = text::digest::running_counts(&digest);
         if with_counts && (self.format == Format::Jsonl || counts != self.last_counts) {

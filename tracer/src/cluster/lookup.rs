@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use itertools::Itertools as _;
 use k8s_openapi::{
     NamespaceResourceScope,
@@ -11,7 +11,7 @@ use k8s_openapi::{
 };
 use kube::{Resource, ResourceExt as _, api::ListParams};
 use nettrace_core::{
-    model::{Node, Pod, Service},
+    model::{Node, Peer, Pod, Service},
     names::Name,
 };
 
@@ -80,6 +80,23 @@ impl Api {
     pub async fn pods_at(&self, address: IpAddr) -> Result<Vec<Pod>, Unavailable> {
         let filter = cached().fields(&format!("status.podIP={address}"));
         Ok(self.list(filter).await?.into_iter().map(convert::pod).filter(|pod| !pod.host_network).collect())
+    }
+
+    /// What each address is. One that could not be asked about is left out.
+    pub async fn peers(&self, addresses: &[IpAddr]) -> Vec<(IpAddr, Peer)> {
+        let (services, gap) = self.list_visible::<core::Service>(cached()).await;
+        let services = services.into_iter().map(|service| convert::service(service, &[])).collect_vec();
+        let peer = async |address: IpAddr| {
+            if let Some(Service { namespace, name, .. }) =
+                services.iter().find(|each| each.has_address(address))
+            {
+                return Some((address, Peer::Service { namespace: namespace.clone(), name: name.clone() }));
+            }
+            let pod = self.pods_at(address).await.ok()?.pop().map(|pod| Peer::Pod { name: pod.name });
+            let cluster_ips = services.iter().flat_map(|service| service.cluster_ips.iter().copied());
+            Some((address, pod.or_else(|| gap.is_none().then(|| Peer::of_unused(address, cluster_ips)))?))
+        };
+        join_all(addresses.iter().copied().map(peer)).await.into_iter().flatten().collect()
     }
 
     /// For each function, the first Service that it leaves something of, from one reading of the list.

@@ -104,6 +104,12 @@ impl Fleet {
         self.started.1.elapsed()
     }
 
+    /// In Unix milliseconds, by a clock that never steps.
+    pub fn now_ms(&self) -> u64 {
+        let now = (self.started.0 + self.age()).duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        now.as_millis().try_into().unwrap_or(u64::MAX)
+    }
+
     /// Ends a recording that was not cut short.
     pub fn finish(&mut self) -> Result<()> {
         let (started, seconds) = (
@@ -135,7 +141,7 @@ impl Fleet {
         };
         agent.answers_due += usize::from(request.is_answered());
         agent.connection.send(request.clone());
-        if matches!(request, Request::Poll(_) | Request::Recall(_)) {
+        if matches!(request, Request::Poll(_) | Request::Recall(_) | Request::FollowPackets(_)) {
             return Ok(());
         }
         self.record(Entry::Request { host: host.to_owned(), request })

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use nettrace_core::recording::{AgentPods, Mode, NoAgents, Setup};
+use nettrace_core::recording::{AgentPods, NoAgents, Setup};
 
 use crate::LINE_BREAK;
 
@@ -22,7 +22,7 @@ impl Obstacle {
     pub fn reading_alone(&self, setup: &Setup, clients: Vec<String>) -> Option<NoAgents> {
         let may_launch = setup.agent_pods == AgentPods::Allowed;
         let next = self.commands.iter().find(|command| may_launch || !command.ends_with("--launch")).cloned();
-        let can_tell = setup.subject.cluster.context.is_some() && setup.mode != Mode::Watch;
+        let can_tell = setup.subject.cluster.context.is_some() && !setup.mode.observes();
         can_tell.then(|| NoAgents { why: self.why.clone(), next, clients })
     }
 }

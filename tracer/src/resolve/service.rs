@@ -90,7 +90,7 @@ async fn service_named(api: &Api, name: &Name, is_clients: bool, flags: &Flags) 
 /// The namespace of the first pod that `--from` names.
 async fn clients_namespace(api: &Api, flags: &Flags) -> Option<String> {
     let origin = flags.from.iter().find(|origin| origin.is_pods())?;
-    match Start::resolve(origin, Some(api), &mut Cluster::default(), flags).await.as_deref() {
+    match Start::resolve(origin, Mode::Trace, Some(api), &mut Cluster::default(), flags).await.as_deref() {
         Ok([Start::Pod(pod), ..]) => Some(pod.namespace.clone()),
         _ => None,
     }

@@ -9,7 +9,7 @@ use nettrace_core::{
     names::Name,
     plan::sources,
     protocol::Station,
-    recording::Recording,
+    recording::{Mode, Recording},
     target::Origin,
     words::list,
 };
@@ -43,25 +43,27 @@ pub enum Start {
 }
 
 impl Start {
-    /// A workload gives one pod on each of its nodes.
+    /// A workload gives all its pods.
     pub async fn resolve(
         origin: &Origin,
+        mode: Mode,
         api: Option<&Api>,
         cluster: &mut Cluster,
         flags: &Flags,
     ) -> Result<Vec<Self>> {
+        let argument = if mode == Mode::App { origin.to_string() } else { format!("--from {origin}") };
         let (name, workload) = match origin {
             Origin::Here => return Ok(vec![Self::Here]),
             Origin::Node(name) => return Ok(vec![Self::Node(name.clone())]),
             Origin::Netns(name) => {
                 let path = Path::new("/run/netns").join(name);
-                ensure!(path.exists(), "--from {origin}: there is no such namespace. `ip netns` lists them");
+                ensure!(path.exists(), "{argument}: there is no such namespace. `ip netns` lists them");
                 return Ok(vec![Self::Netns { kind: SourceKind::Netns, name: name.clone(), path }]);
             }
             Origin::ApiServer => return Ok(vec![Self::ApiServer]),
             Origin::Container(name) => {
                 require_root()?;
-                let pid = agent::containers::pid_of(name).with_context(|| format!("--from {origin}"))?;
+                let pid = agent::containers::pid_of(name).with_context(|| argument.clone())?;
                 return Ok(vec![Self::Netns {
                     kind: SourceKind::Container,
                     name: name.clone(),
@@ -70,7 +72,7 @@ impl Start {
             }
             Origin::Process(pid) => {
                 require_root()?;
-                ensure!(netns_of(*pid).exists(), "--from {origin}: this machine has no such process");
+                ensure!(netns_of(*pid).exists(), "{argument}: this machine has no such process");
                 return Ok(vec![Self::Netns {
                     kind: SourceKind::Process,
                     name: pid.to_string(),
@@ -80,8 +82,7 @@ impl Start {
             Origin::Pod(name) => (name, None),
             Origin::Workload(workload, name) => (name, Some(*workload)),
         };
-        let api =
-            api.with_context(|| format!("--from {origin} needs the API, and {}", list(&cluster.gaps)))?;
+        let api = api.with_context(|| format!("{argument} needs the API, and {}", list(&cluster.gaps)))?;
         let find = async |name: &Name| match workload {
             Some(workload) => api.pods_of(workload, name).await,
             None => Ok(vec![api.pod(name).await?]),
@@ -100,13 +101,11 @@ impl Start {
             }
             _ => error,
         });
-        let pods = pods.with_context(|| format!("--from {origin}"))?;
+        let pods = pods.with_context(|| argument.clone())?;
         ensure!(
             pods.iter().all(|pod| pod.node.is_some() && !pod.addresses.is_empty()),
-            "--from {origin}: that pod is not running"
+            "{argument}: that pod is not running"
         );
-        let by_node = pods.into_iter().sorted_by_key(|pod| (pod.node.clone(), pod.unready.is_some()));
-        let pods = by_node.unique_by(|pod| pod.node.clone()).collect_vec();
         Ok(pods.into_iter().map(|pod| Self::Pod(Box::new(pod))).collect())
     }
 
@@ -125,6 +124,14 @@ impl Start {
 
 fn netns_of(pid: u32) -> PathBuf {
     format!("/proc/{pid}/ns/net").into()
+}
+
+/// Of one workload's pods. A ready one is preferred.
+pub fn one_on_each_node(starts: Vec<Start>) -> Vec<Start> {
+    let ranked = starts
+        .into_iter()
+        .sorted_by_key(|start| (start.node().cloned(), start.pod().is_some_and(|pod| pod.unready.is_some())));
+    ranked.unique_by(|start| start.node().cloned()).collect()
 }
 
 /// Of one workload's pods, those on the nodes that are to be traced. If none is there, all stay, and the

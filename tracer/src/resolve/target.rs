@@ -275,6 +275,17 @@ impl Draft {
         self.routes.services().chain(of_names).chain(others).cloned().collect()
     }
 
+    /// Adds the pods and policies around the target, the pods on these nodes, and those of the related Services.
+    pub async fn add_surroundings(&mut self, api: &Api, nodes: &[String]) {
+        let (service, related) = (self.likely_service().cloned(), self.related_services());
+        let cluster = &mut self.subject.cluster;
+        let ((), behind) = tokio::join!(
+            api.add_surroundings(cluster, service.as_ref(), nodes),
+            api.pods_behind_all(&related)
+        );
+        cluster.add_pods(behind);
+    }
+
     /// Those of the controller and of the API servers.
     pub fn related_nodes(&self) -> Vec<String> {
         let addresses = self.control_plane.iter().flat_map(|plane| &plane.addresses);

@@ -18,6 +18,7 @@ pub fn nettrace(mode: Mode, target: &Target, flags: &Flags) -> String {
         Mode::Trace => target.to_string(),
         Mode::Check => "check".to_owned(),
         Mode::Watch => format!("watch {target}"),
+        Mode::App => "app".to_owned(),
     };
     with_flags(&words, flags)
 }

@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 use nettrace_core::{
-    model::{Query, ServiceSelector},
+    model::{ConnectionScope, Query, Rates, ServiceSelector},
     protocol::{Arming, Kprobes, Request},
+    recording::Entry,
     report::doctor::Checkup,
 };
 use tokio::time::Instant;
@@ -41,5 +42,17 @@ async fn examine(fleet: &mut Fleet, flags: &Flags) -> Result<Checkup> {
         "kubernetes".to_owned(),
     ))]))?;
     fleet.await_answers(Instant::now() + flags.setup_timeout, SLOW_START).await?;
+    try_observers(fleet, flags).await?;
     Ok(Checkup::of(&fleet.recording, survey.context, survey.local_node))
+}
+
+async fn try_observers(fleet: &mut Fleet, flags: &Flags) -> Result<()> {
+    let scope = ConnectionScope { is_everything: true, ..ConnectionScope::default() };
+    fleet.send_to_all(&Request::Observe(scope, fleet.now_ms()))?;
+    for (host, poll) in fleet.poll(Rates::default(), Instant::now() + flags.setup_timeout).await? {
+        if let Some(sums) = poll.connections {
+            fleet.record(Entry::Connections(host, sums))?;
+        }
+    }
+    Ok(())
 }

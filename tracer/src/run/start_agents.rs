@@ -1,4 +1,4 @@
-//! Starts the agents for a target, and attaches them. A trace, a check and a watch all begin so.
+//! Starts the agents for a target, and attaches them. Every command that has a target begins so.
 
 use std::time::Duration;
 
@@ -61,13 +61,17 @@ pub async fn start(
     );
     let mut by_origin = Vec::new();
     for origin in &flags.from {
-        by_origin.push(Start::resolve(origin, hurried.as_ref(), &mut draft.subject.cluster, flags).await?);
+        by_origin
+            .push(Start::resolve(origin, mode, hurried.as_ref(), &mut draft.subject.cluster, flags).await?);
     }
     let reach = Reach::find(flags, hurried.as_ref(), &mut draft.subject.cluster).await?;
     let cluster = &mut draft.subject.cluster;
+    let all_starts = by_origin.iter().map(Vec::len).sum::<usize>();
+    let chosen =
+        |starts: Vec<Start>| if mode == Mode::App { starts } else { sources::one_on_each_node(starts) };
     let starts = by_origin
         .into_iter()
-        .flat_map(|starts| sources::within_reach(starts, &reach, cluster, flags))
+        .flat_map(|starts| sources::within_reach(chosen(starts), &reach, cluster, flags))
         .collect_vec();
     cluster.pods.extend(starts.iter().filter_map(Start::pod).cloned());
     cluster.add_pods(draft.routes.pods().cloned());
@@ -84,17 +88,13 @@ pub async fn start(
     }
     let limits = (mode != Mode::Watch).then_some(Query::RateLimits);
     fleet.send_to_all(&Request::Ask(draft.questions().into_iter().chain(limits).collect()))?;
-    let service = draft.likely_service().cloned();
+
     let is_blind = |node: &String| fleet.recording.hosts.get(node).is_some_and(|host| host.blind.is_some());
     let nodes = nodes.into_iter().filter(|node| !is_blind(node)).collect_vec();
     let lookups = async {
-        let surroundings = hurried.as_ref().filter(|_| !matches!(target, Target::Node(_)));
-        let surroundings = surroundings
-            .map(|api| Box::pin(api.add_surroundings(&mut draft.subject.cluster, service.as_ref(), &nodes)));
-        let behind = OptionFuture::from(hurried.as_ref().map(|api| api.pods_behind_all(&related)));
-        let (_, behind, agent_pods) =
-            tokio::join!(OptionFuture::from(surroundings), behind, reach.agent_pods());
-        draft.subject.cluster.add_pods(behind.into_iter().flatten());
+        let api = hurried.as_ref().filter(|_| !matches!(target, Target::Node(_)));
+        let surroundings = api.map(|api| Box::pin(draft.add_surroundings(api, &nodes)));
+        let (_, agent_pods) = tokio::join!(OptionFuture::from(surroundings), reach.agent_pods());
         (agent_pods, flags.timeout().saturating_sub(started.elapsed()).max(flags.timeout() / 2))
     };
     let (greeted, (agent_pods, time_left)) = tokio::join!(fleet.await_answers(deadline, SLOW_START), lookups);
@@ -112,7 +112,7 @@ pub async fn start(
     fleet.await_answers(deadline, SLOW_START).await?;
     obstacle = obstacle.or_else(|| no_agents(&fleet.recording));
     let (routes, plane) = (std::mem::take(&mut draft.routes), draft.control_plane.take());
-    let (unchecked, words, is_proxy_url) =
+    let (mut unchecked, words, is_proxy_url) =
         (std::mem::take(&mut draft.unchecked), draft.words.take(), draft.is_proxy_url);
     let (subject, dns) =
         draft.complete(&fleet.recording).map_err(|error| obstacle.take().unwrap_or(error))?;
@@ -122,9 +122,20 @@ pub async fn start(
         requested
     };
     sources.extend(plane.iter().flat_map(|plane| plan::sources::api_servers(&fleet.recording, plane)));
+    if mode == Mode::App && sources.len() < all_starts {
+        let advice = if reach.goes_beyond_this_node() {
+            "--all-nodes takes all"
+        } else {
+            "--launch or --via reaches the other nodes"
+        };
+        unchecked.push(format!("Only {} of its {all_starts} pods were observed. {advice}.", sources.len()));
+    }
     let mut setup = setup(subject, sources, agent_pods, (mode, target), flags);
     setup.options.is_proxy_url = is_proxy_url;
-    setup.command = words.map_or(setup.command, |words| command_line::with_flags(&words, flags));
+    // `app` names its client as its target.
+    let own_flags =
+        &Flags { from: if mode == Mode::App { Vec::new() } else { flags.from.clone() }, ..flags.clone() };
+    setup.command = words.map_or(setup.command, |words| command_line::with_flags(&words, own_flags));
     fleet.record(Entry::Setup(Box::new(setup.clone())))?;
     flags.limits().into_iter().try_for_each(|limits| fleet.record(Entry::Limits(limits)))?;
     let clients = starts.iter().filter_map(Start::pod).map(Pod::full_name).collect();
@@ -198,6 +209,7 @@ fn setup(
         via: flags.via.as_ref().map(ToString::to_string),
         agent_pods,
         mode,
+        workload: flags.from.first().filter(|_| mode == Mode::App).map(ToString::to_string),
     }
 }
 

@@ -49,7 +49,10 @@ const NEWEST: Machine = Machine { name: "6.12", kernel: ("trixie", "linux-image-
 
 /// CI waits for the slower of the two, so they share the data paths out.
 const SLICE: [Machine; 2] = [
-    Machine { tests: "founding::b::ipvs vm::wireguard-allowed-ips vm::doctor vm::a_watch", ..OLDEST },
+    Machine {
+        tests: "founding::b::ipvs vm::wireguard-allowed-ips vm::doctor vm::a_watch vm::every_program",
+        ..OLDEST
+    },
     Machine {
         tests: "vm::ovn::stale_balancer founding::a::iptables-nft vm::doctor watch::connection-reset",
         ..NEWEST

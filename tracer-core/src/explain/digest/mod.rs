@@ -1,6 +1,8 @@
-//! The answer of a check or a watch: its parts' diagnoses, with each fault told once.
+//! The answer of a check, a watch or `app`: its parts' diagnoses, with each fault told once.
 
+mod app;
 mod check;
+mod connections;
 mod pairs;
 mod part;
 mod watch;
@@ -14,7 +16,7 @@ use super::{Account, Diagnosis, Finding, Note, Tested, Verdict, inconclusive, me
 use crate::{
     case::Case,
     journey::{Journey, measurement::Repeat},
-    model::{ProbeId, Service, Symptom},
+    model::{Period, ProbeId, Service, Symptom},
     recording::{Count, Mode, Observation, Recording},
 };
 
@@ -42,10 +44,20 @@ impl<'a> Digest<'a> {
             numbered.map(|(spare, each)| (each.part.as_ref().map_or(spare, |part| part.index), each));
         for (index, sealed) in numbered.collect::<BTreeMap<_, _>>() {
             let (part, own) = PartResult::of(sealed)?;
-            accounts.extend(own.into_iter().map(|each| Account { part: Some(index), ..each }));
+            let counted = recording.counts.by_part.get(&index).and_then(|count| count.period);
+            accounts.extend(own.into_iter().map(|each| Account {
+                part: Some(index),
+                period: counted,
+                ..each
+            }));
             parts.insert(index, part);
         }
         let whole = Case { recording, setup, journeys: Vec::new() };
+        let unexplained = if setup.mode.observes() {
+            connections::add(recording, &mut parts, &mut accounts)?
+        } else {
+            Vec::new()
+        };
         let mut digest = Self {
             notes: notes::visibility(&whole),
             findings: if setup.mode == Mode::Check {
@@ -58,14 +70,18 @@ impl<'a> Digest<'a> {
             verdict: Verdict::Inconclusive,
             doubts: Vec::new(),
         };
-        if setup.mode == Mode::Check {
-            digest.findings.sort_by_key(|finding| std::cmp::Reverse(finding.parts.len()));
-            digest.conclude_check();
-        } else {
-            let mut findings = std::mem::take(&mut digest.findings);
-            findings.sort_by_key(|finding| std::cmp::Reverse(digest.count(&finding.parts).packets));
-            digest.findings = findings;
-            digest.conclude_watch();
+        match setup.mode {
+            Mode::Check => {
+                digest.findings.sort_by_key(|finding| std::cmp::Reverse(finding.parts.len()));
+                digest.conclude_check();
+            }
+            Mode::App => digest.conclude_app(unexplained),
+            Mode::Watch | Mode::Trace => {
+                let mut findings = std::mem::take(&mut digest.findings);
+                findings.sort_by_key(|finding| std::cmp::Reverse(digest.count(&finding.parts).packets));
+                digest.findings = findings;
+                digest.conclude_watch(unexplained);
+            }
         }
         if !recording.finished && digest.findings.is_empty() {
             digest.doubts.push(Note::new(
@@ -121,6 +137,7 @@ impl<'a> Digest<'a> {
             packets: counts.iter().map(|(_, count)| count.packets).sum(),
             is_estimate: counts.iter().any(|(_, count)| count.is_estimate),
             out_of: counts.iter().map(|(_, count)| count.out_of).sum::<Option<u64>>().filter(|&all| all > 0),
+            period: Period::spanning(counts.iter().filter_map(|(_, count)| count.period)),
         };
         std::cmp::max_by_key(sum(strayed), sum(ended), |count| count.packets)
     }

@@ -4,6 +4,7 @@ use itertools::Itertools as _;
 
 use super::{Digest, MAX_UNCLEAR};
 use crate::{
+    case::dependencies::{self, State},
     diagnose::Key,
     explain::{Diagnosis, Note, inconclusive},
     journey::Origin,
@@ -79,7 +80,8 @@ impl Digest<'_> {
         )))
     }
 
-    pub(super) fn conclude_watch(&mut self) {
+    /// `unexplained` are the notes on the connections that fail without a cause.
+    pub(super) fn conclude_watch(&mut self, unexplained: Vec<Note>) {
         let counts = &self.whole.recording.counts;
         let mut reasons = self.counted(|part| {
             // A packet that strays for no reason of the Service's was sent there on purpose.
@@ -92,9 +94,13 @@ impl Digest<'_> {
         let of_backends = self.untranslated_replies().or_else(|| self.silent_backends());
         reasons.extend(of_backends.filter(|_| self.findings.is_empty()));
         reasons.extend(self.dns_errors().filter(|_| self.findings.is_empty()));
-        if counts.arrived == 0 && self.findings.is_empty() && reasons.is_empty() {
+        reasons.extend(unexplained);
+        let has_target = self.whole.setup.subject.goal != Goal::Everything;
+        let has_worked =
+            has_target && dependencies::all(&self.whole).iter().any(|each| each.state() == State::Working);
+        if counts.arrived == 0 && !has_worked && self.findings.is_empty() && reasons.is_empty() {
             let why = match counts.followed {
-                _ if self.whole.setup.subject.goal == Goal::Everything => {
+                _ if !has_target => {
                     "None of the dropped packets points to a fault. That does not prove that a particular \
                      Service works: trace it with `nettrace svc NAME`."
                 }
@@ -150,6 +156,7 @@ impl Digest<'_> {
                 ),
             )
         }));
+        notes.extend(self.connection_notes());
         self.notes.extend(notes);
         self.doubts = reasons;
     }

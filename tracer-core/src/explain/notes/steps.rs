@@ -1,14 +1,16 @@
 //! What is worth knowing about the steps behind a handshake.
 
+use std::time::Duration;
+
 use itertools::Itertools as _;
 
 use crate::{
     diagnose::{Cause, WayPart},
     explain::{Finding, Note},
-    model::MAX_BODY_BYTES,
+    model::{HttpStage, MAX_BODY_BYTES},
     path::{Fetch, LaterSteps},
     recording::Role,
-    words::list,
+    words::{list, time},
 };
 
 /// Who meets the fault, where that is not the client that was named.
@@ -56,6 +58,7 @@ pub fn about(steps: &LaterSteps) -> Vec<Note> {
             "The body has no stated length, and had not ended when the time was up.",
         ));
     }
+    notes.extend(fronts().filter(Fetch::is_ok).filter_map(|fetch| slow_request(&fetch)).take(1));
     if steps.fetches().any(|fetch| fetch.request.lacks_secrets) {
         notes.push(Note::new(
             "secrets-withheld",
@@ -85,4 +88,26 @@ pub fn about(steps: &LaterSteps) -> Vec<Note> {
         )
     }));
     notes
+}
+
+/// Where the time of a slow request went, and what held its body back.
+fn slow_request(fetch: &Fetch) -> Option<Note> {
+    const SLOW: Duration = Duration::from_secs(1);
+    let result = fetch.result;
+    let whole = result.times.iter().map(|(_, taken)| *taken).reduce(Duration::saturating_add)?;
+    let &(stage, longest) = result.times.iter().max_by_key(|(_, taken)| *taken).filter(|_| whole >= SLOW)?;
+    let what = match (stage, result.limit) {
+        (HttpStage::Connect, _) => "the handshake".to_owned(),
+        (HttpStage::Tunnel, _) => "the proxy's tunnel".to_owned(),
+        (HttpStage::Tls, _) => "TLS".to_owned(),
+        (HttpStage::Greeting | HttpStage::Response, _) => "the wait for the server's answer".to_owned(),
+        (HttpStage::Body, Some(limit)) => format!("the body, which was limited by {}", limit.in_words()),
+        (HttpStage::Body, None) => {
+            "the body. The client's window had room and nothing came out of order, so the server or the narrowest link set its pace".to_owned()
+        }
+    };
+    Some(Note::new(
+        "slow-request",
+        format!("Of the request's {}, {} went into {what}.", time(whole), time(longest)),
+    ))
 }

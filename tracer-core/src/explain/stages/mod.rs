@@ -1,6 +1,7 @@
 //! The words and fixes for each stage's faults. The files follow those of [`crate::diagnose`].
 
 mod application;
+mod connections;
 mod device;
 mod drop_reasons;
 mod endpoints;
@@ -54,6 +55,7 @@ pub fn describe(trace: &Trace, conclusion: &Conclusion) -> Words {
         }
         Mechanism::Shares(shares) => translate::uneven_shares(case, shares),
         Mechanism::Call(steps, fault) => application::describe(steps, fault),
+        Mechanism::Connections(fault) => connections::describe(case, fault),
     }
 }
 

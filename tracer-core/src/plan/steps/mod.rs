@@ -6,6 +6,7 @@
 mod api_server;
 mod behind;
 mod certificates;
+mod connections;
 mod drops;
 mod forward_proxy;
 mod greetings;
@@ -28,7 +29,7 @@ use crate::{
     recording::{Entry, Part, Recording, Setup, Step},
 };
 
-pub const OF_A_TRACE: [Step; 18] = [
+pub const OF_A_TRACE: [Step; 19] = [
     Step::ForwardProxy,
     Step::Arm,
     Step::Target,
@@ -43,12 +44,16 @@ pub const OF_A_TRACE: [Step; 18] = [
     Step::Dial,
     Step::DialDrops,
     Step::Certificate,
+    Step::Connections,
     Step::Owners,
     Step::Leads,
     Step::OwnersOfLeads,
     Step::Finish,
 ];
 
+/// For a dependency that fails. Its agents are attached already, and its address is the one that the client calls.
+pub const OF_A_DEPENDENCY: [Step; 6] =
+    [Step::Target, Step::Resolve, Step::Connect, Step::Behind, Step::Connections, Step::Owners];
 /// A probe leaves up to 20 events on a node.
 const FEW_PROBES: usize = 160;
 
@@ -105,6 +110,7 @@ impl Planner<'_> {
             Step::DialDrops => Ok(self.diagnose_drops(Caller::ApiServer)),
             Step::Certificate => Ok(self.check_certificates()),
             Step::OtherPath => Ok(self.request_other_path()),
+            Step::Connections => self.read_connections(),
             Step::Leads => self.follow_leads(),
             Step::OwnersOfLeads => self.ask_owners_of_leads(),
             Step::Batch(_) | Step::Trace(_) => Ok(Vec::new()),

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod charts;
+mod dependencies;
 mod healthy;
 mod picture;
 
@@ -67,6 +68,7 @@ pub fn of_answer(answer: &Answer, verbose: bool) -> String {
         }
         (about)
         (run(whole))
+        (dependencies::draw(whole))
         @for (number, each) in findings() { (finding(answer, number, each, verbose)) }
         @if !doubts.is_empty() {
             (section("unexplained", "What could not be explained", &html! {
@@ -149,7 +151,8 @@ fn finding(answer: &Answer, number: usize, finding: &Finding, verbose: bool) -> 
     };
     let contents = html! {
         p { (prose(&finding.summary)) }
-        p.tags { @if let Some(affected) = affected { span { "Affects " (printable(&affected)) } } span { (basis) } }
+        p.tags { @if let Some(affected) = affected { span { "Affects " (printable(&affected)) } } @if let Some(period) = finding.period { span { (text::period_in_words(period)) } }
+            span { (basis) } }
         @match finding.certainty {
             Certainty::Proven => h3 { "Fix" },
             Certainty::Located => {

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// In pixels. The style sheet's monospaced font is no wider.
-const CHARACTER: usize = 8;
+pub const CHARACTER: usize = 8;
 const ROW: usize = 28;
 const NARROWEST_LANE: usize = 64;
 

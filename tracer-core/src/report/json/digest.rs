@@ -9,9 +9,11 @@ use serde_json::{Value, json};
 
 use super::{digest_finding, journey, measurement, outline, requests, traffic};
 use crate::{
+    case::dependencies::{self, Dependency},
     explain::{Diagnosis, Digest, PairState, PartResult},
-    model::Service,
+    model::{Service, TransferLimit},
     recording::Mode,
+    report::text,
 };
 
 pub struct Document<'d, 'a> {
@@ -83,6 +85,9 @@ fn short_fields(digest: &Digest) -> Value {
     if whole.setup.mode == Mode::Watch {
         fields["traffic"] = traffic(&whole.recording.counts);
         fields["lost_events"] = json!(whole.recording.counts.lost_events);
+    }
+    if whole.setup.mode.observes() {
+        fields["dependencies"] = dependencies::all(whole).iter().map(dependency).collect();
     } else {
         fields["services"] = digest.service_parts().map(service).collect();
         let pair =
@@ -97,5 +102,25 @@ fn service(part: &PartResult) -> Value {
         "name": part.service().map(Service::full_name),
         "verdict": (!part.is_untested()).then_some(part.verdict),
         "causes": part.findings.iter().map(|finding| finding.cause).unique().collect_vec(),
+    })
+}
+
+fn dependency(dependency: &Dependency) -> Value {
+    let limited_by = dependency.limit().map(|limit| match limit {
+        TransferLimit::ClientWindow(_) => "client-window",
+        TransferLimit::ServerWindow => "server-window",
+        TransferLimit::SendBuffer => "send-buffer",
+        TransferLimit::Network => "network",
+    });
+    json!({
+        "to": dependency.to,
+        "state": text::dependencies::word(dependency.state()).replace(' ', "-"),
+        "connections": dependency.attempts(),
+        "failed": dependency.failed(),
+        "retransmits": dependency.sum(|calls| calls.retransmits),
+        "round_trip_ms": dependency.round_trip().map(|time| time.as_secs_f64() * 1000.0),
+        "addresses": dependency.servers().unique().collect_vec(),
+        "processes": dependency.processes(),
+        "limited_by": limited_by,
     })
 }

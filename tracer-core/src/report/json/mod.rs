@@ -20,7 +20,7 @@ use crate::{
     journey::{Hop, HopKind, Journey, Origin, rules, timing::Lapse},
     model::{Aim, Probe, SocketEnd, Style, Symptom},
     recording::{Counts, Mode, Recording},
-    words::is_unprintable,
+    words::{instant, is_unprintable},
 };
 
 pub const SCHEMA: u32 = 1;
@@ -56,6 +56,7 @@ pub fn digest_finding(digest: &Digest, each: &Finding) -> Value {
 pub fn traffic(counts: &Counts) -> Value {
     json!({
         "seconds": counts.seconds,
+        "resting_seconds": counts.resting_seconds,
         "packets": counts.packets,
         "followed": counts.followed,
         "arrived": counts.arrived,
@@ -215,6 +216,8 @@ fn finding(finding: &Finding) -> Value {
         "fix": finding.fix(),
         "commands": finding.commands,
         "basis": finding.basis,
+        "first_seen": finding.period.map(|period| instant(period.first_ms)),
+        "last_seen": finding.period.map(|period| instant(period.last_ms)),
     })
 }
 

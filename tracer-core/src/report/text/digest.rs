@@ -2,11 +2,12 @@
 
 use itertools::Itertools as _;
 
-use super::{heading, measurement, note, pairs, path};
+use super::{dependencies, heading, measurement, note, pairs, path};
 use crate::{
+    case,
     explain::{Digest, Finding, PartResult, Verdict},
-    model::{ProbeId, Service, SourceKind, Style},
-    recording::{BackendCount, Count, Counts, Mode, Recording, Role, Setup},
+    model::{Goal, ProbeId, Service, SourceKind, Style},
+    recording::{BackendCount, Counts, Mode, Recording, Role, Setup},
     report::{BAD, FAINT, GOOD, PLAIN, STRONG, UNSURE, page::Page},
     words::{count, list, packets},
 };
@@ -18,6 +19,10 @@ pub fn answer(digest: &Digest, verbose: bool) -> Page {
         pairs::write(&mut page, digest);
         services(&mut page, digest, verbose);
         measurement::write(&mut page, digest.repeats(), verbose);
+    }
+    if whole.setup.mode == Mode::App {
+        page.gap();
+        tables(&mut page, digest);
     }
     summary(&mut page, digest, verbose, |_| false);
     page
@@ -46,15 +51,19 @@ pub fn summary(page: &mut Page, digest: &Digest, verbose: bool, is_told: impl Fn
 }
 
 pub(in crate::report) fn totals(digest: &Digest) -> String {
-    if digest.whole.setup.mode == Mode::Check { checked(digest) } else { watched(digest) }
+    match digest.whole.setup.mode {
+        Mode::Check => checked(digest),
+        Mode::App => dependencies::of_app(&digest.whole),
+        Mode::Watch | Mode::Trace => watched(digest),
+    }
 }
 
-/// Every Service of a check, or the counts of a watch.
+/// Every Service of a check, the dependencies of a workload, or the counts of a watch.
 pub(in crate::report) fn tables(page: &mut Page, digest: &Digest) {
-    if digest.whole.setup.mode == Mode::Check {
-        services(page, digest, true);
-    } else {
-        watched_tables(page, digest);
+    match digest.whole.setup.mode {
+        Mode::Check => services(page, digest, true),
+        Mode::App => dependencies::write(page, "dependency", &case::dependencies::all(&digest.whole)),
+        Mode::Watch | Mode::Trace => watched_tables(page, digest),
     }
 }
 
@@ -71,22 +80,29 @@ pub fn finding(page: &mut Page, digest: &Digest, finding: &Finding, verbose: boo
 }
 
 pub(in crate::report) fn affected(digest: &Digest, finding: &Finding) -> Option<String> {
+    if digest.whole.setup.mode == Mode::App {
+        let traced = finding.parts.iter().map(|part| digest.parts[part].name());
+        return (!finding.parts.is_empty()).then(|| list(traced));
+    }
     let services = digest.services(&finding.parts);
     let named = match services.len() {
         0 => None,
         1 => Some(format!("Service {}", services[0])),
         many => Some(format!("{many} Services: {}", list(&services))),
     };
-    let amount = (digest.whole.setup.mode == Mode::Watch).then(|| amount(digest.count(&finding.parts)));
+    let amount = (digest.whole.setup.mode == Mode::Watch).then(|| amount(digest, finding)).flatten();
     let affected = amount.into_iter().chain(named).join(", of ");
     Some(affected).filter(|text| !text.is_empty())
 }
 
+/// `None` for a finding that rests on sockets, and not on packets.
 #[expect(clippy::cast_precision_loss, reason = "a percentage")]
-fn amount(count: Count) -> String {
+fn amount(digest: &Digest, finding: &Finding) -> Option<String> {
+    let count = digest.count(&finding.parts);
     let share =
         count.out_of.map(|all| format!(" ({:.1}% on that way)", 100.0 * count.packets as f64 / all as f64));
-    packets(count.packets, count.is_estimate) + &share.unwrap_or_default()
+    (!finding.parts.is_empty())
+        .then(|| packets(count.packets, count.is_estimate) + &share.unwrap_or_default())
 }
 
 /// Those that are not healthy, or all.
@@ -184,16 +200,19 @@ fn watched_tables(page: &mut Page, digest: &Digest) {
         let services = if services.is_empty() { String::new() } else { list(services) };
         vec![
             (BAD, finding.cause.code()),
-            (PLAIN, list(&finding.nodes)),
-            (PLAIN, amount(digest.count(&finding.parts))),
+            (PLAIN, if finding.nodes.is_empty() { String::new() } else { list(&finding.nodes) }),
+            (PLAIN, amount(digest, finding).unwrap_or_default()),
             (PLAIN, services),
         ]
     });
-    if !digest.findings.is_empty() {
+    if digest.findings.iter().any(|finding| !finding.parts.is_empty()) {
         let head = ["cause", "on", "count", "Services"].map(|name| (FAINT, name.to_owned())).to_vec();
         page.columns([head].into_iter().chain(rows).collect());
         page.gap();
     }
+    let mut called = case::dependencies::all(&digest.whole);
+    called.retain(|each| digest.whole.setup.subject.goal != Goal::Everything || each.state().is_failure());
+    dependencies::write(page, "called", &called);
     backends(page, digest);
     dns_failures(page, &digest.whole.recording.counts);
 }
@@ -216,7 +235,15 @@ fn watched(digest: &Digest) -> String {
     } else {
         format!(" Harmless drops, such as duplicates: {}.", counts.housekeeping)
     };
-    format!("{} in {:.1} s.{traffic}{ordinary}", count(digest.findings.len(), "cause"), counts.seconds)
+    let rest = match counts.resting_seconds {
+        ..1.0 => String::new(),
+        seconds => {
+            format!(" For {seconds:.0} s nothing failed, and only drops and connections were counted.")
+        }
+    };
+    let (causes, connections) =
+        (count(digest.findings.len(), "cause"), dependencies::of_watch(&digest.whole));
+    format!("{causes} in {:.1} s.{connections}{traffic}{ordinary}{rest}", counts.seconds)
 }
 
 /// With the endpoints that got nothing. Those that fail come first.
@@ -295,12 +322,10 @@ pub fn news(seconds: f64, text: &str) -> Page {
 
 pub fn running_counts(digest: &Digest) -> String {
     let each = |finding: &Finding| {
-        format!(
-            "{} on {}: {}",
-            finding.cause.code(),
-            list(&finding.nodes),
-            amount(digest.count(&finding.parts))
-        )
+        let amount = amount(digest, finding).map_or(String::new(), |amount| format!(": {amount}"));
+        let place =
+            if finding.nodes.is_empty() { String::new() } else { format!(" on {}", list(&finding.nodes)) };
+        format!("{}{place}{amount}", finding.cause.code())
     };
     digest.findings.iter().map(each).join("; ")
 }

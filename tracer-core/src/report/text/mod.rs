@@ -1,5 +1,6 @@
 //! The answer for people: what was traced, the table, a path, the cause and the fix.
 
+pub(super) mod dependencies;
 pub mod digest;
 pub mod follow;
 pub(super) mod measurement;
@@ -18,10 +19,10 @@ use crate::{
     diagnose::Certainty,
     explain::{Diagnosis, Finding, Note, Tested, Verdict},
     journey::Journey,
-    model::{Aim, Endpoint, Goal, Probe, ProbeId, Protocol, Service, ServicePort, Style},
+    model::{Aim, Endpoint, Goal, Period, Probe, ProbeId, Protocol, Service, ServicePort, Style},
     path::TracePart,
     recording::{Mode, Recording, Setup},
-    words::{count, list},
+    words::{count, instant, list},
 };
 
 pub fn answer(diagnosis: &Diagnosis, verbose: bool) -> Page {
@@ -225,6 +226,7 @@ pub fn title(setup: &Setup) -> String {
             format!("{name}:{port}{}", if *protocol == Protocol::Udp { "/udp" } else { "" })
         }
         (Goal::Ingress(name), _) => name.to_string(),
+        (Goal::Everything, _) if let Some(workload) = &setup.workload => workload.clone(),
         (Goal::Everything, _) if setup.mode == Mode::Watch => "all drops".to_owned(),
         (Goal::Everything, _) => "the whole cluster".to_owned(),
         (Goal::Service, service) => service.as_ref().map(Service::full_name).unwrap_or_default(),
@@ -273,11 +275,7 @@ fn where_from(page: &mut Page, recording: &Recording, setup: &Setup) {
             if agents.is_empty() {
                 "no agents".to_owned()
             } else {
-                format!(
-                    "{} on {}",
-                    if setup.mode == Mode::Watch { "watched" } else { "traced" },
-                    list(agents)
-                )
+                format!("{} on {}", if setup.mode.observes() { "watched" } else { "traced" }, list(agents))
             }
         ),
     )]);
@@ -327,6 +325,9 @@ fn finding(page: &mut Page, finding: &Finding, affected: Option<String>) {
     if let Some(affected) = affected {
         page.paragraph(STRONG, "Affects", &affected);
     }
+    if let Some(period) = finding.period {
+        page.paragraph(STRONG, "When", &period_in_words(period));
+    }
     for (index, line) in finding.evidence.iter().enumerate() {
         page.paragraph(STRONG, if index == 0 { "Evidence" } else { "" }, &format!("- {line}"));
     }
@@ -346,6 +347,11 @@ fn finding(page: &mut Page, finding: &Finding, affected: Option<String>) {
             page.command(command);
         }
     }
+}
+
+pub(super) fn period_in_words(period: Period) -> String {
+    let (first, last) = (instant(period.first_ms), instant(period.last_ms));
+    if first == last { first } else { format!("{first} to {last}") }
 }
 
 fn note(page: &mut Page, label: &str, note: &Note) {

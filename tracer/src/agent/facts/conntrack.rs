@@ -34,8 +34,8 @@ pub fn udp_flows(of: &[SocketAddr], current: &[SocketAddr]) -> Result<Vec<Tracke
     Ok(flows.context("cannot read the conntrack table")?.into_iter().take(MAX_FLOWS).collect())
 }
 
-/// Where a TCP flow's packets go after translation. Its entry outlives a reset by ten seconds.
-pub fn destination_of(Flow { source, destination, .. }: Flow) -> Result<SocketAddr> {
+/// A TCP flow's packets as they are after translation. Its entry outlives a reset by ten seconds.
+pub fn translated(Flow { protocol, source, destination }: Flow) -> Result<Flow> {
     // Asking would load the module.
     anyhow::ensure!(is_in_use(), "conntrack is not in use");
     let tuple = vec![
@@ -48,13 +48,14 @@ pub fn destination_of(Flow { source, destination, .. }: Flow) -> Result<SocketAd
     ];
     let header = NetfilterHeader::new(if source.is_ipv6() { Family::IPv6 } else { Family::IPv4 }, 0, 0);
     let question = NetfilterMessage::new(header, ConntrackMessage::Get(vec![Attribute::CtaTupleOrig(tuple)]));
-    let server = Netlink::open(NETLINK_NETFILTER)?.request(question)?.into_iter().find_map(|message| {
+    let flow = Netlink::open(NETLINK_NETFILTER)?.request(question)?.into_iter().find_map(|message| {
         let NetfilterMessageInner::Conntrack(ConntrackMessage::New(entry)) = message.inner else {
             return None;
         };
-        Some(ends(attribute!(entry, Attribute::CtaTupleReply(tuple) => tuple)?)?.0)
+        let (destination, source) = ends(attribute!(entry, Attribute::CtaTupleReply(tuple) => tuple)?)?;
+        Some(Flow { protocol, source, destination })
     });
-    server.context("conntrack has no such entry")
+    flow.context("conntrack has no such entry")
 }
 
 fn is_in_use() -> bool {

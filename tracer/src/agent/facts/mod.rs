@@ -2,7 +2,6 @@
 
 mod announcers;
 pub mod cilium;
-mod connections;
 pub mod conntrack;
 pub mod counters;
 mod daemons;
@@ -14,9 +13,11 @@ pub mod listeners;
 mod neighbours;
 mod pods;
 mod proxy;
-mod resolver;
+mod proxy_connections;
+pub mod resolver;
 pub mod routes;
 pub mod settings;
+pub mod sockets;
 mod switch;
 mod unmet_rules;
 mod wireguard;
@@ -73,6 +74,7 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         | Query::Qdisc { netns, .. }
         | Query::Settings { netns, .. }
         | Query::Counters { netns, .. }
+        | Query::Connections { netns, .. }
         | Query::ProxyConnections { netns, .. }
         | Query::HttpProxy { of: Some((netns, _)), .. }
         | Query::Resolver { netns, .. }
@@ -100,7 +102,9 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         Query::Resolver { of, names, .. } => resolver::read(of, names).map(Fact::Resolver),
         Query::DnsServer { address, .. } => dns_server::read(*address).map(Fact::DnsServer),
         Query::Tables(_) => Ok(Fact::Tables(tables::all())),
-        Query::Translation { flow, .. } => conntrack::destination_of(*flow).map(Fact::Translation),
+        Query::Translation { flow, .. } => {
+            conntrack::translated(*flow).map(|flow| Fact::Translation(flow.destination))
+        }
         Query::HttpProxy { of: Some((_, of)), url } => {
             Ok(Fact::HttpProxy(http_proxy::of_client(of, url)?.map(|(proxy, _)| proxy)))
         }
@@ -127,12 +131,15 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         }
         Query::Settings { device, .. } => Ok(Fact::Settings(settings::read_all(device.as_deref()))),
         Query::ProxyConnections { proxy, server, .. } => {
-            connections::of_proxy(*proxy, *server).map(Fact::ProxyConnections)
+            proxy_connections::count(*proxy, *server).map(Fact::ProxyConnections)
         }
         Query::Counters { is_first: true, .. } if id == inventory.host.netns.id => {
             Ok(Fact::Counters(inventory.counters.clone()))
         }
         Query::Counters { .. } => Ok(Fact::Counters(counters::read())),
+        Query::Connections { servers, .. } => {
+            super::connections::read_once(id, servers).map(Box::new).map(Fact::Connections)
+        }
         Query::KubeletDns => resolver::kubelet().map(Fact::KubeletDns),
         Query::Device { name, .. } => {
             device::hooks(netns.link(name).context("no such device")?).map(Fact::Device)

@@ -4,8 +4,8 @@ use anyhow::Result;
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily as Family,
     nftables::{
-        DataAttribute, ExpressionAttribute, Expressions, Immediate, ListAttribute, NfTablesMessage,
-        RuleAttribute, RuleMessage, TableAttribute, TableMessage, Verdict, VerdictAttribute,
+        DataAttribute, ExpressionAttribute, Expressions, GenAttribute, GenMessage, Immediate, ListAttribute,
+        NfTablesMessage, RuleAttribute, RuleMessage, TableAttribute, TableMessage, Verdict, VerdictAttribute,
     },
 };
 use netlink_sys::protocols::NETLINK_NETFILTER;
@@ -47,6 +47,15 @@ pub fn nft() -> Vec<Table> {
         Some(Table { engine: Engine::Nft, family: family_name(family)?.to_owned(), name })
     });
     nft.collect()
+}
+
+/// It changes with every change to nftables.
+pub fn generation() -> Option<u32> {
+    let request = NfTablesMessage::GetGen(GenMessage { attributes: Vec::new() });
+    let request = NetfilterMessage::new(NetfilterHeader::new(Family::Unspec, 0, 0), request);
+    let answer = Netlink::open(NETLINK_NETFILTER).ok()?.request(request).ok()?.pop()?;
+    let NetfilterMessageInner::NfTables(NfTablesMessage::NewGen(answer)) = answer.inner else { return None };
+    attribute!(answer.attributes, GenAttribute::Id(id) => *id)
 }
 
 pub fn chain_count(table: &Table) -> Option<u32> {

@@ -9,7 +9,10 @@ use std::{
 use anyhow::{Context as _, Result, bail, ensure};
 use bytemuck::Zeroable as _;
 use memmap2::MmapOptions;
-use tracer_ebpf::config::{FILTERS, FUNCTION_PROGRAMS, KPROBES, Layout};
+use tracer_ebpf::{
+    config::{FILTERS, FUNCTION_PROGRAMS, KPROBES, Layout},
+    connections::SocketLayout,
+};
 use wildmatch::WildMatch;
 
 use super::type_table::{Type, TypeTable, kind};
@@ -187,6 +190,46 @@ impl KernelTypes {
             },
         )
     }
+}
+
+/// Only from the kernel's own BTF, since no trial could show that a file's is right.
+pub fn socket_layout() -> Result<SocketLayout> {
+    let source = Source::open(None).ok().context("the kernel has no BTF")?;
+    let btf = &source.table()?;
+    // It fails on any other processor, whose pointers the program would misread.
+    registers(btf)?;
+    let common = |member: &str| offset(btf, &format!("sock.__sk_common.{member}"));
+    Ok(SocketLayout {
+        net: common("skc_net.net")?,
+        family: common("skc_family")?,
+        client_v4: common("skc_rcv_saddr")?,
+        server_v4: common("skc_daddr")?,
+        // A kernel may be built without IPv6.
+        client_v6: common("skc_v6_rcv_saddr").unwrap_or(0),
+        server_v6: common("skc_v6_daddr").unwrap_or(0),
+        client_port: offset(btf, "inet_sock.inet_sport")?,
+        server_port: common("skc_dport")?,
+        protocol: offset(btf, "sock.sk_protocol")?,
+        max_backlog: offset(btf, "sock.sk_max_ack_backlog")?,
+        uid: offset(btf, "sock.sk_uid")?,
+        error: offset(btf, "sock.sk_err")?,
+        timeouts: offset(btf, "inet_connection_sock.icsk_retransmits")?,
+        timeout: offset(btf, "inet_connection_sock.icsk_rto")?,
+        last_received: offset(btf, "inet_connection_sock.icsk_ack.lrcvtime")?,
+        last_sent: offset(btf, "tcp_sock.lsndtime")?,
+        last_acknowledged: offset(btf, "tcp_sock.rcv_tstamp")?,
+        unacknowledged: offset(btf, "tcp_sock.packets_out")?,
+        retransmits: offset(btf, "tcp_sock.total_retrans")?,
+        segments_sent: offset(btf, "tcp_sock.data_segs_out")?,
+        segments_received: offset(btf, "tcp_sock.data_segs_in")?,
+        bytes_received: offset(btf, "tcp_sock.bytes_received")?,
+        early_segments: offset(btf, "tcp_sock.out_of_order_queue.rb_node")?,
+        round_trip: offset(btf, "tcp_sock.srtt_us")?,
+        window: offset(btf, "tcp_sock.rcv_ssthresh")?,
+        net_inum: offset(btf, "net.ns.inum")?,
+        task_leader: offset(btf, "task_struct.group_leader")?,
+        task_name: offset(btf, "task_struct.comm")?,
+    })
 }
 
 /// The struct or union behind any typedefs, qualifiers and pointers.

@@ -5,15 +5,16 @@
 //! period, so a trace that needs only arrivals uses sockets. So does every kernel before Linux 6.6: there a TC program
 //! needs a qdisc, and adding or removing one makes the device discard all that it sends for a moment.
 
-use std::os::fd::AsRawFd as _;
-
 use anyhow::{Context as _, Result};
 use aya::{
     Ebpf,
-    programs::{LinkOrder, SchedClassifier, SocketFilter, TcAttachType, tc::TcAttachOptions},
+    programs::{
+        LinkOrder, SchedClassifier, SocketFilter, TcAttachType,
+        tc::{SchedClassifierLink, TcAttachOptions},
+    },
 };
 use nettrace_core::model::{Attachment, Hook, Link, LinkRole, Netns};
-use nix::{errno::Errno, libc};
+use nix::libc;
 use socket2::{Domain, Socket, Type};
 
 use super::hooks::program;
@@ -38,9 +39,12 @@ pub fn edges(host_netns: &Netns, is_reduced: bool) -> impl Iterator<Item = &Link
     host_netns.links.iter().filter(|link| link.carrier).filter(matters).take(MAX_DEVICES)
 }
 
-/// Holds the packet sockets. The TC programs' links are held by the programs.
+/// Dropping it detaches them.
 #[derive(Default)]
-pub struct Devices(Vec<Socket>);
+pub struct Devices {
+    sockets: Vec<Socket>,
+    links: Vec<SchedClassifierLink>,
+}
 
 impl Devices {
     /// On what comes in by these devices, or with `None` on all that passes any.
@@ -53,14 +57,15 @@ impl Devices {
             links.map(|link| (link.index, link.name.as_str())).collect()
         });
         let attach = |(index, name): (u32, &str)| {
-            let result = tap(programs, "nt_tap_follow", index, index == 0).map(|socket| self.0.push(socket));
+            let result =
+                tap(programs, "nt_tap_follow", index, index == 0).map(|socket| self.sockets.push(socket));
             Attachment::new(Hook::Tc, format!("{name} by packet socket"), &result)
         };
         devices.into_iter().map(attach).collect()
     }
 
     pub fn attach_socket(&mut self, programs: &mut Ebpf, link: &Link, with_egress: bool) -> Attachment {
-        let result = tap(programs, "nt_tap", link.index, with_egress).map(|socket| self.0.push(socket));
+        let result = tap(programs, "nt_tap", link.index, with_egress).map(|socket| self.sockets.push(socket));
         Attachment::new(Hook::Tc, format!("{} by packet socket", link.name), &result)
     }
 
@@ -81,8 +86,9 @@ impl Devices {
             {
                 let name =
                     if link.mac.is_some() || link.index == LOOPBACK_INDEX { for_ethernet } else { for_ip };
-                let result =
-                    program(programs, name).and_then(|program| attach_first(program, link, direction));
+                let result = program(programs, name)
+                    .and_then(|program| attach_first(program, link, direction))
+                    .map(|link| self.links.push(link));
                 attachments.push(Attachment::new(Hook::Tc, format!("{} {word}", link.name), &result));
             }
         }
@@ -93,16 +99,23 @@ impl Devices {
 impl Drop for Devices {
     /// Closing one waits for a grace period, and they can all wait for the same.
     fn drop(&mut self) {
-        std::thread::scope(|scope| self.0.drain(..).for_each(|socket| drop(scope.spawn(|| drop(socket)))));
+        std::thread::scope(|scope| {
+            self.sockets.drain(..).for_each(|socket| drop(scope.spawn(|| drop(socket))));
+        });
     }
 }
 
-fn attach_first(program: &mut SchedClassifier, link: &Link, direction: TcAttachType) -> Result<()> {
+fn attach_first(
+    program: &mut SchedClassifier,
+    link: &Link,
+    direction: TcAttachType,
+) -> Result<SchedClassifierLink> {
     if program.fd().is_err() {
         program.load()?;
     }
-    program.attach_with_options(&link.name, direction, TcAttachOptions::TcxOrder(LinkOrder::first()))?;
-    Ok(())
+    let id =
+        program.attach_with_options(&link.name, direction, TcAttachOptions::TcxOrder(LinkOrder::first()))?;
+    Ok(program.take_link(id)?)
 }
 
 /// With index 0, on every device.
@@ -116,17 +129,5 @@ fn tap(programs: &mut Ebpf, name: &str, index: u32, with_egress: bool) -> Result
     let socket = Socket::new(Domain::PACKET, Type::DGRAM, None).context("cannot open a packet socket")?;
     filter.attach(&socket)?;
     socket_options::set(&socket, libc::SOL_PACKET, IGNORE_OUTGOING, (!with_egress).into())?;
-    let address = libc::sockaddr_ll {
-        sll_family: libc::AF_PACKET.try_into()?,
-        sll_protocol: u16::try_from(libc::ETH_P_ALL)?.to_be(),
-        sll_ifindex: index.cast_signed(),
-        sll_hatype: 0,
-        sll_pkttype: 0,
-        sll_halen: 0,
-        sll_addr: [0; 8],
-    };
-    let length = size_of_val(&address).try_into()?;
-    // SAFETY: the pointer and the length describe `address`, which outlives the call.
-    Errno::result(unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), length) })?;
-    Ok(socket)
+    socket_options::bind_to_device(&socket, index).map(|()| socket)
 }

@@ -7,7 +7,8 @@ use anyhow::{Context as _, Result, anyhow, ensure};
 use aya::{
     Btf, Ebpf,
     programs::{
-        BtfTracePoint, CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, Program, ProgramError, RawTracePoint,
+        BtfTracePoint, CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, Program, ProgramError,
+        RawTracePoint, links::FdLink,
     },
 };
 use nettrace_core::{
@@ -18,29 +19,37 @@ use nettrace_core::{
 use super::{btf::KernelTypes, kprobes, symbols::Symbols, without_btf};
 use crate::agent::{cgroups, node_files};
 
-const TRACEPOINTS: [(&str, &str); 3] =
-    [("nt_receive", "netif_receive_skb"), ("nt_transmit", "net_dev_queue"), ("nt_drop", "kfree_skb")];
+const PER_PACKET: [(&str, &str); 2] = [("nt_receive", "netif_receive_skb"), ("nt_transmit", "net_dev_queue")];
+const TRACEPOINTS: [(&str, &str); 3] = [PER_PACKET[0], PER_PACKET[1], ("nt_drop", "kfree_skb")];
 
+/// Returns the links of the tracepoints that run for every packet. The programs hold the others.
 pub fn attach(
     programs: &mut Ebpf,
     types: Result<&KernelTypes, &anyhow::Error>,
     symbols: &Symbols,
     arming: &Arming,
     report: &mut Vec<Attachment>,
-) {
+) -> Vec<FdLink> {
     let readable = || types.map(drop).map_err(|error| anyhow!("{error:#}"));
     let fast = types.ok().map(|types| &types.fast_tracepoints);
     let fast = fast.filter(|ids| !ids.is_empty() && arming.filter.is_none());
     let btf = fast.and_then(|ids| without_btf::of_tracepoints(ids).ok());
-    for (name, tracepoint) in TRACEPOINTS {
+    let mut packet_links = Vec::new();
+    for hook @ (name, tracepoint) in TRACEPOINTS {
         let result = readable().and_then(|()| {
-            if btf.as_ref().is_some_and(|btf| attach_fast(programs, name, tracepoint, btf).is_ok()) {
+            if let Some(link) = btf.as_ref().and_then(|btf| attach_fast(programs, name, tracepoint, btf).ok())
+            {
+                packet_links.push(link);
                 return Ok(());
             }
             let suffix = if arming.filter.is_some() { "_follow" } else { "" };
             let program: &mut RawTracePoint = program(programs, &format!("{name}{suffix}"))?;
             program.load()?;
-            Ok(program.attach(tracepoint).map(drop)?)
+            let id = program.attach(tracepoint)?;
+            if PER_PACKET.contains(&hook) {
+                packet_links.push(program.take_link(id)?.into());
+            }
+            Ok(())
         });
         report.push(Attachment::new(Hook::Tracepoint, tracepoint, &result));
     }
@@ -58,7 +67,7 @@ pub fn attach(
 
     // The rest add only detail, which is not worth a tax on every packet for as long as a watch lasts.
     if arming.watch.is_some() {
-        return;
+        return packet_links;
     }
     if arming.kprobes == Kprobes::Always {
         report.extend(kprobes::attach_all(programs, types));
@@ -75,6 +84,22 @@ pub fn attach(
             report.push(Attachment::new(Hook::Cgroup, "ingress", &result));
         }
     }
+    packet_links
+}
+
+/// Attaches whichever program was loaded for each tracepoint that runs for every packet.
+pub fn attach_again(programs: &mut Ebpf) -> Result<Vec<FdLink>> {
+    let attach = |(name, tracepoint): (&str, &str)| {
+        let plain: &mut RawTracePoint = program(programs, name)?;
+        if plain.fd().is_ok() {
+            let id = plain.attach(tracepoint)?;
+            return Ok(plain.take_link(id)?.into());
+        }
+        let fast: &mut BtfTracePoint = program(programs, &format!("{name}_fast"))?;
+        let id = fast.attach()?;
+        Ok(fast.take_link(id)?.into())
+    };
+    PER_PACKET.into_iter().map(attach).collect()
 }
 
 pub fn program<'a, P>(programs: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
@@ -92,12 +117,13 @@ pub fn require_no_lockdown() -> Result<()> {
     Ok(())
 }
 
-fn attach_fast(programs: &mut Ebpf, name: &str, tracepoint: &str, btf: &Btf) -> Result<()> {
+fn attach_fast(programs: &mut Ebpf, name: &str, tracepoint: &str, btf: &Btf) -> Result<FdLink> {
     let program: &mut BtfTracePoint = program(programs, &format!("{name}_fast"))?;
     program
         .load(tracepoint, btf)
         .inspect_err(|error| log::debug!("{tracepoint} takes the slower program: {error}"))?;
-    Ok(program.attach().map(drop)?)
+    let id = program.attach()?;
+    Ok(program.take_link(id)?.into())
 }
 
 fn attach_cgroup(programs: &mut Ebpf) -> Result<()> {

@@ -4,6 +4,7 @@
 
 mod btf;
 mod devices;
+mod endings;
 mod events;
 mod follow;
 mod hooks;
@@ -20,6 +21,7 @@ use anyhow::{Context as _, Result, anyhow};
 use aya::{
     Ebpf, VerifierLogLevel,
     maps::{HashMap, Map, MapData, MapError, PerCpuArray, RingBuf},
+    programs::links::FdLink,
 };
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable as _;
@@ -27,7 +29,7 @@ use nettrace_core::{
     model::{Attachment, Followed, Hook, Host, Link, NetnsId, Poll, ProbeId, Rates, Scope, Sighting},
     protocol::{Arming, Report},
 };
-use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
+
 use tracer_ebpf::{
     config::{self, Config, Layout},
     dns::NamePrefix,
@@ -35,6 +37,7 @@ use tracer_ebpf::{
     frame::{FILTER_REACH, HEADERS_REACH},
 };
 
+pub use self::endings::Endings;
 use self::{
     btf::KernelTypes,
     devices::Devices,
@@ -64,6 +67,8 @@ pub struct Tracer {
     programs: Ebpf,
     types: Result<KernelTypes>,
     devices: Devices,
+    /// Those of the tracepoints that run for every packet.
+    packet_links: Vec<FdLink>,
     events: RingBuf<MapData>,
     counters: PerCpuArray<MapData, u64>,
     /// As of the last poll.
@@ -94,7 +99,7 @@ impl Tracer {
 
         let drop_reasons = types.as_ref().map(|types| types.drop_reasons.clone()).unwrap_or_default();
         let decoder = Decoder::new(&mut programs, arming, &host.netns, drop_reasons)?;
-        hooks::attach(&mut programs, types.as_ref(), &decoder.symbols, arming, report);
+        let packet_links = hooks::attach(&mut programs, types.as_ref(), &decoder.symbols, arming, report);
         let is_reduced = Attachment::why_reduced(report).is_some();
         let edges = devices::edges(&host.netns, is_reduced);
         report.extend(match &arming.filter {
@@ -128,16 +133,28 @@ impl Tracer {
             programs,
             types,
             devices,
+            packet_links,
         })
     }
 
     /// The sockets and the programs each wait for the kernel, side by side.
     pub fn detach(self) {
-        let Self { programs, devices, .. } = self;
+        let Self { programs, devices, packet_links, .. } = self;
         std::thread::scope(|scope| {
             scope.spawn(|| drop(devices));
+            drop(packet_links);
             drop(programs);
         });
+    }
+
+    /// For a watch: takes off the hooks that run for every packet, or puts them back. The programs stay loaded.
+    pub fn follow_packets(&mut self, host: &Host, is_wanted: bool) -> Result<()> {
+        (self.devices, self.packet_links) = Default::default();
+        if is_wanted {
+            self.packet_links = hooks::attach_again(&mut self.programs)?;
+            self.devices.attach(&mut self.programs, devices::edges(&host.netns, false), false);
+        }
+        Ok(())
     }
 
     pub fn attach_kprobes(&mut self) -> Vec<Attachment> {
@@ -232,7 +249,7 @@ impl Tracer {
 
     pub fn admit(&mut self, host: &Host) -> Result<()> {
         self.decoder.learn_devices(&host.netns);
-        admit(&mut self.programs, host)
+        admit(&mut self.programs, &namespaces(host))
     }
 
     /// The tallies are read first, so that each one's first sample is in the same answer at the latest.
@@ -264,14 +281,18 @@ fn admitted(programs: &mut Ebpf) -> Result<HashMap<&mut MapData, u32, u8>> {
     Ok(programs.map_mut("NAMESPACES").context("no such map")?.try_into()?)
 }
 
-/// Makes the programs keep to this host's namespaces. The numbers of those that are gone get used again.
-fn admit(programs: &mut Ebpf, host: &Host) -> Result<()> {
+fn namespaces(host: &Host) -> Vec<NetnsId> {
+    host.namespaces().map(|netns| netns.id).collect()
+}
+
+/// Makes the programs keep to these namespaces. The numbers of those that are gone get used again.
+fn admit(programs: &mut Ebpf, namespaces: &[NetnsId]) -> Result<()> {
     let mut admitted = admitted(programs)?;
     let before: Vec<u32> = admitted.keys().collect::<Result<_, _>>()?;
-    for gone in before.into_iter().filter(|&id| host.netns(NetnsId(id)).is_none()) {
+    for gone in before.into_iter().filter(|&id| !namespaces.contains(&NetnsId(id))) {
         admitted.remove(&gone)?;
     }
-    Ok(host.namespaces().try_for_each(|netns| admitted.insert(netns.id.0, 0, 0))?)
+    Ok(namespaces.iter().try_for_each(|netns| admitted.insert(netns.0, 0, 0))?)
 }
 
 fn load(host: &Host, arming: &Arming, layout: Layout) -> Result<Ebpf> {
@@ -305,8 +326,6 @@ fn load(host: &Host, arming: &Arming, layout: Layout) -> Result<Ebpf> {
     let spare = if arming.watch.is_some() { SPARE_NAMESPACES } else { 0 };
     // The verifier checks each further selector once for every branch of the log, which takes it many seconds.
     let log_level = if arming.debug && config.subject == config::PROBES { u8::MAX } else { 0 };
-    // Before Linux 5.11 maps count against this limit. Later kernels work without, so a refusal is no error.
-    let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
     let mut loader = without_btf::loader();
     loader
         // A refusal still gives its reason.
@@ -331,7 +350,7 @@ fn load(host: &Host, arming: &Arming, layout: Layout) -> Result<Ebpf> {
     let mut programs = loader
         .load(with_filter.as_deref().map_or(object, bytemuck::cast_slice))
         .context("the kernel refuses nettrace's BPF maps, which need Linux 5.8 or later")?;
-    admit(&mut programs, host)?;
+    admit(&mut programs, &namespaces(host))?;
     Ok(programs)
 }
 

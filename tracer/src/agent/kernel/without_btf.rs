@@ -6,6 +6,7 @@ use anyhow::Result;
 use aya::{Btf, EbpfLoader, Endianness};
 use nix::{
     sched::{CloneFlags, unshare},
+    sys::resource::{RLIM_INFINITY, Resource, setrlimit},
     unistd::chroot,
 };
 
@@ -14,6 +15,8 @@ use super::type_table::kind;
 /// aya's constructor reads `/sys/kernel/btf` if it is there, so it runs on a thread whose root has no such
 /// directory. Where that is refused, it only takes longer.
 pub fn loader<'a>() -> EbpfLoader<'a> {
+    // Before Linux 5.11 maps count against this limit. Later kernels work without, so a refusal is no error.
+    let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
     let construct = || {
         let _ = unshare(CloneFlags::CLONE_FS).and_then(|()| chroot("/proc/self/ns"));
         EbpfLoader::new()

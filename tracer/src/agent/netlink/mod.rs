@@ -48,7 +48,7 @@ impl Netlink {
     pub fn dump_some<M: NetlinkSerializable + NetlinkDeserializable, T>(
         &self,
         message: M,
-        keep: impl Fn(M) -> Option<T>,
+        keep: impl FnMut(M) -> Option<T>,
     ) -> io::Result<Vec<T>> {
         self.send([(message, NLM_F_DUMP)])?;
         self.answers(keep)
@@ -81,7 +81,10 @@ impl Netlink {
         self.0.send(&datagram, 0).map(drop)
     }
 
-    fn answers<M: NetlinkDeserializable, T>(&self, keep: impl Fn(M) -> Option<T>) -> io::Result<Vec<T>> {
+    fn answers<M: NetlinkDeserializable, T>(
+        &self,
+        mut keep: impl FnMut(M) -> Option<T>,
+    ) -> io::Result<Vec<T>> {
         let mut answers = Vec::new();
         loop {
             for payload in self.receive(0)? {

@@ -122,6 +122,7 @@ impl Job {
         if outcome == Err(HttpFailure::TimedOut) && progress.stage == HttpStage::Connect {
             self.close(SocketEnd::Abandoned);
         }
+        progress.result.limit = socket_options::tcp_info(&kept).and_then(|info| info.limit());
         progress.result.is_acknowledged = socket_options::unacknowledged_bytes(&kept) == Some(0);
         // A server that is still sending is told to stop, and no closing handshake lingers behind a fault.
         if outcome.is_err() || progress.result.bytes >= MAX_BODY_BYTES {

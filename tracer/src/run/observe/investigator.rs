@@ -50,7 +50,11 @@ impl<'a> Investigator<'a> {
         fleet.await_answers(Instant::now() + self.flags.timeout(), SILENT).await
     }
 
-    /// Unless some are open already.
+    pub const fn is_idle(&self) -> bool {
+        self.open.is_none()
+    }
+
+    /// Starts a diagnosis for each new kind of failure. Does nothing while one is running.
     pub async fn open(
         &mut self,
         fleet: &mut Fleet,

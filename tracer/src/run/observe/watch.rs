@@ -1,8 +1,5 @@
 //! `watch`: polls the agents, has new failures diagnosed, and tells what comes of it.
 
-pub mod follow;
-mod investigator;
-
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -10,20 +7,22 @@ use itertools::Itertools as _;
 use nettrace_core::{
     model::{Followed, Goal, MAX_TARGETS, Scope, Service, Subject},
     names::Name,
-    plan::Hooks,
     protocol::{Arming, Request},
-    recording::{Entry, Mode, Recording, Setup},
+    recording::{Entry, HostRecord, Mode, Recording},
     target::Target,
-    watch::{POLL_INTERVAL, SampleJoiner, targets},
+    watch::{Attention, POLL_INTERVAL, SampleJoiner, targets},
 };
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep},
 };
 
-use self::investigator::Investigator;
-
-use super::start_agents::{self, Started};
+use super::{
+    LAUNCHED_FOR, Observation,
+    connections::{self, LatestSums},
+    investigator::Investigator,
+    start_agents,
+};
 use crate::{
     cluster::Api,
     collector::Fleet,
@@ -31,17 +30,18 @@ use crate::{
     flags::Flags,
     progress::Progress,
     resolve::target::Draft,
+    run::start_agents::{arm, no_agents},
     signals::{Signals, until_interrupted},
 };
 
-/// How long launched pods last, if no duration is given.
-const LAUNCHED_FOR: Duration = Duration::from_hours(1);
 /// Sampling keeps a poll's headers well within this.
 const BUFFER_KIB: u32 = 1024;
 const ENDPOINTS_INTERVAL: Duration = Duration::from_secs(1);
 /// For kube-proxy to follow a change of endpoints. Until then, old rules are no fault.
 const CATCHING_UP: Duration = Duration::from_secs(3);
 const COUNTS_INTERVAL: Duration = Duration::from_secs(5);
+/// The packets of a failing connection get this long to show a cause, before its socket is all that is told.
+const TIME_FOR_PACKETS: Duration = Duration::from_secs(4);
 /// Packets may still go to these many endpoints that have been removed.
 const FORMER_TARGETS: usize = 256;
 
@@ -64,9 +64,17 @@ struct Watcher<'a> {
     caught_up: Instant,
     followed: Vec<Followed>,
     sample_joiner: SampleJoiner,
+    attention: Attention,
+    connections: LatestSums,
+    /// Since when connections have failed that are not recorded yet.
+    failing_since: Option<Instant>,
+    api: Option<Api>,
     investigator: Investigator<'a>,
     printer: &'a mut dyn Printer,
     started: Instant,
+    last_poll: Instant,
+    next_counts: Instant,
+    is_time_up: bool,
 }
 
 pub async fn run(
@@ -90,44 +98,10 @@ async fn watch(
     flags: &Flags,
     printer: &mut dyn Printer,
 ) -> Result<()> {
-    let mut signals = Signals::listen()?;
+    let signals = Signals::listen()?;
     let mut watcher =
         until_interrupted(Box::pin(Watcher::start(fleet, target, duration, flags, printer))).await?;
-    let end = duration.map(|duration| watcher.started + duration);
-    tokio::select! {
-        biased;
-        () = signals.next() => watcher.fleet.is_interrupted = true,
-        result = watcher.run(end) => result?,
-    }
-    tokio::select! {
-        () = signals.next() => {}
-        result = watcher.finish() => result?,
-    }
-    Ok(())
-}
-
-/// The arming lacks what to report.
-async fn start_agents(
-    fleet: &mut Fleet,
-    draft: Draft,
-    duration: Option<Duration>,
-    flags: &Flags,
-    progress: &Progress,
-) -> Result<(Setup, Option<Api>, Arming)> {
-    // Launched pods must last as long as the watch.
-    let lasting = &Flags { timeout: duration.filter(|_| flags.launch).or(flags.timeout), ..flags.clone() };
-    let Started { setup, api, obstacle, .. } =
-        start_agents::start(fleet, draft, Mode::Watch, lasting, progress).await?;
-    obstacle.map_or(Ok(()), Err)?;
-    let arming = Arming {
-        rule_trace: false,
-        ..start_agents::arming(
-            &fleet.recording,
-            Hooks { has_datagrams: false, ..Hooks::of(&fleet.recording) },
-            flags,
-        )
-    };
-    Ok((setup, api, arming))
+    Box::pin(super::run(&mut watcher, signals, duration)).await
 }
 
 impl<'a> Watcher<'a> {
@@ -162,7 +136,7 @@ impl<'a> Watcher<'a> {
         {
             fleet.send_to_all(&Request::Ask(vec![query]))?;
         }
-        start_agents::arm(fleet, arming, flags, &progress).await?.map_or(Ok(()), Err)?;
+        arm(fleet, arming, flags, &progress).await?.map_or(Ok(()), Err)?;
         for _ in 0..2 {
             fleet.ask(targets::queries(&fleet.recording, &subject))?;
             fleet.await_answers(Instant::now() + flags.timeout(), crate::collector::SILENT).await?;
@@ -174,19 +148,25 @@ impl<'a> Watcher<'a> {
         {
             tokio::spawn(follow_service(api, service, sender));
         }
-        let (now, investigator) = (Instant::now(), Investigator::new(api, flags));
-        let (followed, sample_joiner) = (Vec::new(), SampleJoiner::default());
+        let now = Instant::now();
         let mut watcher = Self {
             fleet,
             flags,
             subject,
             changes,
             caught_up: now,
-            followed,
-            sample_joiner,
-            investigator,
+            followed: Vec::new(),
+            sample_joiner: SampleJoiner::default(),
+            attention: Attention::default(),
+            connections: LatestSums::default(),
+            failing_since: None,
+            investigator: Investigator::new(api.clone(), flags),
+            api,
             printer,
             started: now,
+            last_poll: now,
+            next_counts: now,
+            is_time_up: false,
         };
         watcher.follow()?;
         while watcher.sample_joiner.is_starting() {
@@ -200,6 +180,7 @@ impl<'a> Watcher<'a> {
         watcher.fleet.record(Entry::Seal)?;
         drop(progress);
         watcher.started = Instant::now();
+        watcher.next_counts = watcher.started + COUNTS_INTERVAL;
         watcher.printer.opening(&watcher.fleet.recording, duration.is_some())?;
         Ok(watcher)
     }
@@ -211,14 +192,76 @@ impl<'a> Watcher<'a> {
         self.followed =
             current.into_iter().chain(self.followed.iter().copied()).unique().take(room).collect();
         self.sample_joiner.disturb();
+        connections::observe(self.fleet, &self.followed)?;
         self.fleet.send_to_all(&Request::Follow(self.followed.clone()))
     }
 
     async fn poll(&mut self) -> Result<()> {
-        let polls =
-            self.fleet.poll(self.sample_joiner.rates(), Instant::now() + self.flags.timeout()).await?;
+        let deadline = Instant::now() + self.flags.timeout();
+        let mut polls = self.fleet.poll(self.sample_joiner.rates(), deadline).await?;
+        let interval = std::mem::replace(&mut self.last_poll, Instant::now()).elapsed();
+        if !self.attention.follows_packets() {
+            self.sample_joiner.note_rest();
+            self.sample_joiner.failure_counts.counts.resting_seconds += interval.as_secs_f64();
+        }
+        self.connections.take(&mut polls);
+        self.sample_joiner.failure_counts.next_poll(self.fleet.now_ms());
         self.sample_joiner.take(&self.fleet.recording, polls);
         Ok(())
+    }
+
+    /// A reduced node counts no drops, and so gives no sign of when to look.
+    fn rest_or_wake(&mut self) -> Result<()> {
+        if self.fleet.recording.hosts.values().any(HostRecord::is_reduced) {
+            return Ok(());
+        }
+        let failures = self.sample_joiner.failure_counts.failures() + self.connections.failures();
+        let change = self.attention.after_poll(failures);
+        change.map_or(Ok(()), |is_wanted| self.fleet.send_to_all(&Request::FollowPackets(is_wanted)))
+    }
+
+    fn take_new_endpoints(&mut self) -> Result<()> {
+        if !self.changes.has_changed().unwrap_or(false) {
+            return Ok(());
+        }
+        self.subject.service.clone_from(&self.changes.borrow_and_update());
+        self.caught_up = Instant::now() + CATCHING_UP;
+        self.follow()?;
+        self.printer.endpoints(self.seconds(), self.subject.service.as_ref())
+    }
+
+    fn settle(&mut self, is_last: bool) {
+        let service = self.subject.service.as_ref().filter(|_| Instant::now() >= self.caught_up);
+        self.sample_joiner.settle(&self.fleet.recording, service, is_last);
+    }
+
+    /// Returns whether a diagnosis has been completed.
+    async fn diagnose_packets(&mut self) -> Result<bool> {
+        // Endpoints that never stop changing must not put it off for good.
+        let is_caught_up = Instant::now() >= self.caught_up.min(self.next_counts);
+        if is_caught_up && !self.attention.is_waking() && self.investigator.is_idle() {
+            self.investigator.open(self.fleet, &mut self.sample_joiner.failure_counts, &self.subject).await?;
+            if self.investigator.is_idle() {
+                self.sample_joiner.failure_counts.look_again();
+            }
+        }
+        self.investigator.advance(self.fleet, false).await
+    }
+
+    /// Returns whether it has recorded any. They may outweigh a diagnosis of packets, and so go with one that is new.
+    async fn record_failed_connections(&mut self, has_diagnosis: bool) -> Result<bool> {
+        if self.connections.has_news() {
+            self.failing_since.get_or_insert_with(Instant::now);
+        }
+        let is_idle = self.investigator.is_idle();
+        if self
+            .failing_since
+            .take_if(|since| has_diagnosis || (is_idle && since.elapsed() >= TIME_FOR_PACKETS))
+            .is_none()
+        {
+            return Ok(false);
+        }
+        self.connections.record(self.fleet, self.api.as_ref(), self.flags).await.map(|()| true)
     }
 
     fn seconds(&self) -> f64 {
@@ -229,60 +272,51 @@ impl<'a> Watcher<'a> {
         let counts = self.sample_joiner.failure_counts.counts(seconds);
         self.fleet.record(Entry::Counts(Box::new(counts)))
     }
+}
 
-    async fn run(&mut self, end: Option<Instant>) -> Result<()> {
-        let mut next_counts = self.started + COUNTS_INTERVAL;
-        while self.printer.is_read() && start_agents::no_agents(&self.fleet.recording).is_none() {
-            let next = Instant::now() + POLL_INTERVAL;
-            if let Some(end) = end.filter(|&end| end <= next) {
-                sleep_until(end).await;
-                break;
-            }
-            sleep_until(next).await;
-            self.poll().await?;
-            if self.changes.has_changed().unwrap_or(false) {
-                self.subject.service.clone_from(&self.changes.borrow_and_update());
-                self.caught_up = Instant::now() + CATCHING_UP;
-                self.follow()?;
-                self.printer.endpoints(self.seconds(), self.subject.service.as_ref())?;
-            }
-            let is_caught_up = Instant::now() >= self.caught_up;
-            self.sample_joiner.settle(
-                &self.fleet.recording,
-                self.subject.service.as_ref().filter(|_| is_caught_up),
-                false,
-            );
-            // Endpoints that never stop changing must not put it off for good.
-            if is_caught_up || Instant::now() >= next_counts {
-                self.investigator
-                    .open(self.fleet, &mut self.sample_joiner.failure_counts, &self.subject)
-                    .await?;
-            }
-            let has_findings = self.investigator.advance(self.fleet, false).await?;
-            let is_due = Instant::now() >= next_counts;
-            if has_findings || is_due {
-                self.record_counts(self.seconds())?;
-                self.printer.findings(&self.fleet.recording, is_due)?;
-            }
-            next_counts += if is_due { COUNTS_INTERVAL } else { Duration::ZERO };
+impl Observation for Watcher<'_> {
+    fn fleet(&mut self) -> &mut Fleet {
+        self.fleet
+    }
+
+    fn is_over(&self) -> bool {
+        self.is_time_up || !self.printer.is_read() || no_agents(&self.fleet.recording).is_some()
+    }
+
+    async fn step(&mut self, is_time_up: bool) -> Result<()> {
+        self.is_time_up = is_time_up;
+        if is_time_up {
+            return Ok(());
         }
+        self.poll().await?;
+        self.take_new_endpoints()?;
+        self.settle(false);
+        self.rest_or_wake()?;
+        let has_diagnosis = self.diagnose_packets().await?;
+        let has_news = self.record_failed_connections(has_diagnosis).await? || has_diagnosis;
+        let is_due = Instant::now() >= self.next_counts;
+        if has_news || is_due {
+            self.record_counts(self.seconds())?;
+            self.printer.findings(&self.fleet.recording, is_due)?;
+        }
+        self.next_counts += if is_due { COUNTS_INTERVAL } else { Duration::ZERO };
         Ok(())
     }
 
     /// The counts stop with the last poll. What is still undiagnosed then gets a moment's look.
     async fn finish(&mut self) -> Result<()> {
+        self.fleet.send_to_all(&Request::Sweep)?;
         self.poll().await?;
-        let (seconds, is_caught_up) = (self.seconds(), Instant::now() >= self.caught_up);
-        self.sample_joiner.settle(
-            &self.fleet.recording,
-            self.subject.service.as_ref().filter(|_| is_caught_up),
-            true,
-        );
+        let seconds = self.seconds();
+        self.settle(true);
+        self.sample_joiner.failure_counts.stop_looking_again();
         for _ in 0..2 {
             self.investigator.open(self.fleet, &mut self.sample_joiner.failure_counts, &self.subject).await?;
             self.investigator.advance(self.fleet, true).await?;
         }
         self.record_counts(seconds)?;
+        self.connections.record(self.fleet, self.api.as_ref(), self.flags).await?;
+        connections::read_clients(self.fleet, self.flags).await?;
         self.fleet.finish()
     }
 }

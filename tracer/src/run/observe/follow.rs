@@ -13,9 +13,9 @@ use nettrace_core::{
     watch::POLL_INTERVAL,
     words::{printable, quote},
 };
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
-use super::{Investigator, LAUNCHED_FOR, start_agents};
+use super::{LAUNCHED_FOR, Observation, investigator::Investigator, start_agents};
 use crate::{
     LINE_BREAK,
     collector::Fleet,
@@ -72,21 +72,12 @@ async fn follow(
     flags: &Flags,
     printer: &mut dyn Printer,
 ) -> Result<(f64, u64)> {
-    let (mut signals, duration) =
+    let (signals, duration) =
         (Signals::listen()?, following.duration.or(flags.launch.then_some(LAUNCHED_FOR)));
     let mut follower =
         until_interrupted(Box::pin(Follower::start(fleet, following, duration, flags, printer))).await?;
-    let end = duration.map(|duration| follower.started + duration);
-    tokio::select! {
-        biased;
-        () = signals.next() => follower.fleet.is_interrupted = true,
-        result = follower.run(end) => result?,
-    }
+    Box::pin(super::run(&mut follower, signals, duration)).await?;
     let seconds = (follower.stopped.unwrap_or_else(Instant::now) - follower.started).as_secs_f64();
-    tokio::select! {
-        () = signals.next() => {}
-        result = follower.finish() => result?,
-    }
     Ok((seconds, follower.packet_joiner.unfollowed))
 }
 
@@ -167,26 +158,32 @@ impl<'a> Follower<'a> {
         let packets = self.packet_joiner.release(&self.fleet.recording, is_last);
         self.printer.journeys(&self.fleet.recording, &packets)
     }
+}
+
+impl Observation for Follower<'_> {
+    fn fleet(&mut self) -> &mut Fleet {
+        self.fleet
+    }
 
     /// After the last match, it goes on until those that it has taken are told.
-    async fn run(&mut self, end: Option<Instant>) -> Result<()> {
-        while self.printer.is_read() && !self.packet_joiner.is_done() {
-            no_agents(&self.fleet.recording).map_or(Ok(()), Err).context("every agent has gone")?;
-            let next = Instant::now() + POLL_INTERVAL;
-            sleep_until(end.filter(|_| self.stopped.is_none()).map_or(next, |end| end.min(next))).await;
-            self.poll().await?;
-            if end.is_some_and(|end| end <= Instant::now()) {
-                self.packet_joiner.stop();
-            }
-            if !self.packet_joiner.is_taking() {
-                self.stopped.get_or_insert_with(Instant::now);
-            }
-            self.tell(false).await?;
+    fn is_over(&self) -> bool {
+        !self.printer.is_read() || self.packet_joiner.is_done()
+    }
+
+    async fn step(&mut self, is_time_up: bool) -> Result<()> {
+        no_agents(&self.fleet.recording).map_or(Ok(()), Err).context("every agent has gone")?;
+        self.poll().await?;
+        if is_time_up {
+            self.packet_joiner.stop();
         }
-        Ok(())
+        if !self.packet_joiner.is_taking() {
+            self.stopped.get_or_insert_with(Instant::now);
+        }
+        self.tell(false).await
     }
 
     async fn finish(&mut self) -> Result<()> {
+        self.stopped.get_or_insert_with(Instant::now);
         if !self.packet_joiner.is_done() && self.printer.is_read() {
             self.poll().await?;
             self.packet_joiner.stop();

@@ -1,0 +1,13 @@
+# shellcheck shell=bash
+# truth: The gateway silently forgets the connections to shop.example while they are idle.
+# ask: app pod/app-0 --duration 7s
+# answer: located connection-stalled
+# says: shop.example:7000
+# says: retransmitted and never acknowledged, after 2 s idle
+# says: forgets idle connections
+# pod: redis-0 nuc3 redis
+
+setup() { dependencies; }
+client() { checkout; }
+fault() { forget_idle_flows; }
+mend() { keep_idle_flows; }
