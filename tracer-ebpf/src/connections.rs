@@ -89,5 +89,7 @@ pub struct Ending {
     pub timeouts: u8,
     pub old_state: u8,
     pub new_state: u8,
-    pub padding: [u8; 3],
+    /// If so, it has only its namespace and its addresses, of which the "client's" is its own.
+    pub is_accepted: u8,
+    pub padding: [u8; 2],
 }

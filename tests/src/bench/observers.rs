@@ -27,7 +27,7 @@ const BATCHES: usize = 300;
 /// A watch follows packets for its first ten seconds.
 const UNTIL_REST: Duration = Duration::from_secs(11);
 /// From then on, it follows them for this share of the time.
-const LOOKING: f64 = 0.1;
+const LOOKING: f64 = 0.025;
 
 /// For each kind of traffic, the time that it takes, in times of what it takes with no tracer.
 type Slowdown = [f64; 3];

@@ -5,7 +5,7 @@
 const ALERT_POLLS: u64 = 40;
 /// No socket on a node shows the loss of a datagram or of a forwarded packet, so it takes a look now and then.
 const LOOK_POLLS: u64 = 12;
-const POLLS_BETWEEN_LOOKS: u64 = 120;
+const POLLS_BETWEEN_LOOKS: u64 = 480;
 /// Until a packet that fails has been seen on its whole way.
 const WAKING_POLLS: u64 = 8;
 
@@ -53,13 +53,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn packets_are_followed_a_tenth_of_the_time_and_from_each_failure_on() {
+    fn packets_are_followed_a_fortieth_of_the_time_and_from_each_failure_on() {
         let mut attention = Attention::default();
         let mut following = |polls: u64, failures: u64| {
             (0..polls).filter(|_| (attention.after_poll(failures), attention.follows_packets()).1).count()
         };
         assert_eq!(following(ALERT_POLLS, 0), 39);
-        assert_eq!(following(1200, 0), 120);
+        assert_eq!(following(4800, 0), 120);
         assert_eq!(following(100, 1), 40);
     }
 }

@@ -23,6 +23,10 @@ use tracer_ebpf::connections::{Ending, IPV6, Opener, SocketLayout, state};
 #[unsafe(no_mangle)]
 static LAYOUT: SocketLayout = bytemuck::zeroed();
 
+/// Whether the sockets that servers have accepted are reported too, with only their addresses.
+#[unsafe(no_mangle)]
+static WITH_ACCEPTED: u8 = 0;
+
 /// The inode numbers of the namespaces that are observed.
 #[map]
 static NAMESPACES: HashMap<u32, u8> = HashMap::with_max_entries(2048, 0);
@@ -31,7 +35,7 @@ static NAMESPACES: HashMap<u32, u8> = HashMap::with_max_entries(2048, 0);
 #[map]
 static OPENERS: LruHashMap<usize, Opener> = LruHashMap::with_max_entries(4096, 0);
 
-/// Between two polls, that is room for 60,000 connections a second.
+/// Between two polls, that is room for 60,000 connections a second. A monitor has less.
 #[map]
 static ENDINGS: RingBuf = RingBuf::with_byte_size(2 << 20, 0);
 
@@ -101,7 +105,9 @@ fn report_ending(socket: usize, old_state: u8, new_state: u8) -> Option<()> {
     const TCP: u16 = 6;
     // An accepted socket inherits its listener's backlog.
     let backlog: u32 = read!(socket, max_backlog);
-    let netns = (backlog == 0).then(|| observed_netns(socket))??;
+    // SAFETY: it is a static that the agent overwrites.
+    let with_accepted = unsafe { core::ptr::read_volatile(&raw const WITH_ACCEPTED) } != 0;
+    let netns = (backlog == 0 || with_accepted).then(|| observed_netns(socket))??;
     let protocol: u16 = read!(socket, protocol);
     if protocol != TCP {
         return None;
@@ -114,17 +120,19 @@ fn report_ending(socket: usize, old_state: u8, new_state: u8) -> Option<()> {
     };
     // SAFETY: ring memory holds no uninitialised bytes, and any bytes are an `Ending`.
     let ending = unsafe { &mut *entry.as_mut_ptr() };
-    // SAFETY: the value is copied at once.
-    ending.opener = unsafe { OPENERS.get(socket) }.copied().unwrap_or(bytemuck::zeroed());
-    let _ = OPENERS.remove(socket);
-    (ending.now, ending.netns) = (now(), netns);
-    (ending.old_state, ending.new_state) = (old_state, new_state);
-    copy!(socket => ending: uid, family, client_v4, server_v4, client_port, server_port, error);
-    copy!(socket => ending: unacknowledged, timeouts, timeout, retransmits, round_trip, window);
-    copy!(socket => ending: segments_sent, segments_received, bytes_received, early_segments);
-    copy!(socket => ending: last_sent, last_received, last_acknowledged);
+    (ending.netns, ending.is_accepted) = (netns, (backlog != 0).into());
+    copy!(socket => ending: family, client_v4, server_v4, client_port, server_port);
     if ending.family == IPV6 {
         copy!(socket => ending: client_v6, server_v6);
+    }
+    if backlog == 0 {
+        // SAFETY: the value is copied at once.
+        ending.opener = unsafe { OPENERS.get(socket) }.copied().unwrap_or(bytemuck::zeroed());
+        let _ = OPENERS.remove(socket);
+        (ending.now, ending.old_state, ending.new_state) = (now(), old_state, new_state);
+        copy!(socket => ending: uid, error, unacknowledged, timeouts, timeout, retransmits, round_trip, window);
+        copy!(socket => ending: segments_sent, segments_received, bytes_received, early_segments);
+        copy!(socket => ending: last_sent, last_received, last_acknowledged);
     }
     entry.submit(BPF_RB_NO_WAKEUP.into());
     Some(())

@@ -64,7 +64,7 @@ fn add<K>(map: &HashMap<K, Tally>, key: &K, interval_ns: u64) -> Option<(u32, bo
         }
         map.get_ptr_mut(key)
     })?;
-    // SAFETY: entries are never removed. A race on the time costs one sample too many.
+    // SAFETY: the map is preallocated, so a removed entry stays a tally. A race on the time costs one sample too many.
     unsafe {
         atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(&raw mut (*tally).count, 1);
         let now = bpf_ktime_get_ns();

@@ -1,4 +1,7 @@
-//! A packet socket in a client's namespace, which gets its DNS datagrams and the ICMP errors that it draws.
+//! Packet sockets that get a client's DNS datagrams and the ICMP errors that it draws.
+//!
+//! For a socket that sees what a device sends, the kernel copies every packet before it filters. So there is one at each
+//! end of the client's veth, and each sees only what arrives there.
 
 use std::{io::Read as _, net::IpAddr};
 
@@ -7,7 +10,10 @@ use nettrace_core::{
     connections::{Datagram, Ledger, LookupLedger},
     model::{DNS_PORT, FilesOf, Lookups, NetnsId},
 };
-use nix::sys::socket::{setsockopt, sockopt::RcvBufForce};
+use nix::{
+    libc,
+    sys::socket::{setsockopt, sockopt::RcvBufForce},
+};
 use socket2::{Domain, SockFilter, Socket, Type};
 
 use crate::agent::{facts::resolver, inventory::Inventory, socket_options};
@@ -64,34 +70,56 @@ const FILTER: [SockFilter; 22] = [
 
 pub struct Tap {
     netns: NetnsId,
-    socket: Socket,
+    inside: Socket,
+    /// `None` for a client without a port on its node. The other socket then sees both ways.
+    at_port: Option<Socket>,
     addresses: Vec<IpAddr>,
     lookups: LookupLedger,
 }
 
+/// On the device with this index, or with 0 on all.
+fn open_socket(device: u32, only_incoming: bool) -> Result<Socket> {
+    // Without a protocol it gets nothing until it is bound, and by then it has its filter.
+    let socket = Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), None)
+        .context("cannot open a packet socket")?;
+    socket.attach_filter(&FILTER)?;
+    setsockopt(&socket, RcvBufForce, &BUFFER_BYTES)?;
+    socket_options::set(&socket, libc::SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, only_incoming.into())?;
+    socket_options::bind_to_device(&socket, device).map(|()| socket)
+}
+
+fn waiting_packets(mut socket: &Socket) -> Vec<Vec<u8>> {
+    let mut buffer = [0; MAX_PACKET_BYTES as usize];
+    let next = || socket.read(&mut buffer).ok().map(|length| buffer[..length].to_vec());
+    std::iter::from_fn(next).take(MAX_PACKETS).collect()
+}
+
 impl Tap {
     pub fn open(inventory: &Inventory, netns: NetnsId) -> Result<Self> {
-        let (socket, search) = inventory.namespace(netns)?.run(|| {
-            // Without a protocol it gets nothing until it is bound, and by then it has its filter.
-            let socket = Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), None)
-                .context("cannot open a packet socket")?;
-            socket.attach_filter(&FILTER)?;
-            setsockopt(&socket, RcvBufForce, &BUFFER_BYTES)?;
-            socket_options::bind_to_device(&socket, 0)?;
+        let own = inventory.host.netns(netns);
+        let devices = own.into_iter().flat_map(|own| &own.links).filter(|link| !link.addresses.is_empty());
+        // A program on the port may send packets past its sockets, as netkit's do.
+        let has_one_way_out = devices.count() == 1 && inventory.cilium_drops.is_none();
+        let port = inventory.host.port_of(netns).filter(|_| has_one_way_out);
+
+        let (inside, search) = inventory.namespace(netns)?.run(|| {
             let search = resolver::read(&FilesOf::Container, &[]).ok().map(|resolver| resolver.search);
-            Ok((socket, search))
+            Ok((open_socket(0, port.is_some())?, search))
         })?;
-        let own =
-            inventory.host.netns(netns).into_iter().flat_map(|netns| netns.addresses().map(|own| own.addr()));
-        Ok(Self { netns, socket, addresses: own.collect(), lookups: LookupLedger::new(netns, search) })
+        // This one comes second, so that no query is seen whose answer is not.
+        let at_port = port.map(|port| open_socket(port.index, true)).transpose()?;
+        let addresses =
+            own.into_iter().flat_map(|own| own.addresses().map(|address| address.addr())).collect();
+        Ok(Self { netns, inside, at_port, addresses, lookups: LookupLedger::new(netns, search) })
     }
 
     pub fn drain(&mut self, ledger: &mut Ledger, now_ms: u64) {
         let is_own = |address: IpAddr| address.is_loopback() || self.addresses.contains(&address);
-        let mut packet = [0; MAX_PACKET_BYTES as usize];
-        for _ in 0..MAX_PACKETS {
-            let Ok(length) = self.socket.read(&mut packet) else { break };
-            match Datagram::parse(&packet[..length]) {
+        // The answers are read first, so that each one's query is among those read next.
+        let received = waiting_packets(&self.inside);
+        let sent = self.at_port.iter().flat_map(waiting_packets);
+        for packet in sent.chain(received) {
+            match Datagram::parse(&packet) {
                 Some(Datagram::Dns { source, destination, message }) => {
                     self.lookups.add((source, destination), message, is_own, now_ms);
                 }
@@ -103,7 +131,7 @@ impl Tap {
                 _ => {}
             }
         }
-        if socket_options::has_dropped_packets(&self.socket) {
+        if socket_options::has_dropped_packets(&self.inside) {
             self.lookups.forget_pending();
         }
         self.lookups.expire(now_ms);
