@@ -7,7 +7,7 @@
 
 setup() {
     local files=$DIR/pod-app-0
-    musl-gcc "$(dirname "$0")/../../src/lab/resolve.c" -o "$files/resolve"
+    musl-gcc "$FIELD/../src/lab/resolve.c" -o "$files/resolve"
     kill -KILL "$(cat "$files/pid")"
     start app pod-app-0 unshare --mount sh -ec \
         "mount --bind $files/resolv.conf /etc/resolv.conf; mount --bind $files/etc-hosts /etc/hosts; exec $files/resolve"

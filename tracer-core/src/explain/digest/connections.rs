@@ -34,7 +34,11 @@ pub fn add(
         let Mechanism::Connections(fault) = &conclusion.mechanism else { continue };
         let related = parts.iter().filter(|(_, part)| is_about(part, fault)).collect_vec();
         let is_related = |account: &Account| related.iter().any(|&(&index, _)| account.part == Some(index));
-        if fault.outweighs_packets() {
+        // Then the address was never a pod's.
+        let is_elsewhere =
+            accounts.iter().any(|account| is_related(account) && account.cause == Cause::CidrOverlap);
+        let outweighs_packets = fault.outweighs_packets() && !is_elsewhere;
+        if outweighs_packets {
             accounts.retain(|account| !(is_related(account) && is_symptom(account)));
             outweighed.extend(related.iter().map(|&(&index, _)| index));
         }
@@ -45,7 +49,7 @@ pub fn add(
         // A real packet whose fate is unclear has a note of its own, which says more.
         let is_unclear =
             related.iter().any(|(_, part)| part.recording.title.is_none() && !part.doubts.is_empty());
-        if !fault.outweighs_packets() && (has_cause || is_unclear) {
+        if !outweighs_packets && (has_cause || is_unclear) {
             continue;
         }
         let words = stages::describe(&trace, &conclusion);
