@@ -7,7 +7,7 @@
 //! worth recording. The parsers of everything that comes from outside are here too: [`packets`], [`ruleset`], [`filter`], [`protocol`] and [`target`].
 //!
 //! Each of these imports only from those before it: `model`, `recording`, `journey`, `case`, `dataplane`,
-//! `path`, `diagnose`, `plan`, `explain` and `report`.
+//! `path`, `diagnose`, `plan`, `explain`, `history` and `report`.
 
 #![forbid(unsafe_code)]
 
@@ -21,6 +21,7 @@ pub mod filter;
 #[cfg(test)]
 mod fixture;
 pub mod follow;
+pub mod history;
 pub mod ingress;
 pub mod journey;
 pub mod model;
@@ -28,7 +29,7 @@ pub mod names;
 pub mod packets;
 pub mod path;
 pub mod plan;
-mod policy;
+pub mod policy;
 pub mod protocol;
 pub mod quoting;
 pub mod recording;

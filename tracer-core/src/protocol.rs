@@ -83,6 +83,8 @@ pub enum Request {
     Observe(ConnectionScope, u64),
     /// In the next poll, read every socket, however lately that was done.
     Sweep,
+    /// In the next poll, report the counts so far, and start them afresh at this time.
+    CloseInterval(u64),
     /// Take off the hooks that run for every packet, or put them back. Drops are counted all the same.
     FollowPackets(bool),
     /// In the next poll, report these packets too where they did not match the filter.
@@ -116,6 +118,7 @@ impl Request {
                 | Self::Recall(_)
                 | Self::Observe(..)
                 | Self::Sweep
+                | Self::CloseInterval(_)
                 | Self::FollowPackets(_)
                 | Self::Leave
         )
@@ -176,6 +179,9 @@ pub struct Arming {
     pub functions: Vec<String>,
     #[serde(default)]
     pub kprobes: Kprobes,
+    /// For a watch that never ends: it reports changes to the node, and forgets the drops that have stopped.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_monitor: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

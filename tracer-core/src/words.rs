@@ -59,6 +59,26 @@ pub fn packets(number: u64, is_estimate: bool) -> String {
     )
 }
 
+/// The name under which JSON has this variant.
+pub fn code(variant: &impl serde::Serialize) -> String {
+    serde_json::to_value(variant).ok().and_then(|code| Some(code.as_str()?.to_owned())).unwrap_or_default()
+}
+
+/// One label of a Prometheus metric.
+pub fn label(name: &str, value: &str) -> String {
+    format!("{name}=\"{}\"", printable(value).replace('\\', r"\\").replace('"', "\\\""))
+}
+
+/// "40 s", "12 min", "3 h 5 min".
+pub fn length(duration: Duration) -> String {
+    match duration.as_secs() {
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ ..3600 => format!("{} min", seconds / 60),
+        seconds if seconds % 3600 < 60 => format!("{} h", seconds / 3600),
+        seconds => format!("{} h {} min", seconds / 3600, seconds % 3600 / 60),
+    }
+}
+
 /// One word of a printed command, whatever the cluster put in it.
 pub fn quote(word: &str) -> String {
     let word = printable(word);

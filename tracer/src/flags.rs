@@ -34,6 +34,8 @@ pub enum KprobeUse {
     Never,
 }
 
+const SHORTEST_DURATION: Duration = Duration::from_millis(100);
+
 const CLUSTER: &str = "Cluster";
 const WHERE: &str = "Where to trace";
 const AGENTS: &str = "Agents";
@@ -203,7 +205,7 @@ impl Flags {
 }
 
 /// An agent's working directory is not the user's.
-fn absolute(path: &str) -> Result<String> {
+pub fn absolute(path: &str) -> Result<String> {
     Ok(std::path::absolute(path)?.display().to_string())
 }
 
@@ -228,22 +230,23 @@ fn round_trip(text: &str) -> Result<Duration> {
 }
 
 fn duration(text: &str) -> Result<Duration> {
-    duration_up_to(text, Duration::from_hours(1))
+    duration_between(text, SHORTEST_DURATION, Duration::from_hours(1))
 }
 
 pub fn long_duration(text: &str) -> Result<Duration> {
-    duration_up_to(text, Duration::from_hours(7 * 24))
+    duration_between(text, SHORTEST_DURATION, Duration::from_hours(7 * 24))
 }
 
 /// A bare number is seconds.
-fn duration_up_to(text: &str, longest: Duration) -> Result<Duration> {
+pub fn duration_between(text: &str, shortest: Duration, longest: Duration) -> Result<Duration> {
     let duration = match text.trim().parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds)?,
         Err(_) => humantime::parse_duration(text)?,
     };
     ensure!(
-        (Duration::from_millis(100)..=longest).contains(&duration),
-        "it must be between 100ms and {}",
+        (shortest..=longest).contains(&duration),
+        "it must be between {} and {}",
+        humantime::format_duration(shortest),
         humantime::format_duration(longest)
     );
     Ok(duration)

@@ -3,7 +3,7 @@
 //! This crate is all that acts on the world. [`cli`] parses and prints. `resolve` turns what was typed into a
 //! subject, sources and nodes, with the help of `cluster`. `run` has the `collector` start one `agent` on each
 //! node and send them what the planner asks for, round after round. All of it goes into a recording, from which
-//! [`nettrace_core`] makes the answer.
+//! [`nettrace_core`] makes the answer. A monitor writes to the `store` instead, from which an agent reads it back.
 
 #![cfg_attr(
     not(target_os = "linux"),
@@ -23,6 +23,7 @@ mod progress;
 mod resolve;
 mod run;
 mod signals;
+mod store;
 mod typed_words;
 
 /// Breaks a line in an error message. A newline from anywhere else is escaped.

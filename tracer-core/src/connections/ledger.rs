@@ -82,6 +82,7 @@ impl Ledger {
         };
         account.count(socket, observed_for, failure.is_none());
         account.measure(socket, now_ms, failure.is_none());
+        account.calls.client = account.calls.client.filter(|_| new_failure.is_none()).or(Some(socket.client));
         let failure = new_failure?;
         account.fail(failure, now_ms);
         if failure == CallFailure::Stalled {
@@ -140,6 +141,19 @@ impl Ledger {
 
     pub fn calls(&self) -> Vec<Calls> {
         self.accounts.values().map(Account::sums).collect()
+    }
+
+    pub fn is_half_full(&self) -> bool {
+        self.accounts.len() >= MAX_KEYS / 2
+    }
+
+    /// The sums since they were last taken. Connections that are only open count as one.
+    pub fn take(&mut self) -> Vec<Calls> {
+        let sums = |account: Account| Calls {
+            connections: account.calls.connections.max(account.calls.failed()).max(account.open.count.min(1)),
+            ..account.sums()
+        };
+        std::mem::take(&mut self.accounts).into_values().map(sums).collect()
     }
 
     /// An orphan that was failing before the observation began says nothing of the present.

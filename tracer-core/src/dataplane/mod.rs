@@ -37,7 +37,6 @@ use std::net::IpAddr;
 
 use itertools::Itertools as _;
 
-pub use self::view::backends_of;
 pub(crate) use self::{
     agent::{Agent, AgentState, Job},
     owners::{Owned, owner_of},
@@ -45,6 +44,7 @@ pub(crate) use self::{
     remedy::{Problem, Remedy, ServiceRules},
     view::{NodeView, backend_choice},
 };
+pub use self::{owners::routine_writer, view::backends_of};
 use crate::{
     case::Case,
     journey::{Hop, Journey, needs::Need},
@@ -92,6 +92,11 @@ pub(crate) trait DataPlane {
 
     /// Whether it writes that chain, so that an edit would not last.
     fn writes(&self, _table: &str, _chain: &str) -> bool {
+        false
+    }
+
+    /// Whether its rules change only when someone tells it to change them.
+    fn is_set_by_hand(&self) -> bool {
         false
     }
 
@@ -282,4 +287,14 @@ pub fn object_kinds() -> Vec<&'static ObjectKind> {
     let of_plane =
         |plane: &&dyn DataPlane| plane.policy_kinds().all().chain(plane.setting_kinds().iter().copied());
     PLANES.iter().flat_map(of_plane).chain(crate::policy::admin::KINDS).unique().collect()
+}
+
+/// Those of them that are policies.
+pub fn policy_kinds() -> Vec<&'static ObjectKind> {
+    let of_planes = PLANES.iter().flat_map(|plane| plane.policy_kinds().all());
+    of_planes
+        .chain(crate::policy::admin::KINDS)
+        .filter(|kind| kind.plural.ends_with("policies"))
+        .unique()
+        .collect()
 }

@@ -55,11 +55,19 @@ pub fn owner_of(case: &Case, node: &NodeView, edits: &Edits, is_in_pod: bool) ->
 }
 
 fn of_chain(hit: &RuleHit) -> Option<&'static str> {
-    let other = || {
-        let is_its = |prefix: &str| hit.chain.starts_with(prefix) || hit.table.name.starts_with(prefix);
-        OTHER_WRITERS.iter().find(|(prefix, _)| is_its(prefix)).map(|&(_, name)| name)
-    };
-    PLANES.iter().find(|plane| plane.owns(hit)).map(|plane| plane.name()).or_else(other)
+    let plane = PLANES.iter().find(|plane| plane.owns(hit));
+    plane.map(|plane| plane.name()).or_else(|| other_writer(&hit.table.name, &hit.chain))
+}
+
+/// The program that rewrites this chain by itself, as Services and pods come and go.
+pub fn routine_writer(table: &str, chain: &str) -> Option<&'static str> {
+    let plane = PLANES.iter().find(|plane| plane.writes(table, chain) && !plane.is_set_by_hand());
+    plane.map(|plane| plane.name()).or_else(|| other_writer(table, chain))
+}
+
+fn other_writer(table: &str, chain: &str) -> Option<&'static str> {
+    let is_its = |prefix: &str| chain.starts_with(prefix) || table.starts_with(prefix);
+    OTHER_WRITERS.iter().find(|(prefix, _)| is_its(prefix)).map(|&(_, name)| name)
 }
 
 fn router(node: &NodeView) -> Option<&'static dyn DataPlane> {

@@ -90,6 +90,6 @@ impl Cause {
     }
 
     pub fn code(self) -> String {
-        serde_json::to_value(self).ok().and_then(|code| Some(code.as_str()?.to_owned())).unwrap_or_default()
+        crate::words::code(&self)
     }
 }

@@ -118,12 +118,12 @@ impl Note {
         Self { code, summary: summary.into(), next: None, probe: None, untested: Vec::new() }
     }
 
-    pub(super) fn not_tested(part: WayPart, summary: impl Into<String>) -> Self {
+    pub(crate) fn not_tested(part: WayPart, summary: impl Into<String>) -> Self {
         Self::new("not-tested", summary).leaving_untested(part, false)
     }
 
     /// Its summary says why that part was not shown to work.
-    pub(super) fn leaving_untested(mut self, part: WayPart, required: bool) -> Self {
+    pub(crate) fn leaving_untested(mut self, part: WayPart, required: bool) -> Self {
         self.untested.push(Untested { part, why: self.summary.clone(), required });
         self
     }

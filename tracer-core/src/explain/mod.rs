@@ -15,6 +15,7 @@ mod gaps;
 mod inconclusive;
 mod merge;
 mod notes;
+mod past;
 mod proxies;
 mod quotes;
 mod requests;

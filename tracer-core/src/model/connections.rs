@@ -21,9 +21,16 @@ pub struct ConnectionScope {
     pub servers: BTreeSet<Followed>,
     /// Every call that does not stay on loopback.
     pub is_everything: bool,
+    /// Both ends of each are counted until [`Request::CloseInterval`](crate::protocol::Request), at the least cost.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_by_intervals: bool,
 }
 
 impl ConnectionScope {
+    pub fn by_intervals() -> Self {
+        Self { is_everything: true, is_by_intervals: true, ..Self::default() }
+    }
+
     pub fn has_server(&self, server: SocketAddr) -> bool {
         (self.is_everything && !server.ip().is_loopback())
             || self.servers.contains(&Followed::Port(Protocol::Tcp, server))
@@ -43,16 +50,35 @@ pub struct Period {
 }
 
 impl Period {
+    pub const fn at(time_ms: u64) -> Self {
+        Self { first_ms: time_ms, last_ms: time_ms }
+    }
+
+    /// Whether they overlap, or have at most this much time between them.
+    pub const fn is_near(self, other: Self, slack_ms: u64) -> bool {
+        self.first_ms <= other.last_ms.saturating_add(slack_ms)
+            && other.first_ms <= self.last_ms.saturating_add(slack_ms)
+    }
+
+    /// From the start of the earlier to the end of the later.
+    pub fn joined(self, other: Self) -> Self {
+        Self { first_ms: self.first_ms.min(other.first_ms), last_ms: self.last_ms.max(other.last_ms) }
+    }
+
+    pub const fn shifted(self, by_ms: i64) -> Self {
+        Self {
+            first_ms: self.first_ms.saturating_add_signed(by_ms),
+            last_ms: self.last_ms.saturating_add_signed(by_ms),
+        }
+    }
+
     /// Makes it reach up to this time.
     pub fn extend(period: &mut Option<Self>, now_ms: u64) {
-        period.get_or_insert(Self { first_ms: now_ms, last_ms: now_ms }).last_ms = now_ms;
+        period.get_or_insert(Self::at(now_ms)).last_ms = now_ms;
     }
 
     pub fn spanning(all: impl IntoIterator<Item = Self>) -> Option<Self> {
-        all.into_iter().reduce(|one, other| Self {
-            first_ms: one.first_ms.min(other.first_ms),
-            last_ms: one.last_ms.max(other.last_ms),
-        })
+        all.into_iter().reduce(Self::joined)
     }
 
     pub const fn length(self) -> Duration {
@@ -99,6 +125,9 @@ pub struct CallKey {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Calls {
     pub key: CallKey,
+    /// That of the last connection that failed, or else of any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client: Option<SocketAddr>,
     pub processes: BTreeSet<String>,
     /// With those that were only tried, and those that were open from before.
     pub connections: u64,
@@ -126,6 +155,7 @@ impl Calls {
     pub const fn new(key: CallKey) -> Self {
         Self {
             key,
+            client: None,
             processes: BTreeSet::new(),
             connections: 0,
             working: 0,

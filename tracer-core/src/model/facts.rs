@@ -108,6 +108,9 @@ pub enum Query {
         netns: NetnsId,
         servers: Vec<SocketAddr>,
     },
+    History(super::HistoryRequest),
+    /// For how long real calls to one of these have been failing, if a monitor knows.
+    FailingFor(Vec<SocketAddr>),
 }
 
 impl Query {
@@ -153,6 +156,8 @@ pub enum Fact {
     /// Those that are not zero, by the names that `nstat` and `ip -s link` give them.
     Counters(std::collections::BTreeMap<String, u64>),
     Connections(Box<super::Connections>),
+    History(Arc<super::NodeHistory>),
+    FailingFor(Option<std::time::Duration>),
     /// Why the question could not be answered.
     Unknown(String),
 }

@@ -37,6 +37,9 @@ pub struct Host {
     /// The Unix time at which its monotonic clock read zero.
     #[serde(default)]
     pub epoch_ns: u64,
+    /// A monitor has left files in the usual directory.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_history: bool,
 }
 
 impl Host {

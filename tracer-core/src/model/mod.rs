@@ -10,6 +10,7 @@ mod dns;
 mod facts;
 mod firewall;
 mod follow;
+mod history;
 mod host;
 mod http;
 mod ingress;
@@ -24,6 +25,6 @@ mod traffic;
 
 pub use self::{
     api_server::*, change::*, cluster::*, cni::*, connections::*, dns::*, facts::*, firewall::*, follow::*,
-    host::*, http::*, ingress::*, network::*, packet::*, probe::*, resolver::*, service::*, sighting::*,
-    statement::*, traffic::*,
+    history::*, host::*, http::*, ingress::*, network::*, packet::*, probe::*, resolver::*, service::*,
+    sighting::*, statement::*, traffic::*,
 };

@@ -91,7 +91,7 @@ pub enum RouteKind {
 
 impl RouteKind {
     /// As `ip route` takes it.
-    const fn keyword(self) -> Option<&'static str> {
+    pub(crate) const fn keyword(self) -> Option<&'static str> {
         match self {
             Self::Local => Some("local"),
             Self::Throw => Some("throw"),

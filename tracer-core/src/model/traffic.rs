@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 use tracer_ebpf::traffic::{CLASSES, Kind};
 
-use super::{Connections, DropInfo, Flow, Host, Leg, Packet, Protocol, Sighting};
+use super::{Connections, DropInfo, Flow, FlowCount, Host, Leg, NodeChange, Packet, Protocol, Sighting};
 
 /// What an agent's table of targets holds.
 pub const MAX_TARGETS: usize = 8192;
@@ -78,6 +78,8 @@ pub struct Tally {
     pub added: u64,
     /// For packets that are neither TCP nor UDP, and so are never sampled.
     pub unparsed: Option<DropInfo>,
+    /// It counts the drops of many clients and servers, since there was no room to tell them apart.
+    pub is_of_many: bool,
 }
 
 /// All that has happened on a node since it was last asked.
@@ -101,6 +103,9 @@ pub struct Poll {
     pub has_new_rules: bool,
     /// If they have been summed up anew.
     pub connections: Option<Box<Connections>>,
+    /// Of an interval that has been closed. `connections` then has only those that fail.
+    pub counts: Vec<FlowCount>,
+    pub changes: Vec<NodeChange>,
 }
 
 /// One direction of the traffic between a client and a server's port, from any of the client's ports.

@@ -44,6 +44,7 @@ pub fn observe(recording: &Recording, servers: &[Followed], now_ms: u64) -> Roun
             clients: clients.map(|source| source.netns).collect(),
             servers: servers.iter().copied().collect(),
             is_everything: setup.mode == Mode::Watch && setup.subject.goal == Goal::Everything,
+            is_by_intervals: false,
         };
         (scope != ConnectionScope::default()).then(|| (host.clone(), Request::Observe(scope, now_ms)))
     };

@@ -1,6 +1,7 @@
 //! What the NetworkPolicy objects mean for one connection.
 
 pub(crate) mod admin;
+pub mod file;
 pub(crate) mod question;
 pub(crate) mod tiers;
 

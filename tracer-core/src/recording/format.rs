@@ -1,11 +1,12 @@
 //! A recording as bytes: a header line, then one entry a line.
 
-use std::io::{BufRead, Read as _};
+use std::io::{BufRead, Read as _, Write as _};
 
 use anyhow::{Context as _, Result, bail, ensure};
+use flate2::{Compression, write::GzEncoder};
 use serde::{Deserialize, Serialize};
 
-use super::Recording;
+use super::{Entry, Recording};
 use crate::protocol::{MAX_FRAME_BYTES, frame};
 
 const FORMAT: &str = "nettrace-recording";
@@ -23,6 +24,16 @@ struct Header {
 
 pub fn header() -> Vec<u8> {
     frame(&Header { format: FORMAT.to_owned(), version: VERSION })
+}
+
+/// A whole recording, gzipped.
+pub fn packed(entries: &[Entry]) -> Vec<u8> {
+    gzipped(&std::iter::once(header()).chain(entries.iter().map(frame)).flatten().collect::<Vec<u8>>())
+}
+
+pub(crate) fn gzipped(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).and_then(|()| encoder.finish()).expect("memory takes any write")
 }
 
 pub fn require_size(bytes: u64) -> Result<()> {

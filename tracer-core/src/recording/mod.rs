@@ -34,9 +34,9 @@ pub use self::{
 };
 use crate::{
     model::{
-        Attachment, Change, Cluster, Cni, Connections, DNS_PORT, DnsSetup, Fact, Flow, Host, Leg, NetnsId,
-        Peer, Pod, Probe, ProbeId, Protocol, ProxyRules, Query, Reading, RuleHit, ServiceSelector, Sighting,
-        SocketEnd, Source, Style, Subject, Topic,
+        Attachment, Change, Cluster, Cni, Connections, DNS_PORT, DnsSetup, Fact, Flow, HistoryQuestion, Host,
+        Leg, NetnsId, Peer, Pod, Probe, ProbeId, Protocol, ProxyRules, Query, Reading, RuleHit,
+        ServiceSelector, Sighting, SocketEnd, Source, Style, Subject, Topic,
     },
     protocol::{Report, Request},
 };
@@ -102,6 +102,7 @@ pub enum Entry {
     /// This host's sums so far, in place of its earlier ones.
     Connections(String, Box<Connections>),
     Peers(Vec<(IpAddr, Peer)>),
+    Question(Box<HistoryQuestion>),
 }
 
 /// Which release ran, when, and for how long.
@@ -226,6 +227,8 @@ pub struct Recording {
     pub part: Option<Arc<Part>>,
     pub counts: Counts,
     pub connections: ConnectionRecord,
+    /// Only `history` has one. Its nodes' answers are facts.
+    pub question: Option<Arc<HistoryQuestion>>,
     pub dns: Arc<DnsRecord>,
     pub run: Option<Run>,
     pub steps: Arc<StepRecord>,
@@ -326,9 +329,22 @@ impl Recording {
             Entry::Statements(readings) => self.add_statements(readings),
             Entry::Connections(host, sums) => drop(self.connections.by_host.insert(host, Arc::from(sums))),
             Entry::Peers(peers) => self.connections.peers.extend(peers),
+            Entry::Question(question) => self.question = Some(question.into()),
             Entry::Ran(run) => self.run = Some(run),
             Entry::Finished => self.finished = true,
         }
+    }
+
+    /// The entries that begin another recording, with the same setup and the same agents.
+    pub fn opening(&self) -> Vec<Entry> {
+        let mut entries = Vec::from_iter(self.setup.clone().map(|setup| Entry::Setup(Box::new(setup))));
+        for (host, record) in self.hosts.iter() {
+            let hello = record.host.as_deref().map(|own| Report::Hello(Box::new(own.clone())));
+            let reports = hello.into_iter().chain([Report::Attached(record.attachments.clone())]);
+            entries.extend(reports.map(|report| Entry::Report { host: host.clone(), report }));
+            entries.extend(record.blind.clone().map(|reason| Entry::Blind { host: host.clone(), reason }));
+        }
+        entries
     }
 
     fn add_observation(&mut self, observation: Observation) {
@@ -407,6 +423,7 @@ impl Recording {
             | Request::Recall(_)
             | Request::Observe(..)
             | Request::Sweep
+            | Request::CloseInterval(_)
             | Request::FollowPackets(_)
             | Request::TraceStreams(_)
             | Request::Leave => {}

@@ -2,6 +2,7 @@
 
 pub mod cleanup;
 pub mod doctor;
+pub mod history;
 mod hop;
 pub mod html;
 pub mod json;

@@ -8,15 +8,11 @@ use super::Answer;
 use crate::{
     explain::{PairState, Verdict},
     journey::measurement::{Tally, by_backend, by_link},
-    words::printable,
+    words::label,
 };
 
 /// Its labels, already written out, and its value.
 type Sample = (String, f64);
-
-fn label(name: &str, value: &str) -> String {
-    format!("{name}=\"{}\"", printable(value).replace('\\', r"\\").replace('"', "\\\""))
-}
 
 fn ends(from: &str, to: &str) -> String {
     format!("{},{}", label("from", from), label("to", to))

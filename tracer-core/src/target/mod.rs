@@ -2,6 +2,7 @@
 
 mod host_name;
 mod log_line;
+mod past;
 mod pasted;
 mod proxy;
 mod schemes;
@@ -22,6 +23,7 @@ use self::typed::{Typed, without_kind};
 pub use self::{
     host_name::Call,
     log_line::{LoggedCall, LoggedKind, MAX_MESSAGE_BYTES},
+    past::PastTarget,
     pasted::Pasted,
     proxy::ProxySetting,
     url::TypedUrl,

@@ -75,7 +75,7 @@ pub struct ReadyFailure {
     pub example: Observation,
     pub packets: u64,
     pub clashes: u64,
-    failure: Failure,
+    pub(crate) failure: Failure,
 }
 
 #[derive(Default)]

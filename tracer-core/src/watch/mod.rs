@@ -20,7 +20,7 @@ pub mod targets;
 mod untranslated;
 
 pub use self::attention::Attention;
-pub use self::failure_counts::FailureCounts;
+pub use self::failure_counts::{FailureCounts, ReadyFailure};
 pub use self::sample_joiner::SampleJoiner;
 
 /// How often agents are polled. The limits that are counted in polls assume it.

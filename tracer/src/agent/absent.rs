@@ -27,6 +27,14 @@ pub const fn boot_id() -> String {
     String::new()
 }
 
+pub const fn uptime_ms() -> u64 {
+    0
+}
+
+pub fn history_directory(_: Option<&str>) -> std::path::PathBuf {
+    std::path::PathBuf::new()
+}
+
 pub fn serve(_: Station, _: impl AsyncRead, _: impl AsyncWrite) -> impl Future<Output = Result<()>> {
     std::future::ready(privileges::require())
 }

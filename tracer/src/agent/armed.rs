@@ -34,7 +34,7 @@ impl Armed {
     pub fn new(inventory: &Inventory, arming: Arming, watches: bool, outbox: &Outbox) -> Result<Self> {
         let start_prober = || Prober::start(inventory.namespaces.clone(), arming.tag(), outbox.clone());
         let prober = arming.watch.is_none().then(start_prober).transpose()?;
-        let watch = arming.watch.map(|_| Watch::start()).transpose()?;
+        let watch = arming.watch.map(|_| Watch::start(arming.is_monitor)).transpose()?;
         let mut armed = Self { prober, watch, arming, rule_traces: Vec::new(), tracer: None };
         let mut attachments = Vec::new();
         if watches {

@@ -19,7 +19,7 @@ use nettrace_core::model::{Host, Link, LinkRole, Netns, NetnsId, Route, RouteKin
 
 use super::{
     cgroups,
-    facts::{cilium, counters, routes},
+    facts::{cilium, counters, history, routes},
     links,
     netlink::{Netlink, attribute},
     netns::Namespace,
@@ -72,9 +72,18 @@ impl Inventory {
             kubelet_flags_file: kubelet_flags_file(),
             connect_programs: cgroups::connect_programs(),
             epoch_ns: u64::try_from(UNIX_EPOCH.elapsed()?.as_nanos())?.saturating_sub(super::now_ns()),
+            has_history: with_pods && crate::store::has_files(&history::directory(None)),
             netns: Netns { id: host_netns.id, path: String::new(), links },
         };
         Ok(Self { host, namespaces, counters: counters::read(), cilium_drops: cilium::drops().ok() })
+    }
+
+    /// Whether only our descriptor keeps one of the namespaces alive, and with it a pod's port and address.
+    pub fn holds_abandoned_namespace(&self) -> bool {
+        let is_there = |pod: &Netns| {
+            std::fs::metadata(node_files::path(&pod.path)).is_ok_and(|file| file.ino() == u64::from(pod.id.0))
+        };
+        !self.host.pods.iter().all(is_there)
     }
 
     pub fn namespace(&self, id: NetnsId) -> Result<&Namespace> {

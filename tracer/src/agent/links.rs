@@ -88,7 +88,7 @@ fn address(message: &Message) -> Option<(u32, IpNet)> {
     (!own.is_loopback() && !is_link_local).then_some((message.header.index, address))
 }
 
-fn name(message: &LinkMessage) -> String {
+pub fn name(message: &LinkMessage) -> String {
     attribute!(message.attributes, LinkAttribute::IfName(name) => name.clone()).unwrap_or_default()
 }
 

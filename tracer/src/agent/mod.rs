@@ -7,6 +7,7 @@
 
 mod armed;
 mod cgroups;
+mod changes;
 mod clients;
 mod connections;
 pub mod containers;
@@ -30,12 +31,13 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use nettrace_core::protocol::{self, Greeting, Reader, Report, Station};
+use nix::time::{ClockId, clock_gettime};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     time::timeout,
 };
 
-pub use self::{inventory::boot_id, netns::Namespace};
+pub use self::{facts::history::directory as history_directory, inventory::boot_id, netns::Namespace};
 
 /// A connection that is lost takes no more bytes, and gives no error.
 const LAST_WORDS_TIME: Duration = Duration::from_secs(3);
@@ -67,6 +69,14 @@ pub async fn serve(
 
 /// `CLOCK_MONOTONIC`, which the kernel programs use too.
 fn now_ns() -> u64 {
-    let now = nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC).expect("Linux has this clock");
-    Duration::from(now).as_nanos().try_into().unwrap_or(u64::MAX)
+    read_clock(ClockId::CLOCK_MONOTONIC).as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+/// It never steps, and goes on while the node sleeps.
+pub fn uptime_ms() -> u64 {
+    read_clock(ClockId::CLOCK_BOOTTIME).as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+fn read_clock(clock: ClockId) -> Duration {
+    clock_gettime(clock).expect("Linux has this clock").into()
 }

@@ -143,6 +143,9 @@ impl<'a> Session<'a> {
             }
             (Request::Observe(scope, now_ms), _) => self.observe(scope, now_ms)?,
             (Request::Sweep, _) => self.observer.iter_mut().for_each(Observer::sweep_soon),
+            (Request::CloseInterval(now_ms), _) => {
+                self.observer.iter_mut().for_each(|observer| observer.close_interval(now_ms))
+            }
             (Request::Poll(rates), _) => outbox.send(Report::Polled(Box::new(self.poll(rates)?))),
             (Request::FollowPackets(is_wanted), Some(Armed { tracer: Some(tracer), .. })) => {
                 tracer.follow_packets(&inventory.host, is_wanted)?;
@@ -186,7 +189,7 @@ impl<'a> Session<'a> {
             if poll.host.is_some() {
                 observer.admit(&self.inventory)?;
             }
-            poll.connections = observer.poll(&self.inventory)?.map(Box::new);
+            observer.poll(&self.inventory, &mut poll)?;
         }
         Ok(poll)
     }

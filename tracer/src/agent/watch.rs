@@ -8,12 +8,20 @@ use netlink_sys::protocols::NETLINK_ROUTE;
 use nettrace_core::model::{Poll, Rates};
 use nix::libc;
 
-use super::{facts::conntrack, firewall::tables, inventory::Inventory, kernel::Tracer, netlink::Netlink};
+use super::{
+    changes::ChangeLog, facts::conntrack, firewall::tables, inventory::Inventory, kernel::Tracer,
+    netlink::Netlink,
+};
 
 /// A pod gets its address a moment after its device, and a busy node's devices never stop changing.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
 
+const ABANDONED_INTERVAL: Duration = Duration::from_secs(2);
+
 pub struct Watch {
+    /// Only for a monitor.
+    changes: Option<ChangeLog>,
+    next_look_for_abandoned: Instant,
     link_changes: Netlink,
     next_inventory: Option<Instant>,
     clashes: u64,
@@ -23,10 +31,12 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn start() -> Result<Self> {
+    pub fn start(is_monitor: bool) -> Result<Self> {
         let link_changes = Netlink::open(NETLINK_ROUTE)?;
         link_changes.subscribe(Some(libc::RTNLGRP_LINK))?;
         Ok(Self {
+            changes: is_monitor.then(ChangeLog::start).transpose()?,
+            next_look_for_abandoned: Instant::now(),
             link_changes,
             next_inventory: None,
             clashes: conntrack::clashes(),
@@ -61,7 +71,12 @@ impl Watch {
 
         self.look_for_new_rules();
         poll.has_new_rules = std::mem::take(&mut self.has_new_rules);
+        poll.changes = self.changes.iter().flat_map(ChangeLog::take).collect();
         let mut has_changed = false;
+        if Instant::now() >= self.next_look_for_abandoned {
+            self.next_look_for_abandoned = Instant::now() + ABANDONED_INTERVAL;
+            has_changed = inventory.holds_abandoned_namespace();
+        }
         if self.next_inventory.take_if(|due| *due <= Instant::now()).is_some() {
             match Inventory::take(true) {
                 Ok(new)

@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// They are opened first, so that a bad path costs no trace.
-fn open_files(flags: &Flags) -> Result<(Option<Recorder>, Exports)> {
+pub fn open_files(flags: &Flags) -> Result<(Option<Recorder>, Exports)> {
     let recorder = flags.record.as_deref().map(Recorder::open).transpose()?;
     Ok((recorder, flags.exports(flags.record.as_deref())?))
 }

@@ -1,6 +1,6 @@
 //! The commands.
 
-use std::{path::PathBuf, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Result, bail};
 use clap::{Parser, Subcommand};
@@ -54,6 +54,12 @@ pub enum Command {
     Follow(super::follow::FollowArguments),
     /// Test every pair of nodes and every Service, and group the faults by cause
     Check(crate::run::check::Scope),
+    /// Keep this node's failures, connections and network changes, until it is stopped
+    Monitor(super::history::MonitorArguments),
+    /// Show what failed in the past, why, and after which change, from what monitors have kept
+    History(super::history::HistoryArguments),
+    /// List the connections that NetworkPolicies would cut, without applying them
+    Policy(super::history::PolicyArguments),
     /// Explain a cause's code, or print the answer of a recording. Needs no root
     Explain {
         /// A code that an answer gave in brackets, such as firewall, or a file that --record wrote
@@ -65,7 +71,14 @@ pub enum Command {
     /// Remove what a killed run left on a node
     Cleanup,
     /// Print a DaemonSet and its RBAC, so that traces need no --launch
-    Manifest,
+    Manifest {
+        /// Have the agents run `monitor`. Their image must have nettrace in it
+        #[arg(long)]
+        monitor: bool,
+        /// Have each monitor serve Prometheus metrics there, such as 0.0.0.0:9469
+        #[arg(long, value_name = "ADDRESS:PORT", requires = "monitor", value_parser = super::history::listening_address)]
+        metrics: Option<SocketAddr>,
+    },
     /// Print a shell's completions
     Completion {
         /// The shell to complete for

@@ -31,6 +31,10 @@ pub fn run(file: &Path, flags: &Flags) -> Result<ExitCode> {
         }
     }
     let recording = files::read_recording(file)?;
-    ensure!(recording.setup.is_some(), "{} ends before its trace began", file.display());
+    ensure!(
+        recording.setup.is_some() || recording.question.is_some(),
+        "{} ends before its trace began",
+        file.display()
+    );
     output::answer(&recording, flags, flags.exports(Some(file))?)
 }

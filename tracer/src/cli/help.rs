@@ -26,6 +26,7 @@ const OVERVIEW: &[Example] = &[
     ("nettrace svc jira --launch", "the same from every node, in temporary pods"),
     ("nettrace http://shop.example --from deploy/app --launch", "the URL from an application's log"),
     ("nettrace app deploy/app --launch", "find which of an application's calls fails"),
+    ("nettrace history --at 03:12 --launch", "a fault that is over, where monitors run"),
     ("nettrace check --launch", "test a whole cluster"),
 ];
 
@@ -159,6 +160,39 @@ const COMMANDS: &[(&str, &[&str], &[Example])] = &[
         ],
     ),
     (
+        "monitor",
+        &["btf no_rule_trace debug"],
+        &[
+            ("sudo nettrace monitor", "this node, until Ctrl-C"),
+            (
+                "sudo nettrace monitor --keep 7d --metrics 127.0.0.1:9469",
+                "a week, with counters for Prometheus",
+            ),
+        ],
+    ),
+    (
+        "history",
+        &[CLUSTER, AGENTS, "namespace output verbose html record"],
+        &[
+            ("nettrace history svc/jira --at 03:12 --launch", "why did it fail then?"),
+            (
+                "nettrace history --since 12h --html night.html --launch",
+                "a night's failures and changes, as a page",
+            ),
+        ],
+    ),
+    (
+        "policy",
+        &[CLUSTER, AGENTS, "namespace output verbose html record"],
+        &[
+            ("nettrace policy -f policy.yaml --launch", "against the last day, where monitors run"),
+            (
+                "nettrace policy -f policy.yaml --duration 5m --launch",
+                "without monitors, after observing for that long",
+            ),
+        ],
+    ),
+    (
         "explain",
         &[ANSWER],
         &[
@@ -182,6 +216,10 @@ const COMMANDS: &[(&str, &[&str], &[Example])] = &[
         &[
             ("nettrace manifest | kubectl apply -f -", "install the agents"),
             ("nettrace manifest --image registry.example/busybox", "with an image from your registry"),
+            (
+                "nettrace manifest --monitor --image registry.example/nettrace",
+                "agents that keep each node's history",
+            ),
         ],
     ),
     (
@@ -249,9 +287,13 @@ fn reworded(flag: Arg, path: &str) -> Arg {
         ("verbose", "follow") => flag.help("Print every journey, with every hop"),
         ("verbose", "check") => flag.help("List every Service, and every hop of a failing path"),
         ("output", "watch") => flag.help("text, json, or jsonl for one event a line"),
-        ("output", "follow" | "doctor" | "cleanup" | "manifest") => flag.help("text or json"),
+        ("output", "follow" | "doctor" | "cleanup" | "manifest" | "history" | "policy") => {
+            flag.help("text or json")
+        }
+        ("verbose", "history" | "policy") => flag.help("Leave nothing out of the list"),
+        ("namespace", "policy") => flag.help("The namespace of the policies that name none"),
         ("namespace", "check") => flag.help("Test only the Services of this namespace"),
-        ("no_rule_trace", "watch" | "follow") => flag.help_heading("Agents"),
+        ("no_rule_trace", "watch" | "follow" | "monitor") => flag.help_heading("Agents"),
         _ => flag,
     }
 }

@@ -1,6 +1,6 @@
 //! `manifest`: the DaemonSet and RBAC for standing agents.
 
-use std::process::ExitCode;
+use std::{net::SocketAddr, process::ExitCode};
 
 use anyhow::Result;
 use itertools::Itertools as _;
@@ -19,21 +19,34 @@ use crate::{
 const GROUP: &str = "nettrace-operators";
 const RBAC: &str = "rbac.authorization.k8s.io";
 
-pub fn run(flags: &Flags) -> Result<ExitCode> {
+pub fn run(is_monitor: bool, metrics: Option<SocketAddr>, flags: &Flags) -> Result<ExitCode> {
     let namespace = flags.agent_namespace.as_ref().or(flags.namespace.as_ref());
     let namespace = namespace.map_or(spec::STANDING_NAMESPACE, String::as_str);
-    let objects = objects(namespace, &flags.image);
+    let lacks_image = is_monitor && flags.image == spec::STOCK_IMAGE;
+    let image = if lacks_image { spec::RELEASE_IMAGE } else { &flags.image };
+    let objects =
+        objects(namespace, &if is_monitor { spec::monitor(image, metrics) } else { spec::standing(image) });
+    let work = if is_monitor {
+        "Each keeps its node's history in /var/lib/nettrace"
+    } else {
+        "They attach nothing until a trace starts"
+    };
     let text = match flags.output {
         Format::Json | Format::Jsonl => {
             format!("{:#}\n", json!({"apiVersion": "v1", "kind": "List", "items": objects}))
         }
         _ => format!(
-            "# Standing agents for nettrace. They attach nothing until a trace starts.\n# Whoever may exec \
+            "# Standing agents for nettrace. {work}.\n# Whoever may exec \
              into these pods is root on every node: that is the group {GROUP}.\n{}",
             serde_saphyr::to_string_multiple(&objects)?
         ),
     };
     output::print(&text)?;
+    if lacks_image {
+        log::warn!(
+            "the monitors run {image}, which the nodes must have imported from the release's nettrace-image.tar. For a copy in your registry, add --image"
+        );
+    }
     if namespace != spec::STANDING_NAMESPACE {
         log::warn!(
             "the manifest leaves namespace {0} as it is, so the agents start only if it already admits \
@@ -45,7 +58,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn objects(namespace: &str, image: &str) -> Vec<Value> {
+fn objects(namespace: &str, pod: &Value) -> Vec<Value> {
     let labels = spec::labels("standing-agent");
     let (everywhere, within) =
         (json!({"name": "nettrace"}), json!({"name": "nettrace", "namespace": namespace}));
@@ -90,7 +103,7 @@ fn objects(namespace: &str, image: &str) -> Vec<Value> {
         "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": within,
         "spec": {
             "selector": {"matchLabels": labels},
-            "template": {"metadata": {"labels": labels}, "spec": spec::standing(image)},
+            "template": {"metadata": {"labels": labels}, "spec": pod},
         },
     });
     own_namespace(namespace)

@@ -6,6 +6,7 @@ mod explain;
 mod follow;
 mod follow_printer;
 mod help;
+mod history;
 mod manifest;
 mod offer;
 mod output;
@@ -74,10 +75,11 @@ fn check_flags(cli: &Cli) -> Result<()> {
         Command::Trace(_) | Command::Request(_) | Command::Why { .. } | Command::Check(_)
     );
     let has_results = sends || matches!(cli.command, Command::Explain { .. });
+    let is_past = matches!(cli.command, Command::History(_) | Command::Policy(_));
     let has_packets = has_results || is_watch || matches!(cli.command, Command::App { .. });
     ensure!(
-        has_packets || (cli.flags.pcap.is_none() && cli.flags.html.is_none()),
-        "--pcap and --html go with a trace, app, check, watch or explain"
+        has_packets || (cli.flags.pcap.is_none() && (is_past || cli.flags.html.is_none())),
+        "--pcap and --html go with a trace, app, check, watch or explain, and --html with history and policy too"
     );
 
     ensure!(
@@ -129,7 +131,10 @@ async fn dispatch(cli: &Cli) -> Result<ExitCode> {
         Command::Explain { file } => explain::run(file, &cli.flags),
         Command::Doctor => answers::doctor(&cli.flags).await,
         Command::Cleanup => answers::cleanup(&cli.flags).await,
-        Command::Manifest => manifest::run(&cli.flags),
+        Command::Monitor(arguments) => Box::pin(history::monitor(arguments, &cli.flags)).await,
+        Command::History(arguments) => Box::pin(history::history(arguments, &cli.flags)).await,
+        Command::Policy(arguments) => Box::pin(history::policy(arguments, &cli.flags)).await,
+        Command::Manifest { monitor, metrics } => manifest::run(*monitor, *metrics, &cli.flags),
         Command::Completion { shell } => print_with(|text| {
             clap_complete::generate(*shell, &mut Cli::command(), "nettrace", text);
             Ok(())

@@ -6,11 +6,12 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
+use jiff::tz::TimeZone;
 use nettrace_core::{
     plan,
     recording::Recording,
-    report::{Answer, json, junit, prometheus, terminal, text},
+    report::{Answer, history::HistoryAnswer, json, junit, prometheus, terminal, text},
     words::printable,
 };
 use terminal_size::terminal_size_of;
@@ -25,6 +26,9 @@ const ATTACH_TIME: Duration = Duration::from_secs(15);
 
 /// The files come after the answer, which is not to be lost for their sake.
 pub fn answer(recording: &Recording, flags: &Flags, exports: Exports) -> Result<ExitCode> {
+    if recording.question.is_some() {
+        return history(recording, flags, exports);
+    }
     let answer = Answer::of(recording)?;
     match flags.output {
         Format::Text => print(&terminal::render(&answer.page(flags.verbose), width()))?,
@@ -36,6 +40,20 @@ pub fn answer(recording: &Recording, flags: &Flags, exports: Exports) -> Result<
         Format::Prometheus => print(&prometheus::render(&answer))?,
     }
     exports.write(&answer, flags.verbose)?;
+    Ok(ExitCode::from(answer.verdict().exit_status()))
+}
+
+fn history(recording: &Recording, flags: &Flags, mut exports: Exports) -> Result<ExitCode> {
+    ensure!(
+        matches!(flags.output, Format::Text | Format::Json) && flags.pcap.is_none(),
+        "a history has no packets and no tests, so it takes only -o json and --html"
+    );
+    let (answer, zone) = (HistoryAnswer::of(recording)?, TimeZone::system());
+    print(&match flags.output {
+        Format::Text => terminal::render(&answer.page(&zone, flags.verbose), width()),
+        _ => json::document(&answer.json()),
+    })?;
+    exports.write_page(|| answer.html(&zone, flags.verbose))?;
     Ok(ExitCode::from(answer.verdict().exit_status()))
 }
 

@@ -12,6 +12,7 @@ mod kubeconfig;
 mod kubeconfig_file;
 pub mod local_node;
 mod lookup;
+mod past;
 mod plugin;
 mod statements;
 mod surroundings;

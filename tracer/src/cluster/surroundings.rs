@@ -107,7 +107,7 @@ impl Api {
     }
 }
 
-fn policy(policy: NetworkPolicy) -> Option<Policy> {
+pub(super) fn policy(policy: NetworkPolicy) -> Option<Policy> {
     let manager = convert::manager(&policy.metadata);
     Some(Policy {
         namespace: policy.namespace()?,

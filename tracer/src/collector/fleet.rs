@@ -48,6 +48,8 @@ pub struct Fleet {
     lease: Duration,
     polls: Vec<(String, Poll)>,
     file: Option<Recorder>,
+    /// Only while a monitor takes evidence.
+    kept: Option<Vec<Entry>>,
     agents: BTreeMap<String, Agent>,
     events: mpsc::Receiver<(String, AgentEvent)>,
     event_sender: mpsc::Sender<(String, AgentEvent)>,
@@ -81,6 +83,7 @@ impl Fleet {
             lease,
             polls: Vec::new(),
             file,
+            kept: None,
             agents: BTreeMap::new(),
             events,
             event_sender,
@@ -90,9 +93,21 @@ impl Fleet {
     pub fn record(&mut self, entry: Entry) -> Result<()> {
         for entry in self.recording.abridged(entry) {
             self.file.as_mut().map_or(Ok(()), |file| file.add(&entry))?;
+            self.kept.iter_mut().for_each(|kept| kept.push(entry.clone()));
             self.recording.apply(entry);
         }
         Ok(())
+    }
+
+    /// Forgets all but the setup and the agents, and keeps every entry from then on.
+    pub fn begin_anew(&mut self) -> Result<()> {
+        let opening = std::mem::take(&mut self.recording).opening();
+        self.kept = Some(Vec::new());
+        opening.into_iter().try_for_each(|entry| self.record(entry))
+    }
+
+    pub fn take_entries(&mut self) -> Vec<Entry> {
+        self.kept.take().unwrap_or_default()
     }
 
     pub fn record_step(&mut self, entry: StepEntry) -> Result<()> {
@@ -141,7 +156,10 @@ impl Fleet {
         };
         agent.answers_due += usize::from(request.is_answered());
         agent.connection.send(request.clone());
-        if matches!(request, Request::Poll(_) | Request::Recall(_) | Request::FollowPackets(_)) {
+        if matches!(
+            request,
+            Request::Poll(_) | Request::Recall(_) | Request::FollowPackets(_) | Request::CloseInterval(_)
+        ) {
             return Ok(());
         }
         self.record(Entry::Request { host: host.to_owned(), request })

@@ -39,11 +39,13 @@ impl Exports {
         if std::mem::replace(&mut self.has_packets, true) { file.append(bytes) } else { file.replace(bytes) }
     }
 
+    pub fn write_page(&mut self, page: impl FnOnce() -> String) -> Result<()> {
+        let Some(mut file) = self.html.take() else { return Ok(()) };
+        file.replace(page().as_bytes()).with_context(|| complaint(&file.path))
+    }
+
     pub fn write(mut self, answer: &Answer, verbose: bool) -> Result<()> {
-        if let Some(mut file) = self.html.take() {
-            file.replace(html::of_answer(answer, verbose).as_bytes())
-                .with_context(|| complaint(&file.path))?;
-        }
+        self.write_page(|| html::of_answer(answer, verbose))?;
         let Some(path) = self.pcap.as_ref().map(|file| file.path.clone()) else { return Ok(()) };
         pcap::write(answer, |bytes| Ok(self.write_packets(bytes)?)).with_context(|| complaint(&path))
     }

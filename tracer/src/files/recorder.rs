@@ -27,7 +27,7 @@ impl Recorder {
 
     pub fn add(&mut self, entry: &Entry) -> Result<()> {
         self.unwritten.extend(frame(entry));
-        if matches!(entry, Entry::Setup(_)) {
+        if matches!(entry, Entry::Setup(_) | Entry::Question(_)) {
             let emptied = self.file.make_private().and_then(|()| self.file.replace(&[]));
             self.has_begun = true;
             emptied.with_context(|| complaint(&self.file.path))?;

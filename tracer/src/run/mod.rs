@@ -4,6 +4,7 @@ pub mod check;
 pub mod cleanup;
 mod command_line;
 pub mod doctor;
+pub mod history;
 mod inquiries;
 pub mod observe;
 mod probe;

@@ -154,7 +154,7 @@ pub async fn start(
 }
 
 /// An agent on the wrong machine would lend its evidence to a node that it has not seen.
-fn refuse_strangers(fleet: &mut Fleet, cluster: &Cluster) -> Result<()> {
+pub fn refuse_strangers(fleet: &mut Fleet, cluster: &Cluster) -> Result<()> {
     let strangers = fleet
         .recording
         .known_hosts()
@@ -184,7 +184,7 @@ pub fn no_agents(recording: &Recording) -> Option<Error> {
     reasons.map(|reasons| anyhow!("no agent could be started{}", reasons.concat()))
 }
 
-fn setup(
+pub fn setup(
     subject: Subject,
     sources: Vec<Source>,
     agent_pods: AgentPods,

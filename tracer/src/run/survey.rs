@@ -16,6 +16,9 @@ pub struct Survey {
     /// The kubeconfig's, or why the API did not answer.
     pub context: Result<String, String>,
     pub local_node: Option<String>,
+    pub api: Option<Api>,
+    /// With only its nodes.
+    pub cluster: Cluster,
 }
 
 pub async fn start(fleet: &mut Fleet, flags: &Flags) -> Result<Survey> {
@@ -44,7 +47,9 @@ pub async fn start(fleet: &mut Fleet, flags: &Flags) -> Result<Survey> {
         _ => reach.start(fleet, &nodes, &cluster)?,
     }
     Ok(Survey {
-        context: api.map(|api| api.context),
+        context: api.clone().map(|api| api.context),
         local_node: local.filter(|_| !cluster.nodes.is_empty()),
+        api: api.ok(),
+        cluster,
     })
 }

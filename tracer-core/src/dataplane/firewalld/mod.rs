@@ -38,6 +38,10 @@ impl DataPlane for Firewalld {
         node.is_stopped_by(self) || node.rule.as_ref().is_some_and(is_its_own)
     }
 
+    fn is_set_by_hand(&self) -> bool {
+        true
+    }
+
     fn writes(&self, table: &str, _: &str) -> bool {
         table == TABLE
     }

@@ -27,6 +27,10 @@ impl DataPlane for Ufw {
         node.is_stopped_by(self) || node.rule.as_ref().is_some_and(is_its_policy)
     }
 
+    fn is_set_by_hand(&self) -> bool {
+        true
+    }
+
     fn writes(&self, _: &str, chain: &str) -> bool {
         chain.starts_with("ufw-") || chain.starts_with("ufw6-")
     }

@@ -41,6 +41,7 @@ pub fn of_trace(
         .chain(of_names)
         .chain(of_later_steps)
         .chain(of_part(&trace.whole))
+        .chain(super::past::onset(trace.whole.case.recording).filter(|_| !findings.is_empty()))
         .collect()
 }
 

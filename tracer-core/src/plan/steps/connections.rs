@@ -23,9 +23,26 @@ impl Planner<'_> {
         let queries = by_namespace.take(MAX_NAMESPACES).map(|((host, netns), servers)| {
             (host.to_owned(), Query::Connections { netns, servers: servers.into_iter().sorted().collect() })
         });
-        self.require_facts(queries)?;
+        self.require_facts(queries.chain(onset(&trace)))?;
         self.require_facts(connections::queries(&trace)).map(|()| Vec::new())
     }
+}
+
+/// Asks each monitor on a failed call's way for how long real calls have failed there.
+fn onset(trace: &Trace) -> Vec<(String, Query)> {
+    let recording = trace.whole.case.recording;
+    let failed =
+        trace.whole.case.journeys.iter().filter(|journey| journey.has_failed() && !journey.is_padded());
+    let failed = failed.filter(|journey| journey.probe.aim != Aim::Comparison).collect_vec();
+    let servers = failed
+        .iter()
+        .flat_map(|journey| [journey.probe.to, journey.destination()])
+        .sorted()
+        .dedup()
+        .collect_vec();
+    let nodes = failed.iter().flat_map(|journey| journey.nodes_involved()).unique();
+    let monitored = nodes.filter(|node| recording.host(node).is_some_and(|host| host.has_history));
+    monitored.map(|node| (node.to_owned(), Query::FailingFor(servers.clone()))).collect()
 }
 
 /// As opposed to a probe that only serves to explain or to measure another.

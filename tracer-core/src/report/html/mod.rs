@@ -5,8 +5,11 @@ mod charts;
 mod dependencies;
 mod healthy;
 mod picture;
+mod timeline;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+pub(super) use self::timeline::render as of_timeline;
 
 use super::{
     Answer,
@@ -43,11 +46,7 @@ pub fn of_answer(answer: &Answer, verbose: bool) -> String {
         Answer::Digest(digest) => text::digest::tables(&mut tables, digest),
     }
     let (title, about) = blocks::heading(&heading);
-    let (class, verdict) = match answer.verdict() {
-        Verdict::Healthy => ("good", "Healthy"),
-        Verdict::Broken => ("bad", "Broken"),
-        Verdict::Inconclusive => ("unsure", "Inconclusive"),
-    };
+    let (class, verdict) = badge(answer.verdict());
     let findings = || (1..).zip(answer.findings());
     let body = html! {
         header class={"verdict " (class)} {
@@ -84,6 +83,15 @@ pub fn of_answer(answer: &Answer, verbose: bool) -> String {
         (section("notes", "Notes", &html! { @for each in notes { (note(each)) } }))
     };
     document(&title, &body)
+}
+
+/// Its class and its word.
+const fn badge(verdict: Verdict) -> (&'static str, &'static str) {
+    match verdict {
+        Verdict::Healthy => ("good", "Healthy"),
+        Verdict::Broken => ("bad", "Broken"),
+        Verdict::Inconclusive => ("unsure", "Inconclusive"),
+    }
 }
 
 fn document(title: &str, body: &Markup) -> String {

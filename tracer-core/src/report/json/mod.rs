@@ -80,23 +80,36 @@ fn outline<'a>(
     notes: impl Iterator<Item = &'a Note>,
     probes: Value,
 ) -> Value {
-    let run = case.recording.run.as_ref();
+    let title = super::text::title_of(case.recording, case.setup);
+    let mut fields = common_fields(case.recording, (&title, verdict), findings, notes);
+    (fields["context"], fields["probes"]) = (json!(case.cluster().context), probes);
+    fields
+}
+
+/// What every answer has. `context` and `probes` only hold their places.
+pub(super) fn common_fields<'a>(
+    recording: &Recording,
+    (target, verdict): (&str, Verdict),
+    findings: Value,
+    notes: impl Iterator<Item = &'a Note>,
+) -> Value {
+    let run = recording.run.as_ref();
     let mut fields = json!({
         "schema": SCHEMA,
         "version": run.map(|run| &run.version),
         "started": run.map(|run| &run.started),
         "seconds": run.map(|run| run.seconds),
         "verdict": verdict,
-        "target": super::text::title_of(case.recording, case.setup),
-        "context": case.cluster().context,
+        "target": target,
+        "context": null,
     });
     fields["findings"] = findings;
     let notes = notes.collect_vec();
     fields["notes"] = json!(notes);
     fields["untested"] = json!(notes.iter().flat_map(|note| &note.untested).collect_vec());
-    fields["agents"] = agents(case.recording);
-    fields["probes"] = probes;
-    fields["lost_events"] = json!(case.recording.lost_events());
+    fields["agents"] = agents(recording);
+    fields["probes"] = json!([]);
+    fields["lost_events"] = json!(recording.lost_events());
     fields
 }
 
@@ -204,7 +217,7 @@ fn agents(recording: &Recording) -> Value {
     agents.collect()
 }
 
-fn finding(finding: &Finding) -> Value {
+pub(super) fn finding(finding: &Finding) -> Value {
     json!({
         "cause": finding.cause,
         "node": finding.node,

@@ -354,7 +354,7 @@ pub(super) fn period_in_words(period: Period) -> String {
     if first == last { first } else { format!("{first} to {last}") }
 }
 
-fn note(page: &mut Page, label: &str, note: &Note) {
+pub(super) fn note(page: &mut Page, label: &str, note: &Note) {
     page.paragraph(if label == "Note" { FAINT } else { UNSURE }, label, &note.summary);
     if let Some(command) = &note.next {
         page.paragraph(PLAIN, "", "To find out more:");

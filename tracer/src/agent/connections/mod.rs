@@ -4,6 +4,7 @@
 //! in each client's namespace sees its lookups. Where the program cannot load, the sweeps go on alone.
 
 mod backlogs;
+mod intervals;
 mod source_addresses;
 mod sweep;
 mod tap;
@@ -17,15 +18,22 @@ use std::{
 use anyhow::Result;
 use nettrace_core::{
     connections::Ledger,
-    model::{Backlog, ConnectionScope, Connections, Followed, NetnsId, Protocol},
+    model::{Backlog, ConnectionScope, Connections, Followed, NetnsId, Poll, Protocol},
 };
 
-use self::{source_addresses::SourceAddresses, sweep::Sweep, tap::Tap};
-use super::{facts::counters, inventory::Inventory, kernel::Endings};
+use self::{intervals::Intervals, source_addresses::SourceAddresses, sweep::Sweep, tap::Tap};
+use super::{
+    facts::counters,
+    inventory::Inventory,
+    kernel::{Ended, Endings},
+};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// With many namespaces or sockets, the sweeps take no more than one part in so many of a processor.
 const SWEEP_SHARE: u32 = 50;
+/// The same for an observer that never ends.
+const MONITOR_SWEEP_INTERVAL: Duration = Duration::from_secs(4);
+const MONITOR_SWEEP_SHARE: u32 = 1000;
 /// Another trace's probes are nobody's calls.
 const OWN_PROCESS: &str = "nettrace";
 
@@ -41,6 +49,8 @@ pub struct Observer {
     /// Each client's count of packets without a route: at its first sweep, and at its last.
     unroutable: HashMap<NetnsId, (u64, u64)>,
     next_sweep: Instant,
+    /// Only if the scope is by intervals.
+    intervals: Option<Intervals>,
 }
 
 impl Observer {
@@ -48,7 +58,8 @@ impl Observer {
         let mut observer = Self {
             scope: ConnectionScope::default(),
             origin: (now_ms, Instant::now()),
-            endings: Endings::attach(),
+            endings: Endings::attach(scope.is_by_intervals),
+            intervals: scope.is_by_intervals.then(Intervals::new),
             taps: HashMap::new(),
             ledger: Ledger::new(now_ms),
             source_addresses: SourceAddresses::default(),
@@ -77,10 +88,16 @@ impl Observer {
 
     pub fn sweep_soon(&mut self) {
         self.next_sweep = Instant::now();
+        self.intervals.iter_mut().for_each(Intervals::read_datagrams_soon);
     }
 
-    /// The sums, if a sweep was due or something has failed.
-    pub fn poll(&mut self, inventory: &Inventory) -> Result<Option<Connections>> {
+    pub fn close_interval(&mut self, now_ms: u64) {
+        self.origin = (now_ms, Instant::now());
+        self.intervals.iter_mut().for_each(Intervals::close_soon);
+    }
+
+    /// Adds the sums if a sweep was due or something has failed, or else the counts of an interval that is to close.
+    pub fn poll(&mut self, inventory: &Inventory, poll: &mut Poll) -> Result<()> {
         let now_ms = self.origin.0 + u64::try_from(self.origin.1.elapsed().as_millis())?;
         let mut has_news = self.take_endings(now_ms);
         for tap in self.taps.values_mut() {
@@ -89,18 +106,30 @@ impl Observer {
         if Instant::now() >= self.next_sweep {
             let start = Instant::now();
             self.sweep(inventory, now_ms);
-            self.next_sweep = start + SWEEP_INTERVAL.max(SWEEP_SHARE * start.elapsed());
+            let (interval, share) = if self.intervals.is_some() {
+                (MONITOR_SWEEP_INTERVAL, MONITOR_SWEEP_SHARE)
+            } else {
+                (SWEEP_INTERVAL, SWEEP_SHARE)
+            };
+            self.next_sweep = start + interval.max(share * start.elapsed());
             has_news = true;
         }
-        let lost = self.endings.as_ref().map_or(Ok(0), Endings::lost)?;
-        Ok(has_news.then(|| Connections {
-            calls: self.ledger.calls(),
+        if !self.intervals.as_ref().map_or(has_news, Intervals::is_closing) {
+            return Ok(());
+        }
+        let mut sums = Connections {
             lookups: self.taps.values().flat_map(Tap::lookups).collect(),
-            backlogs: self.backlogs.clone(),
             unroutable: self.unroutable.values().map(|(first, last)| last.saturating_sub(*first)).sum(),
-            uncounted: self.ledger.uncounted + lost,
+            uncounted: self.ledger.uncounted + self.endings.as_ref().map_or(Ok(0), Endings::lost)?,
             polled_because: self.endings.as_ref().err().map(|error| format!("{error:#}")),
-        }))
+            ..Connections::default()
+        };
+        match &mut self.intervals {
+            Some(intervals) => poll.counts = intervals.close(&mut self.ledger, &mut sums),
+            None => (sums.calls, sums.backlogs) = (self.ledger.calls(), self.backlogs.clone()),
+        }
+        poll.connections = Some(Box::new(sums));
+        Ok(())
     }
 
     fn namespaces(&self, inventory: &Inventory) -> Vec<NetnsId> {
@@ -114,7 +143,13 @@ impl Observer {
     fn take_endings(&mut self, now_ms: u64) -> bool {
         let Ok(endings) = &mut self.endings else { return false };
         let mut has_failure = false;
-        endings.drain(|socket, process| {
+        endings.drain(|ended| {
+            let (socket, process) = match ended {
+                Ended::Client(socket, process) => (socket, process),
+                Ended::Accepted { client, server } => {
+                    return self.intervals.iter_mut().for_each(|own| own.add_accepted(client, server));
+                }
+            };
             if process == Some(OWN_PROCESS) || !self.scope.has_call(socket.key.netns, socket.key.server) {
                 return;
             }
@@ -125,6 +160,9 @@ impl Observer {
             if let Some(name) = process {
                 self.ledger.name_process(socket.key, name);
             }
+            if let Some(intervals) = &mut self.intervals {
+                intervals.make_room(&mut self.ledger);
+            }
         });
         has_failure
     }
@@ -132,14 +170,24 @@ impl Observer {
     /// A namespace that cannot be read has gone.
     fn sweep(&mut self, inventory: &Inventory, now_ms: u64) {
         let namespaces = self.namespaces(inventory);
-        let Self { scope, source_addresses, backlogs, .. } = self;
+        let Self { scope, source_addresses, backlogs, intervals, .. } = self;
         backlogs.clear();
         self.ledger.sweep(|ledger| {
             for namespace in namespaces.iter().filter_map(|id| inventory.namespaces.get(id)) {
-                let sweep = Sweep { netns: namespace.id, scope, ledger, source_addresses, now_ms };
+                let sweep = Sweep {
+                    netns: namespace.id,
+                    scope,
+                    ledger,
+                    source_addresses,
+                    intervals: intervals.as_mut(),
+                    now_ms,
+                };
                 backlogs.extend(namespace.run(|| sweep.run()).into_iter().flatten());
             }
         });
+        if let Some(intervals) = intervals {
+            intervals.note_backlogs(backlogs, now_ms);
+        }
         source_addresses.settle(&inventory.host, &mut self.ledger);
         for namespace in scope.clients.iter().filter_map(|id| inventory.namespaces.get(id)) {
             if let Ok(counters) = namespace.run(|| Ok(counters::read())) {
@@ -157,7 +205,7 @@ pub fn read_once(netns: NetnsId, servers: &[SocketAddr]) -> Result<Connections> 
     let (mut ledger, mut backlogs) = (Ledger::new(0), Ok(Vec::new()));
     ledger.sweep(|ledger| {
         let source_addresses = &mut SourceAddresses::default();
-        backlogs = Sweep { netns, scope, ledger, source_addresses, now_ms: 0 }.run();
+        backlogs = Sweep { netns, scope, ledger, source_addresses, intervals: None, now_ms: 0 }.run();
     });
     // One look shows no times.
     let mut calls = ledger.calls();

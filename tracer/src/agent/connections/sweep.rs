@@ -13,7 +13,7 @@ use nettrace_core::{
     model::{Backlog, CallFailure, CallKey, ConnectionScope, DNS_PORT, NetnsId, PortUse, Protocol},
 };
 
-use super::{backlogs::Backlogs, source_addresses::SourceAddresses};
+use super::{backlogs::Backlogs, intervals::Intervals, source_addresses::SourceAddresses};
 use crate::agent::{facts::sockets, process_files};
 
 /// More servers than this have few connections each.
@@ -24,6 +24,7 @@ pub struct Sweep<'a> {
     pub scope: &'a ConnectionScope,
     pub ledger: &'a mut Ledger,
     pub source_addresses: &'a mut SourceAddresses,
+    pub intervals: Option<&'a mut Intervals>,
     pub now_ms: u64,
 }
 
@@ -62,17 +63,26 @@ impl Sweep<'_> {
             } else if self.scope.has_call(self.netns, peer) {
                 self.take_clients(&socket, &mut findings);
             }
+            if let Some(intervals) = &mut self.intervals {
+                intervals.make_room(self.ledger);
+            }
         })?;
         if self.scope.clients.contains(&self.netns) {
             self.take_datagram_sockets(&mut findings);
         }
         self.note_port_use(&findings.held_ports);
-        self.name_processes(findings.unnamed);
+        // That reads every descriptor of every process.
+        if self.intervals.is_none() {
+            self.name_processes(findings.unnamed);
+        }
         findings.backlogs.of(self.netns)
     }
 
     /// A socket has no inode until it is accepted.
-    fn take_servers(&self, socket: &InetResponse, own: SocketAddr, findings: &mut Findings) {
+    fn take_servers(&mut self, socket: &InetResponse, own: SocketAddr, findings: &mut Findings) {
+        if let Some(intervals) = self.intervals.as_mut().filter(|_| socket.header.inode != 0) {
+            intervals.add_open(sockets::ends(socket).1, own);
+        }
         let is_queued =
             socket.header.inode == 0 && matches!(socket.header.state, TCP_ESTABLISHED | TCP_CLOSE_WAIT);
         if is_queued && self.scope.has_server(own) {

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context as _, Result};
-use netlink_packet_core::{Nla as _, parse_u32_be};
+use netlink_packet_core::{DefaultNla, NLA_F_NESTED, Nla as _, parse_u32_be};
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily as Family,
     conntrack::{ConntrackAttribute as Attribute, ConntrackMessage, IPTuple, ProtoTuple, Protocol, Tuple},
@@ -21,17 +21,48 @@ fn request(message: ConntrackMessage) -> NetfilterMessage {
 
 pub fn udp_flows(of: &[SocketAddr], current: &[SocketAddr]) -> Result<Vec<TrackedFlow>> {
     let wanted = |message: NetfilterMessage| {
-        let NetfilterMessageInner::Conntrack(ConntrackMessage::New(entry)) = message.inner else {
-            return None;
-        };
-        let (client, frontend) = udp_ends(attribute!(entry, Attribute::CtaTupleOrig(tuple) => tuple)?)?;
-        let (backend, seen_as) = udp_ends(attribute!(entry, Attribute::CtaTupleReply(tuple) => tuple)?)?;
-        ((of.contains(&frontend) || of.contains(&backend)) && !current.contains(&backend))
-            .then_some(TrackedFlow { client, frontend, backend, seen_as })
+        udp_flow(message).filter(|flow| {
+            (of.contains(&flow.frontend) || of.contains(&flow.backend)) && !current.contains(&flow.backend)
+        })
     };
     let flows =
         Netlink::open(NETLINK_NETFILTER)?.dump_some(request(ConntrackMessage::Get(Vec::new())), wanted);
     Ok(flows.context("cannot read the conntrack table")?.into_iter().take(MAX_FLOWS).collect())
+}
+
+/// The kernel leaves TCP's entries out.
+pub fn for_each_udp_flow(mut take: impl FnMut(TrackedFlow)) {
+    const CTA_FILTER: u16 = 25 | NLA_F_NESTED;
+    const ORIGINAL_FLAGS: u16 = 1;
+    const BY_PROTOCOL: u32 = 1 << 3;
+    let flags = [8_u16.to_ne_bytes(), ORIGINAL_FLAGS.to_ne_bytes()]
+        .concat()
+        .into_iter()
+        .chain(BY_PROTOCOL.to_ne_bytes());
+    let filter = vec![
+        Attribute::CtaTupleOrig(vec![Tuple::Proto(vec![ProtoTuple::Protocol(Protocol::Udp)])]),
+        Attribute::Other(DefaultNla::new(CTA_FILTER, flags.collect())),
+    ];
+    // Asking would load the module.
+    for family in [Family::IPv4, Family::IPv6].into_iter().filter(|_| is_in_use()) {
+        let question =
+            NetfilterMessage::new(NetfilterHeader::new(family, 0, 0), ConntrackMessage::Get(filter.clone()));
+        let each = |message: NetfilterMessage| udp_flow(message).map(&mut take).and(None::<()>);
+        if let Err(error) =
+            Netlink::open(NETLINK_NETFILTER).and_then(|netlink| netlink.dump_some(question, each))
+        {
+            log::debug!("cannot read the UDP flows: {error}");
+        }
+    }
+}
+
+fn udp_flow(message: NetfilterMessage) -> Option<TrackedFlow> {
+    let NetfilterMessageInner::Conntrack(ConntrackMessage::New(entry)) = message.inner else {
+        return None;
+    };
+    let (client, frontend) = udp_ends(attribute!(entry, Attribute::CtaTupleOrig(tuple) => tuple)?)?;
+    let (backend, seen_as) = udp_ends(attribute!(entry, Attribute::CtaTupleReply(tuple) => tuple)?)?;
+    Some(TrackedFlow { client, frontend, backend, seen_as })
 }
 
 /// A TCP flow's packets as they are after translation. Its entry outlives a reset by ten seconds.

@@ -7,6 +7,7 @@ pub mod counters;
 mod daemons;
 pub mod device;
 mod dns_server;
+pub mod history;
 pub mod http_proxy;
 mod ipvs;
 pub mod listeners;
@@ -51,6 +52,8 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         Query::ProxyRules(_)
         | Query::ProxyRulesAgain(_)
         | Query::Pods
+        | Query::History(_)
+        | Query::FailingFor(_)
         | Query::KubeletDns
         | Query::Announcers(_)
         | Query::PromptAnnouncers(_)
@@ -95,6 +98,8 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         Query::Rules { table, chain, .. } => {
             listing::read(table, chain.as_deref()).map(|listing| Fact::Rules(listing.into()))
         }
+        Query::History(request) => history::read(request).map(|own| Fact::History(own.into())),
+        Query::FailingFor(servers) => history::failing_for(servers).map(Fact::FailingFor),
         Query::Pods => Ok(Fact::Pods(pods::read(&inventory.host))),
         Query::Conntrack { of, current } => conntrack::udp_flows(of, current).map(Fact::Conntrack),
         Query::Network(_) => network(inventory, netns).map(Fact::Network),

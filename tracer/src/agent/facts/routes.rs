@@ -77,8 +77,12 @@ fn any_address(family: AddressFamily) -> Option<IpAddr> {
     }
 }
 
-fn route(message: &Message, names: &DeviceNames) -> Option<Route> {
-    let Message::NewRoute(RouteMessage { header, attributes, .. }) = message else { return None };
+pub fn route(message: &Message, names: &DeviceNames) -> Option<Route> {
+    let (Message::NewRoute(RouteMessage { header, attributes, .. })
+    | Message::DelRoute(RouteMessage { header, attributes, .. })) = message
+    else {
+        return None;
+    };
     let any = any_address(header.address_family).filter(|_| !header.flags.contains(RouteFlags::Cloned))?;
     let destination = attribute!(attributes, RouteAttribute::Destination(to) => address(to)).flatten();
     let next_hops = attribute!(attributes, RouteAttribute::MultiPath(hops) => hops);
@@ -120,9 +124,13 @@ fn next_hop(hop: &RouteNextHop, names: &DeviceNames) -> Option<NextHop> {
     Some(NextHop { gateway: gateway(&hop.attributes), device: names.get(&hop.interface_index)?.clone() })
 }
 
-fn rule(message: &Message) -> Option<RoutingRule> {
+pub fn rule(message: &Message) -> Option<RoutingRule> {
     use RuleAttribute as Attribute;
-    let Message::NewRule(RuleMessage { header, attributes, .. }) = message else { return None };
+    let (Message::NewRule(RuleMessage { header, attributes, .. })
+    | Message::DelRule(RuleMessage { header, attributes, .. })) = message
+    else {
+        return None;
+    };
     let is_understood = |attribute: &Attribute| match attribute {
         Attribute::SuppressPrefixLen(length) => *length == u32::MAX,
         Attribute::Source(_)

@@ -3,117 +3,21 @@
 //! `nft` fetches every set of a table to print one chain, and kube-proxy makes one for each Service. So the part
 //! is copied, as the kernel gives it, into an empty network namespace, and `nft` prints that.
 
-use std::{collections::HashMap, io};
+use std::collections::HashMap;
 
 use anyhow::{Context as _, Result, ensure};
-use netlink_packet_core::{
-    NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE, NetlinkDeserializable, NetlinkHeader, NetlinkSerializable,
-    NlasIterator,
-};
+use netlink_packet_core::{NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE};
 use netlink_sys::protocols::NETLINK_NETFILTER;
 use nettrace_core::model::Table;
 use nix::sched::{CloneFlags, unshare};
 
-use super::{listing, tables};
+use super::{
+    listing, tables,
+    untyped::{Message, NFTABLES, attribute, attributes, encoded, message, nested},
+};
 use crate::agent::netlink::Netlink;
 
 const MAX_CHAINS: usize = 1000;
-const NFTABLES: u16 = 10;
-
-/// The kernel's numbers for messages. Each `GET` is the one after its `NEW`.
-mod message {
-    pub const NEW_TABLE: u16 = 0;
-    pub const NEW_CHAIN: u16 = 3;
-    pub const NEW_RULE: u16 = 6;
-    pub const NEW_SET: u16 = 9;
-    pub const NEW_ELEMENTS: u16 = 12;
-}
-
-/// And for attributes, with the ways to nested ones.
-mod attribute {
-    pub const TABLE: u16 = 1;
-    /// A set's name, or a rule's chain.
-    pub const NAME: u16 = 2;
-    pub const CHAIN_NAME: u16 = 3;
-    pub const RULE_HANDLE: u16 = 3;
-    pub const EXPRESSIONS: u16 = 4;
-    pub const RULE_COMMENT: u16 = 7;
-    pub const SET_ID: u16 = 10;
-    /// The later ones of a set are the kernel's own.
-    pub const LAST_OF_SET: u16 = 15;
-    pub const ELEMENTS: u16 = 3;
-    pub const LIST_ITEM: u16 = 1;
-    /// From an `immediate` expression's data, or from an element.
-    pub const TO_CHAIN: &[u16] = &[2, 2, 2];
-    /// From an element.
-    pub const TO_VERDICT: &[u16] = &[2, 2];
-}
-
-/// Untyped, so that nothing is lost that a library does not know.
-#[derive(Clone)]
-struct Message {
-    kind: u16,
-    bytes: Vec<u8>,
-}
-
-impl Message {
-    fn new(kind: u16, family: u8) -> Self {
-        Self { kind: NFTABLES << 8 | kind, bytes: vec![family, 0, 0, 0] }
-    }
-
-    fn with(mut self, kind: u16, value: &[u8]) -> Self {
-        self.bytes.extend(encoded(kind, value));
-        self
-    }
-
-    fn with_own(self, other: &Self, is_kept: impl Fn(u16) -> bool) -> Self {
-        let kept = attributes(other.body()).filter(|&(kind, _)| is_kept(kind));
-        kept.fold(self, |message, (kind, value)| message.with(kind, value))
-    }
-
-    fn body(&self) -> &[u8] {
-        self.bytes.get(4..).unwrap_or_default()
-    }
-}
-
-impl NetlinkSerializable for Message {
-    fn message_type(&self) -> u16 {
-        self.kind
-    }
-
-    fn buffer_len(&self) -> usize {
-        self.bytes.len()
-    }
-
-    fn serialize(&self, buffer: &mut [u8]) {
-        buffer.copy_from_slice(&self.bytes);
-    }
-}
-
-impl NetlinkDeserializable for Message {
-    type Error = io::Error;
-
-    fn deserialize(header: &NetlinkHeader, payload: &[u8]) -> io::Result<Self> {
-        Ok(Self { kind: header.message_type, bytes: payload.to_vec() })
-    }
-}
-
-fn encoded(kind: u16, value: &[u8]) -> Vec<u8> {
-    let length = u16::try_from(4 + value.len()).unwrap_or(u16::MAX);
-    let padding = &[0; 3][..value.len().next_multiple_of(4) - value.len()];
-    [&length.to_ne_bytes(), &kind.to_ne_bytes(), value, padding].concat()
-}
-
-fn attributes(bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
-    NlasIterator::new(bytes).map_while(Result::ok).map(|each| {
-        let (kind, length) = (each.kind(), usize::from(each.length()));
-        (kind, &each.into_inner()[4..length])
-    })
-}
-
-fn nested<'a>(bytes: &'a [u8], path: &[u16]) -> Option<&'a [u8]> {
-    path.iter().try_fold(bytes, |bytes, &wanted| Some(attributes(bytes).find(|&(kind, _)| kind == wanted)?.1))
-}
 
 /// What has been fetched so far. Names are as the kernel has them, with a zero at the end.
 struct Excerpt<'a> {

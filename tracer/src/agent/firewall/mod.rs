@@ -11,6 +11,7 @@ mod marker;
 mod matches;
 mod nft_events;
 pub mod tables;
+pub mod untyped;
 
 use std::os::fd::{AsFd as _, BorrowedFd};
 

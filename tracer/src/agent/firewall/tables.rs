@@ -11,7 +11,7 @@ use netlink_packet_netfilter::{
 use netlink_sys::protocols::NETLINK_NETFILTER;
 use nettrace_core::model::{Engine, Table};
 
-use super::marker;
+use super::{marker, untyped};
 use crate::agent::netlink::{Netlink, attribute};
 
 const NF_DROP: u32 = 0;
@@ -67,6 +67,27 @@ pub fn chain_count(table: &Table) -> Option<u32> {
         attribute!(found.attributes, TableAttribute::Name(name) => name)
             .filter(|&name| *name == table.name)?;
         attribute!(found.attributes, TableAttribute::Use(chains) => *chains)
+    })
+}
+
+/// The table and the name of each chain that is wanted.
+pub fn chains(is_wanted: impl Fn(&Table, &str) -> bool) -> Result<Vec<(Table, String)>> {
+    let request = untyped::Message::new(untyped::message::NEW_CHAIN + 1, 0);
+    let chain = |message: untyped::Message| {
+        of_message(&message)
+            .zip(message.text(untyped::attribute::CHAIN_NAME))
+            .filter(|(table, name)| is_wanted(table, name))
+    };
+    Ok(Netlink::open(NETLINK_NETFILTER)?.dump_some(request, chain)?)
+}
+
+/// The table that it is about. `None` for nettrace's own.
+pub fn of_message(message: &untyped::Message) -> Option<Table> {
+    let name = message.text(untyped::attribute::TABLE).filter(|name| !marker::is_ours(name))?;
+    Some(Table {
+        engine: Engine::Nft,
+        family: family_name((*message.bytes.first()?).into())?.to_owned(),
+        name,
     })
 }
 

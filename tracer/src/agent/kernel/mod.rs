@@ -37,7 +37,7 @@ use tracer_ebpf::{
     frame::{FILTER_REACH, HEADERS_REACH},
 };
 
-pub use self::endings::Endings;
+pub use self::endings::{Ended, Endings};
 use self::{
     btf::KernelTypes,
     devices::Devices,
@@ -124,7 +124,7 @@ impl Tracer {
             events: take_map(&mut programs, "EVENTS")?,
             counters: take_map(&mut programs, "COUNTERS")?,
             polled: Default::default(),
-            traffic: Traffic::take(&mut programs)?,
+            traffic: Traffic::take(&mut programs, arming.is_monitor)?,
             history: arming.filter.is_some().then(|| History::take(&mut programs)).transpose()?,
             undecodable: 0,
             real_left: 0,
@@ -338,6 +338,7 @@ fn load(host: &Host, arming: &Arming, layout: Layout) -> Result<Ebpf> {
         .map_max_entries("TUPLES", if follow_tuples { MAX_TUPLES } else { 1 });
     let sizes: &[(&str, u32)] = match &arming.filter {
         Some(_) => &follow::SIZES,
+        None if arming.is_monitor => &traffic::MONITOR_SIZES,
         None if arming.watch.is_some() || arming.follows => &traffic::SIZES,
         None => &[],
     };

@@ -3,6 +3,7 @@
 use std::{
     collections::{self, HashSet},
     net::IpAddr,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -22,6 +23,11 @@ use super::{events::Decoder, take_map};
 pub const SIZES: [(&str, u32); 4] =
     [("TARGETS", MAX_TARGETS as u32), ("STREAMS", 4096), ("SITES", 1024), ("ENDING", 16_384)];
 
+/// It follows no targets, and each entry costs it two system calls in every poll.
+pub const MONITOR_SIZES: [(&str, u32); 2] = [("STREAMS", 1024), ("SITES", 256)];
+/// For a monitor, whose tables would otherwise fill up for good.
+const IDLE_TALLY_LIFETIME: Duration = Duration::from_secs(10);
+
 type Tallies<const KEY: usize> = HashMap<MapData, [u8; KEY], [u8; size_of::<traffic::Tally>()]>;
 
 pub struct Traffic {
@@ -31,13 +37,15 @@ pub struct Traffic {
     streams: Tallies<{ size_of::<StreamKey>() }>,
     sites: Tallies<{ size_of::<Site>() }>,
     followed: HashSet<Target>,
-    /// Each tally's count as it was last reported.
-    reported: collections::HashMap<u32, u64>,
+    /// Each tally's count as it was last reported, and when that was.
+    reported: collections::HashMap<u32, (u64, Instant)>,
+    forgets_idle: bool,
 }
 
 impl Traffic {
-    pub fn take(programs: &mut Ebpf) -> Result<Self> {
+    pub fn take(programs: &mut Ebpf, forgets_idle: bool) -> Result<Self> {
         Ok(Self {
+            forgets_idle,
             targets: take_map(programs, "TARGETS")?,
             ports: take_map(programs, "PORTS")?,
             shares: take_map(programs, "SHARES")?,
@@ -73,24 +81,38 @@ impl Traffic {
 
     /// Those that have grown.
     pub fn tallies(&mut self, decoder: &mut Decoder) -> Result<Vec<Tally>> {
-        let streams = self.streams.iter().map(|entry| entry.map(|(_, tally)| (None, tally)));
-        let sites = self.sites.iter().map(|entry| entry.map(|(site, tally)| (Some(site), tally)));
-        let mut grown = Vec::new();
-        for entry in streams.chain(sites) {
-            let (site, tally) = entry?;
-            let traffic::Tally { id, count, .. } = bytemuck::cast(tally);
-            let added = count.saturating_sub(self.reported.insert(id, count).unwrap_or(0));
-            if added > 0 {
-                let unparsed = site.map(bytemuck::cast::<_, Site>).filter(|site| site.kind == 0);
-                grown.push(Tally {
-                    id,
-                    added,
-                    unparsed: unparsed.map(|site| decoder.drop_info(site.reason, site.caller)),
-                });
-            }
+        let mut tallies = Vec::new();
+        for (_, id, added) in grown(&mut self.streams, &mut self.reported, self.forgets_idle)? {
+            tallies.push(Tally { id, added, unparsed: None, is_of_many: false });
         }
-        Ok(grown)
+        for (key, id, added) in grown(&mut self.sites, &mut self.reported, self.forgets_idle)? {
+            let site: Site = bytemuck::cast(key);
+            let unparsed = (site.kind == 0).then(|| decoder.drop_info(site.reason, site.caller));
+            tallies.push(Tally { id, added, unparsed, is_of_many: true });
+        }
+        Ok(tallies)
     }
+}
+
+/// The key and the id of each tally that has grown, and by how much.
+fn grown<const KEY: usize>(
+    map: &mut Tallies<KEY>,
+    reported: &mut collections::HashMap<u32, (u64, Instant)>,
+    forgets_idle: bool,
+) -> Result<Vec<([u8; KEY], u32, u64)>> {
+    let (mut grown, now) = (Vec::new(), Instant::now());
+    for (key, tally) in map.iter().collect::<Result<Vec<_>, _>>()? {
+        let traffic::Tally { id, count, .. } = bytemuck::cast(tally);
+        let (known, since) = reported.entry(id).or_insert((0, now));
+        if count > *known {
+            grown.push((key, id, count - *known));
+            (*known, *since) = (count, now);
+        } else if forgets_idle && now - *since > IDLE_TALLY_LIFETIME {
+            map.remove(&key)?;
+            reported.remove(&id);
+        }
+    }
+    Ok(grown)
 }
 
 fn target(followed: &Followed) -> Target {

@@ -87,8 +87,8 @@ impl Netlink {
     ) -> io::Result<Vec<T>> {
         let mut answers = Vec::new();
         loop {
-            for payload in self.receive(0)? {
-                match payload? {
+            for message in self.receive(0)? {
+                match message?.payload {
                     NetlinkPayload::InnerMessage(answer) => answers.extend(keep(answer)),
                     NetlinkPayload::Error(error) if error.code.is_some() => return Err(error.to_io()),
                     NetlinkPayload::Done(done) if done.code < 0 => {
@@ -105,35 +105,48 @@ impl Netlink {
 
     /// The notifications that are waiting, and how many times some were lost.
     pub fn pending<M: NetlinkDeserializable>(&self) -> (Vec<M>, u64) {
-        let (mut messages, mut lost) = (Vec::new(), 0);
-        while messages.len() < MAX_DUMP {
+        let mut messages = Vec::new();
+        let lost = self.for_each_pending(|_, message| messages.push(message));
+        (messages, lost)
+    }
+
+    /// The same one at a time, each with the port of the socket whose request has caused it, or zero.
+    pub fn for_each_pending<M: NetlinkDeserializable>(&self, mut take: impl FnMut(u32, M)) -> u64 {
+        let (mut taken, mut lost) = (0, 0);
+        while taken < MAX_DUMP {
             match self.receive(libc::MSG_DONTWAIT) {
-                Ok(payloads) => payloads.into_iter().for_each(|payload| match payload {
-                    Ok(NetlinkPayload::InnerMessage(message)) => messages.push(message),
-                    Ok(_) => {}
-                    Err(_) => lost += 1,
-                }),
+                Ok(messages) => {
+                    for message in messages {
+                        taken += 1;
+                        match message.map(NetlinkMessage::into_parts) {
+                            Ok((header, NetlinkPayload::InnerMessage(message))) => {
+                                take(header.port_number, message)
+                            }
+                            Ok(_) => {}
+                            Err(_) => lost += 1,
+                        }
+                    }
+                }
                 Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => lost += 1,
                 Err(_) => break,
             }
         }
-        (messages, lost)
+        lost
     }
 
     fn receive<M: NetlinkDeserializable>(
         &self,
         flags: i32,
-    ) -> io::Result<Vec<io::Result<NetlinkPayload<M>>>> {
+    ) -> io::Result<Vec<io::Result<NetlinkMessage<M>>>> {
         let mut datagram = Vec::with_capacity(DATAGRAM_BYTES);
         self.0.recv(&mut datagram, flags)?;
         let mut rest = datagram.as_slice();
-        let mut payloads = Vec::new();
+        let mut messages = Vec::new();
         while let Ok(length) = NetlinkBuffer::new_checked(rest).map(|buffer| buffer.length() as usize) {
-            let message = NetlinkMessage::deserialize(&rest[..length]);
-            payloads.push(message.map(|message| message.payload).map_err(io::Error::other));
+            messages.push(NetlinkMessage::deserialize(&rest[..length]).map_err(io::Error::other));
             rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
         }
-        Ok(payloads)
+        Ok(messages)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Asks the owners of a failing stage: their objects, Events and logs. Only what may be quoted leaves this module.
 
 mod logs;
-mod objects;
+pub(super) mod objects;
 mod pods;
 mod settings;
 mod workloads;

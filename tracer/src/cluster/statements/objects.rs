@@ -141,7 +141,7 @@ fn is_amiss(condition: &Value) -> bool {
     }
 }
 
-fn last_seen(event: &Event) -> Option<Timestamp> {
+pub fn last_seen(event: &Event) -> Option<Timestamp> {
     let in_series = event.series.as_ref().and_then(|series| Some(series.last_observed_time.as_ref()?.0));
     in_series
         .or(event.last_timestamp.as_ref().map(|time| time.0))
@@ -149,7 +149,7 @@ fn last_seen(event: &Event) -> Option<Timestamp> {
 }
 
 /// The last manager whose fields fit. `None` where the API keeps no managers.
-pub(super) fn last_writer(object: &impl kube::Resource, fits: impl Fn(&Value) -> bool) -> Option<Writer> {
+pub fn last_writer(object: &impl kube::Resource, fits: impl Fn(&Value) -> bool) -> Option<Writer> {
     let time = |entry: &ManagedFieldsEntry| entry.time.as_ref().map(|time| time.0);
     let entries = object.managed_fields();
     let of_status = entries.iter().filter(|entry| entry.subresource.as_deref() == Some("status"));

@@ -1,9 +1,13 @@
 //! What an agent's pod looks like, standing or launched.
 
+use std::net::SocketAddr;
+
 use serde_json::{Value, json};
 
 /// Any image with `sh`, `head`, `tar` and `gzip` will do, since the collector sends the binary.
 pub const STOCK_IMAGE: &str = "docker.io/library/busybox:1.37";
+/// The name under which the release's image is imported.
+pub const RELEASE_IMAGE: &str = concat!("localhost/nettrace:", env!("CARGO_PKG_VERSION"));
 pub const STANDING_NAMESPACE: &str = "nettrace";
 /// The one namespace that nearly every cluster lets privileged pods into.
 pub const LAUNCH_NAMESPACE: &str = "kube-system";
@@ -40,6 +44,23 @@ pub fn standing(image: &str) -> Value {
     let mut spec = waiting(image, "exec sleep 2147483647");
     spec["nodeSelector"] = json!({"kubernetes.io/os": "linux"});
     spec["containers"][0]["resources"] = json!({"requests": {"cpu": "1m", "memory": "16Mi"}});
+    spec
+}
+
+/// A standing agent's pod that runs a monitor. The agents of traces share its limits.
+pub fn monitor(image: &str, metrics: Option<SocketAddr>) -> Value {
+    let mut spec = standing(image);
+    spec["terminationGracePeriodSeconds"] = json!(10);
+    let container = &mut spec["containers"][0];
+    let flags = metrics.map(|address| format!("--metrics={address}"));
+    container["command"] = ["nettrace", "monitor"].map(str::to_owned).into_iter().chain(flags).collect();
+    container["env"] =
+        json!([{"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}]);
+    container["resources"] =
+        json!({"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}});
+    if let Some(address) = metrics {
+        container["ports"] = json!([{"name": "metrics", "containerPort": address.port()}]);
+    }
     spec
 }
 

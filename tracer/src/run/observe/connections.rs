@@ -38,6 +38,16 @@ impl LatestSums {
         total(self.by_host.values().map(|sums| sums.failed() + sums.backlogs.len() as u64))
     }
 
+    /// Of the calls that send one segment in a thousand again, or more. Nothing else at their nodes shows a loss on the way.
+    pub fn retransmissions(&self) -> u64 {
+        let calls = self.by_host.values().flat_map(|sums| &sums.calls);
+        total(
+            calls
+                .filter(|each| each.retransmits.saturating_mul(1000) >= each.segments)
+                .map(|each| each.retransmits),
+        )
+    }
+
     /// More of the same would only make the recording grow.
     pub fn has_news(&self) -> bool {
         self.failure_level() != self.recorded_level

@@ -14,7 +14,7 @@ use nettrace_core::{
     quoting::Mask,
     recording::{Call, Entry, Mode, Observation, Part, Recording},
     target::Target,
-    watch::{FailureCounts, POLL_INTERVAL, observations},
+    watch::{FailureCounts, POLL_INTERVAL, ReadyFailure, observations},
 };
 use tokio::time::Instant;
 
@@ -62,6 +62,19 @@ impl<'a> Investigator<'a> {
         subject: &Subject,
     ) -> Result<()> {
         let failures = if self.open.is_none() { counts.ready() } else { Vec::new() };
+        for (part, failure) in (self.parts + 1..).zip(&failures) {
+            counts.mark_recorded(failure, part);
+        }
+        self.open_parts(fleet, &failures, subject).await
+    }
+
+    /// Makes each the next part. Call it only while none is open.
+    pub async fn open_parts(
+        &mut self,
+        fleet: &mut Fleet,
+        failures: &[ReadyFailure],
+        subject: &Subject,
+    ) -> Result<()> {
         if failures.is_empty() {
             return Ok(());
         }
@@ -137,7 +150,7 @@ impl<'a> Investigator<'a> {
                 clashes: failure.clashes,
                 excerpt: None,
             });
-            counts.mark_recorded(failure, self.parts);
+
             examples.push(Entry::Observation(Box::new(example)));
         }
         let identities = parts

@@ -4,12 +4,15 @@ pub mod app;
 mod connections;
 pub mod follow;
 mod investigator;
+pub mod monitor;
+pub mod traffic;
 pub mod watch;
 
 use std::time::Duration;
 
 use anyhow::Result;
 use nettrace_core::{
+    model::Rates,
     plan::Hooks,
     protocol::Arming,
     recording::{Mode, Setup},
@@ -25,6 +28,8 @@ use crate::{
 
 /// How long launched pods last, if no duration is given.
 const LAUNCHED_FOR: Duration = Duration::from_hours(1);
+
+const NO_SAMPLES: Rates = [32; _];
 
 trait Observation {
     fn fleet(&mut self) -> &mut Fleet;

@@ -215,7 +215,10 @@ impl<'a> Watcher<'a> {
         if self.fleet.recording.hosts.values().any(HostRecord::is_reduced) {
             return Ok(());
         }
-        let failures = self.sample_joiner.failure_counts.failures() + self.connections.failures();
+        // Without a target, no packet is followed between nodes.
+        let resent =
+            if self.subject.goal == Goal::Everything { 0 } else { self.connections.retransmissions() };
+        let failures = self.sample_joiner.failure_counts.failures() + self.connections.failures() + resent;
         let change = self.attention.after_poll(failures);
         change.map_or(Ok(()), |is_wanted| self.fleet.send_to_all(&Request::FollowPackets(is_wanted)))
     }
