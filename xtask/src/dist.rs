@@ -13,6 +13,8 @@ use crate::{
 const ARCHITECTURES: [Architecture; 3] = [Architecture::X86_64, Architecture::AARCH64, Architecture::ARMV7];
 const COMPLETIONS: [(&str, &str); 3] =
     [("bash", "nettrace.bash"), ("fish", "nettrace.fish"), ("zsh", "_nettrace")];
+/// In `xtask/release`.
+const COPIED: [&str; 2] = ["nettrace-alerts.yml", "nettrace-monitor.service"];
 
 /// Returns the directory.
 pub fn build(sh: &Shell, only: Option<&str>) -> Result<PathBuf> {
@@ -38,6 +40,9 @@ pub fn build(sh: &Shell, only: Option<&str>) -> Result<PathBuf> {
         variants.push(image::Variant { architecture: machine.go, nettrace: binary, busybox });
     }
     image::write(&directory.join("nettrace-image.tar"), &variants)?;
+    for file in COPIED {
+        sh.copy_file(Path::new("xtask/release").join(file), &directory)?;
+    }
 
     let _directory = sh.push_dir(&directory);
     let files = sh.read_dir(".")?;
