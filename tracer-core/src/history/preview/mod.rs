@@ -1,6 +1,8 @@
 //! The answer of `policy`: which of the connections that were seen the proposed policies would cut.
 
 mod evaluator;
+#[cfg(test)]
+mod tests;
 
 use std::{
     cmp::Reverse,
