@@ -17,6 +17,7 @@ pub mod footprint;
 pub mod lab;
 pub mod machines;
 pub mod meddling;
+pub mod monitors;
 pub mod outcome;
 pub mod resolver;
 pub mod sandbox;

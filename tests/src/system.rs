@@ -13,7 +13,7 @@ use nix::{
     sched::{CloneFlags, setns},
     sys::{
         signal::{Signal, kill},
-        wait::waitpid,
+        wait::{WaitStatus, waitpid},
     },
     unistd::Pid,
 };
@@ -167,8 +167,14 @@ impl Daemon {
     }
 
     pub fn stop(&self) {
-        self.signal(Signal::SIGKILL);
-        let _ = waitpid(Pid::from_raw(self.pid), None);
+        let _ = self.end(Signal::SIGKILL);
+    }
+
+    /// Its exit code, unless the signal itself has ended it.
+    pub fn end(&self, signal: Signal) -> Result<Option<i32>> {
+        self.signal(signal);
+        let status = waitpid(Pid::from_raw(self.pid), None)?;
+        Ok(if let WaitStatus::Exited(_, code) = status { Some(code) } else { None })
     }
 }
 

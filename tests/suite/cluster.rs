@@ -1,12 +1,13 @@
 //! For `cargo xtask vm cluster`: real kubelets, containers and pods on two kernels, and the release's own files.
 
-use std::{path::Path, process::Stdio};
+use std::{path::Path, process::Stdio, thread::sleep, time::SystemTime};
 
 use anyhow::{Context as _, Result, ensure};
 use nettrace_lab::{
     answer::{Answer, Run, contains},
     machines::{self, CLOCK_ERROR_SECONDS, Machines, NAMES},
-    system::{Daemon, built, eventually, output},
+    monitors::{Past, seconds_apart},
+    system::{Daemon, built, eventually, output, patience},
 };
 use serde_json::{Value, json};
 
@@ -22,6 +23,7 @@ pub const TESTS: &[(&str, Test)] = &[
     ("c_breaks_port_forward_and_the_printed_fix_cures_it", c),
     ("b_d_and_e", b_d_and_e),
     ("the_kubelets_events_and_logs_are_quoted", events_and_logs),
+    ("history_names_a_rule_after_the_monitor_is_restarted", history),
 ];
 
 const IMAGE: &str = concat!("localhost/nettrace:", env!("CARGO_PKG_VERSION"));
@@ -306,6 +308,75 @@ fn events_and_logs(machines: &Machines) -> Result<()> {
         Ok(())
     })();
     machines.kubectl(&format!("delete --cascade=foreground -f {objects}")).and(traced)
+}
+
+/// With the release's image and manifest, and with no permission but the manifest's.
+fn history(machines: &Machines) -> Result<()> {
+    machines.set_fault("none")?;
+    import_image(machines)?;
+    await_service(machines)?;
+    let manifest = machines::file("monitor.yaml");
+    std::fs::write(&manifest, output(&mut machines.nettrace("manifest --monitor")?)?)?;
+    machines.kubectl(&format!("apply --validate=false -f {manifest}"))?;
+    let checked = start_checkout(machines).and_then(|()| rule_in_history(machines));
+    machines.kubectl("-n wittlesouth delete deployment/checkout --cascade=foreground")?;
+    machines.kubectl("-n nettrace delete daemonset/nettrace --cascade=foreground")?;
+    machines.on_each(|_, name| machines.sh(name, "rm -rf /var/lib/nettrace")).and(checked)
+}
+
+/// A Deployment on the first node that keeps calling the Service.
+fn start_checkout(machines: &Machines) -> Result<()> {
+    let (labels, file) = (json!({"app": "checkout"}), machines::file("checkout.json"));
+    let script = "while true; do timeout 3 wget -qO /dev/null http://$JIRA_SERVICE_HOST:8082; sleep 1; done";
+    let container =
+        json!({"name": "main", "image": "localhost/busybox:lab", "command": ["sh", "-c", script]});
+    let pod = json!({"nodeName": "nuc1", "terminationGracePeriodSeconds": 1, "containers": [container]});
+    let deployment = json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "checkout", "namespace": "wittlesouth"},
+        "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}},
+    });
+    std::fs::write(&file, deployment.to_string())?;
+    machines.kubectl(&format!("apply --validate=false -f {file}"))?;
+    machines.kubectl("-n wittlesouth rollout status --timeout=10m deployment/checkout").map(drop)
+}
+
+fn await_monitors(machines: &Machines) -> Result<()> {
+    machines.kubectl("-n nettrace rollout status --timeout=10m daemonset/nettrace")?;
+    eventually("both monitors observe", || {
+        let logs = machines.kubectl("-n nettrace logs -l app.kubernetes.io/name=nettrace")?;
+        contains(&logs, &["Monitoring nuc1", "Monitoring nuc2"])
+    })
+}
+
+fn rule_in_history(machines: &Machines) -> Result<()> {
+    await_monitors(machines)?;
+    let server = machines.kubectl("-n wittlesouth get pod jira-0 -o jsonpath={.status.podIP}")?;
+    let change = |flag: &str| {
+        machines.sh("nuc2", &format!("iptables {flag} FORWARD -d {server} -j DROP"))?;
+        let time = SystemTime::now();
+        sleep(patience(4.0).max(std::time::Duration::from_secs(20)));
+        anyhow::Ok(time)
+    };
+    let (added, removed) = (change("-I")?, change("-D")?);
+    machines.kubectl("-n nettrace delete pods --field-selector spec.nodeName=nuc2")?;
+    await_monitors(machines)?;
+
+    let kubeconfig = operator(machines)?;
+    println!("{}", Run::of(machines.nettrace("history --since 15m")?.env("KUBECONFIG", &kubeconfig))?.stdout);
+    let past = Past::of(machines.nettrace("history svc/jira --since 15m")?.env("KUBECONFIG", &kubeconfig))?;
+    let episode = past.episode("firewall")?;
+    ensure!(
+        episode["node"] == "nuc2" && episode["clients"] == json!(["deploy/wittlesouth/checkout"]),
+        "{episode:#}"
+    );
+    for (change, verb, time) in [("began_with", "added", added), ("ended_with", "removed", removed)] {
+        let change = &episode[change];
+        contains(&change.to_string(), &[verb, "FORWARD", &server, "iptables (pid "])
+            .context(episode.clone())?;
+        // The node's own clock is minutes off.
+        ensure!(seconds_apart(&change["time"], time)? < 15.0, "{change} is not at {time:?}");
+    }
+    Ok(())
 }
 
 /// The path of a kubeconfig for the group that the manifest gives its role to.

@@ -24,6 +24,7 @@ mod evidence;
 mod filters;
 mod follow;
 mod founding;
+mod history;
 mod ingress;
 mod kernel;
 mod kprobes;
@@ -33,8 +34,10 @@ mod limits;
 mod loss;
 mod manual;
 mod meshes;
+mod monitor;
 mod output;
 mod ovn;
+mod policy;
 mod probes;
 mod reduced;
 mod request;
@@ -152,6 +155,7 @@ fn on_any_kernel() -> Vec<Trial> {
         ("services", services::IN_EACH_MODE),
         ("watch", watch::IN_EACH_MODE),
         ("check", check::IN_EACH_MODE),
+        ("history", history::IN_EACH_MODE),
     ] {
         trials.extend(
             iproduct!(tests, Mode::ALL)
@@ -204,6 +208,9 @@ fn on_any_kernel() -> Vec<Trial> {
         ("services", services::TESTS),
         ("watch", watch::TESTS),
         ("connections", connections::TESTS),
+        ("history", history::TESTS),
+        ("monitor", monitor::TESTS),
+        ("policy", policy::TESTS),
         ("check", check::TESTS),
         ("evidence", evidence::TESTS),
         ("soak", bystanders::SOAK),
@@ -230,7 +237,7 @@ fn of_script(script: Script) -> Trial {
     }
 }
 
-/// Each scenario of the catalogue without BTF and under a watch, in one lab.
+/// Each scenario of the catalogue without BTF and under a watch, in one lab, and some under monitors.
 fn variants() -> Vec<Trial> {
     let mut trials = Vec::new();
     for scenario in scenarios::CATALOGUE {
@@ -238,6 +245,12 @@ fn variants() -> Vec<Trial> {
         let mut world = scenario.in_world(world_of(scenario.name, 0));
         // With two, the outcome would depend on which one kube-proxy draws.
         world.backends.truncate(1);
+        if let Some(&(name, expected)) = history::OF_FAULTS.iter().find(|(name, _)| *name == scenario.name) {
+            trials.push(in_lab(format!("history::of::{name}"), world.clone(), move |lab| {
+                let fault = (scenario.break_it)(lab)?;
+                history::of_fault(lab, &fault, expected)
+            }));
+        }
         trials.push(in_lab(format!("variants::{}", scenario.name), world, move |lab| {
             let fault = (scenario.break_it)(lab)?;
             reduced::variant(lab, scenario, &fault)?;
@@ -292,6 +305,7 @@ fn in_a_vm() -> impl Iterator<Item = Trial> {
         grouped("vm", vm::TESTS),
         grouped("vm::kprobes", kprobes::IN_A_VM),
         grouped("vm::follow", follow::IN_A_VM),
+        grouped("vm::history", history::IN_A_VM),
         grouped("docker", docker::IN_A_VM),
         grouped("vm::cnis", cnis::IN_A_VM),
         grouped("since_5_18", cnis::ON_A_NEWER_KERNEL),

@@ -72,6 +72,7 @@ pub fn label(name: &str, value: &str) -> String {
 /// "40 s", "12 min", "3 h 5 min".
 pub fn length(duration: Duration) -> String {
     match duration.as_secs() {
+        0 => "less than 1 s".to_owned(),
         seconds @ ..120 => format!("{seconds} s"),
         seconds @ ..3600 => format!("{} min", seconds / 60),
         seconds if seconds % 3600 < 60 => format!("{} h", seconds / 3600),

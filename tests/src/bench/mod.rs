@@ -2,6 +2,7 @@
 
 mod api_load;
 mod memory;
+mod monitor;
 mod observers;
 mod overhead;
 mod owners;
@@ -30,6 +31,9 @@ pub struct Bench {
     /// How long the flood lasts under which memory is measured
     #[arg(long, default_value_t = 60)]
     flood_seconds: u64,
+    /// How long pods and rules come and go under a monitor
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..=1440))]
+    churn_minutes: u64,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -41,6 +45,8 @@ enum Part {
     Request,
     Overhead,
     Observers,
+    Monitor,
+    Churn,
     Memory,
     Pods,
     Services,
@@ -65,6 +71,8 @@ impl Bench {
             Part::Request => time_to_answer::request(rounds),
             Part::Overhead => overhead::run(rounds),
             Part::Observers => observers::run(rounds),
+            Part::Monitor => monitor::busy_node(rounds),
+            Part::Churn => monitor::churn(Duration::from_mins(self.churn_minutes)),
             Part::Memory => memory::run(Duration::from_secs(self.flood_seconds)),
             Part::Pods => time_to_answer::many_pods(rounds),
             Part::Services => time_to_answer::many_services(rounds),

@@ -1,4 +1,4 @@
-//! What `watch` and `app` cost the healthy traffic that they observe, measured as in [`super::overhead`].
+//! What `watch`, `app` and `monitor` cost the healthy traffic that they observe, measured as in [`super::overhead`].
 
 use std::{
     thread::sleep,
@@ -18,6 +18,7 @@ use super::{
 use crate::{
     field::with_helpers,
     lab::Lab,
+    monitors::Monitors,
     sandbox::with_large_lab,
     world::{Mode, World},
 };
@@ -35,6 +36,7 @@ type Slowdown = [f64; 3];
 struct Round {
     tcpdump: Slowdown,
     app: Slowdown,
+    monitor: Slowdown,
     following: Slowdown,
     resting: Slowdown,
 }
@@ -51,6 +53,9 @@ fn round(lab: &Lab, traffic: &mut Traffic) -> Result<Round> {
     let before = cost()?;
     let tcpdump = Attached::tcpdump(lab).and_then(|_attached| cost())?;
     let app = app(lab).and_then(|_attached| cost())?;
+    let mut monitors = Monitors::of(lab);
+    let monitor = monitors.start(lab, 0, "").and_then(|()| cost())?;
+    drop(monitors);
     let between = cost()?;
     let watch = Attached::start(lab.nettrace(&lab.node(0), "watch pod shell-0")?, "", "Watching")?;
     let start = Instant::now();
@@ -67,6 +72,7 @@ fn round(lab: &Lab, traffic: &mut Traffic) -> Result<Round> {
     Ok(Round {
         tcpdump: against(tcpdump, before, between),
         app: against(app, before, between),
+        monitor: against(monitor, before, between),
         following: against(following, between, after),
         resting: against(resting, between, after),
     })
@@ -85,28 +91,30 @@ pub fn run(rounds: u16) -> Result<()> {
 
 fn report_costs(rounds: &[Round]) {
     type Pick = fn(&Round, usize) -> f64;
-    let observers: [(&str, Pick, bool); 4] = [
-        ("app", |round, kind| round.app[kind], true),
+    // With the most that each may cost, in times of tcpdump's cost.
+    let observers: [(&str, Pick, Option<f64>); 5] = [
+        ("monitor", |round, kind| round.monitor[kind], Some(0.25)),
+        ("app", |round, kind| round.app[kind], Some(0.5)),
         (
             "a long watch",
             |round, kind| LOOKING * round.following[kind] + (1.0 - LOOKING) * round.resting[kind],
-            true,
+            Some(0.5),
         ),
-        ("  at rest", |round, kind| round.resting[kind], false),
-        ("  following packets", |round, kind| round.following[kind], false),
+        ("  at rest", |round, kind| round.resting[kind], None),
+        ("  following packets", |round, kind| round.following[kind], None),
     ];
     for (kind, traffic) in ["bulk TCP", "64-byte UDP"].into_iter().enumerate() {
         let tcpdump = median(&rounds.iter().map(|round| round.tcpdump[kind] - 1.0).collect_vec());
         println!("tcpdump -i any adds {:.1}% to the time of {traffic}", 100.0 * tcpdump);
-        for (name, pick, has_target) in observers {
+        for (name, pick, most) in observers {
             let ratios = rounds.iter().map(|round| (pick(round, kind) - 1.0) / tcpdump).collect_vec();
-            let target = if has_target { Target::AtMost(0.5) } else { Target::None };
+            let target = most.map_or(Target::None, Target::AtMost);
             report(&format!("Cost against tcpdump's, {traffic}, {name}"), &ratios, " times", &target);
         }
     }
-    for (name, pick, has_target) in observers {
+    for (name, pick, most) in observers {
         let shares = rounds.iter().map(|round| 100.0 / pick(round, 2)).collect_vec();
-        let target = if has_target { Target::AtLeast(97.0) } else { Target::None };
+        let target = most.map_or(Target::None, |_| Target::AtLeast(97.0));
         report(&format!("Rate of short connections, {name}"), &shares, "%", &target);
     }
 }

@@ -21,7 +21,7 @@ use crate::{
 /// A dependency fails if more than one of so many calls does.
 const TOLERATED: u64 = 100;
 /// One client may have cancelled a long poll.
-const FEWEST_UNANSWERED: u64 = 2;
+pub const FEWEST_UNANSWERED: u64 = 2;
 
 /// A node, and the namespace on it that calls.
 pub type Client<'a> = (&'a str, NetnsId);

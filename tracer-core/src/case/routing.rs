@@ -139,8 +139,13 @@ pub fn neighbour_command(address: IpAddr, mac: &str, device: &str) -> Proposal {
 
 /// The device on which a node last took the packet in. A bridge's port hands over to the bridge.
 pub fn arrival_device<'a>(journey: &Journey<'a>, at: &Hop) -> Option<&'a str> {
-    let link = journey
-        .link(journey.failing_leg().rfind(|hop| hop.kind == HopKind::Receive && hop.is_beside(at))?)?;
+    // Of real traffic, only the drop may have been seen.
+    let as_its_buffer_says = || {
+        let index = at.sighting.filter(|_| journey.hops.len() == 1)?.ingress?.get();
+        journey.recording.host(at.node)?.netns(at.netns)?.links.iter().find(|link| link.index == index)
+    };
+    let received = journey.failing_leg().rfind(|hop| hop.kind == HopKind::Receive && hop.is_beside(at));
+    let link = received.map_or_else(as_its_buffer_says, |hop| journey.link(hop))?;
     Some(link.bridge_port.as_ref().map_or(&link.name, |port| &port.bridge))
 }
 

@@ -38,6 +38,7 @@ impl Finding {
         let evidence = vec![
             format!("{calls} timed out in the handshake"),
             "both nodes were counting their drops then".to_owned(),
+            format!("conntrack on {server_node} had no handshake of theirs that waited for a reply"),
         ];
         Self {
             nodes: vec![client_node.to_owned(), server_node.to_owned()],
@@ -47,7 +48,7 @@ impl Finding {
                     "Its own logs show them.",
                 ),
                 candidate(
-                    "A route or a tunnel's entry sent the requests or the replies elsewhere.",
+                    "A route, a tunnel's entry or a BPF program sent the requests or the replies elsewhere.",
                     "A trace shows that while it lasts.",
                 ),
             ],
@@ -69,7 +70,7 @@ impl Finding {
     }
 }
 
-/// Since when real calls have been failing, if a monitor has seen that from before the trace's own probes.
+/// Since when calls have been failing, if a monitor has seen that from before the trace's own probes.
 pub fn onset(recording: &Recording) -> Option<Note> {
     let answers = recording.hosts.iter().flat_map(|(node, record)| {
         record.facts.values().filter_map(move |fact| {
@@ -79,7 +80,7 @@ pub fn onset(recording: &Recording) -> Option<Note> {
     let own_seconds = recording.run.as_ref()?.seconds;
     let (time, node) = answers.max().filter(|(time, _)| time.as_secs_f64() > own_seconds + 1.0)?;
     let summary = format!(
-        "Real calls to these addresses have been failing for {}, as the monitor on {node} has recorded.",
+        "Calls to these addresses have been failing for at least {}, as the monitor on {node} has recorded.",
         length(time)
     );
     let reach = recording.setup.as_ref()?.reach().unwrap_or_default();

@@ -6,7 +6,10 @@ use std::{collections::HashMap, hash::Hash, net::IpAddr};
 
 use super::counts::{self, FlowCounts, MOST_FAILURES};
 use crate::{
-    model::{Connections, Ends, EvidenceId, FlowCount, FlowEvent, Period, Poll, Sighting, Symptom},
+    case::dependencies::FEWEST_UNANSWERED,
+    model::{
+        CallFailure, Connections, Ends, EvidenceId, FlowCount, FlowEvent, Period, Poll, Sighting, Symptom,
+    },
     recording::Recording,
     watch::{
         ReadyFailure, classifier,
@@ -161,6 +164,14 @@ impl Drops {
 const fn ends_of(sighting: &Sighting) -> Ends {
     let (client, server) = observations::ends(sighting.packet);
     Ends::between(client.ip(), server, sighting.packet.flow.protocol)
+}
+
+/// One request without an answer shows nothing, and its case would keep a later interval from being recorded.
+pub fn may_show_a_cause(count: &FlowCount) -> bool {
+    match count.event {
+        FlowEvent::Failed(CallFailure::Unanswered) => count.times >= FEWEST_UNANSWERED,
+        event => event != FlowEvent::Unreplied,
+    }
 }
 
 /// The sockets that are behind this count, without their other failures.

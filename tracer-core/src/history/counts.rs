@@ -114,16 +114,17 @@ fn merged_beyond(kept: usize, mut counts: Vec<FlowCount>, without_end: fn(Ends) 
 fn added_up(mut counts: Vec<FlowCount>, pause_ms: u64) -> Vec<FlowCount> {
     let key = |count: &FlowCount| (count.ends, count.event, count.backend, count.evidence);
     counts.sort_unstable_by_key(|count| (key(count), count.period.map(|period| period.first_ms)));
-    let add = |one: FlowCount, other: FlowCount| {
+    counts.dedup_by(|other, one| {
         let are_near = !one.event.is_failure()
             || one.period.zip(other.period).is_none_or(|(one, other)| one.is_near(other, pause_ms));
-        if key(&one) != key(&other) || !are_near {
-            return Err((one, other));
+        let is_added = key(one) == key(other) && are_near;
+        if is_added {
+            one.period = Period::spanning(one.period.into_iter().chain(other.period));
+            one.times = total([one.times, other.times]);
         }
-        let period = Period::spanning(one.period.into_iter().chain(other.period));
-        Ok(FlowCount { times: total([one.times, other.times]), period, ..one })
-    };
-    counts.into_iter().coalesce(add).collect()
+        is_added
+    });
+    counts
 }
 
 /// Those that touch, or have at most this much time between them, become one.

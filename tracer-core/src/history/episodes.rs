@@ -1,11 +1,16 @@
 //! Joins all nodes' failures into episodes: one cause, and all who met it, from the first failure to the last.
 
-use std::{cmp::Reverse, collections::HashSet, net::SocketAddr};
+use std::{
+    cmp::Reverse,
+    collections::HashSet,
+    net::{IpAddr, SocketAddr},
+};
 
-use itertools::Itertools as _;
+use itertools::{Either, Itertools as _};
 
 use super::{evidence::Diagnosed, parties::Parties};
 use crate::{
+    case::dependencies::FEWEST_UNANSWERED,
     diagnose::Cause,
     explain::{Finding, Identity},
     model::{CallFailure, FlowCount, FlowEvent, Period, total},
@@ -40,6 +45,9 @@ pub struct Episode<'a> {
 enum Likeness<'a> {
     Cause(&'a str, Identity),
     Server(Option<SocketAddr>, FlowEvent),
+    /// A client that fails in many ways at once, as a scanner does, gets only some of them recorded.
+    DropsOf(&'a str, Option<IpAddr>),
+    NoRouteOn(&'a str),
 }
 
 impl<'a> Episode<'a> {
@@ -68,7 +76,7 @@ impl<'a> Episode<'a> {
     fn is_trivial(&self) -> bool {
         let is_given_up = |count: &FlowCount| count.event == FlowEvent::Failed(CallFailure::Unanswered);
         matches!(self.diagnosed, Some(Diagnosed::Harmless))
-            || (self.counts().all(is_given_up) && self.failed_connections() < 2)
+            || (self.counts().all(is_given_up) && self.failed_connections() < FEWEST_UNANSWERED)
     }
 
     /// Whether this failure is another end's view of the same calls.
@@ -94,28 +102,13 @@ pub(super) fn all<'a>(
     failures: Vec<(Failure<'a>, Option<&Diagnosed>)>,
     parties: &Parties,
 ) -> Vec<Episode<'a>> {
-    let (leading, following): (Vec<_>, Vec<_>) =
-        failures.into_iter().partition(|(failure, diagnosed)| leads(failure, *diagnosed));
-    let mut episodes = grouped(leading);
-    episodes.sort_by_key(|episode| (episode.finding().is_none(), Reverse(episode.dropped_packets())));
-    let servers: HashSet<SocketAddr> =
-        episodes.iter().flat_map(Episode::counts).flat_map(FlowCount::servers).collect();
-    let mut unexplained = Vec::new();
-    let mut explained = Vec::new();
-    for (failure, diagnosed) in following {
-        let may_be_explained = failure.count.servers().any(|server| servers.contains(&server));
-        match may_be_explained
-            .then(|| episodes.iter().position(|each| each.explains(&failure, parties)))
-            .flatten()
-        {
-            Some(index) => explained.push((index, failure)),
-            None => unexplained.push((failure, diagnosed)),
-        }
+    let by_rank = failures.into_iter().into_group_map_by(|(failure, diagnosed)| rank(failure, *diagnosed));
+    let mut episodes: Vec<Episode> = Vec::new();
+    for (_, failures) in by_rank.into_iter().sorted_by_key(|(rank, _)| *rank) {
+        episodes.sort_by_key(|episode| Reverse(episode.dropped_packets()));
+        let unexplained = add_explained(&mut episodes, failures, parties);
+        episodes.extend(grouped(unexplained));
     }
-    for (index, failure) in explained {
-        episodes[index].failures.push(failure);
-    }
-    episodes.extend(grouped(unexplained));
     episodes.retain(|episode| !episode.is_trivial());
     episodes.sort_by_cached_key(|episode| {
         (episode.period.first_ms, episode.node(), episode.failures[0].count.ends)
@@ -123,20 +116,53 @@ pub(super) fn all<'a>(
     episodes
 }
 
-/// What a socket shows of a stall or a silence yields to a drop of its packets.
-fn leads(failure: &Failure, diagnosed: Option<&Diagnosed>) -> bool {
-    match (failure.count.event, diagnosed) {
-        (FlowEvent::Failed(_), Some(Diagnosed::Fault(finding, _))) => {
-            !matches!(finding.cause, Cause::ConnectionStalled | Cause::SilentBackend)
-        }
-        (_, Some(Diagnosed::Fault(..))) => true,
-        _ => false,
+/// How much a failure's own evidence says. One yields to an episode of a better rank that explains it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Rank {
+    Cause,
+    /// What a socket shows of a stall or a silence.
+    Symptom,
+    Nothing,
+}
+
+fn rank(failure: &Failure, diagnosed: Option<&Diagnosed>) -> Rank {
+    let Some(Diagnosed::Fault(finding, _)) = diagnosed else { return Rank::Nothing };
+    match (failure.count.event, finding.cause) {
+        (FlowEvent::Failed(_), Cause::ConnectionStalled | Cause::SilentBackend) => Rank::Symptom,
+        _ => Rank::Cause,
     }
+}
+
+/// Returns those that no episode explains.
+fn add_explained<'a, 'd>(
+    episodes: &mut [Episode<'a>],
+    failures: Vec<(Failure<'a>, Option<&'d Diagnosed>)>,
+    parties: &Parties,
+) -> Vec<(Failure<'a>, Option<&'d Diagnosed>)> {
+    let servers: HashSet<SocketAddr> =
+        episodes.iter().flat_map(Episode::counts).flat_map(FlowCount::servers).collect();
+    let (explained, unexplained): (Vec<_>, Vec<_>) =
+        failures.into_iter().partition_map(|(failure, diagnosed)| {
+            let may_be_explained = failure.count.servers().any(|server| servers.contains(&server));
+            let index = episodes
+                .iter()
+                .take_while(|_| may_be_explained)
+                .position(|each| each.explains(&failure, parties));
+            index.map_or(Either::Right((failure, diagnosed)), |index| Either::Left((index, failure)))
+        });
+    for (index, failure) in explained {
+        episodes[index].failures.push(failure);
+    }
+    unexplained
 }
 
 fn grouped<'a>(failures: Vec<(Failure<'a>, Option<&Diagnosed>)>) -> Vec<Episode<'a>> {
     let likeness = |(failure, diagnosed): &(Failure<'a>, Option<&Diagnosed>)| match diagnosed {
         Some(Diagnosed::Fault(finding, _)) => Likeness::Cause(failure.node, finding.identity),
+        None if failure.count.event == FlowEvent::Unroutable => Likeness::NoRouteOn(failure.node),
+        None if failure.count.event == FlowEvent::Dropped => {
+            Likeness::DropsOf(failure.node, failure.count.ends.client)
+        }
         _ => Likeness::Server(failure.count.ends.server, failure.count.event),
     };
     let mut episodes: Vec<Episode> = Vec::new();

@@ -72,8 +72,8 @@ impl Metrics {
             self.add_count(&count, &pod);
         }
         for count in interval.traffic.iter().chain(&interval.failures) {
-            let ends = count.ends.client.into_iter().chain(count.servers().map(|server| server.ip()));
-            let pod = self.labels_of(ends.filter_map(|end| PodName::of(interval.holders.get(&end)?)).next());
+            let mut ends = count.ends.client.into_iter().chain(count.servers().map(|server| server.ip()));
+            let pod = self.labels_of(ends.find_map(|end| PodName::of(interval.holders.get(&end)?)));
             if count.evidence.is_some_and(|id| !self.causes.contains_key(&id)) {
                 self.waiting.push((count.clone(), pod));
             } else {
@@ -106,8 +106,10 @@ impl Metrics {
             FlowEvent::Called if count.ends.protocol == Protocol::Tcp => {
                 return self.add(CONNECTIONS, pod.to_owned(), count.times);
             }
-            FlowEvent::Called | FlowEvent::Accepted => return,
-            FlowEvent::Failed(_) | FlowEvent::Unaccepted => (FAILED, count.event.word()),
+            FlowEvent::Called | FlowEvent::Accepted | FlowEvent::Unreplied => return,
+            FlowEvent::Failed(_) | FlowEvent::Unaccepted | FlowEvent::Unroutable => {
+                (FAILED, count.event.word())
+            }
             FlowEvent::Dropped => (DROPPED, "unknown".to_owned()),
         };
         if let Some(cause) =

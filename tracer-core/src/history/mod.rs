@@ -11,6 +11,7 @@ pub mod changes;
 pub mod counts;
 pub mod episodes;
 mod evidence;
+mod loss;
 pub mod metrics;
 pub mod parties;
 pub mod preview;
@@ -21,4 +22,7 @@ mod tests;
 mod timeline;
 pub mod window;
 
-pub use self::timeline::{ChangeAt, Gap, Timeline};
+pub use self::{
+    loss::UNREPLIED_KEPT_MS,
+    timeline::{ChangeAt, Gap, Timeline},
+};

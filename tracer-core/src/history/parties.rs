@@ -8,7 +8,7 @@ use std::{
 
 use itertools::Itertools as _;
 
-use crate::model::{Holder, Host, NodeHistory, Period, Pod, Tenancy};
+use crate::model::{Holder, Host, Netns, NodeHistory, Period, Pod, Tenancy};
 
 /// Kubernetes makes up the ends of names from these, so that they spell no words.
 const RANDOM_CHARACTERS: &str = "bcdfghjklmnpqrstvwxz2456789";
@@ -31,7 +31,7 @@ pub fn holders(host: &Host, pods: &[Pod], earlier: &Holders) -> Holders {
             pods.iter().find(|pod| pod.addresses.contains(&address)).map(|pod| Holder::Pod(pod.full_name()));
         (address, named.or_else(|| earlier.get(&address).cloned()).unwrap_or(Holder::Unnamed))
     };
-    let of_pods = host.pods.iter().flat_map(|netns| netns.addresses()).map(|own| of_pod(own.addr()));
+    let of_pods = host.pods.iter().flat_map(Netns::addresses).map(|own| of_pod(own.addr()));
     of_pods.chain(host.netns.addresses().map(|own| (own.addr(), Holder::Node))).collect()
 }
 
@@ -83,7 +83,8 @@ impl<'a> PodName<'a> {
     /// Its name without what its controller has added, since a monitor has only the name to go by.
     pub fn workload(self) -> &'a str {
         let without_index = || self.name.rsplit_once('-').filter(|(_, index)| index.parse::<u32>().is_ok());
-        self.deployment()
+        self.cron_job()
+            .or_else(|| self.deployment())
             .or_else(|| without_random_end(self.name, 5..=5))
             .or_else(|| Some(without_index()?.0))
             .unwrap_or(self.name)
@@ -91,6 +92,13 @@ impl<'a> PodName<'a> {
 
     fn deployment(self) -> Option<&'a str> {
         without_random_end(without_random_end(self.name, 5..=5)?, 6..=10)
+            .filter(|_| self.cron_job().is_none())
+    }
+
+    /// Each of its Jobs is named by the minute that it was due.
+    fn cron_job(self) -> Option<&'a str> {
+        let (name, minute) = without_random_end(self.name, 5..=5)?.rsplit_once('-')?;
+        (minute.len() == 8 && minute.parse::<u32>().is_ok()).then_some(name)
     }
 }
 

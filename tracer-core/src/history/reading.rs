@@ -14,7 +14,7 @@ use super::{
     counts::{self, FlowCounts},
 };
 use crate::model::{
-    Boot, FlowCount, HistoryRequest, Interval, NodeChange, NodeHistory, Period, Tenancy, total,
+    Boot, FlowCount, FlowEvent, HistoryRequest, Interval, NodeChange, NodeHistory, Period, Tenancy, total,
 };
 
 /// These keep an answer well inside a frame.
@@ -100,6 +100,9 @@ impl Reading {
                 .traffic
                 .extend(interval.traffic.iter().map(|each| FlowCount { period: Some(whole), ..*each })),
             Part::Events => {
+                self.history
+                    .arrivals_known
+                    .extend(interval.arrivals_known.iter().map(|period| period.shifted(shift_ms)));
                 let shifted = |each: &FlowCount| FlowCount {
                     period: each.period.map(|period| period.shifted(shift_ms)),
                     ..*each
@@ -139,6 +142,7 @@ impl Reading {
         let tenancies = self.tenancies.into_values().flatten();
         NodeHistory {
             covered: counts::joined(self.history.covered, 0),
+            arrivals_known: counts::joined(self.history.arrivals_known, 0),
             tenancies: tenancies.k_largest_by_key(MOST_TENANCIES, |each| each.period.last_ms).collect(),
             failures: self.failures.take(),
             traffic: self.traffic.take(),
@@ -168,7 +172,9 @@ pub fn wanted_recordings(history: &NodeHistory) -> Vec<u64> {
 /// For how long calls to these servers have kept failing, if they still do.
 pub fn failing_for(history: &NodeHistory, servers: &[SocketAddr], now_ms: u64) -> Option<Duration> {
     const LONGEST_PAUSE_MS: u64 = 120_000;
-    let own = history.failures.iter().filter(|each| each.servers().any(|server| servers.contains(&server)));
+    let own = history.failures.iter().filter(|each| {
+        each.event != FlowEvent::Unreplied && each.servers().any(|server| servers.contains(&server))
+    });
     let last = counts::joined(own.filter_map(|each| each.period), LONGEST_PAUSE_MS).pop()?;
     last.is_near(Period::at(now_ms), LONGEST_PAUSE_MS)
         .then(|| Duration::from_millis(now_ms.saturating_sub(last.first_ms)))

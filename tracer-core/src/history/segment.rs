@@ -60,6 +60,7 @@ pub fn added_up(mut intervals: impl Iterator<Item = Interval>) -> Option<Interva
     traffic.extend(sum.traffic.drain(..));
     for each in intervals {
         sum.covered.extend(each.covered);
+        sum.arrivals_known.extend(each.arrivals_known);
         sum.holders.extend(each.holders);
         sum.uncounted = total([sum.uncounted, each.uncounted]);
         failures.extend(each.failures);
@@ -70,6 +71,7 @@ pub fn added_up(mut intervals: impl Iterator<Item = Interval>) -> Option<Interva
     }
     Some(Interval {
         covered: counts::joined(sum.covered, 0),
+        arrivals_known: counts::joined(sum.arrivals_known, 0),
         failures: failures.take(),
         traffic: traffic.take(),
         ..sum

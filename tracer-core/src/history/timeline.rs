@@ -9,22 +9,22 @@ use super::{
     bearing::{self, Effect},
     episodes::{self, Episode, Failure, SLACK_MS},
     evidence::{self, Diagnosed},
+    loss,
     parties::{Parties, PodName},
     reading::LEAD_MS,
 };
 use crate::{
     diagnose::{Cause, Verdict, WayPart},
-    explain::{Finding, Note},
+    explain::Note,
     model::{
-        CallFailure, ClusterChange, FlowCount, FlowEvent, Focus, HistoryQuestion, NodeChange, NodeHistory,
-        Period, Protocol, total,
+        ClusterChange, FlowCount, FlowEvent, Focus, HistoryQuestion, NodeChange, Period, Protocol, total,
     },
     recording::Recording,
     words::{count, length, list},
 };
 
 /// A running monitor has not yet written its last seconds.
-const UNWRITTEN_MS: u64 = 6000;
+pub(super) const UNWRITTEN_MS: u64 = 6000;
 /// A change this long after the last failure may still have ended it, since clients pause between tries.
 const AFTERMATH_MS: u64 = 60_000;
 
@@ -38,7 +38,7 @@ pub struct Timeline<'a> {
     pub notes: Vec<Note>,
     /// Those of the focus that are known to have worked.
     pub working_connections: u64,
-    parties: Parties<'a>,
+    pub(super) parties: Parties<'a>,
 }
 
 /// A time of which a node kept nothing.
@@ -100,7 +100,7 @@ impl<'a> Timeline<'a> {
         };
         let mut episodes = timeline.all_episodes();
         for episode in &mut episodes {
-            if let Some(finding) = timeline.loss_between_nodes(episode) {
+            if let Some(finding) = loss::between_nodes(&timeline, episode) {
                 episode.diagnosed = Some(Diagnosed::Fault(Box::new(finding), None));
             }
         }
@@ -118,12 +118,14 @@ impl<'a> Timeline<'a> {
         let diagnosed =
             self.recording.histories().map(|(_, history)| evidence::of_node(history)).collect_vec();
         let failures = self.recording.histories().zip(&diagnosed).flat_map(|((node, history), diagnosed)| {
-            history.failures.iter().filter_map(move |count| {
-                Some((
-                    Failure { node, count, period: count.period? },
-                    count.evidence.and_then(|id| diagnosed.get(&id)),
-                ))
-            })
+            history.failures.iter().filter(|count| count.event != FlowEvent::Unreplied).filter_map(
+                move |count| {
+                    Some((
+                        Failure { node, count, period: count.period? },
+                        count.evidence.and_then(|id| diagnosed.get(&id)),
+                    ))
+                },
+            )
         });
         let mut episodes = episodes::all(failures.collect(), &self.parties);
         episodes.retain(|episode| {
@@ -174,40 +176,6 @@ impl<'a> Timeline<'a> {
             total(own.map(|(_, count)| count.times))
         };
         of_end(FlowEvent::Called).max(of_end(FlowEvent::Accepted))
-    }
-
-    /// Both nodes must have been counting all their drops, and have dropped nothing that may be of these calls.
-    fn loss_between_nodes(&self, episode: &Episode) -> Option<Finding> {
-        let is_timeout = |count: &FlowCount| count.event == FlowEvent::Failed(CallFailure::TimedOut);
-        if episode.finding().is_some()
-            || !episode.counts().all(is_timeout)
-            || episode.failed_connections() < 2
-        {
-            return None;
-        }
-        let mut ways = episode.failures.iter().map(|each| {
-            Some((each.node, self.parties.node(each.count.servers().last()?.ip(), each.period)?))
-        });
-        let (from, to) = ways.all_equal_value().ok().flatten().filter(|(from, to)| from != to)?;
-        let servers = episode.counts().flat_map(FlowCount::servers).collect_vec();
-        let may_explain = |count: &FlowCount| {
-            matches!(count.event, FlowEvent::Dropped | FlowEvent::Unaccepted)
-                && count.period.is_some_and(|period| period.is_near(episode.period, AFTERMATH_MS))
-                && count.ends.server.is_none_or(|server| servers.contains(&server))
-        };
-        let saw_nothing = |history: &NodeHistory| {
-            history.reduced_because.is_none()
-                && history.covered.iter().any(|each| {
-                    each.first_ms <= episode.period.first_ms
-                        && episode.period.last_ms <= each.last_ms.saturating_add(UNWRITTEN_MS)
-                })
-                && !history.failures.iter().any(may_explain)
-        };
-        let witnesses = self
-            .recording
-            .histories()
-            .filter(|(node, history)| [from, to].contains(node) && saw_nothing(history));
-        (witnesses.count() == 2).then(|| Finding::lost_between(from, to, &self.calls(episode)))
     }
 
     /// All that were read, also from shortly before the time asked about.
@@ -318,6 +286,7 @@ impl<'a> Timeline<'a> {
         };
         let named = by_size(episode).filter_map(|each| match each.count.ends.client {
             Some(client) => (!is_masqueraded(each, client)).then(|| self.parties.name(client, each.period)),
+            None if each.count.event == FlowEvent::Unroutable => Some(format!("node/{}", each.node)),
             None => (each.count.event != FlowEvent::Unaccepted).then(|| "many clients".to_owned()),
         });
         named.unique().collect()
@@ -329,7 +298,10 @@ impl<'a> Timeline<'a> {
             episode.counts().any(|count| count.backend.is_some() && count.backend == each.count.ends.server)
         };
         let named = by_size(episode).filter(|each| !is_backend(each)).map(|each| {
-            let Some(server) = each.count.ends.server else { return "many servers".to_owned() };
+            let Some(server) = each.count.ends.server else {
+                let is_unknown = each.count.event == FlowEvent::Unroutable;
+                return if is_unknown { "unknown addresses" } else { "many servers" }.to_owned();
+            };
             let name = self
                 .question
                 .services
@@ -366,6 +338,10 @@ impl<'a> Timeline<'a> {
     pub fn why_unexplained(episode: &Episode) -> String {
         match &episode.diagnosed {
             Some(Diagnosed::Unclear(doubt)) if !doubt.is_empty() => doubt.clone(),
+            _ if episode.counts().all(|count| count.event == FlowEvent::Unroutable) => {
+                "The node had no route for them, and the kernel does not say where they were to go."
+                    .to_owned()
+            }
             _ if episode.dropped_packets() > 0 => "No evidence was kept or read for these drops.".to_owned(),
             _ => "No node that was read has a drop of their packets.".to_owned(),
         }
@@ -392,12 +368,27 @@ impl<'a> Timeline<'a> {
         let coarse = self.recording.histories().flat_map(|(_, history)| &history.failures);
         if self.question.focus != Focus::Everything
             && self.episodes.is_empty()
-            && coarse.into_iter().any(|count| {
+            && coarse.filter(|count| count.event != FlowEvent::Unreplied).any(|count| {
                 count.ends.server.is_none()
                     || (count.ends.client.is_none() && count.event != FlowEvent::Unaccepted)
             })
         {
             doubts.push("Some failures were too many to be counted by client and server, and may have been of this target.".to_owned());
+        }
+        let refusing = self.changes().filter_map(|change| match change {
+            ChangeAt::Node(node, own)
+                if own.what.may_refuse_calls() && own.period.is_near(self.question.window, 0) =>
+            {
+                Some(node)
+            }
+            _ => None,
+        });
+        let refusing = refusing.unique().collect_vec();
+        if !refusing.is_empty() {
+            doubts.push(format!(
+                "On {}, the routes changed in a way that can refuse a call before it has a packet.",
+                list(refusing)
+            ));
         }
         if !self.recording.finished {
             doubts.push("The recording is cut short.".to_owned());
@@ -418,7 +409,7 @@ impl<'a> Timeline<'a> {
             match why {
                 Some(why) => format!("Nothing is known of {nodes}: {why}."),
                 None => format!(
-                    "The record of {nodes} has {}, of up to {}.",
+                    "The record of {nodes} has {}. The longest is {}.",
                     count(gaps.len(), "gap"),
                     length(longest)
                 ),
@@ -431,7 +422,7 @@ impl<'a> Timeline<'a> {
         const SHOWN_CLOCK_ERROR_MS: u64 = 5000;
         let mut notes = vec![Note::not_tested(
             WayPart::Server,
-            "A monitor does not read what connections carry, so DNS errors and HTTP errors are not in the record.",
+            "A monitor does not read what connections carry, so DNS errors and HTTP errors are not in the record. Nor is a call that a route refused before it had a packet.",
         )];
         let uncounted = total(self.recording.histories().map(|(_, history)| history.uncounted));
         if uncounted > 0 {

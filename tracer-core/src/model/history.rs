@@ -18,6 +18,9 @@ pub struct Interval {
     pub boot: Boot,
     /// When the monitor was observing.
     pub covered: Vec<Period>,
+    /// When each handshake that arrived and got no reply was counted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub arrivals_known: Vec<Period>,
     /// Why it saw no drops, or only polled the sockets.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reduced_because: Option<String>,
@@ -100,6 +103,11 @@ pub enum FlowEvent {
     Unaccepted,
     /// A packet.
     Dropped,
+    /// A call of the node itself that had no route. Only a counter shows it, so it has neither end.
+    Unroutable,
+    /// A handshake that the node has passed to one of its own addresses, without a reply so far. It shows only where
+    /// another node's failing calls got to.
+    Unreplied,
 }
 
 impl FlowEvent {
@@ -218,6 +226,15 @@ pub enum Area {
 }
 
 impl Changed {
+    pub fn may_refuse_calls(&self) -> bool {
+        match self {
+            Self::Route { route, is_added: true } => route.kind.refusal().is_some(),
+            Self::Route { route, is_added: false } => route.is_default(),
+            Self::RoutingRule { rule, is_added } => *is_added && rule.action.refusal().is_some(),
+            _ => false,
+        }
+    }
+
     pub const fn area(&self) -> Area {
         match self {
             Self::Rule { .. } | Self::ChainPolicy { .. } | Self::InTable { .. } => Area::Firewall,
@@ -264,6 +281,8 @@ pub enum Wanted {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeHistory {
     pub covered: Vec<Period>,
+    #[serde(default)]
+    pub arrivals_known: Vec<Period>,
     pub reduced_because: Option<String>,
     pub tenancies: Vec<Tenancy>,
     pub failures: Vec<FlowCount>,

@@ -105,6 +105,9 @@ pub struct Poll {
     pub connections: Option<Box<Connections>>,
     /// Of an interval that has been closed. `connections` then has only those that fail.
     pub counts: Vec<FlowCount>,
+    /// The counts have every handshake that conntrack holds without a reply.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_unreplied: bool,
     pub changes: Vec<NodeChange>,
 }
 

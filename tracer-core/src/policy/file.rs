@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, Result, bail, ensure};
 use ipnet::IpNet;
-use k8s_openapi::api::networking::v1::NetworkPolicySpec;
+use k8s_openapi::{api::networking::v1::NetworkPolicySpec, apimachinery::pkg::util::intstr::IntOrString};
 use kube_core::Selector;
 use serde::Deserialize as _;
 use serde_json::{Value, json};
@@ -68,11 +68,13 @@ fn require_valid_values(spec: &NetworkPolicySpec) -> Result<()> {
     }
     let ingress = spec.ingress.iter().flatten().map(|rule| (&rule.from, &rule.ports));
     let rules = ingress.chain(spec.egress.iter().flatten().map(|rule| (&rule.to, &rule.ports)));
-    for protocol in rules
-        .clone()
-        .flat_map(|(_, ports)| ports.iter().flatten())
-        .filter_map(|port| port.protocol.as_deref())
-    {
+    let ports = rules.clone().flat_map(|(_, ports)| ports.iter().flatten());
+    for port in ports.clone().filter_map(|port| port.port.as_ref()) {
+        if let IntOrString::String(name) = port {
+            ensure!(name.parse::<u32>().is_err(), "the port \"{name}\" must be written without quotes");
+        }
+    }
+    for protocol in ports.filter_map(|port| port.protocol.as_deref()) {
         ensure!(
             protocol == "SCTP" || Protocol::named(protocol).is_some(),
             "the protocol {protocol} is not TCP, UDP or SCTP"

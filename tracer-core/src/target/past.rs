@@ -36,7 +36,12 @@ impl PastTarget {
                 Ok(Self::Known(Focus::Pods { title: whole.to_string(), namespace, name }))
             }
             _ => match Target::service(&text, namespace) {
-                Ok(Target::Service(name, _)) if !name.name.contains('.') => Ok(Self::Service(name)),
+                Ok(Target::Service(name, None)) if !name.name.contains('.') => Ok(Self::Service(name)),
+                Ok(Target::Service(name, Some(_))) if !name.name.contains('.') => {
+                    bail!(
+                        "history takes all of a Service's ports: `history svc/{name}`. For one, give its ADDRESS:PORT"
+                    )
+                }
                 _ => bail!(
                     "history takes svc/, deploy/, sts/, ds/, job/ or pod/, then [NS/]NAME; node/NAME; or an IP address. A monitor keeps no host names"
                 ),

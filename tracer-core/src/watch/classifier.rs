@@ -101,7 +101,7 @@ impl Classifier<'_> {
         if let Some((failure, drop)) = drop {
             return self.dropped(counts, &failure, &drop, sightings);
         }
-        if !is_sampled || !is_one_packet(&sightings) || housekeeping::is_padded_probe(&sightings[0].1, kind) {
+        if !is_sampled || !is_one_packet(&sightings) || housekeeping::is_probe(&sightings[0].1, kind) {
             return;
         }
         if kind == PacketKind::Reset && sightings[0].1.packet.leg == Leg::Request {

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use crate::{
     journey::never_fatal,
     model::{DropInfo, Leg, LinkRole, PacketKind, Sighting},
+    plan::check::pairs,
     recording::Recording,
 };
 
@@ -57,10 +58,11 @@ pub fn is_ordinary(drop_info: &DropInfo) -> bool {
     }
 }
 
-/// Another trace's. It is aimed at a closed port on purpose.
-pub fn is_padded_probe(sighting: &Sighting, kind: PacketKind) -> bool {
+/// Another trace's, which is aimed at a closed port on purpose: a padded SYN, or one that tests a pair of nodes.
+pub fn is_probe(sighting: &Sighting, kind: PacketKind) -> bool {
     const LONGEST_SYN: u32 = 500;
-    kind == PacketKind::Opening && sighting.capture.length > LONGEST_SYN
+    kind == PacketKind::Opening
+        && (sighting.capture.length > LONGEST_SYN || sighting.packet.flow.destination.port() == pairs::PORT)
 }
 
 pub fn covers(
@@ -78,7 +80,7 @@ pub fn covers(
         });
     let is_call = packet.leg == Leg::Request && matches!(kind, PacketKind::Opening | PacketKind::Datagram);
     match kind {
-        _ if to.is_multicast() || is_broadcast || is_padded_probe(sighting, kind) => true,
+        _ if to.is_multicast() || is_broadcast || is_probe(sighting, kind) => true,
         // What makes that reason ordinary is the LAN's multicast.
         _ if drop_info.because(&["IPV6DISABLED"]) => false,
         // The connection is over either way.

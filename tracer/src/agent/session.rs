@@ -144,7 +144,7 @@ impl<'a> Session<'a> {
             (Request::Observe(scope, now_ms), _) => self.observe(scope, now_ms)?,
             (Request::Sweep, _) => self.observer.iter_mut().for_each(Observer::sweep_soon),
             (Request::CloseInterval(now_ms), _) => {
-                self.observer.iter_mut().for_each(|observer| observer.close_interval(now_ms))
+                self.observer.iter_mut().for_each(|observer| observer.close_interval(now_ms));
             }
             (Request::Poll(rates), _) => outbox.send(Report::Polled(Box::new(self.poll(rates)?))),
             (Request::FollowPackets(is_wanted), Some(Armed { tracer: Some(tracer), .. })) => {

@@ -25,6 +25,11 @@ use crate::{
 
 pub enum FilterFault<'a> {
     Rule(NamedRule<'a>),
+    /// The Service proxy's rule for a Service to which it knows no endpoint, where the Service itself is not known.
+    NoBackends {
+        rule: NamedRule<'a>,
+        is_local: bool,
+    },
     /// The rule admits the named pod, and not the node's address that the pod has through a NodePort.
     OnlyThroughNodePorts(NamedRule<'a>),
     /// The rule dropped a real packet that conntrack calls invalid, as most firewalls do.
@@ -94,6 +99,10 @@ impl<'a> FilterFault<'a> {
         let program = Blame::on(end.node, Cause::BpfDrop);
         match self {
             Self::Rule(rule) | Self::BySize(rule) => firewall.key(rule.identity()),
+            Self::NoBackends { is_local, .. } => {
+                let cause = if *is_local { Cause::NoLocalEndpoints } else { Cause::NoEndpoints };
+                Blame::on(end.node, cause).key(journey.destination()).located()
+            }
             Self::OnlyThroughNodePorts(rule) => Blame::intended(Cause::Firewall).key(rule.identity()),
             Self::InvalidPacket(rule) => Blame::intended(Cause::Firewall).key((end.node, rule.identity())),
             Self::OneWay(OneWay { hop, sender: Some(sender), .. }) => {

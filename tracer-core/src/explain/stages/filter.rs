@@ -16,7 +16,7 @@ use crate::{
         program::{AttachPoint, Programs},
     },
     explain::{Words, egress_proxy},
-    journey::Journey,
+    journey::{Journey, rules::NamedRule},
     model::{AttachedProgram, Fact, Query, Queue},
     words::{list, packets},
 };
@@ -27,6 +27,7 @@ const USUAL_LIMIT: u64 = 131_072;
 pub fn describe(case: &Case, journey: &Journey, fault: &FilterFault) -> Words {
     match fault {
         FilterFault::Rule(rule) => egress_proxy::mention(journey, firewall::named_rule(case, journey, rule)),
+        FilterFault::NoBackends { rule, is_local } => no_backends(case, journey, rule, *is_local),
         FilterFault::OnlyThroughNodePorts(rule) => firewall::only_through_node_ports(journey, rule),
         FilterFault::InvalidPacket(rule) => firewall::invalid_packet(journey.end().node, rule),
         FilterFault::BySize(rule) => firewall::by_size(case, journey, rule),
@@ -50,6 +51,16 @@ pub fn describe(case: &Case, journey: &Journey, fault: &FilterFault) -> Words {
                 .remedy(case, node.remedy(case, &Problem::RefusedInConnect))
         }
     }
+}
+
+fn no_backends(case: &Case, journey: &Journey, rule: &NamedRule, is_local: bool) -> Words {
+    let (hop, place) = (journey.end(), if is_local { " on this node" } else { "" });
+    let what =
+        format!("kube-proxy turns away {}, since it knows no ready endpoint{place}.", case.traffic_at(hop));
+    Words::on(hop.node, what)
+        .evidence([rule.to_string()])
+        .could_be(format!("The Service has no ready pod{place}."), "A trace that can read the API says why.")
+        .could_be("kube-proxy has stopped following the Service.", "That trace finds ready endpoints.")
 }
 
 fn queue(case: &Case, journey: &Journey, has_reader: bool) -> Words {

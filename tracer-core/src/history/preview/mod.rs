@@ -23,6 +23,9 @@ use crate::{
     words::{count, length, list},
 };
 
+/// A record that ends earlier is of a monitor that has stopped.
+const STALE_AFTER: Duration = Duration::from_mins(5);
+
 pub struct Preview<'a> {
     pub recording: &'a Recording,
     pub proposal: &'a PolicyProposal,
@@ -142,6 +145,11 @@ impl<'a> Preview<'a> {
             self.recording.hosts.keys().filter_map(|node| Some((self.recording.why_no_history(node)?, node)));
         let unread = unread.into_group_map().into_iter().sorted();
         doubts.extend(unread.map(|(why, nodes)| format!("Nothing is known of {}: {why}.", list(nodes))));
+        let now_ms = self.recording.question.as_ref().map_or(0, |question| question.window.last_ms);
+        doubts.extend(self.recording.histories().filter_map(|(node, history)| {
+            let age = Duration::from_millis(now_ms.saturating_sub(history.covered.last()?.last_ms));
+            (age > STALE_AFTER).then(|| format!("The record of {node} ended {} ago.", length(age)))
+        }));
         let reduced = self.recording.histories().filter(|(_, history)| history.reduced_because.is_some());
         doubts.extend(reduced.map(|(node, _)| {
             format!("On {node}, sockets were only polled, so short connections went unseen.")
@@ -186,7 +194,7 @@ impl<'a> Preview<'a> {
 }
 
 impl SeenCall {
-    /// "deploy/shop/db:5432", "[fd00::1]:53/udp".
+    /// `deploy/shop/db:5432`, `[fd00::1]:53/udp`.
     pub fn destination(&self) -> String {
         let server = self.server.parse().map_or(format!("{}:{}", self.server, self.port), |address| {
             SocketAddr::new(address, self.port).to_string()

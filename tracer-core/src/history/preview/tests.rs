@@ -58,7 +58,7 @@ struct PolicySet {
 /// - Without one, a `namespaceSelector` of only negations admits outside addresses, so the other flows had one.
 #[test]
 fn cuts_are_what_cilium_denies() {
-    let packed: &[u8] = include_bytes!("../../../samples/policy-verdicts.json.gz");
+    let packed: &[u8] = include_bytes!("../../../samples/history/policy-verdicts.json.gz");
     let Generated { namespaces, pods, flows, sets } =
         serde_json::from_str(&io::read_to_string(GzDecoder::new(packed)).unwrap()).unwrap();
     let pods = pods.into_iter().map(|GeneratedPod { namespace, name, addresses, labels, ports }| Pod {

@@ -46,7 +46,7 @@ impl RowKind {
 }
 
 pub struct Rows<'t, 'a> {
-    pub rows: Vec<Row>,
+    pub lines: Vec<Row>,
     pub episodes: Vec<&'t Episode<'a>>,
     /// What was left out, as a sentence.
     pub omitted: Option<String>,
@@ -107,7 +107,7 @@ impl<'t, 'a> Rows<'t, 'a> {
         );
         rows.sort_by_key(|row| (row.period.first_ms, row.kind));
         Self {
-            rows,
+            lines: rows,
             episodes,
             omitted: (!omitted.is_empty()).then(|| format!("-v also lists {}.", list(omitted))),
         }

@@ -73,7 +73,7 @@ pub fn page(timeline: &Timeline, zone: &TimeZone, verbose: bool) -> Page {
     let mut page = Page::default();
     page.line(&[(STRONG, title(timeline)), (FAINT, format!("  {}", about(timeline, zone)))]);
     write_verdict(&mut page, timeline.verdict, &summary(timeline));
-    let Rows { rows, episodes, omitted } = Rows::of(timeline, verbose);
+    let Rows { lines: rows, episodes, omitted } = Rows::of(timeline, verbose);
     let width = rows.iter().map(|row| row.node.len().max("API".len())).max().unwrap_or(0);
     let mut day = window::zoned(timeline.question.window.first_ms, zone).date();
     for row in &rows {

@@ -27,7 +27,7 @@ const RIGHT_MARGIN: u64 = 60;
 
 pub fn render(own: &Timeline, zone: &TimeZone, verbose: bool) -> String {
     let (title, (class, verdict)) = (printable(&timeline::title(own)), badge(own.verdict));
-    let Rows { rows, episodes, omitted } = Rows::of(own, verbose);
+    let Rows { lines: rows, episodes, omitted } = Rows::of(own, verbose);
     let mut notes = Page::default();
     write_notes(&mut notes, &own.doubts, &own.notes);
     let body = html! {

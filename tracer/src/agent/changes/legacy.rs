@@ -43,7 +43,9 @@ struct LastListing {
 impl Legacy {
     pub fn start() -> Self {
         let mut own = Self { known: KnownRules::default(), tables: HashMap::new(), pace: Pace::new(500) };
-        tables::legacy().into_iter().for_each(|table| own.list(table, &Log::default()));
+        for table in tables::legacy() {
+            own.list(table, &Log::default());
+        }
         own
     }
 

@@ -111,9 +111,9 @@ impl Routing {
         if let Ok(before) = self.read_links()
             && let Some(origin) = self.stale_since.take()
         {
-            changes::of_links(&before, &self.links)
-                .into_iter()
-                .for_each(|change| log.add(change, origin.clone()));
+            for change in changes::of_links(&before, &self.links) {
+                log.add(change, origin.clone());
+            }
         }
         self.pace.charge(start);
     }

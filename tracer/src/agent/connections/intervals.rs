@@ -1,15 +1,18 @@
 //! What an observer that never ends has counted since its last interval was closed.
 
 use std::{
-    collections::HashMap,
-    net::SocketAddr,
+    collections::{HashMap, HashSet},
+    net::{IpAddr, SocketAddr},
     time::{Duration, Instant},
 };
 
 use nettrace_core::{
     connections::Ledger,
     history::counts::{self, FlowCounts, MOST_FAILURES, MOST_TRAFFIC},
-    model::{Backlog, Calls, Connections, Ends, Flow, FlowCount, FlowEvent, Period, Protocol, TrackedFlow},
+    model::{
+        Backlog, Calls, Connections, Ends, Flow, FlowCount, FlowEvent, Host, Netns, Period, Protocol,
+        TrackedFlow,
+    },
 };
 
 use crate::agent::facts::conntrack;
@@ -19,7 +22,7 @@ const MAX_FAILING_CALLS: usize = 64;
 /// Conntrack keeps a flow of datagrams for 30 s.
 const DATAGRAMS_INTERVAL: Duration = Duration::from_secs(25);
 /// With a large table, reading it takes no more than one part in so many of a processor.
-const DATAGRAMS_SHARE: u32 = 1000;
+const CONNTRACK_SHARE: u32 = 1000;
 
 pub struct Intervals {
     traffic: FlowCounts,
@@ -32,7 +35,10 @@ pub struct Intervals {
     waiting: HashMap<SocketAddr, u32>,
     /// The observer's count of those that it had no room for, as of the last interval.
     uncounted: u64,
+    /// The same for the node's own calls that had no route.
+    unroutable: u64,
     next_datagrams: Instant,
+    next_unreplied: Instant,
     is_closing: bool,
 }
 
@@ -46,7 +52,9 @@ impl Intervals {
             backlogs: Vec::new(),
             waiting: HashMap::new(),
             uncounted: 0,
+            unroutable: 0,
             next_datagrams: Instant::now(),
+            next_unreplied: Instant::now(),
             is_closing: false,
         }
     }
@@ -111,8 +119,8 @@ impl Intervals {
         self.backlogs = backlogs.to_vec();
     }
 
-    pub fn read_datagrams_soon(&mut self) {
-        self.next_datagrams = Instant::now();
+    pub fn read_conntrack_soon(&mut self) {
+        (self.next_datagrams, self.next_unreplied) = (Instant::now(), Instant::now());
     }
 
     pub const fn close_soon(&mut self) {
@@ -123,8 +131,27 @@ impl Intervals {
         self.is_closing
     }
 
+    /// Returns whether it has read them. XDP takes packets before conntrack has them.
+    pub fn count_unreplied(&mut self, host: &Host, now_ms: u64) -> bool {
+        let start = Instant::now();
+        if start < self.next_unreplied || host.netns.links.iter().any(|link| link.xdp_program.is_some()) {
+            return false;
+        }
+        let own: HashSet<IpAddr> =
+            host.namespaces().flat_map(Netns::addresses).map(|own| own.addr()).collect();
+        let read = conntrack::for_each_unreplied(|client, server| {
+            let count =
+                FlowCount::new(Ends::between(client.ip(), server, Protocol::Tcp), FlowEvent::Unreplied, 1);
+            self.failures.extend(
+                own.contains(&server.ip()).then_some(FlowCount { period: Some(Period::at(now_ms)), ..count }),
+            );
+        });
+        self.next_unreplied = start + CONNTRACK_SHARE * start.elapsed();
+        read.is_ok()
+    }
+
     /// Returns all counts, and leaves in `sums` only what is this interval's and has failed.
-    pub fn close(&mut self, ledger: &mut Ledger, sums: &mut Connections) -> Vec<FlowCount> {
+    pub fn close(&mut self, ledger: &mut Ledger, sums: &mut Connections, now_ms: u64) -> Vec<FlowCount> {
         self.take_calls(ledger);
         self.take_accepted();
         if Instant::now() >= self.next_datagrams {
@@ -136,8 +163,13 @@ impl Intervals {
                 self.traffic
                     .extend((!server.ip().is_loopback() && !server.ip().is_multicast()).then_some(count));
             });
-            self.next_datagrams = start + DATAGRAMS_INTERVAL.max(DATAGRAMS_SHARE * start.elapsed());
+            self.next_datagrams = start + DATAGRAMS_INTERVAL.max(CONNTRACK_SHARE * start.elapsed());
         }
+        let times = sums.unroutable.saturating_sub(std::mem::replace(&mut self.unroutable, sums.unroutable));
+        let ends = Ends { client: None, server: None, protocol: Protocol::Tcp };
+        let unroutable = FlowCount::new(ends, FlowEvent::Unroutable, times);
+        self.failures
+            .extend((times > 0).then_some(FlowCount { period: Some(Period::at(now_ms)), ..unroutable }));
         self.is_closing = false;
         (sums.calls, sums.backlogs) = (std::mem::take(&mut self.failing), std::mem::take(&mut self.backlogs));
         sums.uncounted -= std::mem::replace(&mut self.uncounted, sums.uncounted);

@@ -88,7 +88,7 @@ impl Observer {
 
     pub fn sweep_soon(&mut self) {
         self.next_sweep = Instant::now();
-        self.intervals.iter_mut().for_each(Intervals::read_datagrams_soon);
+        self.intervals.iter_mut().for_each(Intervals::read_conntrack_soon);
     }
 
     pub fn close_interval(&mut self, now_ms: u64) {
@@ -124,9 +124,11 @@ impl Observer {
             polled_because: self.endings.as_ref().err().map(|error| format!("{error:#}")),
             ..Connections::default()
         };
-        match &mut self.intervals {
-            Some(intervals) => poll.counts = intervals.close(&mut self.ledger, &mut sums),
-            None => (sums.calls, sums.backlogs) = (self.ledger.calls(), self.backlogs.clone()),
+        if let Some(intervals) = &mut self.intervals {
+            poll.has_unreplied = intervals.count_unreplied(&inventory.host, now_ms);
+            poll.counts = intervals.close(&mut self.ledger, &mut sums, now_ms);
+        } else {
+            (sums.calls, sums.backlogs) = (self.ledger.calls(), self.backlogs.clone());
         }
         poll.connections = Some(Box::new(sums));
         Ok(())
@@ -189,7 +191,8 @@ impl Observer {
             intervals.note_backlogs(backlogs, now_ms);
         }
         source_addresses.settle(&inventory.host, &mut self.ledger);
-        for namespace in scope.clients.iter().filter_map(|id| inventory.namespaces.get(id)) {
+        let own = scope.is_by_intervals.then_some(&inventory.host.netns.id);
+        for namespace in scope.clients.iter().chain(own).filter_map(|id| inventory.namespaces.get(id)) {
             if let Ok(counters) = namespace.run(|| Ok(counters::read())) {
                 let count = counters.get("IpOutNoRoutes").copied().unwrap_or(0);
                 self.unroutable.entry(namespace.id).or_insert((count, count)).1 = count;

@@ -6,7 +6,9 @@ use anyhow::{Context as _, Result};
 use netlink_packet_core::{DefaultNla, NLA_F_NESTED, Nla as _, parse_u32_be};
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily as Family,
-    conntrack::{ConntrackAttribute as Attribute, ConntrackMessage, IPTuple, ProtoTuple, Protocol, Tuple},
+    conntrack::{
+        ConntrackAttribute as Attribute, ConntrackMessage, IPTuple, ProtoTuple, Protocol, Status, Tuple,
+    },
 };
 use netlink_sys::protocols::NETLINK_NETFILTER;
 use nettrace_core::model::{Flow, TrackedFlow};
@@ -32,7 +34,7 @@ pub fn udp_flows(of: &[SocketAddr], current: &[SocketAddr]) -> Result<Vec<Tracke
 
 /// The kernel leaves TCP's entries out.
 pub fn for_each_udp_flow(mut take: impl FnMut(TrackedFlow)) {
-    const CTA_FILTER: u16 = 25 | NLA_F_NESTED;
+    const CTA_FILTER: u16 = 0x19 | NLA_F_NESTED;
     const ORIGINAL_FLAGS: u16 = 1;
     const BY_PROTOCOL: u32 = 1 << 3;
     let flags = [8_u16.to_ne_bytes(), ORIGINAL_FLAGS.to_ne_bytes()]
@@ -54,6 +56,32 @@ pub fn for_each_udp_flow(mut take: impl FnMut(TrackedFlow)) {
             log::debug!("cannot read the UDP flows: {error}");
         }
     }
+}
+
+/// The client and the translated server of each TCP handshake that has had no reply.
+pub fn for_each_unreplied(mut take: impl FnMut(SocketAddr, SocketAddr)) -> Result<()> {
+    const CTA_STATUS_MASK: u16 = 26;
+    // Asking would load the module.
+    anyhow::ensure!(is_in_use(), "conntrack is not in use");
+    // Before Linux 5.15 it is ignored, and all entries come.
+    let filter = vec![
+        Attribute::CtaStatus(Status::empty()),
+        Attribute::Other(DefaultNla::new(CTA_STATUS_MASK, Status::SeenReply.bits().to_be_bytes().to_vec())),
+    ];
+    let each = |message: NetfilterMessage| -> Option<()> {
+        let NetfilterMessageInner::Conntrack(ConntrackMessage::New(entry)) = message.inner else {
+            return None;
+        };
+        attribute!(entry, Attribute::CtaStatus(status) => status)
+            .filter(|status| !status.contains(Status::SeenReply))?;
+        let reply = attribute!(entry, Attribute::CtaTupleReply(tuple) => tuple)?;
+        attribute!(attribute!(reply, Tuple::Proto(ports) => ports)?, ProtoTuple::Protocol(Protocol::Tcp) => ())?;
+        let (server, client) = ends(reply)?;
+        take(client, server);
+        None
+    };
+    Netlink::open(NETLINK_NETFILTER)?.dump_some(request(ConntrackMessage::Get(filter)), each)?;
+    Ok(())
 }
 
 fn udp_flow(message: NetfilterMessage) -> Option<TrackedFlow> {

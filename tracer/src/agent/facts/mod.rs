@@ -26,7 +26,7 @@ mod wireguard;
 use std::collections::HashMap;
 
 use anyhow::{Context as _, Result};
-use nettrace_core::model::{Fact, Netns, Network, Query, RouteQuery};
+use nettrace_core::model::{Fact, Netns, NetnsId, Network, Query, RouteQuery};
 
 pub use self::proxy::KnownChains;
 use super::{
@@ -47,8 +47,9 @@ pub fn answer(inventory: &Inventory, known: &mut KnownChains, queries: Vec<Query
     queries.into_iter().map(answer).collect()
 }
 
-fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Result<Fact> {
-    let id = match query {
+/// The namespace that it is about. `None` for the node itself.
+const fn netns_of(query: &Query) -> Option<NetnsId> {
+    match query {
         Query::ProxyRules(_)
         | Query::ProxyRulesAgain(_)
         | Query::Pods
@@ -65,7 +66,7 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         | Query::OvnBalancers(_)
         | Query::SwitchReplay(_)
         | Query::HttpProxy { of: None, .. }
-        | Query::Conntrack { .. } => inventory.host.netns.id,
+        | Query::Conntrack { .. } => None,
         Query::Rules { netns, .. }
         | Query::DataRules(netns)
         | Query::Network(netns)
@@ -82,8 +83,12 @@ fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Res
         | Query::HttpProxy { of: Some((netns, _)), .. }
         | Query::Resolver { netns, .. }
         | Query::DnsServer { netns, .. }
-        | Query::Device { netns, .. } => *netns,
-    };
+        | Query::Device { netns, .. } => Some(*netns),
+    }
+}
+
+fn look_up(inventory: &Inventory, known: &mut KnownChains, query: &Query) -> Result<Fact> {
+    let id = netns_of(query).unwrap_or(inventory.host.netns.id);
     let namespace = inventory.namespace(id)?;
     let netns = inventory.host.netns(id).context("no such namespace")?;
     namespace.run(|| match query {

@@ -120,7 +120,7 @@ impl Netlink {
                         taken += 1;
                         match message.map(NetlinkMessage::into_parts) {
                             Ok((header, NetlinkPayload::InnerMessage(message))) => {
-                                take(header.port_number, message)
+                                take(header.port_number, message);
                             }
                             Ok(_) => {}
                             Err(_) => lost += 1,

@@ -49,7 +49,8 @@ impl<'a> Evidence<'a> {
         let now_ms = uptime_ms();
         for count in failures.iter_mut().filter(|count| count.ends.server.is_some()) {
             let key = (count.ends, count.event);
-            if self.sockets.wants(&key, count.ends.client, now_ms)
+            if cases::may_show_a_cause(count)
+                && self.sockets.wants(&key, count.ends.client, now_ms)
                 && let Some(number) = outputs.store.new_recording(now_ms)
             {
                 let mut entries = whole.opening();

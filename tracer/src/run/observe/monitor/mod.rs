@@ -13,6 +13,7 @@ use std::{
 use anyhow::{Context as _, Result, bail};
 use nettrace_core::{
     history::{
+        UNREPLIED_KEPT_MS,
         changes::{self, MOST_IN_AN_AREA},
         counts,
         metrics::Metrics,
@@ -216,6 +217,9 @@ impl<'a> Monitor<'a> {
         if stepped_ms.unsigned_abs() >= CLOCK_STEP_MS {
             interval.changes.push(NodeChange::at(uptime_ms(), Changed::Clock { stepped_ms }, None));
         }
+        let last_ms = uptime_ms();
+        let speaks_for = Period { first_ms: last_ms.saturating_sub(UNREPLIED_KEPT_MS), last_ms };
+        interval.arrivals_known.extend(poll.has_unreplied.then_some(speaks_for));
         let sockets = poll.connections.unwrap_or_default();
         (interval.failures, interval.traffic) =
             poll.counts.into_iter().partition(|count| count.event.is_failure());
@@ -259,14 +263,15 @@ impl Observation for Monitor<'_> {
 
     async fn step(&mut self, _: bool) -> Result<()> {
         if uptime_ms() >= self.closes_at_ms {
-            self.close_interval().await?
+            self.close_interval().await?;
         } else {
-            drop(self.poll().await?)
+            self.poll().await?;
         }
         self.evidence.advance(self.fleet, &mut self.outputs, false).await
     }
 
     async fn finish(&mut self) -> Result<()> {
+        self.fleet.send_to_all(&Request::Sweep)?;
         self.close_interval().await?;
         self.evidence.advance(self.fleet, &mut self.outputs, true).await
     }
