@@ -7,6 +7,6 @@ pub const SCENARIO: Scenario = Scenario::new("missing-service-rules", |lab| {
     lab.stop_proxy(node)?;
     let fault = Fault::new("missing-service-rules", Client::new(&lab.node(node), lab.cluster_ip()))
         .on(lab.name(node));
-    Ok(fault.says("untranslated"))
+    Ok(fault.says("nothing translates the addresses"))
 })
 .chaos(Chaos::First);
