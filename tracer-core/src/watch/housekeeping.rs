@@ -58,6 +58,15 @@ pub fn is_ordinary(drop_info: &DropInfo) -> bool {
     }
 }
 
+/// Whatever the packet was. A free that has neither a reason nor a function may be anything.
+pub fn is_always_ordinary(drop_info: &DropInfo) -> bool {
+    is_ordinary(drop_info)
+        && (drop_info.reason.is_some() || drop_info.function.is_some())
+        && !drop_info.because(&["IPV6DISABLED"])
+        && !drop_info.for_want_of_a_socket()
+        && !drop_info.as_meant_for_another_host()
+}
+
 /// Another trace's, which is aimed at a closed port on purpose: a padded SYN, or one that tests a pair of nodes.
 pub fn is_probe(sighting: &Sighting, kind: PacketKind) -> bool {
     const LONGEST_SYN: u32 = 500;

@@ -10,7 +10,7 @@ pub(crate) mod classifier;
 pub(crate) mod dns_failures;
 pub mod drops_in_a_trace;
 pub(crate) mod failure_counts;
-pub(crate) mod housekeeping;
+pub mod housekeeping;
 mod lost_replies;
 pub mod observations;
 mod sample_joiner;

@@ -30,6 +30,15 @@ static STREAMS: HashMap<StreamKey, Tally> = HashMap::with_max_entries(1, 0);
 #[map]
 static SITES: HashMap<Site, Tally> = HashMap::with_max_entries(1, 0);
 
+/// By caller and reason, the frees that a monitor has found to be ordinary. Each connection's end has one.
+#[map]
+static ORDINARY: HashMap<[u64; 2], u8> = HashMap::with_max_entries(64, 0);
+
+#[inline(always)]
+pub fn is_ordinary(hook_context: &HookContext) -> bool {
+    ORDINARY.get_ptr([hook_context.caller, hook_context.detail.into()]).is_some()
+}
+
 #[inline(always)]
 const fn site(hook_context: &HookContext, place: &Location, kind: u16, reply: u16) -> Site {
     Site {

@@ -125,7 +125,7 @@ fn is_reportable(request: &Tuple, traits: &Traits) -> bool {
 #[inline(always)]
 pub fn report(packet: &impl PacketBuffer, hook_context: &HookContext) -> Option<()> {
     let is_drop = hook_context.point == Point::Drop;
-    if is_drop && !packet.is_ip() {
+    if is_drop && (!packet.is_ip() || tallies::is_ordinary(hook_context)) {
         return None;
     }
     let Some((layer, traits)) = (if is_drop { read(packet) } else { candidate(packet) }) else {

@@ -66,8 +66,11 @@ impl Watch {
 
     pub fn poll(&mut self, tracer: &mut Tracer, inventory: &mut Inventory, rates: Rates) -> Result<Poll> {
         let mut poll = tracer.poll(rates)?;
-        let clashes = conntrack::clashes();
-        poll.clashes = clashes.saturating_sub(std::mem::replace(&mut self.clashes, clashes));
+        let is_monitor = self.changes.is_some();
+        if !is_monitor {
+            let clashes = conntrack::clashes();
+            poll.clashes = clashes.saturating_sub(std::mem::replace(&mut self.clashes, clashes));
+        }
 
         self.look_for_new_rules();
         poll.has_new_rules = std::mem::take(&mut self.has_new_rules);

@@ -11,7 +11,10 @@ use aya::{
     Ebpf,
     maps::{Array, HashMap, MapData},
 };
-use nettrace_core::model::{Followed, MAX_TARGETS, Protocol, Rates, Tally};
+use nettrace_core::{
+    model::{Followed, MAX_TARGETS, Protocol, Rates, Tally},
+    watch::housekeeping,
+};
 use tracer_ebpf::{
     headers::{TCP, UDP},
     traffic::{self, PortSet, Site, StreamKey, Target},
@@ -36,21 +39,23 @@ pub struct Traffic {
     shares: Array<MapData, u64>,
     streams: Tallies<{ size_of::<StreamKey>() }>,
     sites: Tallies<{ size_of::<Site>() }>,
+    ordinary: HashMap<MapData, [u64; 2], u8>,
     followed: HashSet<Target>,
     /// Each tally's count as it was last reported, and when that was.
     reported: collections::HashMap<u32, (u64, Instant)>,
-    forgets_idle: bool,
+    is_monitor: bool,
 }
 
 impl Traffic {
-    pub fn take(programs: &mut Ebpf, forgets_idle: bool) -> Result<Self> {
+    pub fn take(programs: &mut Ebpf, is_monitor: bool) -> Result<Self> {
         Ok(Self {
-            forgets_idle,
+            is_monitor,
             targets: take_map(programs, "TARGETS")?,
             ports: take_map(programs, "PORTS")?,
             shares: take_map(programs, "SHARES")?,
             streams: take_map(programs, "STREAMS")?,
             sites: take_map(programs, "SITES")?,
+            ordinary: take_map(programs, "ORDINARY")?,
             followed: HashSet::new(),
             reported: collections::HashMap::new(),
         })
@@ -82,15 +87,24 @@ impl Traffic {
     /// Those that have grown.
     pub fn tallies(&mut self, decoder: &mut Decoder) -> Result<Vec<Tally>> {
         let mut tallies = Vec::new();
-        for (_, id, added) in grown(&mut self.streams, &mut self.reported, self.forgets_idle)? {
+        for (key, id, added) in grown(&mut self.streams, &mut self.reported, self.is_monitor)? {
+            self.skip_if_ordinary(&bytemuck::cast::<_, StreamKey>(key).site, decoder);
             tallies.push(Tally { id, added, unparsed: None, is_of_many: false });
         }
-        for (key, id, added) in grown(&mut self.sites, &mut self.reported, self.forgets_idle)? {
+        for (key, id, added) in grown(&mut self.sites, &mut self.reported, self.is_monitor)? {
             let site: Site = bytemuck::cast(key);
+            self.skip_if_ordinary(&site, decoder);
             let unparsed = (site.kind == 0).then(|| decoder.drop_info(site.reason, site.caller));
             tallies.push(Tally { id, added, unparsed, is_of_many: true });
         }
         Ok(tallies)
+    }
+
+    /// Once the map is full, further ones are counted and then passed over.
+    fn skip_if_ordinary(&mut self, site: &Site, decoder: &mut Decoder) {
+        if self.is_monitor && housekeeping::is_always_ordinary(&decoder.drop_info(site.reason, site.caller)) {
+            let _ = self.ordinary.insert([site.caller, site.reason.into()], 1, 0);
+        }
     }
 }
 

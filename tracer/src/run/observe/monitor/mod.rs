@@ -1,6 +1,7 @@
 //! `monitor`: one agent in this process, whose counts, changes and evidence go to the store.
 
 mod evidence;
+mod memory;
 mod metrics_server;
 
 use std::{
@@ -52,7 +53,8 @@ const NAMING_MS: u64 = 30_000;
 /// A node that is short of processors is slow to answer, and is the one to keep watching.
 const PATIENCE: Duration = Duration::from_mins(2);
 const LEASE: Duration = Duration::from_hours(4);
-const BUFFER_KIB: u32 = 256;
+const RELEASE_INTERVAL_MS: u64 = 60_000;
+const BUFFER_KIB: u32 = 128;
 
 pub struct Settings<'a> {
     pub directory: Option<&'a str>,
@@ -78,6 +80,7 @@ struct Monitor<'a> {
     naming_until_ms: u64,
     last_poll_ms: u64,
     closes_at_ms: u64,
+    releases_at_ms: u64,
 }
 
 /// `on_start` is told the node's name and the directory, once it is observing.
@@ -87,6 +90,7 @@ pub async fn run(
     on_start: impl FnOnce(&str, &Path) -> Result<()>,
 ) -> Result<()> {
     this_machine::require_root()?;
+    memory::prepare();
     let directory = agent::history_directory(settings.directory);
     let store = Store::open(&directory, settings.limits, uptime_ms())
         .with_context(|| format!("cannot keep the history in {}", directory.display()))?;
@@ -148,6 +152,7 @@ impl<'a> Monitor<'a> {
             naming_until_ms: uptime_ms() + NAMING_MS,
             last_poll_ms: 0,
             closes_at_ms: 0,
+            releases_at_ms: 0,
         };
         monitor.name_pods().await?;
         monitor.last_poll_ms = uptime_ms();
@@ -266,6 +271,10 @@ impl Observation for Monitor<'_> {
             self.close_interval().await?;
         } else {
             self.poll().await?;
+        }
+        if uptime_ms() >= self.releases_at_ms {
+            self.releases_at_ms = uptime_ms() + RELEASE_INTERVAL_MS;
+            memory::release_unused();
         }
         self.evidence.advance(self.fleet, &mut self.outputs, false).await
     }
