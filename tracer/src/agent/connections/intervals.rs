@@ -22,7 +22,7 @@ const MAX_FAILING_CALLS: usize = 64;
 /// Conntrack keeps a flow of datagrams for 30 s.
 const DATAGRAMS_INTERVAL: Duration = Duration::from_secs(25);
 /// With a large table, reading it takes no more than one part in so many of a processor.
-const CONNTRACK_SHARE: u32 = 1000;
+const CONNTRACK_SHARE: u32 = 2000;
 
 pub struct Intervals {
     traffic: FlowCounts,

@@ -155,11 +155,13 @@ impl Observer {
             if process == Some(OWN_PROCESS) || !self.scope.has_call(socket.key.netns, socket.key.server) {
                 return;
             }
-            if let Some(failure) = self.ledger.add(socket, now_ms) {
+            let failure = self.ledger.add(socket, now_ms);
+            if let Some(failure) = failure {
                 self.source_addresses.note_failure(socket, failure);
                 has_failure = true;
             }
-            if let Some(name) = process {
+            // A monitor keeps only the counts of what works.
+            if let Some(name) = process.filter(|_| failure.is_some() || self.intervals.is_none()) {
                 self.ledger.name_process(socket.key, name);
             }
             if let Some(intervals) = &mut self.intervals {

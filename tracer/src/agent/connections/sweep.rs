@@ -49,6 +49,13 @@ impl Sweep<'_> {
         sockets::for_each(IPPROTO_TCP, &StateFlags::LISTEN, &ExtensionFlags::empty(), |socket| {
             listeners.push(sockets::ends(&socket).0);
         })?;
+
+        let lacks_ports =
+            self.ledger.of_client(self.netns).any(|calls| calls.failures.contains_key(&CallFailure::NoPort));
+        // Listing the others walks the sockets of all namespaces.
+        if self.intervals.is_some() && !lacks_ports && tcp_sockets_in_use() == Some(listeners.len()) {
+            return Ok(Vec::new());
+        }
         let is_accepted = |own: SocketAddr| {
             listeners.iter().any(|each| {
                 each.port() == own.port() && (each.ip().is_unspecified() || each.ip() == own.ip())
@@ -178,4 +185,14 @@ impl Sweep<'_> {
             }
         }
     }
+}
+
+/// Of both families, without those in `TIME_WAIT`.
+fn tcp_sockets_in_use() -> Option<usize> {
+    let of_family = |suffix: &str| {
+        let text = fs::read_to_string(format!("/proc/thread-self/net/sockstat{suffix}")).ok()?;
+        let counts = text.lines().find_map(|line| line.strip_prefix(&format!("TCP{suffix}: inuse ")))?;
+        counts.split(' ').next()?.parse::<usize>().ok()
+    };
+    Some(of_family("")? + of_family("6").unwrap_or(0))
 }
