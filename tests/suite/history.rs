@@ -26,6 +26,7 @@ pub const TESTS: &[Test] = &[
     test("a_change_that_does_not_bear_on_the_failure_is_not_blamed", bystander_change),
     test("both_ends_of_a_loss_between_nodes_are_joined", loss_between_nodes),
     test("a_server_that_was_away_and_one_that_hung", servers),
+    test("the_events_and_writes_of_what_failed_are_listed", events),
     test("a_live_trace_says_since_when", since_when),
     test("bad_usage_is_refused", usage),
 ];
@@ -227,6 +228,25 @@ fn servers(lab: &mut Lab) -> Result<()> {
     for (past, cause) in answers.iter().zip(["not-listening", "silent-backend"]) {
         ensure!(past.episode(cause)?["connections"] == 6, "{:#}", past.fields);
     }
+    Ok(())
+}
+
+fn events(lab: &mut Lab) -> Result<()> {
+    let monitors = Monitors::everywhere(lab, "")?;
+    pass_a_rule(lab, 4)?;
+    lab.patch_service(&json!({"sessionAffinity": "ClientIP"}))?;
+    for service in ["jira", "unrelated"] {
+        let event = json!({
+            "metadata": {"name": service}, "type": "Warning", "reason": "SyncFailed", "message": "token=hunter22",
+            "involvedObject": {"kind": "Service", "namespace": "wittlesouth", "name": service},
+            "lastTimestamp": humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+        });
+        lab.add_object("/api/v1/namespaces/wittlesouth/events", &event)?;
+    }
+    monitors.settle();
+    let changes = monitors.history(lab, "")?.changes();
+    contains(&changes, &["wrote Service wittlesouth/jira", "Service wittlesouth/jira: SyncFailed"])?;
+    ensure!(!changes.contains("unrelated") && !changes.contains("hunter22"), "{changes}");
     Ok(())
 }
 

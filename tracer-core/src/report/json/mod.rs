@@ -277,8 +277,8 @@ fn hop(case: &Case, journey: &Journey, hop: &Hop) -> Value {
     let place = place.as_ref().and_then(|place| place.split_once(' '));
     let optional = [
         // Scripts know the first field, which has always held a container's address too.
-("pod", json!(place.map(|(_, name)| name))),
-("container", json!(place.filter(|(kind, _)| *kind == "container").map(|(_, name)| name))),
+        ("pod", json!(place.map(|(_, name)| name))),
+        ("container", json!(place.filter(|(kind, _)| *kind == "container").map(|(_, name)| name))),
         ("detail", json!(Some(hop::detail(case, journey, hop)).filter(|detail| !detail.is_empty()))),
         ("tunnel", json!(hop.packet.tunnel.map(|tunnel| json!({"kind": tunnel.kind, "source": tunnel.flow.source, "destination": tunnel.flow.destination, "vni": tunnel.vni})))),
         ("ipvs", json!(journey.virtual_server(hop).map(|server| json!({"virtual_server": server.address, "scheduler": server.scheduler, "real_server": hop.packet.flow.destination})))),
