@@ -271,3 +271,14 @@ fn nftables_entrance(element: &str, ipv6: bool) -> Option<Entrance> {
 pub fn leads_to_services(rule: &Terms) -> bool {
     rule.jumps().any(|chain| chain == ENTRY_CHAINS[0])
 }
+
+/// If a rule is kube-proxy's for a Service without endpoints, whether it is only this node that has none.
+pub fn refuses_empty_service(table: &str, chain: &str, text: &str) -> Option<bool> {
+    match (table, chain) {
+        ("kube-proxy", "reject-chain") => Some(false),
+        ("kube-proxy", _) => text.contains("@no-endpoint-").then_some(true),
+        _ if !chain.starts_with("KUBE-") => None,
+        _ if text.contains(" has no local endpoints") => Some(true),
+        _ => text.contains(" has no endpoints").then_some(false),
+    }
+}

@@ -7,11 +7,9 @@ use crate::{
         Divergence, Likeness,
         route::{self, RouteFault},
     },
-    journey::{
-        Hop, Journey, Origin,
-        rules::{self, NamedRule},
-    },
+    journey::{Hop, Journey, Origin, rules},
     model::{Aim, Fact, Hook, KernelCheck, Leg, Lookup, Protocol, RateLimit, SourceKind},
+    ruleset::proxy,
 };
 
 /// Why the rule has no name.
@@ -36,7 +34,10 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Diverge
     } else if drops_invalid && let Some(sender) = route::sender_of_stray_reply(case, journey) {
         // A node is right to drop what another should not have sent it.
         return Some(Divergence::Route(RouteFault::RepliesThroughThirdNode { sender, rule }));
-    } else if let Some(is_local) = refuses_empty_service(&rule).filter(|_| case.service().is_none()) {
+    } else if let Some(is_local) =
+        proxy::refuses_empty_service(&rule.hit.table.name, &rule.hit.chain, &rule.text())
+            .filter(|_| case.service().is_none())
+    {
         FilterFault::NoBackends { rule, is_local }
     } else if passes_as_itself(case, journey) {
         FilterFault::OnlyThroughNodePorts(rule)
@@ -44,18 +45,6 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Diverge
         FilterFault::Rule(rule)
     };
     Some(Divergence::Filter(fault))
-}
-
-/// If kube-proxy has it for a Service without endpoints, whether it is only this node that has none.
-fn refuses_empty_service(rule: &NamedRule) -> Option<bool> {
-    let (table, chain, text) = (rule.hit.table.name.as_str(), rule.hit.chain.as_str(), rule.text());
-    match (table, chain) {
-        ("kube-proxy", "reject-chain") => Some(false),
-        ("kube-proxy", _) => text.contains("@no-endpoint-").then_some(true),
-        _ if !chain.starts_with("KUBE-") => None,
-        _ if text.contains(" has no local endpoints") => Some(true),
-        _ => text.contains(" has no endpoints").then_some(false),
-    }
 }
 
 fn without_rule<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Divergence<'a>> {
