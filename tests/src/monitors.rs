@@ -123,6 +123,11 @@ impl Past {
         self.fields[field].as_array().map_or(&[], Vec::as_slice)
     }
 
+    pub fn only_gap(&self) -> Result<&Value> {
+        let [gap] = self.list("gaps") else { anyhow::bail!("expected one gap: {:#}", self.fields) };
+        Ok(gap)
+    }
+
     /// The fields of the one episode, which must have this cause.
     pub fn episode(&self, cause: &str) -> Result<&Value> {
         let is_alone = self.answer.findings.iter().map(|finding| &finding.cause).eq([cause]);

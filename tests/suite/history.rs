@@ -2,7 +2,7 @@
 
 use std::{thread::sleep, time::SystemTime};
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, ensure};
 use nettrace_lab::{
     answer::{Answer, Run, contains},
     client::Client,
@@ -126,7 +126,7 @@ fn healthy(lab: &mut Lab) -> Result<()> {
     monitors.start(lab, 1, "")?;
     monitors.settle();
     let past = monitors.history(lab, "")?;
-    let [gap] = past.list("gaps") else { bail!("expected one gap: {:#}", past.fields) };
+    let gap = past.only_gap()?;
     ensure!(gap["node"] == "nuc2" && seconds_apart(&gap["from"], stopped)? < 2.0, "{gap}");
     past.answer.is("inconclusive").map(drop)
 }
@@ -155,7 +155,7 @@ fn changes(lab: &mut Lab) -> Result<()> {
     monitors.settle();
     let past = monitors.history(lab, "")?;
     past.answer.blames_nothing()?;
-    contains(&past.answer.digest(), &["On nuc2, the routes changed in a way that can refuse a call"])?;
+    contains(&past.answer.digest(), &["On nuc2, the route `blackhole 203.0.113.0/24` can refuse a call"])?;
     let changes = past.changes();
     let expected = [
         "nuc2 added the device spare",
@@ -323,7 +323,9 @@ pub const OF_FAULTS: &[(&str, &str)] = &[
     ("lost-between-nodes-overlay", "located lost-between-nodes"),
     ("no-endpoints-unready", "located no-endpoints"),
     ("no-local-endpoints", "located no-local-endpoints"),
+    ("no-route-blackhole", "inconclusive"),
     ("no-route-default", "inconclusive"),
+    ("no-route-rule", "inconclusive"),
     ("not-listening-loopback", "not-listening"),
     ("rp-filter", "rp-filter"),
 ];

@@ -19,7 +19,6 @@ use nettrace_lab::{
     traffic::{Sender, during},
 };
 use nix::sys::signal::Signal;
-use serde_json::Value;
 
 use crate::{
     Test,
@@ -37,11 +36,6 @@ pub const TESTS: &[Test] = &[
 
 fn files(directory: &Path) -> Result<Vec<PathBuf>> {
     fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect()
-}
-
-fn only_gap(past: &Past) -> Result<&Value> {
-    let [gap] = past.list("gaps") else { anyhow::bail!("expected one gap: {:#}", past.fields) };
-    Ok(gap)
 }
 
 fn killed(lab: &mut Lab) -> Result<()> {
@@ -62,7 +56,7 @@ fn killed(lab: &mut Lab) -> Result<()> {
     monitors.settle();
     let past = monitors.history(lab, "")?;
     ensure!(past.episode("firewall")?["ended_with"].is_object(), "{:#}", past.fields);
-    let gap = only_gap(&past)?;
+    let gap = past.only_gap()?;
     // An answer's times are whole seconds.
     ensure!(gap["node"] == "nuc3" && seconds_apart(&gap["from"], killed)? < 6.0, "{gap}");
     Ok(())

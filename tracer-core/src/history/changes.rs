@@ -181,7 +181,7 @@ fn in_words(table: &Table) -> String {
     format!("{legacy}table {} {}", table.family, table.name)
 }
 
-fn routing_rule(rule: &RoutingRule) -> String {
+pub(super) fn routing_rule(rule: &RoutingRule) -> String {
     let words = [
         Some(format!("{}:", rule.priority)),
         Some(rule.from.map_or("from all".to_owned(), |from| format!("from {from}"))),

@@ -9,6 +9,7 @@ mod bearing;
 pub mod cases;
 pub mod changes;
 pub mod counts;
+mod doubts;
 pub mod episodes;
 mod evidence;
 mod loss;
@@ -16,6 +17,7 @@ pub mod metrics;
 pub mod parties;
 pub mod preview;
 pub mod reading;
+pub mod refusals;
 pub mod segment;
 #[cfg(test)]
 mod tests;

@@ -92,6 +92,7 @@ impl Reading {
             return Some(whole);
         }
         self.add_tenancies(interval, whole);
+        super::refusals::add(&mut self.history.refusals, interval.refusals.iter().cloned());
         self.history.covered.extend(interval.covered.iter().map(|period| period.shifted(shift_ms)));
         self.history.reduced_because =
             self.history.reduced_because.take().or_else(|| interval.reduced_because.clone());

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::{
     changes::{self, MOST_IN_AN_AREA},
     counts::{self, FlowCounts, MOST_FAILURES, MOST_TRAFFIC},
+    refusals,
 };
 use crate::{
     model::{Interval, total},
@@ -62,6 +63,7 @@ pub fn added_up(mut intervals: impl Iterator<Item = Interval>) -> Option<Interva
         sum.covered.extend(each.covered);
         sum.arrivals_known.extend(each.arrivals_known);
         sum.holders.extend(each.holders);
+        refusals::add(&mut sum.refusals, each.refusals);
         sum.uncounted = total([sum.uncounted, each.uncounted]);
         failures.extend(each.failures);
         traffic.extend(each.traffic);

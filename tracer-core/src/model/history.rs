@@ -1,7 +1,7 @@
 //! What a monitor keeps of a node. History files hold these types as they are serialised here.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
 };
 
@@ -24,6 +24,9 @@ pub struct Interval {
     /// Why it saw no drops, or only polled the sockets.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reduced_because: Option<String>,
+    /// Routes and routing rules that stood, and that refuse a call before it has a packet.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub refusals: BTreeSet<String>,
     pub holders: BTreeMap<IpAddr, Holder>,
     pub failures: Vec<FlowCount>,
     pub traffic: Vec<FlowCount>,
@@ -284,6 +287,8 @@ pub struct NodeHistory {
     #[serde(default)]
     pub arrivals_known: Vec<Period>,
     pub reduced_because: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub refusals: BTreeSet<String>,
     pub tenancies: Vec<Tenancy>,
     pub failures: Vec<FlowCount>,
     pub traffic: Vec<FlowCount>,

@@ -109,6 +109,9 @@ pub struct Poll {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_unreplied: bool,
     pub changes: Vec<NodeChange>,
+    /// As in an [`Interval`](super::Interval).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<String>,
 }
 
 /// One direction of the traffic between a client and a server's port, from any of the client's ports.

@@ -75,6 +75,7 @@ impl Watch {
         self.look_for_new_rules();
         poll.has_new_rules = std::mem::take(&mut self.has_new_rules);
         poll.changes = self.changes.iter().flat_map(ChangeLog::take).collect();
+        poll.refusals = self.changes.iter().flat_map(ChangeLog::refusals).collect();
         let mut has_changed = false;
         if Instant::now() >= self.next_look_for_abandoned {
             self.next_look_for_abandoned = Instant::now() + ABANDONED_INTERVAL;

@@ -40,7 +40,13 @@ pub struct ChangeLog {
 }
 
 #[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<NodeChange>>>);
+struct Log(Arc<Mutex<Noted>>);
+
+#[derive(Default)]
+struct Noted {
+    changes: Vec<NodeChange>,
+    refusals: Vec<String>,
+}
 
 /// When a change was made, and by whom.
 #[derive(Clone)]
@@ -67,7 +73,8 @@ struct Watcher {
 impl ChangeLog {
     /// The thread is in the caller's namespace. Returns once the node has been read for the first time.
     pub fn start() -> Result<Self> {
-        let (log, routing) = (Log::default(), Routing::start()?);
+        let log = Log::default();
+        let routing = Routing::start(&log)?;
         let nftables =
             Nftables::start().inspect_err(|error| log::debug!("cannot follow nftables: {error:#}")).ok();
         let settings = read_settings(&routing);
@@ -79,7 +86,12 @@ impl ChangeLog {
 
     /// Their times are since the boot.
     pub fn take(&self) -> Vec<NodeChange> {
-        std::mem::take(&mut self.log.changes())
+        std::mem::take(&mut self.log.noted().changes)
+    }
+
+    /// The routes and routing rules that now refuse calls.
+    pub fn refusals(&self) -> Vec<String> {
+        self.log.noted().refusals.clone()
     }
 }
 
@@ -135,12 +147,12 @@ fn read_settings(routing: &Routing) -> BTreeMap<String, u64> {
 }
 
 impl Log {
-    fn changes(&self) -> MutexGuard<'_, Vec<NodeChange>> {
+    fn noted(&self) -> MutexGuard<'_, Noted> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn add(&self, what: Changed, Origin { time_ms, by }: Origin) {
-        changes::add(&mut self.changes(), NodeChange::at(time_ms, what, by), MOST_IN_AN_AREA);
+        changes::add(&mut self.noted().changes, NodeChange::at(time_ms, what, by), MOST_IN_AN_AREA);
     }
 }
 

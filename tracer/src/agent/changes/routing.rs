@@ -10,7 +10,7 @@ use anyhow::Result;
 use netlink_packet_route::RouteNetlinkMessage as Message;
 use netlink_sys::protocols::NETLINK_ROUTE;
 use nettrace_core::{
-    history::changes,
+    history::{changes, refusals},
     model::{Area, Changed, Link, LinkRole, RouteKind},
 };
 use nix::libc;
@@ -39,11 +39,13 @@ pub struct Routing {
     names: DeviceNames,
     /// Of the first notification about a device that is not in `links` yet.
     stale_since: Option<Origin>,
+    /// Whether a route or a rule has changed that may bear on the log's refusals.
+    has_stale_refusals: bool,
     pace: Pace,
 }
 
 impl Routing {
-    pub fn start() -> Result<Self> {
+    pub fn start(log: &Log) -> Result<Self> {
         let socket = Netlink::open(NETLINK_ROUTE)?;
         GROUPS.into_iter().try_for_each(|group| socket.subscribe(Some(group)))?;
         let mut routing = Self {
@@ -51,9 +53,12 @@ impl Routing {
             links: Vec::new(),
             names: DeviceNames::new(),
             stale_since: None,
+            has_stale_refusals: true,
             pace: Pace::new(500),
         };
-        routing.read_links().map(|_| routing)
+        routing.read_links()?;
+        routing.read_refusals(log);
+        Ok(routing)
     }
 
     /// Without pods' ports.
@@ -68,9 +73,21 @@ impl Routing {
         Ok(std::mem::replace(&mut self.links, links))
     }
 
+    /// If they cannot be read, the next update tries again.
+    fn read_refusals(&mut self, log: &Log) {
+        let start = Instant::now();
+        if let (Ok(routes), Ok(rules)) = (routes::read(&self.names), routes::rules()) {
+            log.noted().refusals = refusals::standing(&routes, &rules);
+            self.has_stale_refusals = false;
+        }
+        self.pace.charge(start);
+    }
+
     pub fn update(&mut self, log: &Log) {
         let mut actors = HashMap::new();
+        let has_refusals = !log.noted().refusals.is_empty();
         let lost = self.socket.for_each_pending(|port, message: Message| {
+            self.has_stale_refusals |= has_refusals || is_refusal(&message, &self.names);
             let mut origin =
                 || Origin::now(actors.entry(port).or_insert_with(|| actors::of_port(port)).clone());
             match &message {
@@ -98,10 +115,14 @@ impl Routing {
         });
         if lost > 0 {
             log.add(Changed::Many(Area::Routing), Origin::unknown());
+            self.has_stale_refusals = true;
             self.stale_since.get_or_insert_with(Origin::unknown);
         }
         if self.stale_since.is_some() && self.pace.is_due() {
             self.compare_links(log);
+        }
+        if self.has_stale_refusals && self.pace.is_due() {
+            self.read_refusals(log);
         }
     }
 
@@ -117,6 +138,11 @@ impl Routing {
         }
         self.pace.charge(start);
     }
+}
+
+fn is_refusal(message: &Message, names: &DeviceNames) -> bool {
+    let kind = routes::route(message, names).map(|route| route.kind);
+    kind.or_else(|| Some(routes::rule(message)?.action)).is_some_and(|kind| kind.refusal().is_some())
 }
 
 /// `None` for what the kernel adds by itself with an address or a device.

@@ -69,9 +69,7 @@ pub fn for_each_unreplied(mut take: impl FnMut(SocketAddr, SocketAddr)) -> Resul
         Attribute::Other(DefaultNla::new(CTA_STATUS_MASK, Status::SeenReply.bits().to_be_bytes().to_vec())),
     ];
     let each = |message: NetfilterMessage| -> Option<()> {
-        let NetfilterMessageInner::Conntrack(ConntrackMessage::New(entry)) = message.inner else {
-            return None;
-        };
+        let entry = entry(message)?;
         attribute!(entry, Attribute::CtaStatus(status) => status)
             .filter(|status| !status.contains(Status::SeenReply))?;
         let reply = attribute!(entry, Attribute::CtaTupleReply(tuple) => tuple)?;
@@ -84,10 +82,15 @@ pub fn for_each_unreplied(mut take: impl FnMut(SocketAddr, SocketAddr)) -> Resul
     Ok(())
 }
 
+fn entry(message: NetfilterMessage) -> Option<Vec<Attribute>> {
+    match message.inner {
+        NetfilterMessageInner::Conntrack(ConntrackMessage::New(entry)) => Some(entry),
+        _ => None,
+    }
+}
+
 fn udp_flow(message: NetfilterMessage) -> Option<TrackedFlow> {
-    let NetfilterMessageInner::Conntrack(ConntrackMessage::New(entry)) = message.inner else {
-        return None;
-    };
+    let entry = entry(message)?;
     let (client, frontend) = udp_ends(attribute!(entry, Attribute::CtaTupleOrig(tuple) => tuple)?)?;
     let (backend, seen_as) = udp_ends(attribute!(entry, Attribute::CtaTupleReply(tuple) => tuple)?)?;
     Some(TrackedFlow { client, frontend, backend, seen_as })
@@ -108,9 +111,7 @@ pub fn translated(Flow { protocol, source, destination }: Flow) -> Result<Flow> 
     let header = NetfilterHeader::new(if source.is_ipv6() { Family::IPv6 } else { Family::IPv4 }, 0, 0);
     let question = NetfilterMessage::new(header, ConntrackMessage::Get(vec![Attribute::CtaTupleOrig(tuple)]));
     let flow = Netlink::open(NETLINK_NETFILTER)?.request(question)?.into_iter().find_map(|message| {
-        let NetfilterMessageInner::Conntrack(ConntrackMessage::New(entry)) = message.inner else {
-            return None;
-        };
+        let entry = entry(message)?;
         let (destination, source) = ends(attribute!(entry, Attribute::CtaTupleReply(tuple) => tuple)?)?;
         Some(Flow { protocol, source, destination })
     });

@@ -19,6 +19,7 @@ use nettrace_core::{
         counts,
         metrics::Metrics,
         parties::{self, Holders},
+        refusals,
     },
     model::{
         Area, Attachment, Changed, Cluster, ConnectionScope, Fact, Goal, Holder, Interval, NodeChange,
@@ -196,6 +197,7 @@ impl<'a> Monitor<'a> {
             self.naming_until_ms = now_ms + NAMING_MS;
             self.name_pods().await?;
         }
+        refusals::add(&mut self.interval.refusals, poll.refusals.drain(..));
         for change in poll.changes.drain(..) {
             if change.what.area() != Area::Routine {
                 self.evidence.note_change(now_ms);
