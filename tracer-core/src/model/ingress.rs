@@ -93,6 +93,9 @@ pub struct BackendRef {
     pub port: String,
     /// The JSON pointer to it in its object.
     pub pointer: String,
+    /// Its controller takes a port of the Service's pods in place of the Service's own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_name_target: bool,
 }
 
 /// The rules that a request meets, and how far they could be followed.

@@ -6,7 +6,7 @@ use super::TracePart;
 use crate::{
     case::Case,
     journey::Journey,
-    model::{ApiCaller, BackendState, Expected, HttpRequest, HttpResult, ProbeId, Purpose},
+    model::{ApiCaller, BackendState, Expected, HttpRequest, HttpResult, ProbeId, Purpose, Routing},
     recording::{Role, StepRecord},
 };
 
@@ -79,13 +79,24 @@ impl<'a> LaterSteps<'a> {
         })
     }
 
+    /// Every real request has been served, and none was drawn from several backends. That outweighs our reading of a route.
+    fn is_served_anyway(&self, routing: &Routing) -> bool {
+        let mut fronts = self.fetches().filter(Fetch::is_front).peekable();
+        routing.backends.len() <= 1
+            && fronts.peek().is_some()
+            && fronts.all(|each| each.result.status.is_some_and(|status| (200..300).contains(&status)))
+    }
+
     pub fn has_broken_route(&self) -> bool {
-        self.record().routing.as_ref().is_some_and(|routing| {
-            let is_missing =
-                |state: &BackendState| matches!(state, BackendState::NoService(_) | BackendState::NoPort(_));
-            routing.backends.iter().any(|each| is_missing(&each.state))
-                || routing.rules.iter().all(|rule| rule.refusal.is_some())
-        })
+        self.record().routing.as_ref().filter(|routing| !self.is_served_anyway(routing)).is_some_and(
+            |routing| {
+                let is_missing = |state: &BackendState| {
+                    matches!(state, BackendState::NoService(_) | BackendState::NoPort(_))
+                };
+                routing.backends.iter().any(|each| is_missing(&each.state))
+                    || routing.rules.iter().all(|rule| rule.refusal.is_some())
+            },
+        )
     }
 }
 

@@ -95,35 +95,55 @@ pub fn rules(route: &HttpRoute, gateways: Option<&[Gateway]>) -> Vec<IngressRule
                     .flat_map(|gateway| items(&gateway.status["addresses"]))
                     .map(|each| &each["value"]),
             ),
-            refusal: missing.or_else(|| refusal(route, name)),
+            refusal: missing.or_else(|| Some(said(name, rejection(route, name)?))),
             controller: Some(format!("{GATEWAY_LABEL}={name}")),
         };
-        items(&route.spec["rules"])
+        let mut rules = items(&route.spec["rules"])
             .enumerate()
             .flat_map(|(index, rule)| of_rule(&model, index, rule))
-            .collect_vec()
+            .collect_vec();
+        if let Some(condition) = conditions_for(route, name)
+            .find(|each| each["status"] == "False" && each["reason"] == "RefNotPermitted")
+        {
+            refuse_references(&mut rules, &said(name, condition));
+        }
+        rules
     };
     parents.flat_map(of_parent).collect()
 }
 
-/// What the controller has said of this generation of the route.
-fn refusal(route: &HttpRoute, gateway: &str) -> Option<String> {
-    let parents = items(&route.status["parents"]).filter(|each| each["parentRef"]["name"] == gateway);
-    let conditions = parents.flat_map(|each| items(&each["conditions"]));
-    let current = conditions.filter(|each| {
+/// What a Gateway's controller has said of this generation of the route.
+fn conditions_for<'r>(route: &'r HttpRoute, gateway: &'r str) -> impl Iterator<Item = &'r Value> + Clone {
+    let parents = items(&route.status["parents"]).filter(move |each| each["parentRef"]["name"] == gateway);
+    parents.flat_map(|each| items(&each["conditions"])).filter(|each| {
         each["observedGeneration"].as_i64().is_none_or(|seen| Some(seen) == route.metadata.generation)
-    });
-    // One listener that accepts it is enough.
-    let accepted = current.clone().filter(|each| each["type"] == "Accepted");
-    let rejected = accepted.clone().find(|_| accepted.clone().all(|each| each["status"] == "False"));
-    let condition = rejected.or_else(|| {
-        current.clone().find(|each| each["status"] == "False" && each["reason"] == "RefNotPermitted")
-    })?;
-    let said = [&condition["reason"], &condition["message"]]
-        .into_iter()
-        .filter_map(Value::as_str)
-        .filter(|text| !text.is_empty());
-    Some(format!("its status for Gateway {gateway} says {}", said.format(": ")))
+    })
+}
+
+/// One listener that accepts it is enough.
+fn rejection<'r>(route: &'r HttpRoute, gateway: &'r str) -> Option<&'r Value> {
+    let mut accepted = conditions_for(route, gateway).filter(|each| each["type"] == "Accepted");
+    accepted.clone().all(|each| each["status"] == "False").then(|| accepted.next())?
+}
+
+fn said(gateway: &str, condition: &Value) -> String {
+    let texts = [&condition["reason"], &condition["message"]].into_iter().filter_map(Value::as_str);
+    format!("its status for Gateway {gateway} says {}", texts.filter(|text| !text.is_empty()).format(": "))
+}
+
+/// The route's other rules go on serving. Of several backends in other namespaces, only the message tells which is meant.
+fn refuse_references(rules: &mut [IngressRule], refusal: &str) {
+    let foreign = |rule: &IngressRule| {
+        let others = rule.backends.iter().filter(|each| each.namespace != rule.object.namespace);
+        others.map(|each| each.service.clone()).collect_vec()
+    };
+    let is_only_one = rules.iter().flat_map(foreign).all_equal();
+    let words = refusal.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').collect_vec();
+    for rule in rules {
+        if foreign(rule).iter().any(|service| is_only_one || words.contains(&service.as_str())) {
+            rule.refusal.get_or_insert_with(|| refusal.to_owned());
+        }
+    }
 }
 
 fn of_rule(model: &IngressRule, index: usize, rule: &Value) -> Vec<IngressRule> {
@@ -134,6 +154,7 @@ fn of_rule(model: &IngressRule, index: usize, rule: &Value) -> Vec<IngressRule> 
             service: each["name"].as_str()?.to_owned(),
             port: each["port"].as_u64()?.to_string(),
             pointer: format!("/spec/rules/{index}/backendRefs/{position}"),
+            may_name_target: false,
         })
     });
     let backends = backends.collect_vec();
@@ -160,4 +181,29 @@ fn conditions(asked: &Value) -> Vec<RouteCondition> {
     let headers = items(&asked["headers"]).map(named).map(RouteCondition::Header);
     let query = items(&asked["queryParams"]).map(named).map(RouteCondition::Query);
     method.into_iter().chain(headers).chain(query).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_refused_reference_condemns_only_its_own_rule() {
+        let rules_to = [("shop", "cart"), ("bank", "pay"), ("bank", "refund")].map(
+            |(namespace, name)| json!({"backendRefs": [{"namespace": namespace, "name": name, "port": 80}]}),
+        );
+        let conditions = json!([
+            {"type": "Accepted", "status": "True"},
+            {"type": "ResolvedRefs", "status": "False", "reason": "RefNotPermitted", "message": "no grant for bank/pay"},
+        ]);
+        let route = json!({
+            "metadata": {"name": "front", "namespace": "shop"},
+            "spec": {"parentRefs": [{"name": "edge"}], "rules": rules_to},
+            "status": {"parents": [{"parentRef": {"name": "edge"}, "conditions": conditions}]},
+        });
+        let rules = rules(&serde_json::from_value(route).unwrap(), None);
+        assert_eq!(rules.iter().map(|rule| rule.refusal.is_some()).collect_vec(), [false, true, false]);
+    }
 }

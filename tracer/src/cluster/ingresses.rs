@@ -8,9 +8,10 @@ use k8s_openapi::api::{
 };
 use kube::{ResourceExt as _, api::ListParams};
 use nettrace_core::{
-    dataplane::ingress_controllers::{NAME_LABEL, PROXIES},
+    dataplane::ingress_controllers::{Dialect, NAME_LABEL, PROXIES},
     model::{
         BackendRef, BackendState, IngressKind, IngressName, IngressRule, PathMatch, Pod, Protocol, Service,
+        ServicePort,
     },
     names::Name,
 };
@@ -78,7 +79,13 @@ impl Api {
         }
         service.ports.retain(|port| port.protocol == Protocol::Tcp);
         let all = service.ports.iter().map(|port| (port.port, port.target.clone())).collect_vec();
-        service.ports.retain(|port| port.name == backend.port || port.port.to_string() == backend.port);
+        let is_named =
+            |port: &ServicePort| port.name == backend.port || port.port.to_string() == backend.port;
+        if backend.may_name_target && !service.ports.iter().any(is_named) {
+            service.ports.retain(|port| port.target.as_ref() == Some(&backend.port));
+        } else {
+            service.ports.retain(is_named);
+        }
         if service.ports.is_empty() { Err(BackendState::NoPort(all)) } else { Ok(service) }
     }
 
@@ -112,6 +119,7 @@ fn rules(ingress: &Ingress, classes: &[IngressClass]) -> Vec<IngressRule> {
         .filter(|(known, _)| controller.is_some_and(|own| own.starts_with(known)))
         .map(|(_, name)| name)
         .join(",");
+    let dialect = Dialect::of(controller.or(wanted).map(String::as_str), ingress.annotations());
     let unknown_class = spec
         .ingress_class_name
         .as_ref()
@@ -131,7 +139,7 @@ fn rules(ingress: &Ingress, classes: &[IngressClass]) -> Vec<IngressRule> {
     };
     // An annotation can name an action in a Service's place, which this port marks.
     let backends = |backend: &IngressBackend, place: String| {
-        let service = backend.service.as_ref()?;
+        let service = backend.service.as_ref().filter(|_| !dialect.redirects)?;
         let port = service.port.as_ref()?;
         let port = port
             .name
@@ -143,6 +151,7 @@ fn rules(ingress: &Ingress, classes: &[IngressClass]) -> Vec<IngressRule> {
             service: service.name.clone(),
             port,
             pointer: format!("{place}/service"),
+            may_name_target: dialect.takes_target_ports,
         })
     };
     let mut rules = Vec::new();
@@ -151,7 +160,7 @@ fn rules(ingress: &Ingress, classes: &[IngressClass]) -> Vec<IngressRule> {
             let text = each.path.clone().unwrap_or_default();
             let path = match each.path_type.as_str() {
                 "Exact" => PathMatch::Exact(text),
-                "Prefix" => PathMatch::Prefix(text),
+                "Prefix" if !dialect.has_patterns => PathMatch::Prefix(text),
                 _ => PathMatch::Specific(text),
             };
             let backends =
@@ -159,7 +168,12 @@ fn rules(ingress: &Ingress, classes: &[IngressClass]) -> Vec<IngressRule> {
                     .into_iter()
                     .collect();
             rules.push(IngressRule {
-                hosts: rule.host.iter().cloned().collect(),
+                hosts: rule
+                    .host
+                    .iter()
+                    .flat_map(|host| [host].into_iter().chain(&dialect.aliases))
+                    .cloned()
+                    .collect(),
                 path,
                 backends,
                 ..model.clone()
@@ -179,4 +193,37 @@ fn rules(ingress: &Ingress, classes: &[IngressClass]) -> Vec<IngressRule> {
         .unwrap_or_default();
     rules.extend(default.map(|backend| IngressRule { hosts, backends: vec![backend], ..model.clone() }));
     rules
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn rule_of(class: &str, annotations: &Value) -> IngressRule {
+        let backend = json!({"service": {"name": "cart", "port": {"number": 8080}}});
+        let paths = [json!({"path": "/cart(/|$)(.*)", "pathType": "Prefix", "backend": backend})];
+        let ingress = json!({
+            "metadata": {"name": "front", "namespace": "shop", "annotations": annotations},
+            "spec": {"ingressClassName": class, "rules": [{"host": "a.example", "http": {"paths": paths}}]},
+        });
+        rules(&serde_json::from_value(ingress).unwrap(), &[]).remove(0)
+    }
+
+    #[test]
+    fn only_ingress_nginx_reads_its_annotations() {
+        let annotations = json!({
+            "nginx.ingress.kubernetes.io/rewrite-target": "/$2",
+            "nginx.ingress.kubernetes.io/server-alias": "b.example, C.example",
+        });
+        let (nginx, other) = (rule_of("nginx", &annotations), rule_of("traefik", &annotations));
+        assert_eq!(nginx.hosts, ["a.example", "b.example", "c.example"]);
+        assert!(matches!(nginx.path, PathMatch::Specific(_)) && nginx.backends[0].may_name_target);
+        assert_eq!(other.hosts, ["a.example"]);
+        assert!(matches!(other.path, PathMatch::Prefix(_)) && !other.backends[0].may_name_target);
+
+        let redirect = json!({"nginx.ingress.kubernetes.io/permanent-redirect": "https://b.example"});
+        assert_eq!(rule_of("nginx", &redirect).backends, []);
+    }
 }
