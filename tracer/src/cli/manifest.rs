@@ -18,6 +18,7 @@ use crate::{
 
 const GROUP: &str = "nettrace-operators";
 const RBAC: &str = "rbac.authorization.k8s.io";
+const ACCOUNT: &str = "nettrace-agents";
 
 pub fn run(is_monitor: bool, metrics: Option<SocketAddr>, flags: &Flags) -> Result<ExitCode> {
     let namespace = flags.agent_namespace.as_ref().or(flags.namespace.as_ref());
@@ -99,6 +100,10 @@ fn objects(namespace: &str, pod: &Value) -> Vec<Value> {
     let reading = reading.into_iter().chain(cni_rules()).collect();
     // A WebSocket opens with GET, and newer API servers ask for `create` as well.
     let exec = json!([{"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["get", "create"]}]);
+    let (own, mut pod) = (own_namespace(namespace), pod.clone());
+    if own.is_some() {
+        pod["serviceAccountName"] = ACCOUNT.into();
+    }
     let agents = json!({
         "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": within,
         "spec": {
@@ -106,12 +111,33 @@ fn objects(namespace: &str, pod: &Value) -> Vec<Value> {
             "template": {"metadata": {"labels": labels}, "spec": pod},
         },
     });
-    own_namespace(namespace)
-        .into_iter()
+    own.into_iter()
+        .flat_map(|own| [own].into_iter().chain(account(namespace)))
         .chain([agents])
         .chain(role("ClusterRole", &everywhere, reading))
         .chain(role("Role", &within, exec))
         .collect()
+}
+
+/// The agents' own. Its token is not mounted, and its one right is to use the `privileged` SCC.
+/// In another's namespace, whoever may create pods there would have that right too.
+fn account(namespace: &str) -> [Value; 3] {
+    let metadata = json!({"name": ACCOUNT, "namespace": namespace});
+    [
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata, "automountServiceAccountToken": false}),
+        json!({
+            "apiVersion": format!("{RBAC}/v1"), "kind": "Role", "metadata": metadata,
+            "rules": [{
+                "apiGroups": ["security.openshift.io"], "resources": ["securitycontextconstraints"],
+                "resourceNames": ["privileged"], "verbs": ["use"],
+            }],
+        }),
+        json!({
+            "apiVersion": format!("{RBAC}/v1"), "kind": "RoleBinding", "metadata": metadata,
+            "roleRef": {"apiGroup": RBAC, "kind": "Role", "name": ACCOUNT},
+            "subjects": [{"kind": "ServiceAccount", "name": ACCOUNT, "namespace": namespace}],
+        }),
+    ]
 }
 
 /// `None` for anybody else's: applying it would change what that namespace admits, and `kubectl delete -f` would

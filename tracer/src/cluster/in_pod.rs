@@ -5,12 +5,14 @@ use kube::{Config, config::Kubeconfig};
 /// Where a debug pod and any host-PID pod see their node's files.
 const NODE_ROOTS: [&str; 2] = ["/host", "/proc/1/root"];
 
-/// The kubelet's kubeconfig under kubeadm, the clouds, k3s and RKE2.
-const KUBELETS: [&str; 4] = [
+/// The kubelet's kubeconfig under kubeadm, the clouds, k3s, RKE2, Talos and Bottlerocket.
+const KUBELETS: [&str; 6] = [
     "/etc/kubernetes/kubelet.conf",
     "/var/lib/kubelet/kubeconfig",
     "/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
     "/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
+    "/etc/kubernetes/kubeconfig-kubelet",
+    "/etc/kubernetes/kubelet/kubeconfig",
 ];
 
 pub fn is_in_pod() -> bool {
