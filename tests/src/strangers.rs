@@ -185,5 +185,9 @@ fn host_with(lab: &Lab, address: IpAddr) -> Result<Netns> {
     let nodes = NODES.map(|node| (lab.world.node_address(node), lab.node(node)));
     let outside = [(lab.world.upstream, lab.netns("upstream")), (lab.world.far(), lab.netns("far"))];
     let found = pods.chain(nodes).chain(outside).find(|(own, _)| address == *own);
-    found.map(|(_, netns)| netns).with_context(|| format!("no host of the lab has {address}"))
+    let is_clouds = matches!(address, IpAddr::V4(address) if address.is_link_local());
+    found
+        .map(|(_, netns)| netns)
+        .or_else(|| is_clouds.then(|| lab.netns("lan")))
+        .with_context(|| format!("no host of the lab has {address}"))
 }

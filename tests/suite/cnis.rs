@@ -89,7 +89,9 @@ fn stock_services(lab: &mut Lab) -> Result<()> {
     for (name, endpoint) in
         [("eks-extension-metrics-api", "172.0.32.0:10443"), ("cilium-ingress", "192.192.192.192:9999")]
     {
-        lab.add_service(name, &json!({"ports": [{"port": 443}]}))?;
+        // Cilium names its Service's ports, and not its placeholder's.
+        let port_name = if name == "cilium-ingress" { "https" } else { "" };
+        lab.add_service(name, &json!({"ports": [{"name": port_name, "port": 443}]}))?;
         lab.set_endpoints("wittlesouth", name, "", &[endpoint.parse()?])?;
     }
     let ports = [("https-metrics", 10250), ("cadvisor", 4194)]

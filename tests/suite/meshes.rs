@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use nettrace_lab::{
     answer::contains,
     client::Client,
-    lab::{Lab, Mesh, NODES},
+    lab::{Lab, Mesh, NODES, Pod},
     system::eventually,
 };
 
@@ -14,6 +14,7 @@ use crate::{Test, test};
 
 pub const TESTS: &[Test] = &[
     test("meshed_pods_are_sources_and_servers", all_meshed),
+    test("a_check_passes_where_every_pod_has_a_sidecar", check_of_sidecars),
     test("a_real_connection_shows_that_a_proxy_works", in_use),
     test("what_a_proxy_hides_is_never_healthy", hidden),
     test("a_redirect_of_one_port_to_the_application_is_no_proxy", own_redirect),
@@ -50,24 +51,41 @@ fn all_meshed(lab: &mut Lab) -> Result<()> {
     Ok(())
 }
 
+fn check_of_sidecars(lab: &mut Lab) -> Result<()> {
+    let pod = start_greeter(lab)?;
+    for shell in NODES.map(|node| lab.shell_pod(node)) {
+        lab.add_to_mesh(&shell, Mesh::Sidecar)?;
+    }
+    let _connection = greeted_connection(lab, &pod)?;
+    lab.serve_kubelets()?;
+    lab.trace("check")?.is("healthy").map(drop)
+}
+
 fn in_use(lab: &mut Lab) -> Result<()> {
+    let pod = start_greeter(lab)?;
+    lab.trace("svc jira --from pod/shell-0")?.is("inconclusive")?;
+    let _connection = greeted_connection(lab, &pod)?;
+    lab.trace("svc jira --from pod/shell-0")?.is("healthy").map(drop)
+}
+
+/// In place of the Service's server, and behind a sidecar.
+fn start_greeter(lab: &mut Lab) -> Result<Pod> {
     const GREETER: &str = "import socket; server = socket.create_server(('', 8082)); clients = []
 while True: clients.append(server.accept()[0]); clients[-1].send(b'220')";
     let pod = lab.backend();
     lab.start(&pod.name, pod.netns.command("python3").args(["-c", GREETER]))?;
     lab.add_to_mesh(&pod, Mesh::Sidecar)?;
     eventually("the server listens", || pod.netns.sh("ss -Hltn sport = 8082 | grep -q .").map(drop))?;
-    lab.trace("svc jira --from pod/shell-0")?.is("inconclusive")?;
+    Ok(pod)
+}
 
-    let server = lab.endpoint(&pod);
-    let connection = lab.shell_pod(0).netns.run(|| {
+fn greeted_connection(lab: &Lab, pod: &Pod) -> Result<TcpStream> {
+    let server = lab.endpoint(pod);
+    lab.shell_pod(0).netns.run(|| {
         let mut connection = TcpStream::connect(server)?;
         connection.read_exact(&mut [0; 3])?;
         Ok(connection)
-    })?;
-    lab.trace("svc jira --from pod/shell-0")?.is("healthy")?;
-    drop(connection);
-    Ok(())
+    })
 }
 
 fn hidden(lab: &mut Lab) -> Result<()> {

@@ -20,3 +20,35 @@ pub const SCENARIO: Scenario = Scenario::new("dns-egress-policy", |lab| {
 })
 .with_dns()
 .chaos(Chaos::Alone);
+
+/// The policy allows the cluster's DNS pods, and the kubelet gives pods a link-local server of the cloud's.
+pub const CLOUDS_NAMESERVER: Scenario = Scenario::new("dns-egress-policy-link-local", |lab| {
+    const SERVER: &str = "169.254.77.77";
+    let (pod, service) = (lab.app_pods()[0].clone(), lab.world.service.clone());
+    let name = lab.in_cluster(&format!("{service}.{}", lab.world.namespace));
+    let cloud = lab.netns("lan");
+    cloud.sh(&format!("ip addr add {SERVER}/32 dev switch"))?;
+    let flags = format!(
+        "--keep-in-foreground --no-resolv --pid-file= --local=/#/ --host-record={name},{}",
+        lab.world.cluster_ip
+    );
+    lab.start("cloud-dns", cloud.command("dnsmasq").args(flags.split(' ')))?;
+    let resolver = lab.resolver(&pod.name);
+    let file = resolver.files.join("resolv.conf");
+    std::fs::write(
+        &file,
+        std::fs::read_to_string(&file)?.replace(&lab.dns_server().ip().to_string(), SERVER),
+    )?;
+    let client = lab.client_by_name(&pod, &service, lab.cluster_ip());
+    eventually("the cloud's server answers", || client.check())?;
+
+    let to_pods = json!([{"to": [{"ipBlock": {"cidr": lab.world.pod_pool}}]}]);
+    lab.enforce_policy(
+        "outbound",
+        &json!({"podSelector": {}, "policyTypes": ["Egress"], "egress": to_pods}),
+    )?;
+    let arguments = format!("dns {service} --from pod/{}", pod.name);
+    Ok(Fault::new("network-policy", client).traced_with(arguments).says(SERVER).with_commands(1))
+})
+.with_dns()
+.chaos(Chaos::Never);

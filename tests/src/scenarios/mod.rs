@@ -148,6 +148,7 @@ pub const DATABASE_FROM_APP: &str = "addr db.prod:5432 --from deploy/app";
 pub const DNS: &[&Scenario] = &[
     &dns_cache_dead::SCENARIO,
     &dns_egress_policy::SCENARIO,
+    &dns_egress_policy::CLOUDS_NAMESERVER,
     &dns_misconfigured::KUBELET,
     &dns_misconfigured::HOST_NETWORK,
     &dns_name_unknown::SCENARIO,

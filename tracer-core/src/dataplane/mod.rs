@@ -40,7 +40,7 @@ use itertools::Itertools as _;
 pub(crate) use self::{
     agent::{Agent, AgentState, Job},
     owners::{Owned, owner_of},
-    policies::{Decision, Enforced, PolicyKinds},
+    policies::{Decision, Enforced, NameRule, PolicyKinds},
     remedy::{Problem, Remedy, ServiceRules},
     view::{NodeView, backend_choice},
 };
@@ -172,6 +172,11 @@ pub(crate) trait DataPlane {
 
     /// Those of its policies that may select the pod in question.
     fn policies<'a>(&self, _question: &Question<'a>) -> Vec<Applied<'a>> {
+        Vec::new()
+    }
+
+    /// Its rules about the names that the client of this DNS query may look up.
+    fn name_rules<'a>(&self, _question: &Question<'a>) -> Vec<NameRule<'a>> {
         Vec::new()
     }
 

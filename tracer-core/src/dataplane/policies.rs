@@ -2,11 +2,13 @@
 
 use std::net::IpAddr;
 
+use regex::Regex;
+
 use super::NodeView;
 use crate::{
     case::Case,
     journey::Journey,
-    model::{Listed, ObjectKind, Policy},
+    model::{CniObject, Flow, Listed, ObjectKind, Policy},
     policy::{
         Connection, Direction, Isolation, admin,
         question::{Party, Question},
@@ -49,19 +51,54 @@ pub struct Enforced {
     pub has_denied: bool,
 }
 
+/// A rule that lists the names which a pod may look up.
+pub struct NameRule<'a> {
+    pub kind: &'static ObjectKind,
+    pub object: &'a CniObject,
+    /// The JSON pointer to its list.
+    pub pointer: String,
+    /// A star stands for any part of one label, `**.` for several labels, and a lone star for every name.
+    pub patterns: Vec<&'a str>,
+}
+
+impl NameRule<'_> {
+    pub fn title(&self) -> String {
+        format!("{} {}", self.kind.title, self.object.full_name())
+    }
+
+    pub fn allows(&self, name: &str) -> bool {
+        self.patterns.iter().any(|pattern| {
+            let escaped = regex::escape(pattern.trim_end_matches('.'));
+            let expression = escaped.replace(r"\*\*\.", r"(?:[^.]+\.)+").replace(r"\*", "[^.]*");
+            pattern.chars().all(|c| c == '*')
+                || Regex::new(&format!(r"(?i)^{expression}\.?$")).map_or(true, |each| each.is_match(name))
+        })
+    }
+}
+
 impl<'a> NodeView<'a> {
-    /// `None` if neither end is one that this node enforces policies for.
-    pub fn decision(&self, case: &Case<'a>, journey: &Journey<'a>) -> Option<Decision<'a>> {
-        let flow = journey.end().packet.outer();
+    /// Those that may apply to this query.
+    pub fn name_rules(&self, case: &Case<'a>, journey: &Journey<'a>) -> Vec<NameRule<'a>> {
+        let question = self.question(case, journey.last_of_request().packet.flow, Direction::Egress);
+        self.planes().flat_map(|plane| plane.name_rules(&question)).collect()
+    }
+
+    fn question(&self, case: &Case<'a>, flow: Flow, direction: Direction) -> Question<'a> {
         let (from, to) = (flow.source.ip(), flow.destination.ip());
-        let ingress = Question {
+        Question {
             cni: &self.recording.cni,
             connection: Connection { from, to, protocol: flow.protocol, port: flow.destination.port() },
-            direction: Direction::Ingress,
+            direction,
             from: party(case, from),
             to: party(case, to),
             node: self.name,
-        };
+        }
+    }
+
+    /// `None` if neither end is one that this node enforces policies for.
+    pub fn decision(&self, case: &Case<'a>, journey: &Journey<'a>) -> Option<Decision<'a>> {
+        let ingress = self.question(case, journey.end().packet.outer(), Direction::Ingress);
+        let Connection { from, to, .. } = ingress.connection;
         if let Some(decision) = self.planes().find_map(|plane| plane.host_decision(self, journey, ingress)) {
             return Some(decision);
         }

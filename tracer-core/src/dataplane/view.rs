@@ -157,6 +157,11 @@ impl<'a> NodeView<'a> {
         self.frontends().map(|_| self.sender_to(backend).is_some())
     }
 
+    /// Whether only another data plane than kube-proxy sends to this address, as one may for pods beside it.
+    pub fn has_other_sender(&self, backend: SocketAddr) -> bool {
+        self.sender_to(backend).is_some_and(|(plane, _)| plane.name() != DEFAULT_PROXY.name())
+    }
+
     fn sender_to(&self, backend: SocketAddr) -> Option<(&'static dyn DataPlane, &'a ProxiedFrontend)> {
         self.planes().find_map(|plane| {
             Some((

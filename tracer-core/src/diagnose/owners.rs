@@ -1,8 +1,10 @@
 //! Who owns the stage at which a call fails: the objects and components that are worth asking.
 
+use itertools::Itertools as _;
+
 use super::{
     Conclusion, Divergence, Mechanism,
-    application::{CallFault, http::is_controller},
+    application::{CallFault, http::is_controller, mesh},
     connections::ConnectionFault,
     destination::{
         DestinationFault,
@@ -86,8 +88,12 @@ fn agent(Conclusion { case, blame, mechanism, .. }: &Conclusion, node: &str) -> 
     let pods = case.recording.cni.pods.get(node).filter(|_| blame.cause.involves_an_agent())?;
     // Where the CNI stands in for kube-proxy, the Services are its job too.
     let has_proxy_rules = case.recording.proxy_rules(node).is_some_and(|rules| !rules.backends.is_empty());
-    let is_replaced = matches!(mechanism, Mechanism::Packet(journey, _) if journey.rewritten_in_connect().is_some())
-        || (!has_proxy_rules && !NodeView::of(case.recording, node).opaque_balancers().is_empty());
+    let view = NodeView::of(case.recording, node);
+    let is_others = |journey: &Journey| {
+        journey.rewritten_in_connect().is_some() || view.has_other_sender(journey.destination())
+    };
+    let is_replaced = matches!(mechanism, Mechanism::Packet(journey, _) if is_others(journey))
+        || (!has_proxy_rules && !view.opaque_balancers().is_empty());
     let is_default_proxys = blame.cause.is_kube_proxys() && !is_replaced;
     let able = pods.iter().filter(|pod| is_default_proxys || !is_default_proxys_pod(&pod.labels));
     let pod = able.min_by_key(|pod| (!is_default_proxys_pod(&pod.labels), pod.unready.is_none()))?;
@@ -160,7 +166,7 @@ fn of_socket(case: &Case, journey: &Journey, fault: &SocketFault) -> Vec<Topic> 
         SocketFault::NoProxy(redirect) => {
             let client = || cluster.pod_with(journey.hops[0].packet.flow.source.ip());
             let pod = if redirect.is_outbound { client() } else { cluster.pod_with(redirect.called.ip()) };
-            Vec::from_iter(pod.filter(|pod| pod.meshed).map(Topic::sidecar))
+            Vec::from_iter(pod.and_then(Topic::proxy_of))
         }
         // A ready pod that listens elsewhere may be sent to the wrong port.
         SocketFault::NotListening([_, ..]) if let Some(pod) = server.filter(|pod| pod.unready.is_none()) => {
@@ -178,11 +184,14 @@ fn of_call(steps: &LaterSteps, fault: &CallFault) -> Vec<Topic> {
         CallFault::RefusedRoute(rule) => vec![Topic::Field(route(&rule.object), String::new())],
         CallFault::Http(fetch, _) | CallFault::Tls(fetch, _) => {
             let routing = steps.record().routing.as_ref().filter(|_| is_controller(steps, fetch));
-            of_request(steps, fetch).into_iter().chain(routing.into_iter().flat_map(annotated)).collect()
+            let proxies = mesh::proxies(steps, fetch).into_iter().map(|proxy| proxy.topic);
+            let answering = of_request(steps, fetch).into_iter().chain(proxies).unique();
+            answering.chain(routing.into_iter().flat_map(annotated)).collect()
         }
+        CallFault::Mesh(_, proxy) => vec![proxy.topic.clone()],
         CallFault::Greeting(withheld) => {
             let server = steps.whole.cluster().pod_with(withheld.proxies[0].called.ip());
-            Vec::from_iter(server.filter(|pod| pod.meshed).map(Topic::sidecar))
+            Vec::from_iter(server.and_then(Topic::proxy_of))
         }
         _ => Vec::new(),
     }
@@ -208,7 +217,7 @@ pub fn of_unexplained(case: &Case, journey: &Journey) -> Option<Topic> {
 pub fn of_request(steps: &LaterSteps, fetch: &Fetch) -> Option<Topic> {
     if fetch.journey.taken_at_source().is_some() {
         let client = fetch.case.cluster().pod_named(&fetch.journey.probe.source.name);
-        return client.filter(|pod| pod.meshed).map(Topic::sidecar);
+        return client.and_then(Topic::proxy_of);
     }
     server(steps, fetch).map(Topic::pod)
 }

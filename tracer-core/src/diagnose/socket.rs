@@ -4,7 +4,7 @@ use super::{Blame, Cause, Divergence};
 use crate::{
     case::Case,
     journey::{Ending, Hop, HopKind, Journey, Outcome, redirects::Redirect, rules},
-    model::{Aim, KernelCheck, Leg, LinkRole, Listener, Protocol},
+    model::{Aim, KernelCheck, Leg, LinkRole, Listener, MeshTunnel, Protocol},
     packets,
     path::proxies::{self, Application},
 };
@@ -94,10 +94,20 @@ fn ended_in_pod<'a>(journey: &'a Journey<'a>) -> Option<&'a Hop<'a>> {
     Some(journey.end()).filter(|end| !journey.is_in_host_netns(end) && end.is_plain_request())
 }
 
+/// Whether the pod in which it ended shares its proxy with the other pods of its node.
+fn has_node_proxy(journey: &Journey) -> bool {
+    let (end, setup) = (journey.end(), journey.recording.setup.as_ref());
+    let netns = journey.recording.host(end.node).and_then(|host| host.netns(end.netns));
+    let pod =
+        netns.and_then(|netns| netns.addresses().find_map(|own| setup?.subject.cluster.pod_with(own.addr())));
+    pod.is_some_and(|pod| pod.tunnel == Some(MeshTunnel::Ambient))
+}
+
 fn redirect_without_socket<'a>(case: &Case, journey: &'a Journey<'a>) -> Option<Redirect<'a>> {
-    let redirect = ended_in_pod(journey).and(journey.seen_redirect())?;
+    let end = ended_in_pod(journey)?;
+    let redirect = journey.redirect_of_any_protocol().or_else(|| journey.mesh_tunnel(end))?;
     let listeners = case.recording.listeners(redirect.node, redirect.netns)?;
-    (!listeners.iter().any(|each| each.takes(Protocol::Tcp, redirect.proxy))).then_some(redirect)
+    (!listeners.iter().any(|each| each.takes(journey.probe.protocol, redirect.proxy))).then_some(redirect)
 }
 
 /// A TPROXY rule drops what no socket takes.
@@ -184,6 +194,7 @@ impl<'a> SocketFault<'a> {
             Self::FullQueue { was_seen, .. } => {
                 Blame::on(node, Cause::ListenQueueFull).key(to.port()).of_server(to).observed_if(was_seen)
             }
+            Self::NoProxy(redirect) if has_node_proxy(journey) => Blame::on(redirect.node, Cause::Sidecar),
             Self::NoProxy(redirect) => Blame::on(redirect.node, Cause::Sidecar)
                 .key((redirect.is_outbound, redirect.proxy.port()))
                 .of_server((redirect.node, redirect.netns)),

@@ -64,6 +64,7 @@ fn in_words(topic: &Topic) -> String {
         Topic::Status(object) => format!("the status of {object}"),
         Topic::Workloads { namespace, .. } => format!("the workloads in namespace {namespace}"),
         Topic::Speakers => "the speakers' pods".to_owned(),
+        Topic::NodeProxy(node) => format!("the mesh's proxy on {node}"),
         Topic::ControllerManager => "whether kube-controller-manager runs".to_owned(),
     }
 }

@@ -51,6 +51,7 @@ mod tests {
             next_hops: Vec::new(),
             metric: 0,
             onlink: false,
+            mtu: None,
         }
     }
 

@@ -96,8 +96,12 @@ pub fn of_probe<'a>(record: &'a ProbeRecord, [request, reply, error]: &[Vec<Visi
         extend(&mut hops, visit, follows_send);
     }
 
-    // A SYN-ACK from the last hop proves that the SYN was delivered, though no tracepoint shows it.
     let first_reply = reply.first().and_then(|visit| Some((visit, visit.sightings.first()?)));
+    let answer = first_reply.filter(|(visit, _)| !visit.arrived).map(|(visit, first)| (visit.host, *first));
+    if let (Some(last), Some((host, proof))) = (hops.last(), answer.or_else(|| found_no_socket(record))) {
+        hops.extend(unseen_arrival(last, host, proof));
+    }
+    // A SYN-ACK from the last hop proves that the SYN was delivered, though no tracepoint shows it.
     if let (Some(last), Some((visit, first))) = (hops.last(), first_reply)
         && !visit.arrived
         && !first.packet.reset
@@ -121,6 +125,36 @@ pub fn of_probe<'a>(record: &'a ProbeRecord, [request, reply, error]: &[Vec<Visi
     for visit in error {
         extend(&mut hops, visit, false);
     }
+    hops
+}
+
+fn found_no_socket(record: &ProbeRecord) -> Option<(&str, &Sighting)> {
+    record.sightings.iter().map(|(host, each)| (host.as_str(), each)).find(|(_, each)| {
+        let is_request = each.packet.leg == Leg::Request && !each.packet.reset;
+        is_request && matches!(&each.point, Point::Drop(drop_info) if drop_info.for_want_of_a_socket())
+    })
+}
+
+/// A TC program can put a packet straight into a pod, past the tracepoint. `proof` is what came of it there.
+fn unseen_arrival<'a>(last: &Hop<'a>, host: &str, proof: &'a Sighting) -> Vec<Hop<'a>> {
+    let is_in_other_netns = host == last.node && proof.netns != last.netns && proof.packet.tunnel.is_none();
+    if !is_in_other_netns || last.kind != HopKind::Receive || !last.is_plain_request() {
+        return Vec::new();
+    }
+    let mut flow = proof.packet.flow;
+    if proof.packet.leg == Leg::Reply {
+        std::mem::swap(&mut flow.source, &mut flow.destination);
+    }
+    let arrival = Hop {
+        netns: proof.netns,
+        device: proof.device.as_deref(),
+        packet: Packet { flow, ..last.packet },
+        seen_by: Vec::new(),
+        sighting: None,
+        ..last.clone()
+    };
+    let mut hops = changes(last, &arrival, &mut Vec::new());
+    hops.push(arrival);
     hops
 }
 
@@ -241,6 +275,8 @@ fn changes<'a>(previous: &Hop<'a>, next: &Hop<'a>, translator: &mut Vec<Hook>) -
             hops.push(Hop {
                 kind,
                 packet,
+                // A program that hands a packet to a pod translates it first.
+                netns: if previous.kind == HopKind::Receive { previous.netns } else { next.netns },
                 device: previous.device,
                 seen_by: std::mem::take(translator),
                 ..next.clone()

@@ -332,6 +332,13 @@ impl<'a> Journey<'a> {
             && (to.is_loopback() || netns.is_some_and(|netns| netns.has(to)))
     }
 
+    /// Where a DNS query was answered in its server's name, by a proxy on a node before that server.
+    pub(crate) fn answered_on_the_way(&self) -> Option<&Hop<'a>> {
+        let (last, server) = (self.last_of_request(), self.recording.owner(self.destination().ip())?);
+        let is_before_server = !server.is(last.node, last.netns) && self.is_in_host_netns(last);
+        (is_before_server && last.kind == HopKind::Deliver && self.dns_reply().is_some()).then_some(last)
+    }
+
     /// Whether it ended in a namespace that it was only passing through.
     pub(crate) fn ended_in_transit(&self) -> bool {
         let end = self.end();

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 
 use super::{Hop, HopKind, Journey, Translation};
 use crate::{
-    model::{Fact, Flow, Leg, NetnsId, Protocol, Query, Table},
+    model::{Aim, Fact, Flow, Leg, NetnsId, Protocol, Query, Table},
     recording::Recording,
     ruleset::Terms,
 };
@@ -22,8 +22,13 @@ pub struct Redirect<'a> {
 }
 
 impl<'a> Journey<'a> {
-    /// As its hops show it.
+    /// Of a connection, as its hops show it.
     pub(crate) fn seen_redirect(&self) -> Option<Redirect<'a>> {
+        self.redirect_of_any_protocol().filter(|_| self.probe.protocol == Protocol::Tcp)
+    }
+
+    /// A mesh may take a pod's lookups too.
+    pub(crate) fn redirect_of_any_protocol(&self) -> Option<Redirect<'a>> {
         self.hops.windows(2).find_map(|pair| {
             let (previous, hop) = (&pair[0], &pair[1]);
             let HopKind::Translate(Translation::Dnat, before) = hop.kind else { return None };
@@ -37,8 +42,13 @@ impl<'a> Journey<'a> {
             let is_inbound = !self.is_in_host_netns(hop)
                 && netns.has(called.ip())
                 && (proxy.ip().is_loopback() || netns.has(proxy.ip()));
-            (before.protocol == Protocol::Tcp && previous.is_beside(hop) && (is_outbound || is_inbound))
-                .then_some(Redirect { node: hop.node, netns: hop.netns, called, proxy, is_outbound })
+            (previous.is_beside(hop) && (is_outbound || is_inbound)).then_some(Redirect {
+                node: hop.node,
+                netns: hop.netns,
+                called,
+                proxy,
+                is_outbound,
+            })
         })
     }
 
@@ -58,10 +68,26 @@ impl<'a> Journey<'a> {
         hops.next_back().filter(|_| is_answered && is_in_pod)
     }
 
+    /// If this hop is at the end of a mesh's tunnel, where the proxy listens without a redirect.
+    pub(crate) fn mesh_tunnel(&self, hop: &Hop<'a>) -> Option<Redirect<'a>> {
+        let Aim::Mesh { server: called, .. } = self.probe.aim else { return None };
+        let is_there = self.recording.host(hop.node)?.netns(hop.netns)?.has(called.ip());
+        is_there.then_some(Redirect {
+            node: hop.node,
+            netns: hop.netns,
+            called,
+            proxy: self.probe.to,
+            is_outbound: false,
+        })
+    }
+
     /// Of this connection, or of another to the same port of that pod.
     pub(crate) fn taken_at_destination(&self) -> Option<Redirect<'a>> {
         let hop = self.pod_arrival()?;
         let (node, netns, called) = (hop.node, hop.netns, hop.packet.flow.destination);
+        if let Some(tunnel) = self.mesh_tunnel(hop) {
+            return Some(tunnel);
+        }
         let own = self.recording.host(node)?.netns(netns)?;
         let tracked = || {
             let proxy = self.recording.hosts.get(node)?.facts.iter().find_map(|entry| match entry {

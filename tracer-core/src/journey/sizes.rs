@@ -3,7 +3,7 @@
 use itertools::Itertools as _;
 
 use super::{HopKind, Journey, Outcome};
-use crate::model::{Leg, NetnsId, Point, Style};
+use crate::model::{Leg, NetnsId, Point, SocketEnd, SocketError, Style};
 
 /// All padded probes from one source to one address.
 pub struct SizedPath<'j, 'a> {
@@ -53,6 +53,11 @@ impl SizedPath<'_, '_> {
 impl Journey<'_> {
     pub const fn size(&self) -> u32 {
         if let Style::Padded(size) = self.probe.style { size } else { 0 }
+    }
+
+    /// Its own socket has refused it.
+    pub(crate) fn is_too_long_to_send(&self) -> bool {
+        self.is_padded() && self.socket_end().and_then(SocketEnd::error) == Some(SocketError::TooLong)
     }
 
     /// Whether it is for an address of the namespace that sent it, as a node's call to its own NodePort is.

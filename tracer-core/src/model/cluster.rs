@@ -15,9 +15,6 @@ use super::{DNS_PORT, HostName, PodDns, Protocol, Service};
 
 pub type Labels = BTreeMap<String, String>;
 
-/// The containers that service meshes add to a pod.
-pub const SIDECARS: [&str; 4] = ["istio-proxy", "linkerd-proxy", "kuma-sidecar", "consul-dataplane"];
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Subject {
     pub goal: Goal,
@@ -206,6 +203,8 @@ pub struct Pod {
     pub host_network: bool,
     /// A service mesh intercepts its traffic.
     pub meshed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tunnel: Option<super::MeshTunnel>,
     /// `None` if it is ready.
     pub unready: Option<String>,
     /// `None` without the API. A recording has it only for the pods that resolve a name.

@@ -14,6 +14,7 @@ mod history;
 mod host;
 mod http;
 mod ingress;
+mod mesh;
 mod network;
 mod packet;
 mod probe;
@@ -25,6 +26,6 @@ mod traffic;
 
 pub use self::{
     api_server::*, change::*, cluster::*, cni::*, connections::*, dns::*, facts::*, firewall::*, follow::*,
-    history::*, host::*, http::*, ingress::*, network::*, packet::*, probe::*, resolver::*, service::*,
-    sighting::*, statement::*, traffic::*,
+    history::*, host::*, http::*, ingress::*, mesh::*, network::*, packet::*, probe::*, resolver::*,
+    service::*, sighting::*, statement::*, traffic::*,
 };

@@ -122,6 +122,8 @@ pub struct Route {
     pub next_hops: Vec<NextHop>,
     pub metric: u32,
     pub onlink: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mtu: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -41,6 +41,16 @@ pub struct Probe {
 }
 
 impl Probe {
+    /// As its client would send it, which leaves a mesh's tunnel to the client's proxy.
+    pub fn as_called(&self) -> Self {
+        let Aim::Mesh { called, server } = self.aim else { return self.clone() };
+        Self {
+            to: called,
+            aim: if called == server { Aim::Endpoint } else { Aim::ClusterIp },
+            ..self.clone()
+        }
+    }
+
     /// The earlier probe that this one tries again, to see more of its fate. Such a retry has both `replaces`
     /// and `confirms`, since its own fate decides which it does.
     pub fn retried(&self) -> Option<ProbeId> {
@@ -172,6 +182,11 @@ pub enum Aim {
     Traceroute,
     /// A closed port on another node. Its reset is the answer.
     Pair,
+    /// The port on which the proxy of `server` takes a mesh's calls. The client has called `server` or its Service.
+    Mesh {
+        called: SocketAddr,
+        server: SocketAddr,
+    },
 }
 
 impl Aim {
@@ -213,6 +228,7 @@ pub(crate) enum SocketError {
     NotPermitted,
     NetworkUnreachable,
     HostUnreachable,
+    TooLong,
     Other,
 }
 
@@ -224,6 +240,7 @@ impl SocketEnd {
             "Operation not permitted" => SocketError::NotPermitted,
             "Network is unreachable" => SocketError::NetworkUnreachable,
             "No route to host" => SocketError::HostUnreachable,
+            "Message too long" => SocketError::TooLong,
             _ => SocketError::Other,
         })
     }

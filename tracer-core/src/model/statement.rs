@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, Pod};
+use super::{Labels, MeshTunnel, Pod};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ObjectName {
@@ -51,6 +51,8 @@ pub enum Topic {
     },
     /// The pods that announce load balancers' addresses.
     Speakers,
+    /// The mesh's proxy for the pods of this node.
+    NodeProxy(String),
     ControllerManager,
 }
 
@@ -63,8 +65,16 @@ impl Topic {
         Self::Pod { namespace: namespace.to_owned(), name: name.to_owned(), is_about_sidecar: false }
     }
 
-    pub fn sidecar(pod: &Pod) -> Self {
-        Self::Pod { namespace: pod.namespace.clone(), name: pod.name.clone(), is_about_sidecar: true }
+    /// `None` unless it is in a mesh.
+    pub fn proxy_of(pod: &Pod) -> Option<Self> {
+        if pod.tunnel == Some(MeshTunnel::Ambient) {
+            return pod.node.clone().map(Self::NodeProxy);
+        }
+        pod.meshed.then(|| Self::Pod {
+            namespace: pod.namespace.clone(),
+            name: pod.name.clone(),
+            is_about_sidecar: true,
+        })
     }
 }
 

@@ -54,7 +54,14 @@ impl<'a> DnsStep<'a> {
 
     /// The server itself has failed this query, as opposed to the way there.
     pub fn is_servers_failure(&self, exchange: &Exchange) -> bool {
-        exchange.reply.is_error() || self.is_ignored(exchange)
+        (exchange.reply.is_error() && self.refused_on_the_way(exchange).is_none())
+            || self.is_ignored(exchange)
+    }
+
+    /// The query's journey, if its error came from a proxy and the server never got it.
+    pub fn refused_on_the_way(&self, exchange: &Exchange) -> Option<(&'a Case<'a>, &'a Journey<'a>)> {
+        let found = self.journey(exchange.probe.filter(|_| exchange.reply.is_error())?);
+        found.filter(|(_, journey)| journey.answered_on_the_way().is_some())
     }
 
     pub fn failures(&self, check: &'a ServerCheck<'a>) -> Vec<&'a Exchange<'a>> {

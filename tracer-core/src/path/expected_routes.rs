@@ -42,6 +42,7 @@ fn unicast(prefix: IpNet, gateway: Option<IpAddr>, device: &Link, onlink: bool) 
         next_hops: Vec::new(),
         metric: 0,
         onlink,
+        mtu: None,
     }
 }
 

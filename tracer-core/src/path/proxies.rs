@@ -5,7 +5,7 @@ use itertools::Itertools as _;
 use super::Trace;
 use crate::{
     journey::{Journey, redirects::Redirect},
-    model::{Fact, ProbeId, Protocol, Purpose, Query},
+    model::{Aim, Fact, ProbeId, Protocol, Purpose, Query},
     recording::Recording,
 };
 
@@ -21,18 +21,22 @@ pub enum Application {
 
 /// `None` unless a proxy took the connection. A redirect of one port alone may lead to the application itself.
 pub fn application<'a>(journey: &Journey<'a>) -> Option<(Redirect<'a>, Application)> {
-    let (recording, redirect) = (journey.recording, journey.taken_at_destination()?);
+    // A check's pair is about the way between nodes, and no application is meant to have its port.
+    let redirect = journey.taken_at_destination().filter(|_| journey.probe.aim != Aim::Pair)?;
+    let recording = journey.recording;
     let Some(listeners) = recording.listeners(redirect.node, redirect.netns) else {
         return Some((redirect, Application::Unknown));
     };
     let mut on_port = listeners
         .iter()
         .filter(|each| each.protocol == Protocol::Tcp && each.address.port() == redirect.called.port());
-    let state = match redirect.rule(recording) {
+    let is_tunnel = matches!(journey.probe.aim, Aim::Mesh { .. });
+    let takes_every_port = is_tunnel.then_some(true).or_else(|| Some(redirect.rule(recording)?.1));
+    let state = match takes_every_port {
         _ if listeners.iter().any(|each| each.takes(Protocol::Tcp, redirect.called)) => Application::Listens,
-        Some((_, false)) => return None,
+        Some(false) => return None,
         _ if on_port.any(|each| each.address.ip().is_loopback()) => Application::OnLoopback,
-        Some((_, true)) => Application::Absent,
+        Some(true) => Application::Absent,
         None => Application::Unknown,
     };
     Some((redirect, state))
@@ -94,7 +98,10 @@ pub fn bypassed_probes(trace: &Trace) -> Vec<ProbeId> {
         .map(|each| (&each.probe.source, each.probe.to))
         .collect_vec();
     journeys
-        .filter(|each| answered.contains(&(&each.probe.source, each.probe.to)) && each.is_egress())
+        .filter(|each| {
+            let has_gateway = each.is_egress() || matches!(each.probe.aim, Aim::Mesh { .. });
+            has_gateway && answered.contains(&(&each.probe.source, each.probe.as_called().to))
+        })
         .map(|each| each.probe.id)
         .collect()
 }

@@ -70,15 +70,17 @@ pub fn first(recording: &Recording, model: &HttpRequest, audience: Audience) -> 
         let passed = journeys.iter().filter(|each| {
             // A client's own proxy takes any call, and may know another way.
             let has_proxy = sends_as_proxy(recording, &each.probe.source);
-            (each.outcome.is_success() || (has_proxy && Some(each.probe.to) == front))
+            (each.outcome.is_success() || (has_proxy && Some(each.probe.as_called().to) == front))
                 && !each.is_padded()
                 && !each.probe.aim.is_auxiliary()
         });
         let passed = passed.sorted_by_key(|each| each.probe.source.kind != SourceKind::Pod).collect_vec();
         let index = u32::try_from(recording.sealed.len() + planned.parts.len()).unwrap_or(u32::MAX);
         let mut own = Vec::new();
-        for journey in
-            passed.iter().filter(|each| Some(each.probe.to) == front).unique_by(|each| &each.probe.source)
+        for journey in passed
+            .iter()
+            .filter(|each| Some(each.probe.as_called().to) == front)
+            .unique_by(|each| &each.probe.source)
         {
             let source = &journey.probe.source;
             let has_room =
@@ -171,7 +173,7 @@ fn request(journey: &Journey, part: u32, request: HttpRequest, setup: &Setup) ->
         replaces: None,
         confirms: None,
         part: Some(part),
-        ..journey.probe.clone()
+        ..journey.probe.as_called()
     };
     let files = files_of(&setup.subject.cluster, &probe.source);
     (probe, HttpRequest { files, ..request })

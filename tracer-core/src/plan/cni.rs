@@ -5,6 +5,7 @@ use itertools::Itertools as _;
 use crate::{
     dataplane::{Meaning, NodeView},
     diagnose::Conclusions,
+    dns::exchange::Reply,
     journey::{self, Journey},
     model::ObjectKind,
     path::Trace,
@@ -16,10 +17,17 @@ const MAX_NODES: usize = 16;
 /// The kinds of object, and whether a policy may have dropped something.
 pub fn objects(cases: &[&Recording]) -> (Vec<&'static ObjectKind>, bool) {
     let (mut kinds, mut has_policy_drop) = (Vec::new(), false);
-    for journey in cases.iter().flat_map(|case| journey::all(case)).filter(Journey::has_failed) {
-        let end = NodeView::at_end_of(&journey);
+    let journeys = cases.iter().flat_map(|case| journey::all(case)).collect_vec();
+    let refused = journeys.iter().filter(|each| each.dns_reply().is_some_and(Reply::is_error));
+    for (recording, node) in
+        refused.filter_map(|each| Some((each.recording, each.answered_on_the_way()?.node)))
+    {
+        kinds.extend(NodeView::of(recording, node).policy_kinds());
+    }
+    for journey in journeys.iter().filter(|each| each.has_failed()) {
+        let end = NodeView::at_end_of(journey);
         if end
-            .meanings(&journey)
+            .meanings(journey)
             .iter()
             .any(|each| matches!(each, Meaning::Policy | Meaning::PossiblyPolicy | Meaning::Filter))
         {

@@ -72,7 +72,9 @@ fn for_large_packets<'a>(recording: &'a Recording, journeys: &[Journey<'a>]) -> 
     let lost = journeys.iter().filter(|each| {
         each.is_padded() && !each.outcome.is_success() && !each.was_told_too_big() && !is_expected(each)
     });
-    let mut wanted = Vec::new();
+    let unsent = journeys.iter().filter(|each| each.is_too_long_to_send()).map(|each| &each.probe.source);
+    let mut wanted: Vec<_> =
+        unsent.map(|source| (source.host.as_str(), Query::Network(source.netns))).collect();
     for journey in lost.clone() {
         let needs = [Need::DroppingRule, Need::LastDevice, Need::Networks];
         wanted.extend(needs.into_iter().flat_map(|need| need.queries(journey)));

@@ -49,8 +49,14 @@ pub fn wanted(recording: &Recording, setup: &Setup, journeys: &[Journey]) -> Vec
         let limit = *of_backends.entry(port).or_insert_with(|| smallest_backend_mtu(recording, setup, port));
         Some(both_ways(journey, agreed_size(journey)?.min(limit.unwrap_or(u32::MAX))))
     });
-    let sized = sizes::paths(journeys);
-    full_sized.flatten().chain(further_draws(&sized)).chain(searches(&sized)).collect()
+    let mut sized = sizes::paths(journeys);
+    sized.retain(|path| at_mtu_of_route(path.full).is_none());
+    full_sized
+        .flatten()
+        .chain(journeys.iter().filter_map(at_mtu_of_route))
+        .chain(further_draws(&sized))
+        .chain(searches(&sized))
+        .collect()
 }
 
 fn can_be_padded(journey: &Journey) -> bool {
@@ -62,7 +68,7 @@ fn can_be_padded(journey: &Journey) -> bool {
 }
 
 const fn is_direct(journey: &Journey) -> bool {
-    matches!(journey.probe.aim, Aim::Endpoint | Aim::Address | Aim::Kubelet(_) | Aim::Pair)
+    matches!(journey.probe.aim, Aim::Endpoint | Aim::Address | Aim::Kubelet(_) | Aim::Pair | Aim::Mesh { .. })
 }
 
 /// A padded probe comes from a raw socket, which no load balancer in `connect()` translates.
@@ -110,6 +116,18 @@ fn agreed_size(journey: &Journey) -> Option<u32> {
 fn smaller_mtu(journey: &Journey) -> Option<u32> {
     let mtu = |leg: Leg| Some(journey.link(journey.leg(leg).find(|hop| hop.kind == HopKind::Transmit)?)?.mtu);
     Some(mtu(Leg::Request)?.min(mtu(Leg::Reply)?))
+}
+
+/// In place of one that never left its socket. A CNI may set its MTU on routes, and leave the devices' larger.
+fn at_mtu_of_route(journey: &Journey) -> Option<Probe> {
+    let (probe, source) = (journey.probe, &journey.probe.source);
+    if !journey.is_too_long_to_send() {
+        return None;
+    }
+    let route =
+        journey.recording.network(&source.host, source.netns)?.lookup(None, probe.to.ip()).usable()?;
+    let mtu = route.mtu.filter(|&mtu| mtu < journey.size())?;
+    Some(Probe { replaces: Some(probe.id), ..padded(probe, mtu) })
 }
 
 fn padded(probe: &Probe, size: u32) -> Probe {

@@ -7,7 +7,7 @@ use crate::{
     dataplane::infrastructure::Duty,
     diagnose::{
         Cause, Conclusion, Conclusions, Mechanism,
-        application::{CallFault, http::is_controller},
+        application::{CallFault, http::is_controller, mesh},
         owners,
         resolve::LookupFault,
     },
@@ -88,8 +88,11 @@ fn clues(trace: &Trace, conclusion: &Conclusion) -> Vec<String> {
         Mechanism::Lookup(_, LookupFault::Server(check, _) | LookupFault::Upstream(check, ..)) => {
             vec![check.question.name.clone()]
         }
-        Mechanism::Call(_, CallFault::Http(fetch, _)) if fetch.request.url.path.len() > 1 => {
-            vec![fetch.request.url.path.clone()]
+        Mechanism::Call(steps, CallFault::Http(fetch, _)) if fetch.request.url.path.len() > 1 => {
+            [vec![fetch.request.url.path.clone()], mesh::clues(steps, fetch)].concat()
+        }
+        Mechanism::Call(steps, CallFault::Http(fetch, _)) if fetch.journey.taken_at_source().is_some() => {
+            mesh::clues(steps, fetch)
         }
         _ => {
             let journeys = conclusion.probes.iter().filter_map(|&id| trace.journey(id));
@@ -106,7 +109,9 @@ fn source_of(journey: &Journey) -> Option<String> {
 fn duty(topic: &Topic, conclusion: &Conclusion) -> Option<Duty> {
     let cause = conclusion.blame.cause;
     Some(match cause {
-        _ if matches!(topic, Topic::Pod { is_about_sidecar: true, .. }) => Duty::Intercept,
+        _ if matches!(topic, Topic::Pod { is_about_sidecar: true, .. } | Topic::NodeProxy(_)) => {
+            Duty::Intercept
+        }
         Cause::HttpError | Cause::Tls => Duty::ServeRequests,
         Cause::NoMasquerade => Duty::Masquerade,
         _ if cause.is_kube_proxys() => Duty::Translate,

@@ -1,14 +1,16 @@
 //! An answer from a proxy in a pod proves nothing, so the way behind it is tested.
 //!
-//! A client's probes are sent again as its proxy sends its own, which the redirect lets pass.
+//! A client's probes are sent again as its proxy sends its own, which the redirect lets pass, and into the mesh's tunnel if it has one.
 //! At the server, the application's own listener is looked for.
+
+use std::net::SocketAddr;
 
 use itertools::Itertools as _;
 
-use super::Round;
+use super::{Round, UNSENT};
 use crate::{
     journey::{Journey, redirects},
-    model::{Protocol, Query, SourceKind},
+    model::{Aim, MeshTunnel, Probe, Protocol, Query, SourceKind},
     path::proxies,
     protocol::Request,
     recording::Recording,
@@ -26,6 +28,41 @@ pub fn taken_at_source<'j, 'a>(journeys: &'j [Journey<'a>]) -> impl Iterator<Ite
             && probe.source.kind != SourceKind::Here
             && journey.taken_at_source().is_some()
     })
+}
+
+/// The probe that takes the place of one that the client's proxy took.
+pub fn as_proxy_sends(journey: &Journey) -> Probe {
+    let again =
+        Probe { id: UNSENT, replaces: Some(journey.probe.id), confirms: None, ..journey.probe.clone() };
+    match tunnel(journey) {
+        Some((server, tunnel)) => {
+            let to = SocketAddr::new(server.ip(), tunnel.port());
+            Probe { to, aim: Aim::Mesh { called: again.to, server }, ..again }
+        }
+        None => again,
+    }
+}
+
+/// With the server, if that is in the client's mesh. Such a proxy picks a Service's endpoint by itself.
+fn tunnel(journey: &Journey) -> Option<(SocketAddr, MeshTunnel)> {
+    let (probe, subject) = (journey.probe, &journey.recording.setup.as_ref()?.subject);
+    let tunnel = subject.cluster.pod_named(&probe.source.name)?.tunnel?;
+    let is_member = |server: &SocketAddr| {
+        server.is_ipv6() == probe.to.is_ipv6()
+            && subject.cluster.pod_with(server.ip()).is_some_and(|pod| pod.tunnel == Some(tunnel))
+    };
+    let server = match probe.aim {
+        Aim::ClusterIp => subject
+            .service
+            .as_ref()?
+            .port(probe.service_port)?
+            .serving()
+            .map(|each| each.address)
+            .find(is_member),
+        Aim::Endpoint | Aim::Address => Some(probe.to).filter(is_member),
+        _ => None,
+    };
+    server.map(|server| (server, tunnel))
 }
 
 pub fn requests<'j, 'a: 'j>(recording: &Recording, taken: impl Iterator<Item = &'j Journey<'a>>) -> Round {

@@ -52,12 +52,7 @@ pub fn next(recording: &Recording, may_probe: bool) -> Round {
         return round;
     }
 
-    let repeats = taken.map(|journey| Probe {
-        id: UNSENT,
-        replaces: Some(journey.probe.id),
-        confirms: None,
-        ..journey.probe.clone()
-    });
+    let repeats = taken.map(proxies::as_proxy_sends);
     let skipped =
         cases.iter().flat_map(|(_, journeys)| journeys).filter(|journey| journey.skipped_node_port());
     let raw = skipped

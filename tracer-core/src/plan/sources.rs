@@ -97,7 +97,10 @@ pub fn defaults(recording: &Recording, subject: &Subject) -> Vec<Source> {
     for (name, host) in &hosts {
         let others = host.pods.iter().filter(|netns| !is_target(netns));
         let mut admitted_first = others.sorted_by_cached_key(|netns| {
-            (!is_admitted(&subject.cluster, netns, targets.first()), is_meshed(&subject.cluster, netns))
+            let target = targets.first().copied();
+            let tunnel = target.and_then(|target| through_tunnel(&subject.cluster, netns, target));
+            let is_admitted = is_admitted(&subject.cluster, netns, tunnel.or(target).as_ref());
+            (tunnel.is_none(), !is_admitted, is_meshed(&subject.cluster, netns))
         });
         sources.extend(admitted_first.find_map(|netns| pod(name, netns)));
     }
@@ -157,6 +160,17 @@ fn usable_pod(cluster: &Cluster, netns: &Netns) -> Option<String> {
 /// Its probes take a second round.
 fn is_meshed(cluster: &Cluster, netns: &Netns) -> bool {
     netns.addresses().filter_map(|own| cluster.pod_with(own.addr())).any(|pod| pod.meshed)
+}
+
+/// Where this client's packets go, if it shares a mesh with that target. Such a client is the likeliest.
+fn through_tunnel(
+    cluster: &Cluster,
+    netns: &Netns,
+    (to, protocol, _): (IpAddr, Protocol, u16),
+) -> Option<(IpAddr, Protocol, u16)> {
+    let tunnel = cluster.pod_with(to)?.tunnel.filter(|_| protocol == Protocol::Tcp)?;
+    let client = netns.addresses().find_map(|own| cluster.pod_with(own.addr()))?;
+    (client.tunnel == Some(tunnel)).then_some((to, protocol, tunnel.port()))
 }
 
 fn is_admitted(cluster: &Cluster, netns: &Netns, target: Option<&(IpAddr, Protocol, u16)>) -> bool {

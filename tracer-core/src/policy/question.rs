@@ -143,8 +143,12 @@ pub fn block_holds(block: &Value, address: IpAddr) -> bool {
     holds(&block["cidr"], address) && !items(&block["except"]).any(|range| holds(range, address))
 }
 
-/// Without those that change with each rollout.
+/// Without those that change with each rollout, or that Kubernetes sets for one pod or one zone. Cilium ignores some of those.
 pub fn lasting_labels(pod: &Pod) -> Labels {
-    let lasts = |(key, _): &(String, String)| !key.ends_with("-hash") && !key.ends_with("-generation");
+    const OF_ONE_POD: [&str; 6] =
+        ["-hash", "-generation", "/pod-name", "/pod-index", "-completion-index", "controller-uid"];
+    let lasts = |(key, _): &(String, String)| {
+        !OF_ONE_POD.iter().any(|end| key.ends_with(end)) && !key.starts_with("topology.kubernetes.io/")
+    };
     pod.labels.clone().into_iter().filter(lasts).collect()
 }

@@ -20,7 +20,7 @@ static TROUBLE: LazyLock<Regex> = LazyLock::new(|| {
 /// Kubernetes' components log harmless errors at this level.
 static KLOG_INFO: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^I\d{4} ").expect("it is valid"));
 
-/// Such a line may be about our call, and still not say why it failed.
+/// Such a line may be about our call, and still not say why it failed, unless it has a field for that.
 static WARNING: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^W\d{4} |(?i:\b(?:warn|warning|wrn|info|inf)\b)").expect("it is valid"));
 
@@ -34,16 +34,26 @@ pub struct LogText {
     pub before_crash: String,
 }
 
-/// `clues` are the path, the name or the addresses by which our own call would be logged.
+/// `clues` are the path, the name or the addresses by which our own call would be logged. A line must have
+/// all words of one clue.
 pub fn pick(text: &LogText, clues: &[String], mask: &Mask) -> (LogChoice, Vec<String>) {
     let is_trouble = |line: &&str| TROUBLE.is_match(line) && !KLOG_INFO.is_match(line);
-    let ours = || text.during_trace.lines().filter(|line| clues.iter().any(|clue| has_word(line, clue)));
+    let ours = || {
+        text.during_trace
+            .lines()
+            .filter(|line| clues.iter().any(|clue| clue.split(' ').all(|word| has_word(line, word))))
+    };
     let usual: HashSet<String> = text.of_sibling.lines().map(shape).collect();
     let unusual = text.recent.lines().filter(is_trouble).filter(|line| !usual.contains(&shape(line)));
     let choices = [
         (
             LogChoice::ErrorsOfOurCall,
-            latest(ours().filter(is_trouble).filter(|line| !WARNING.is_match(line)), MAX_LINES),
+            latest(
+                ours()
+                    .filter(is_trouble)
+                    .filter(|line| !WARNING.is_match(line) || line.contains(" error=\"")),
+                MAX_LINES,
+            ),
         ),
         (LogChoice::BeforeCrash, latest(text.before_crash.lines().filter(is_trouble), MAX_LINES)),
         (LogChoice::BeforeCrash, latest(text.before_crash.lines(), MAX_LINES)),

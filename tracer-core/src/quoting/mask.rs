@@ -11,6 +11,8 @@ use crate::{
 };
 
 const MAX_CHARACTERS: usize = 300;
+/// How many of those are from the end of a longer line.
+const LAST_CHARACTERS: usize = 120;
 /// Shorter values, such as `1`, are all over a line, and guard nothing.
 const SHORTEST_SECRET: usize = 4;
 
@@ -61,10 +63,13 @@ impl Mask {
             let is_random = word.contains(|c: char| c.is_ascii_digit()) || word.starts_with("eyJ");
             if is_random { MASK } else { word }.to_owned()
         });
-        match line.char_indices().nth(MAX_CHARACTERS) {
-            Some((end, _)) => format!("{}...", &line[..end]),
-            None => line.into_owned(),
+        // A structured line has its error last.
+        let starts = line.char_indices().map(|(start, _)| start).collect_vec();
+        if starts.len() <= MAX_CHARACTERS {
+            return line.into_owned();
         }
+        let (head, tail) = (starts[MAX_CHARACTERS - LAST_CHARACTERS], starts[starts.len() - LAST_CHARACTERS]);
+        format!("{}...{}", &line[..head], &line[tail..])
     }
 }
 

@@ -7,10 +7,10 @@ use k8s_openapi::{
     api::{core::v1 as core, discovery::v1::EndpointSlice},
     apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::IntOrString},
 };
-use nettrace_core::dataplane::is_wanted_annotation;
+use nettrace_core::dataplane::{cilium::PLACEHOLDER_ENDPOINT, is_wanted_annotation};
 use nettrace_core::model::{
-    Endpoint, EndpointState, Node, Pod, PodDns, PodPort, Protocol, Readiness, SIDECARS, Service, ServicePort,
-    TrafficPolicy,
+    Endpoint, EndpointState, MeshTunnel, Node, Pod, PodDns, PodPort, Protocol, Readiness, SIDECARS, Service,
+    ServicePort, TrafficPolicy,
 };
 
 const KUBELET_PORT: u16 = 10250;
@@ -114,6 +114,7 @@ pub fn pod(pod: core::Pod) -> Pod {
     // The API has only a mirror of a static pod, with another UID than the kubelet's.
     let mirrored =
         metadata.annotations.as_ref().and_then(|all| all.get("kubernetes.io/config.mirror")).cloned();
+    let tunnel = metadata.annotations.as_ref().and_then(MeshTunnel::of_pod);
     let uid = mirrored.or(metadata.uid).unwrap_or_default();
     // A finished pod keeps an address that has been given to another.
     let is_over = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
@@ -124,7 +125,8 @@ pub fn pod(pod: core::Pod) -> Pod {
         labels: metadata.labels.unwrap_or_default(),
         ports: ports.collect(),
         host_network: spec.host_network.unwrap_or_default(),
-        meshed: containers().any(|container| SIDECARS.contains(&container.name.as_str())),
+        tunnel,
+        meshed: tunnel.is_some() || containers().any(|container| SIDECARS.contains(&container.name.as_str())),
         unready: if metadata.deletion_timestamp.is_some() {
             Some("terminating".to_owned())
         } else {
@@ -281,8 +283,11 @@ fn stray_ports(slices: &[EndpointSlice], own: &[ServicePort]) -> Vec<String> {
 }
 
 fn endpoints(slice: &EndpointSlice, port_name: &str, protocol: Protocol) -> Vec<Endpoint> {
+    // Cilium's placeholder stands for every port of its Service, whatever their names.
+    let is_placeholder =
+        slice.endpoints.iter().flat_map(|each| &each.addresses).eq([&PLACEHOLDER_ENDPOINT.ip().to_string()]);
     let port = slice.ports.iter().flatten().find(|port| {
-        port.name.as_deref().unwrap_or_default() == port_name
+        (is_placeholder || port.name.as_deref().unwrap_or_default() == port_name)
             && Protocol::named(port.protocol.as_deref().unwrap_or("TCP")) == Some(protocol)
     });
     let Some(port) = port.and_then(|port| port_number(port.port?)) else { return Vec::new() };

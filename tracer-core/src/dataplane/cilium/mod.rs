@@ -1,10 +1,10 @@
-//! Cilium. Everything here follows its source, and has not been run against it.
+//! Cilium.
 
 mod drops;
 pub mod maps;
 mod policies;
 
-use super::{Agent, DataPlane, Job, Meaning, NodeView, PolicyKinds, Problem, Remedy};
+use super::{Agent, DataPlane, Job, Meaning, NameRule, NodeView, PolicyKinds, Problem, Remedy};
 use crate::{
     case::Case,
     journey::{Ending, Journey},
@@ -93,6 +93,10 @@ impl DataPlane for Cilium {
 
     fn policies<'a>(&self, question: &Question<'a>) -> Vec<Applied<'a>> {
         policies::applied(question)
+    }
+
+    fn name_rules<'a>(&self, question: &Question<'a>) -> Vec<NameRule<'a>> {
+        policies::name_rules(question)
     }
 
     fn ignores_blocks(&self, question: &Question) -> bool {

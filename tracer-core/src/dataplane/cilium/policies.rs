@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::{
-    dataplane::PolicyKinds,
-    model::{CniObject, Labels, ObjectKind},
+    dataplane::{NameRule, PolicyKinds},
+    model::{CniObject, Labels, ObjectKind, Pod},
     policy::{
         Direction,
         question::{Match, Party, Question, all, any, any_or_empty, block_holds, holds, items, selects},
@@ -61,12 +61,7 @@ pub fn applied<'a>(question: &Question<'a>) -> Vec<Applied<'a>> {
         for object in question.cni.all(kind) {
             for spec in [&object.spec].into_iter().chain(&object.specs) {
                 let Some(selector) = spec.get("endpointSelector") else { continue };
-                let is_in_scope = !matches!(question.subject(), Party::Pod(pod, _) if object.namespace.as_ref().is_some_and(|own| *own != pod.namespace));
-                let policy = empty(
-                    kind,
-                    object,
-                    all([Some(is_in_scope), is_endpoint(question.subject(), selector, None)]),
-                );
+                let policy = empty(kind, object, is_subject(question, object, selector));
                 let rules = |list: &str, action: Action| -> Vec<RuleMatch> {
                     let rule = |(index, rule): (usize, &Value)| RuleMatch {
                         index,
@@ -94,6 +89,45 @@ pub fn applied<'a>(question: &Question<'a>) -> Vec<Applied<'a>> {
     found
         .extend(always.map(|settings| Applied { order: f64::MAX, ..empty(&SETTINGS, settings, Some(true)) }));
     found
+}
+
+pub fn name_rules<'a>(question: &Question<'a>) -> Vec<NameRule<'a>> {
+    let mut found = Vec::new();
+    let objects = [&NAMESPACED, &CLUSTERWIDE]
+        .into_iter()
+        .flat_map(|kind| question.cni.all(kind).iter().map(move |object| (kind, object)));
+    for (kind, object) in objects {
+        let further = object.specs.iter().enumerate().map(|(index, spec)| (format!("/specs/{index}"), spec));
+        for (place, spec) in [("/spec".to_owned(), &object.spec)].into_iter().chain(further) {
+            let may_apply = |rule: &Value| {
+                let selected =
+                    spec.get("endpointSelector").map_or(Some(false), |own| is_subject(question, object, own));
+                all([selected, is_peer(question, object, rule)]) != Some(false)
+            };
+            for (index, rule) in items(&spec["egress"]).enumerate().filter(|(_, rule)| may_apply(rule)) {
+                for (position, ports) in items(&rule["toPorts"]).enumerate() {
+                    let names = items(&ports["rules"]["dns"]);
+                    let patterns: Vec<&str> = names
+                        .filter_map(|each| each["matchName"].as_str().or(each["matchPattern"].as_str()))
+                        .collect();
+                    let pointer = format!("{place}/egress/{index}/toPorts/{position}/rules/dns");
+                    found.extend((!patterns.is_empty()).then_some(NameRule {
+                        kind,
+                        object,
+                        pointer,
+                        patterns,
+                    }));
+                }
+            }
+        }
+    }
+    found
+}
+
+fn is_subject(question: &Question, policy: &CniObject, selector: &Value) -> Match {
+    let is_elsewhere = |pod: &Pod| policy.namespace.as_ref().is_some_and(|own| *own != pod.namespace);
+    let is_in_scope = !matches!(question.subject(), Party::Pod(pod, _) if is_elsewhere(pod));
+    all([Some(is_in_scope), is_endpoint(question.subject(), selector, None)])
 }
 
 /// Unless it names namespaces itself, the selector of a namespaced policy means that policy's own.

@@ -3,6 +3,7 @@
 pub mod api_server;
 pub mod greeting;
 pub mod http;
+pub mod mesh;
 
 use itertools::Itertools as _;
 
@@ -27,6 +28,7 @@ pub enum CallFault<'a> {
     /// The API server would refuse this certificate when it calls that webhook.
     Certificate(Fetch<'a>, &'a ApiCaller, &'a HttpFailure),
     Greeting(WithheldGreeting<'a>),
+    Mesh(Fetch<'a>, mesh::Proxy<'a>),
     Http(Fetch<'a>, Failure<'a>),
 }
 
@@ -54,12 +56,16 @@ pub fn conclude(steps: LaterSteps<'_>) -> Vec<Conclusion<'_>> {
     // What the front says of a fault behind it is only a symptom.
     let has_fault_behind = steps.has_cause
         || steps.has_broken_route()
-        || of_backends
-            .iter()
-            .any(|fault| matches!(fault, CallFault::Http(..)) && fault.blame(&steps).is_fault());
+        || of_backends.iter().any(|fault| {
+            matches!(fault, CallFault::Http(..) | CallFault::Mesh(..)) && fault.blame(&steps).is_fault()
+        });
     let of_fronts = steps.fetches().filter(Fetch::is_front).filter_map(|fetch| check_request(&steps, fetch));
     faults.extend(of_backends);
-    faults.extend(of_fronts.filter(|fault| !(has_fault_behind && matches!(fault, CallFault::Http(..)))));
+    faults.extend(
+        of_fronts.filter(|fault| {
+            !(has_fault_behind && matches!(fault, CallFault::Http(..) | CallFault::Mesh(..)))
+        }),
+    );
 
     let conclusions = faults.into_iter().map(|fault| {
         let probes = Vec::from_iter(fault.fetch().map(|fetch| fetch.journey.probe.id));
@@ -69,7 +75,9 @@ pub fn conclude(steps: LaterSteps<'_>) -> Vec<Conclusion<'_>> {
 }
 
 fn broken_routes<'a>(steps: &LaterSteps<'a>) -> Vec<CallFault<'a>> {
-    let Some(routing) = &steps.record().routing else { return Vec::new() };
+    let Some(routing) = steps.record().routing.as_ref().filter(|_| steps.has_broken_route()) else {
+        return Vec::new();
+    };
     let missing = routing
         .backends
         .iter()
@@ -95,7 +103,11 @@ fn check_request<'a>(steps: &LaterSteps<'a>, fetch: Fetch<'a>) -> Option<CallFau
         {
             Some(CallFault::Tls(fetch, failure))
         }
-        _ => Some(CallFault::Http(fetch, http::check(steps, &fetch)?)),
+        _ => {
+            let failure = http::check(steps, &fetch)?;
+            let by_proxy = mesh::check(steps, &fetch).map(|proxy| CallFault::Mesh(fetch, proxy));
+            Some(by_proxy.unwrap_or(CallFault::Http(fetch, failure)))
+        }
     })
 }
 
@@ -131,6 +143,7 @@ impl<'a> CallFault<'a> {
             | Self::Tls(fetch, _)
             | Self::Certificate(fetch, ..)
             | Self::Greeting(WithheldGreeting { through: fetch, .. })
+            | Self::Mesh(fetch, _)
             | Self::Http(fetch, _) => Some(fetch),
             Self::MissingBackend(_) | Self::RefusedRoute(_) | Self::ApiServer(..) => None,
         }
@@ -167,6 +180,7 @@ impl<'a> CallFault<'a> {
                 .involving(fetch.node())
                 .proven_if(caller.authorities.is_some() || **failure != HttpFailure::Untrusted),
             Self::Greeting(withheld) => withheld.blame(),
+            Self::Mesh(_, proxy) => Blame::on(proxy.node, Cause::Sidecar).key(&proxy.topic),
             Self::Http(fetch, failure) => Blame::elsewhere(Cause::HttpError)
                 .key((fetch.server(), failure))
                 .involving(fetch.node())

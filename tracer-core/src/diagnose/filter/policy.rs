@@ -153,7 +153,9 @@ fn wrong_port<'a>(
     isolation: &Isolation<'a>,
     connection: Connection,
 ) -> Option<WrongPort<'a>> {
-    let (service, port) = case.port(journey).filter(|(_, port)| port.port != connection.port)?;
+    let is_tunnel = matches!(journey.probe.aim, Aim::Mesh { .. });
+    let (service, port) =
+        case.port(journey).filter(|(_, port)| port.port != connection.port && !is_tunnel)?;
     let clauses = isolation.clauses();
     let is_open_to_someone = clauses.iter().any(|clause| isolation.admits_port(clause));
     let (clause, entry) =
@@ -271,7 +273,7 @@ pub fn deleted(case: &Case, journey: &Journey, node: &NodeView) -> Vec<String> {
 /// No probe got through, but those that policies always allow.
 fn is_closed_to_all(case: &Case) -> bool {
     case.setup.mode != crate::recording::Mode::Watch
-        && case.journeys.iter().all(|each| each.probe.aim != crate::model::Aim::Pair)
+        && case.journeys.iter().all(|each| each.probe.aim != Aim::Pair)
         && !case.journeys.iter().any(|each| proves_health(each, true))
 }
 

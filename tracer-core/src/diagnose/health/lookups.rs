@@ -114,7 +114,7 @@ pub fn error_for_probe<'a>(case: &'a Case<'a>) -> Option<LookupGap<'a>> {
     }
     let is_clusters = case.service().is_some_and(|service| service.name == CLUSTER_DNS_NAME);
     case.journeys.iter().filter(|each| !dns.questions.contains_key(&each.probe.id)).find_map(|journey| {
-        let reply = journey.dns_reply()?;
+        let reply = journey.dns_reply().filter(|_| journey.answered_on_the_way().is_none())?;
         let is_odd = reply.is_error() && (is_clusters || reply.code() != Some(Rcode::REFUSED));
         is_odd.then_some(LookupGap::ErrorForProbe(journey, reply))
     })

@@ -1,5 +1,6 @@
 //! Holds a lookup against what each party should make of it: the client's resolver, the server, and its upstream.
 
+pub mod on_the_way;
 pub mod resolver;
 pub mod server;
 pub mod unknown_name;
@@ -28,6 +29,7 @@ use crate::{
 pub enum LookupFault<'a> {
     /// The client's own settings lead it astray: with the usual ones, the same client gets its answer.
     Resolver(&'a Resolution<'a>, Mistake<'a>),
+    OnTheWay(&'a Resolution<'a>, on_the_way::Refusal<'a>),
     /// A server gets the query and fails it, through no fault of its upstream.
     Server(&'a ServerCheck<'a>, ServerFault<'a>),
     /// DNS works, and has no record under any name that the client tries.
@@ -35,7 +37,11 @@ pub enum LookupFault<'a> {
     /// A server cannot get an answer from its upstream, though no node stops this query.
     Upstream(&'a ServerCheck<'a>, &'a Exchange<'a>, Upstream<'a>),
     /// A server picks among upstreams at random, and only some of them know the name.
-    UpstreamsDiffer { check: &'a ServerCheck<'a>, knowing: &'a Exchange<'a>, denying: &'a Exchange<'a> },
+    UpstreamsDiffer {
+        check: &'a ServerCheck<'a>,
+        knowing: &'a Exchange<'a>,
+        denying: &'a Exchange<'a>,
+    },
 }
 
 /// In the order in which a query meets them. A fault falls away if all its queries have an earlier cause.
@@ -44,6 +50,9 @@ pub fn conclude(step: DnsStep<'_>) -> Vec<Conclusion<'_>> {
     let of_resolvers = resolutions
         .iter()
         .filter_map(|each| Some(LookupFault::Resolver(each, resolver::check(&step, each)?)));
+    let of_proxies = resolutions
+        .iter()
+        .filter_map(|each| Some(LookupFault::OnTheWay(each, on_the_way::check(&step, each)?)));
     let of_servers =
         checks.iter().filter_map(|each| Some(LookupFault::Server(each, server::check(&step, each)?)));
     let of_names = resolutions
@@ -58,7 +67,8 @@ pub fn conclude(step: DnsStep<'_>) -> Vec<Conclusion<'_>> {
         })
     });
     let by_party = [
-        of_resolvers.collect_vec(),
+        of_proxies.collect_vec(),
+        of_resolvers.collect(),
         of_servers.collect(),
         of_names.collect(),
         of_upstreams.collect(),
@@ -95,7 +105,9 @@ impl<'a> LookupFault<'a> {
                     check.asked.iter().filter(|each| !each.reply.is_missing() || step.is_ignored(each));
                 failed.chain(check.upstream.iter().filter(|each| each.reply.is_error())).collect()
             }
-            Self::UnknownName(resolution, _) => resolution.lookup.exchanges().collect(),
+            Self::OnTheWay(resolution, _) | Self::UnknownName(resolution, _) => {
+                resolution.lookup.exchanges().collect()
+            }
             Self::Upstream(check, exchange, _) => {
                 let passed_on = step.failures(check).into_iter().filter(|_| exchange.reply.is_error());
                 [exchange].into_iter().chain(passed_on).collect()
@@ -134,6 +146,7 @@ impl<'a> LookupFault<'a> {
     pub fn blame(&self, step: &DnsStep<'a>) -> Blame<'a> {
         match self {
             Self::Resolver(resolution, mistake) => mistake.blame(step, resolution),
+            Self::OnTheWay(resolution, refusal) => refusal.blame(resolution),
             Self::Server(check, fault) => fault.blame(check),
             Self::UnknownName(_, Unknown::NotForIt | Unknown::NeedsNamespace(_)) => {
                 Blame::intended(Cause::DnsNameUnknown)

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::{
-    diagnose::{Blame, Cause},
+    diagnose::{Blame, Cause, first_divergence},
     dns::{
         exchange::Exchange,
         lookup::{Lookup, LookupOutcome, Try},
@@ -47,7 +47,8 @@ pub fn check<'a>(step: &DnsStep, resolution: &'a Resolution<'a>) -> Option<Mista
     let is_waited_for = resolver.libc == Libc::Glibc || !lookup.is_resolved();
     let mut strangers = lookup
         .exchanges()
-        .filter(|each| !survey.is_cluster_nameserver(&client.source, each.query.server.ip()));
+        .filter(|each| !survey.is_cluster_nameserver(&client.source, each.query.server.ip()))
+        .filter(|each| !is_kept_from_clouds_nameserver(step, each));
     let by_nameserver = strangers.find_map(|each| {
         let address = each.query.server.ip();
         let is_silent = each.reply.is_missing() && is_waited_for;
@@ -96,6 +97,16 @@ pub fn check<'a>(step: &DnsStep, resolution: &'a Resolution<'a>) -> Option<Mista
         (None, _) if last.domain.is_none() => Mistake::MuslSkipsSearch,
         (None, _) => Mistake::MuslStopsAt(last),
     })
+}
+
+/// A cloud may serve the cluster's names at a link-local address, so a policy that drops the query comes first.
+fn is_kept_from_clouds_nameserver(step: &DnsStep, exchange: &Exchange) -> bool {
+    let is_policys = |(case, journey)| {
+        first_divergence(case, journey)
+            .is_some_and(|each| each.blame(case, journey).cause == Cause::NetworkPolicy)
+    };
+    matches!(exchange.query.server.ip(), IpAddr::V4(address) if address.is_link_local())
+        && exchange.probe.and_then(|id| step.journey(id)).is_some_and(is_policys)
 }
 
 impl<'a> Mistake<'a> {

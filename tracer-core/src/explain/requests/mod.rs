@@ -166,7 +166,8 @@ impl Diagnosis<'_> {
             .filter(is_listed)
             .filter(|part| !part.is_dns_step() || std::ptr::eq(*part, &raw const self.trace.whole))
         {
-            let key = |each: &Journey| (each.probe.source.clone(), each.probe.to, each.probe.protocol);
+            let key =
+                |each: &Journey| (each.probe.source.clone(), each.probe.as_called().to, each.probe.protocol);
             let mut groups = part.calls().into_group_map_by(|each| key(each));
             for first in part.calls() {
                 let Some(calls) = groups.remove(&key(first)) else { continue };
@@ -181,7 +182,10 @@ impl Diagnosis<'_> {
                         .collect(),
                     None => connect_steps(&calls),
                 };
-                let to = url.clone().filter(|_| is_clients).unwrap_or_else(|| first.probe.to.to_string());
+                let to = url
+                    .clone()
+                    .filter(|_| is_clients)
+                    .unwrap_or_else(|| first.probe.as_called().to.to_string());
                 requests.push(ClientRequest { source: &first.probe.source, to, steps, is_clients });
             }
         }
@@ -303,6 +307,6 @@ impl<'a> TracePart<'a> {
     }
 
     fn is_goal(&self, journey: &Journey) -> bool {
-        matches!(self.case.setup.subject.goal, Goal::Address { to, .. } if to == journey.probe.to)
+        matches!(self.case.setup.subject.goal, Goal::Address { to, .. } if to == journey.probe.as_called().to)
     }
 }

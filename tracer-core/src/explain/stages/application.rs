@@ -28,6 +28,7 @@ pub fn describe(steps: &LaterSteps, fault: &CallFault) -> Words {
         CallFault::Tls(fetch, failure) => tls(steps, fetch, failure),
         CallFault::Certificate(fetch, caller, failure) => certificate(fetch, caller, failure),
         CallFault::Greeting(withheld) => greeting(steps.whole, withheld),
+        CallFault::Mesh(fetch, proxy) => http::refused_by_mesh(fetch, proxy),
         CallFault::Http(fetch, failure) => http::describe(steps, fetch, *failure),
     }
 }

@@ -3,7 +3,10 @@
 use itertools::Itertools as _;
 
 use crate::{
-    diagnose::application::http::{self, Failure, is_controller, is_replica, is_served_directly},
+    diagnose::application::{
+        http::{self, Failure, is_controller, is_replica, is_served_directly},
+        mesh::Proxy,
+    },
     explain::Words,
     model::{HttpStage, Purpose},
     path::{Fetch, LaterSteps, fetches},
@@ -86,6 +89,24 @@ pub fn describe(steps: &LaterSteps, fetch: &Fetch, failure: Failure) -> Words {
     } else {
         of_server(steps, fetch, failure, words)
     }
+}
+
+pub fn refused_by_mesh(fetch: &Fetch, proxy: &Proxy) -> Words {
+    let (client, url) = (fetch.journey.probe.source.label(), &fetch.request.url);
+    let (whose, advice) = match proxy.server {
+        Some(server) => (
+            server.to_string(),
+            "Mend what its log line names. If that is a policy, have the mesh's authorization policies admit this client.",
+        ),
+        None => (
+            "the client".to_owned(),
+            "Mend what its log line names. If it does not know the server, see whether it reaches the mesh's control plane.",
+        ),
+    };
+    let what = format!(
+        "the mesh's proxy for {whose} fails the request from {client} for {url}, and has logged why."
+    );
+    Words::on(proxy.node, what).evidence([fetch.describe()]).advice(advice)
 }
 
 fn other_path(steps: &LaterSteps, failed: &Fetch) -> Option<String> {

@@ -6,7 +6,7 @@ use crate::{
     diagnose::socket::{ESTABLISHED_TIMEOUT, ResetSender, SocketFault},
     explain::Words,
     journey::{Hop, Journey, redirects::Redirect, rules},
-    model::Listener,
+    model::{Listener, Protocol},
     words::list,
 };
 
@@ -60,10 +60,14 @@ fn no_proxy(case: &Case, journey: &Journey, redirect: Redirect) -> Words {
     };
     let (port, inside) = (redirect.proxy.port(), case.inside(journey.end()));
     let which = if redirect.is_outbound { "outgoing" } else { "incoming" };
-    let what = format!(
-        "the firewall{inside} redirects {which} connections to a proxy on port {port}, and nothing listens \
-         there."
-    );
+    let traffic = if journey.probe.protocol == Protocol::Tcp { "connections" } else { "datagrams" };
+    let what = if journey.mesh_tunnel(journey.end()).is_some() {
+        format!("the mesh sends its calls to the proxy on port {port}{inside}, and nothing listens there.")
+    } else {
+        format!(
+            "the firewall{inside} redirects {which} {traffic} to a proxy on port {port}, and nothing listens there."
+        )
+    };
     let advice = if redirect.is_outbound {
         "Get the sidecar running, or the mesh's proxy on that node. If an init \
          container makes this call, run the proxy as a native sidecar, which starts before it, or have the \

@@ -50,7 +50,7 @@ impl Planner<'_> {
             aim: Aim::Comparison,
             replaces: None,
             confirms: None,
-            ..journey.probe.clone()
+            ..journey.probe.as_called()
         };
         let request = |is_direct: bool| {
             let url = Url {

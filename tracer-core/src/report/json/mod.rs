@@ -249,6 +249,7 @@ fn probe(probe: &Probe) -> Value {
         Aim::Comparison => "comparison",
         Aim::Traceroute => "traceroute",
         Aim::Pair => "pair",
+        Aim::Mesh { .. } => "mesh-tunnel",
     };
     let mut fields =
         json!({"from": probe.source.label(), "to": probe.to, "protocol": probe.protocol, "aim": aim});

@@ -37,6 +37,7 @@ pub const fn role(aim: &Aim) -> &'static str {
         Aim::Comparison => "comparison",
         Aim::Traceroute => "traceroute",
         Aim::Pair => "node pair",
+        Aim::Mesh { .. } => "mesh tunnel",
     }
 }
 

@@ -7,7 +7,10 @@ use ipnet::IpNet;
 use netlink_packet_core::DefaultNla;
 use netlink_packet_route::{
     AddressFamily, RouteNetlinkMessage as Message,
-    route::{RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteNextHop, RouteType, RouteVia},
+    route::{
+        RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteMetric, RouteNextHop, RouteType,
+        RouteVia,
+    },
     rule::{RuleAction, RuleAttribute, RuleFlags, RuleMessage},
 };
 use netlink_sys::protocols::NETLINK_ROUTE;
@@ -103,6 +106,8 @@ pub fn route(message: &Message, names: &DeviceNames) -> Option<Route> {
         next_hops: next_hops.into_iter().flatten().filter_map(|hop| next_hop(hop, names)).collect(),
         metric: attribute!(attributes, RouteAttribute::Priority(metric) => *metric).unwrap_or_default(),
         onlink: header.flags.contains(RouteFlags::Onlink),
+        mtu: attribute!(attributes, RouteAttribute::Metrics(metrics) => metrics)
+            .and_then(|metrics| attribute!(metrics, RouteMetric::Mtu(mtu) => *mtu)),
     })
 }
 

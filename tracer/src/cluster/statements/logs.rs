@@ -41,7 +41,7 @@ impl Interview<'_> {
         question: &Question,
     ) -> Result<(), &'static str> {
         let is_infrastructure = question.is_infrastructure
-            || question.topic == Topic::Speakers
+            || matches!(question.topic, Topic::Speakers | Topic::NodeProxy(_))
             || is_infrastructure(pod)
             || SIDECARS.contains(&container);
         match self.logs {

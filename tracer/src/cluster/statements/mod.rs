@@ -47,6 +47,7 @@ impl Interview<'_> {
             Topic::Status(object) => Vec::from_iter(self.status(object).await?),
             Topic::Workloads { namespace, selector } => self.workloads(namespace, selector).await?,
             Topic::Speakers => Vec::from_iter(self.speaker(question).await?),
+            Topic::NodeProxy(node) => Vec::from_iter(self.node_proxy(node, question).await?),
             Topic::ControllerManager => Vec::from_iter(self.controller_manager().await?),
         })
     }

@@ -10,7 +10,7 @@ use k8s_openapi::{
 use kube::ResourceExt as _;
 use nettrace_core::{
     dataplane::infrastructure::SPEAKERS,
-    model::{Container, ReadinessProbe, Remark, SIDECARS, Statement, Topic},
+    model::{Container, NODE_PROXIES, ReadinessProbe, Remark, SIDECARS, Statement, Topic},
     plan::owners::Question,
     quoting::differences,
 };
@@ -45,6 +45,16 @@ impl Interview<'_> {
             .concat();
         let worst = pods.iter().min_by_key(|&pod| convert::pod(pod.clone()).unready.is_none());
         Ok(OptionFuture::from(worst.map(|pod| Box::pin(self.pod(pod, question)))).await)
+    }
+
+    pub(super) async fn node_proxy(
+        &self,
+        node: &str,
+        question: &Question,
+    ) -> Result<Option<Statement>, Unavailable> {
+        let on_node = cached().labels(NODE_PROXIES).fields(&format!("spec.nodeName={node}"));
+        let pod = self.api.list::<Pod>(on_node).await?.pop();
+        Ok(OptionFuture::from(pod.as_ref().map(|pod| Box::pin(self.pod(pod, question)))).await)
     }
 
     async fn pod(&self, pod: &Pod, question: &Question) -> Statement {

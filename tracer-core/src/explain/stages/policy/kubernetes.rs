@@ -6,7 +6,7 @@ use crate::{
     diagnose::filter::policy::{Intent, Reason, WrongPort, is_inside_call, policy_names},
     explain::Words,
     journey::{Hop, Journey, rules},
-    model::DNS_PORT,
+    model::{Aim, DNS_PORT},
     policy::{Connection, Direction, Isolation},
     words::list,
 };
@@ -103,6 +103,8 @@ fn not_admitted(
     }
     let advice = if port == DNS_PORT && isolation.direction == Direction::Egress {
         "A pod that is isolated for egress resolves no name unless a policy lets it reach DNS. Allow that:"
+    } else if journey.is_some_and(|journey| matches!(journey.probe.aim, Aim::Mesh { .. })) {
+        "The mesh carries its calls for every port to that one, and has policies of its own for the rest. Allow it:"
     } else if isolation.direction == Direction::Egress {
         "If that pod should reach it, allow just this egress:"
     } else {
