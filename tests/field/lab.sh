@@ -111,7 +111,7 @@ crash_jira() {
 # system_pod NAME NODE LABELS CONFIG_MAP [ARGUMENT...]: the object of a ready host-network pod in kube-system.
 system_pod() {
     jq -n --arg name "$1" --arg node "$2" --argjson labels "$3" --arg map "$4" --arg arguments "${*:5}" '{apiVersion: "v1", kind: "Pod",
-        metadata: {$name, $labels}, spec: {nodeName: $node, hostNetwork: true, volumes: [{name: "config", configMap: {name: $map}}],
+        metadata: {$name, $labels}, spec: {nodeName: $node, hostNetwork: true, terminationGracePeriodSeconds: 0, volumes: [{name: "config", configMap: {name: $map}}],
             containers: [{name: "main", image: "none", args: ($arguments | split(" ")), volumeMounts: [{name: "config", mountPath: "/config"}]}]}}' |
         kubectl -n kube-system create -f -
     kubectl -n kube-system patch pod "$1" --subresource status --type merge -p '{"status": {"phase": "Running"}}'

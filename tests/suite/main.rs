@@ -53,10 +53,10 @@ mod watch;
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Context as _, Result, ensure};
-use itertools::iproduct;
+use itertools::{Itertools as _, iproduct};
 use libtest_mimic::{Arguments, Trial};
 use nettrace_lab::{
-    field::Script,
+    field::{Script, shared},
     lab::{CniAgent, Lab},
     machines::Machines,
     sandbox,
@@ -229,10 +229,11 @@ fn skipped(trial: Trial, reason: impl Into<String>) -> Trial {
 }
 
 fn of_script(script: Script) -> Trial {
-    let why = script.known_failure.clone();
+    let failure = script.known_failure.as_ref().map(|why| format!("known failure: {why}"));
+    let why = failure.or_else(|| Some(format!("needs {}", script.unset_variable()?)));
     let trial = trial(format!("field::{}", script.test_name()), move || script.check());
     match why {
-        Some(why) => skipped(trial, format!("known failure: {why}")),
+        Some(why) => skipped(trial, why),
         None => trial,
     }
 }
@@ -323,7 +324,15 @@ fn main() -> Result<ExitCode> {
         sandbox::enter()?;
     }
     let mut trials = on_any_kernel();
-    trials.extend(Script::all()?.into_iter().map(of_script));
+    let (sharing, others): (Vec<Script>, Vec<Script>) =
+        Script::all()?.into_iter().partition(|script| script.shared_setup.is_some());
+    trials.extend(others.into_iter().map(of_script));
+    let by_setup =
+        sharing.into_iter().into_group_map_by(|script| script.shared_setup.clone().unwrap_or_default());
+    trials.extend(by_setup.into_iter().sorted_by_key(|(setup, _)| setup.clone()).map(|(setup, scripts)| {
+        let reason = format!("needs a VM and {}", scripts[0].needs.join(" and "));
+        skipped(trial(format!("shared_lab::{setup}"), move || shared::check(&setup, &scripts)), reason)
+    }));
     trials.sort_by_key(|trial| {
         SLOWEST.iter().position(|start| trial.name().starts_with(start)).unwrap_or(SLOWEST.len())
     });

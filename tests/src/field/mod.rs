@@ -1,8 +1,9 @@
 //! Scenarios as shell scripts in `tests/field`: faults from public reports, and our own.
 
 mod script;
+pub mod shared;
 
-use std::{fs::File, io::Write as _, process::Command};
+use std::{fmt::Write as _, fs::File, io::Write as _, process::Command};
 
 use anyhow::{Context as _, Result, ensure};
 use flate2::{Compression, write::GzEncoder};
@@ -116,7 +117,12 @@ impl Script {
     /// Runs one of its functions.
     fn call(&self, lab: &Lab, function: &str) -> Result<String> {
         let script = shlex::try_quote(self.path.to_str().context("a script's path is not UTF-8")?)?;
-        with_helpers(lab, &format!(". {script}\n{function}"))
+        let mut variables = String::new();
+        for name in &self.needs {
+            let path = std::env::var(name).with_context(|| format!("set {name}: see docs/testing.md"))?;
+            writeln!(variables, "{name}={}", shlex::try_quote(&path)?)?;
+        }
+        with_helpers(lab, &format!("{variables}. {script}\n{function}"))
     }
 }
 

@@ -15,12 +15,16 @@ use crate::{
 };
 
 /// The folders of `tests/field` that hold scripts.
-const FOLDERS: [&str; 6] = ["own", "owners", "connections", "kinds", "first", "second"];
+const FOLDERS: [&str; 8] = ["own", "owners", "connections", "kinds", "meshes", "cilium", "first", "second"];
 
 pub struct Script {
     pub path: PathBuf,
     pub world: World,
     pub pods: Vec<ExtraPod>,
+    /// The variables that name the binaries which it runs.
+    pub needs: Vec<String>,
+    /// The function that sets up a lab in a guest, which the scripts that name it use in turn.
+    pub shared_setup: Option<String>,
     /// The arguments of nettrace.
     pub ask: String,
     /// The true answer, as [`Answer::headline`] puts it.
@@ -70,6 +74,8 @@ impl Script {
             path,
             world: World::jira(Mode::IptablesNft).with_dns(),
             pods: Vec::new(),
+            needs: Vec::new(),
+            shared_setup: None,
             ask: String::new(),
             answer: String::new(),
             says: Vec::new(),
@@ -87,6 +93,8 @@ impl Script {
                 "truth" => has_truth = true,
                 "world" => value.split(' ').try_for_each(|word| shape(&mut script.world, word))?,
                 "pod" => script.pods.push(ExtraPod::parse(value)?),
+                "needs" => script.needs.push(value.to_owned()),
+                "shares" => script.shared_setup = Some(value.to_owned()),
                 "ask" => value.clone_into(&mut script.ask),
                 "answer" => value.clone_into(&mut script.answer),
                 "says" => script.says.push(value.to_owned()),
@@ -101,6 +109,10 @@ impl Script {
             "a script needs `# truth:`, `# ask:` and `# answer:`"
         );
         Ok(script)
+    }
+
+    pub fn unset_variable(&self) -> Option<&String> {
+        self.needs.iter().find(|name| std::env::var_os(name).is_none())
     }
 
     pub fn name(&self) -> String {

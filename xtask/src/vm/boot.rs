@@ -102,8 +102,10 @@ pub fn prepare(sh: &Shell, machine: &Machine, job: &Job, processors: usize) -> R
     let has_docker = matches!(job, Job::Tests(tests) if tests.contains("docker"));
     let docker =
         if has_docker { format!("LAB_DOCKER='{}'", super::userland::docker(sh)?) } else { String::new() };
+    let cilium =
+        sh.var("LAB_CILIUM").map(|directory| format!("LAB_CILIUM='{HOST}{directory}'")).unwrap_or_default();
     let script = format!(
-        "PATH='{path}' LAB_MACHINE={} LAB_RECORDINGS=/run/kept {docker} {variables} {command}\n",
+        "PATH='{path}' LAB_MACHINE={} LAB_RECORDINGS=/run/kept {docker} {cilium} {variables} {command}\n",
         machine.name
     );
     let (kernel, initramfs) = images(sh, machine, &work, &root, &script)?;

@@ -165,11 +165,14 @@ fn demo(name: &str, mode: Mode) -> Result<()> {
     Ok(())
 }
 
-/// No paths stand for all scripts.
+/// No paths stand for all scripts that can run here.
 fn for_each_script(paths: &[PathBuf], work: fn(&Script) -> Result<()>) -> Result<()> {
     sandbox::enter()?;
-    let scripts = if paths.is_empty() {
+    let scripts: Vec<Script> = if paths.is_empty() {
         Script::all()?
+            .into_iter()
+            .filter(|script| script.unset_variable().is_none() && script.shared_setup.is_none())
+            .collect()
     } else {
         paths.iter().map(|path| Script::read(path)).collect::<Result<_>>()?
     };
