@@ -111,7 +111,9 @@ fn rubbish(lab: &mut Lab) -> Result<()> {
         contains(&misbehaving(lab, stage, deed)?.note("blind-spot")?.summary, &["nuc2", words])?;
     }
     // With time enough that the limit on reports ends it, however busy this machine is.
-    let flood = r#"if [ $node = nuc2 ]; then yes '{"log":""}' >&3; fi"#;
+    // Each write is of whole lines and fits a pipe's atomic size, so the agent's own lines cannot split one.
+    let flood =
+        r#"if [ $node = nuc2 ]; then yes '{"log":""}' | dd bs=4092 iflag=fullblock status=none >&3; fi"#;
     for stage in [Stage::Attaching, Stage::Flushing] {
         let answer =
             Answer::of(&mut lab.meddled("svc jira --timeout 2m --setup-timeout 2m", stage, flood)?.0)?;
