@@ -12,7 +12,7 @@ use self::{
 use super::{
     Blame, Cause, Divergence,
     socket::{self, SocketFault},
-    tunnel,
+    translate, tunnel,
 };
 use crate::{
     case::Case,
@@ -79,8 +79,8 @@ fn in_netfilter<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Dive
     if let Some(redirect) = socket::tproxy_without_socket(case, journey) {
         return Some(Divergence::Socket(SocketFault::NoProxy(redirect)));
     }
-    conntrack::check(case, journey)
-        .map(Divergence::Filter)
+    translate::check_invalid_reply(case, journey)
+        .or_else(|| conntrack::check(case, journey).map(Divergence::Filter))
         .or_else(|| policy::check(case, journey))
         .or_else(|| firewall::check(case, journey))
 }

@@ -97,13 +97,11 @@ fn claimant<'a>(case: &Case<'a>, journey: &Journey, hop: &Hop) -> Option<&'a Pod
     pod.ports.iter().any(|port| port.host_port == Some(journey.probe.to.port())).then_some(pod)
 }
 
-/// Conntrack at this hop did not take the reply for its request's. With the rules that keep packets from it.
-pub fn untracked_reply<'a>(case: &Case<'a>, journey: &'a Journey<'a>) -> Option<TranslationFault<'a>> {
-    let called_invalid = journey.reply_called_invalid();
-    let hop = called_invalid.or_else(|| journey.reply_left_translated())?;
+/// A node that translated the request let the reply pass as it was, and has rules that keep packets from conntrack.
+pub fn reply_left_translated<'a>(case: &Case<'a>, journey: &'a Journey<'a>) -> Option<TranslationFault<'a>> {
+    let hop = journey.reply_left_translated()?;
     let exemptions = suspects::rewriting(case, hop, Rewrite::Tracking);
-    (called_invalid.is_some() || !exemptions.is_empty())
-        .then_some(TranslationFault::UntrackedReply(hop, exemptions))
+    (!exemptions.is_empty()).then_some(TranslationFault::UntrackedReply(hop, exemptions))
 }
 
 pub fn stale_host_port<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<TranslationFault<'a>> {

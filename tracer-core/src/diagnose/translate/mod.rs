@@ -84,7 +84,7 @@ pub fn check<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Diverge
                 TranslationFault::Unmasqueraded(hop, suspects::rewriting(case, hop, Rewrite::Mark))
             })
         })
-        .or_else(|| diverted::untracked_reply(case, journey))
+        .or_else(|| diverted::reply_left_translated(case, journey))
         .map(Divergence::Translation)
 }
 
@@ -94,6 +94,19 @@ pub fn check_rules<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<T
         .map(TranslationFault::StaleConntrack)
         .or_else(|| stale::backend(case, journey).map(TranslationFault::StaleRules))
         .or_else(|| missing::check(case, journey).map(TranslationFault::Untranslated))
+}
+
+/// For a reply that a firewall called invalid, where its request had passed. Every route on its way is in question first.
+pub fn check_invalid_reply<'a>(case: &'a Case<'a>, journey: &'a Journey<'a>) -> Option<Divergence<'a>> {
+    let hop = journey.reply_called_invalid()?;
+    // Conntrack knew it when it first came by. The fault is wherever it was sent back.
+    if journey.leg(Leg::Reply).any(|each| each.is_beside(hop) && journey.is_departure(each))
+        && journey.leg(Leg::Reply).any(|each| each.node != hop.node)
+    {
+        return Some(Divergence::Undecided);
+    }
+    let exemptions = suspects::rewriting(case, hop, Rewrite::Tracking);
+    Some(Divergence::Translation(TranslationFault::UntrackedReply(hop, exemptions)))
 }
 
 /// For a probe that was answered: another pod or host may have answered in the destination's place.
