@@ -87,6 +87,9 @@ pub struct Cni {
     /// Only those of the Service's own namespace could be read.
     pub is_one_namespace: bool,
     pub namespace_labels: BTreeMap<String, Labels>,
+    /// Those of the workloads, by their pods' full names.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub selectors: BTreeMap<String, Labels>,
     /// By node.
     pub pods: BTreeMap<String, Vec<SystemPod>>,
 }
@@ -97,6 +100,7 @@ impl Cni {
         self.policies = later.policies.or(self.policies.take());
         self.is_one_namespace |= later.is_one_namespace;
         self.namespace_labels.extend(later.namespace_labels);
+        self.selectors.extend(later.selectors);
         self.pods.extend(later.pods);
     }
 

@@ -13,10 +13,19 @@ use crate::{
 };
 
 const MAX_NODES: usize = 16;
+const MAX_PODS: usize = 16;
 
-/// The kinds of object, and whether a policy may have dropped something.
-pub fn objects(cases: &[&Recording]) -> (Vec<&'static ObjectKind>, bool) {
-    let (mut kinds, mut has_policy_drop) = (Vec::new(), false);
+#[derive(Default)]
+pub struct Wanted {
+    pub kinds: Vec<&'static ObjectKind>,
+    /// Whether a policy may have dropped something.
+    pub has_policy_drop: bool,
+    /// Both ends of such calls, by namespace and name. A fix names them by their workloads' selectors.
+    pub pods: Vec<(String, String)>,
+}
+
+pub fn objects(cases: &[&Recording]) -> Wanted {
+    let (mut kinds, mut has_policy_drop, mut pods) = (Vec::new(), false, Vec::new());
     let journeys = cases.iter().flat_map(|case| journey::all(case)).collect_vec();
     let refused = journeys.iter().filter(|each| each.dns_reply().is_some_and(Reply::is_error));
     for (recording, node) in
@@ -33,12 +42,16 @@ pub fn objects(cases: &[&Recording]) -> (Vec<&'static ObjectKind>, bool) {
         {
             has_policy_drop = true;
             kinds.extend(end.policy_kinds());
+            let ends = [journey.hops[0].packet.flow.source.ip(), journey.destination().ip()];
+            let cluster = journey.recording.setup.iter().map(|setup| &setup.subject.cluster);
+            pods.extend(cluster.cartesian_product(ends).filter_map(|(cluster, end)| cluster.pod_with(end)));
         }
         for node in journey.nodes_involved() {
             kinds.extend(NodeView::of(journey.recording, node).setting_kinds());
         }
     }
-    (kinds.into_iter().unique().collect(), has_policy_drop)
+    let pods = pods.into_iter().map(|pod| (pod.namespace.clone(), pod.name.clone())).unique().take(MAX_PODS);
+    Wanted { kinds: kinds.into_iter().unique().collect(), has_policy_drop, pods: pods.collect() }
 }
 
 /// The nodes whose agents' pods bear on a finding.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     Direction,
-    question::{Match, Party, Question, any, any_or_empty, holds, items, lasting_labels},
+    question::{Match, Party, Question, any, any_or_empty, holds, items, workload_labels},
     tiers::{Action, Applied, RuleMatch},
 };
 use crate::model::{CniObject, ObjectKind};
@@ -87,18 +87,18 @@ fn is_port(question: &Question, port: &Value) -> Match {
     }
 }
 
-/// Whether the policy's subject asks for all the lasting labels of the pod in question, and so means its workload.
+/// Whether the policy's subject asks for all the labels of the workload in question, and so means no other.
 pub fn is_only_for(question: &Question, policy: &CniObject) -> bool {
     let Party::Pod(pod, _) = question.subject() else { return false };
     let selected = &policy.spec["subject"]["pods"]["podSelector"]["matchLabels"];
-    lasting_labels(pod).iter().all(|(key, value)| selected[key] == **value)
+    workload_labels(question.cni, pod).iter().all(|(key, value)| selected[key] == **value)
 }
 
 fn admitting(question: &Question) -> Option<Value> {
     let peer = match question.peer() {
         Party::Pod(pod, _) => json!({"pods": {
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": pod.namespace}},
-            "podSelector": {"matchLabels": lasting_labels(pod)},
+            "podSelector": {"matchLabels": workload_labels(question.cni, pod)},
         }}),
         _ if question.direction == Direction::Egress => {
             json!({"networks": [ipnet::IpNet::from(question.connection.to)]})

@@ -143,12 +143,22 @@ pub fn block_holds(block: &Value, address: IpAddr) -> bool {
     holds(&block["cidr"], address) && !items(&block["except"]).any(|range| holds(range, address))
 }
 
-/// Without those that change with each rollout, or that Kubernetes sets for one pod or one zone. Cilium ignores some of those.
+/// What a policy should name this pod by: its workload's selector, or failing that all its lasting labels.
+pub fn workload_labels(cni: &Cni, pod: &Pod) -> Labels {
+    let selector = cni.selectors.get(&pod.full_name()).map(lasting);
+    selector.filter(|labels| !labels.is_empty()).unwrap_or_else(|| lasting_labels(pod))
+}
+
 pub fn lasting_labels(pod: &Pod) -> Labels {
+    lasting(&pod.labels)
+}
+
+/// Without those that change with each rollout, or that Kubernetes sets for one pod or one zone. Cilium ignores some of those.
+fn lasting(labels: &Labels) -> Labels {
     const OF_ONE_POD: [&str; 6] =
         ["-hash", "-generation", "/pod-name", "/pod-index", "-completion-index", "controller-uid"];
     let lasts = |(key, _): &(String, String)| {
         !OF_ONE_POD.iter().any(|end| key.ends_with(end)) && !key.starts_with("topology.kubernetes.io/")
     };
-    pod.labels.clone().into_iter().filter(lasts).collect()
+    labels.clone().into_iter().filter(lasts).collect()
 }

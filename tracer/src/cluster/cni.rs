@@ -1,15 +1,23 @@
 //! A CNI's own objects, and its agents' pods.
 
-use futures_util::{StreamExt as _, stream};
-use k8s_openapi::api::core::v1::{Namespace, Pod};
+use futures_util::{StreamExt as _, future::join_all, stream};
+use k8s_openapi::{
+    api::{
+        apps::v1::{DaemonSet, ReplicaSet, StatefulSet},
+        core::v1::{Namespace, Pod},
+    },
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
+};
 use kube::{
     ResourceExt as _,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
 };
 use nettrace_core::{
     dataplane::is_agents_pod,
-    model::{Cni, CniObject, Listed, ObjectKind, Service, SystemPod},
+    model::{Cni, CniObject, Labels, Listed, ObjectKind, Service, SystemPod},
+    plan::cni::Wanted,
 };
+use serde::Deserialize as _;
 
 use super::{
     Api,
@@ -18,15 +26,15 @@ use super::{
 };
 
 impl Api {
-    /// `with_policies` adds what policies are decided by, as it is now.
-    pub async fn cni_objects(
-        &self,
-        kinds: &[&ObjectKind],
-        with_policies: bool,
-        service: Option<&Service>,
-    ) -> Cni {
+    /// After a policy's drop, this adds what policies are decided by, as it is now.
+    pub async fn cni_objects(&self, wanted: &Wanted, service: Option<&Service>) -> Cni {
+        let (kinds, with_policies) = (&wanted.kinds, wanted.has_policy_drop);
+        let selectors = wanted.pods.iter().map(async |(namespace, name)| {
+            Some((format!("{namespace}/{name}"), self.workloads_selector(namespace, name).await?))
+        });
         let listings = stream::iter(kinds).map(async |kind| (kind.resource(), self.listed(kind).await));
-        let (objects, policies, namespaces) = tokio::join!(
+        let (selectors, objects, policies, namespaces) = tokio::join!(
+            join_all(selectors),
             listings.buffer_unordered(AT_ONCE).collect(),
             async { if with_policies { self.policies(service).await.ok() } else { None } },
             async {
@@ -41,8 +49,24 @@ impl Api {
             policies: policies.map(|(all, _)| all),
             is_one_namespace,
             namespace_labels,
+            selectors: selectors.into_iter().flatten().collect(),
             ..Cni::default()
         }
+    }
+
+    /// `None` unless the pod's controller can be read, and selects by labels alone.
+    async fn workloads_selector(&self, namespace: &str, pod: &str) -> Option<Labels> {
+        let pod = self.list_in::<Pod>(Some(namespace), by_name(pod)).await.ok()?.pop()?;
+        let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true))?;
+        let kind = match owner.kind.as_str() {
+            "ReplicaSet" => ApiResource::erase::<ReplicaSet>(&()),
+            "StatefulSet" => ApiResource::erase::<StatefulSet>(&()),
+            "DaemonSet" => ApiResource::erase::<DaemonSet>(&()),
+            _ => return None,
+        };
+        let workload = self.list_dynamic(&kind, Some(namespace), by_name(&owner.name)).await.ok()?.pop()?;
+        let selector = LabelSelector::deserialize(&workload.data["spec"]["selector"]).ok()?;
+        selector.match_labels.filter(|_| selector.match_expressions.is_none())
     }
 
     async fn listed(&self, kind: &ObjectKind) -> Listed {

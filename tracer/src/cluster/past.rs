@@ -15,6 +15,7 @@ use kube::{ResourceExt as _, api::ListParams};
 use nettrace_core::{
     dataplane::policy_kinds,
     model::{ClusterChange, Listed, Period, PolicyProposal},
+    plan::cni::Wanted,
     quoting::Mask,
 };
 
@@ -69,7 +70,7 @@ impl Api {
 
     /// A policy may admit pods of any namespace, so all must be read.
     pub async fn complete(&self, proposal: &mut PolicyProposal) -> Result<()> {
-        let kinds = policy_kinds();
+        let wanted = Wanted { kinds: policy_kinds(), ..Wanted::default() };
         let (lists, others) = tokio::join!(
             async {
                 tokio::try_join!(
@@ -79,7 +80,7 @@ impl Api {
                     self.list::<Namespace>(ListParams::default())
                 )
             },
-            self.cni_objects(&kinds, false, None)
+            self.cni_objects(&wanted, None)
         );
         let (pods, services, policies, namespaces) =
             lists.context("policies can be evaluated only against the whole cluster")?;
@@ -89,7 +90,7 @@ impl Api {
         proposal.cluster.policies = policies.into_iter().flatten().collect();
         proposal.cluster.namespace_labels =
             namespaces.iter().map(|each| (each.name_any(), each.labels().clone())).collect();
-        let may_be_in_force = kinds.into_iter().filter(|kind| match others.listed(kind) {
+        let may_be_in_force = wanted.kinds.into_iter().filter(|kind| match others.listed(kind) {
             Some(Listed::Objects(objects)) => !objects.is_empty(),
             other => matches!(other, Some(Listed::Unreadable(_))),
         });

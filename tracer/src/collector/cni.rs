@@ -11,10 +11,10 @@ use crate::cluster::Api;
 
 /// The objects come first, since they decide which nodes' agents are in question.
 pub async fn read(fleet: &mut Fleet, api: &Api) -> Result<()> {
-    let (kinds, with_policies) = of_open_cases(&fleet.recording, plan::cni::objects);
-    if with_policies || !kinds.is_empty() {
+    let wanted = of_open_cases(&fleet.recording, plan::cni::objects);
+    if wanted.has_policy_drop || !wanted.kinds.is_empty() {
         let service = fleet.recording.setup.as_ref().and_then(|setup| setup.subject.service.clone());
-        let cni = api.cni_objects(&kinds, with_policies, service.as_ref()).await;
+        let cni = api.cni_objects(&wanted, service.as_ref()).await;
         fleet.record(Entry::Cni(Box::new(cni)))?;
     }
     let nodes = of_open_cases(&fleet.recording, plan::cni::nodes);

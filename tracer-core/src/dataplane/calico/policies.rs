@@ -15,7 +15,7 @@ use crate::{
     model::{Cni, CniObject, Labels, ObjectKind, Pod, Protocol},
     policy::{
         Direction,
-        question::{Match, Party, Question, all, any, any_or_empty, holds, items, lasting_labels, not},
+        question::{Match, Party, Question, all, any, any_or_empty, holds, items, not, workload_labels},
         tiers::{self, Action, Applied, DEFAULT_TIER, RuleMatch, Ruling},
     },
 };
@@ -245,8 +245,10 @@ fn is_entity(cni: &Cni, entity: &Value, namespace: Option<&str>, party: Party, a
 fn admitting(question: &Question) -> Option<Value> {
     let entity = |party: Party, address: IpAddr| match party {
         Party::Pod(pod, _) => {
-            let terms =
-                lasting_labels(pod).iter().map(|(key, value)| format!("{key} == '{value}'")).join(" && ");
+            let terms = workload_labels(question.cni, pod)
+                .iter()
+                .map(|(key, value)| format!("{key} == '{value}'"))
+                .join(" && ");
             json!({"namespaceSelector": format!("{NAMESPACE_NAME} == '{}'", pod.namespace), "selector": terms})
         }
         _ => json!({"nets": [ipnet::IpNet::from(address)]}),

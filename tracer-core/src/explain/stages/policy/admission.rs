@@ -14,7 +14,7 @@ use crate::{
     },
     journey::Journey,
     model::{DNS_PORT, Pod, Policy, Protocol},
-    policy::{Connection, Direction, Isolation, question::lasting_labels},
+    policy::{Connection, Direction, Isolation, question::workload_labels},
     words::{list, quote},
 };
 
@@ -55,7 +55,8 @@ pub fn command(
     let clause = json!({ side: selectors.collect_vec(), "ports": ports.collect_vec() });
 
     let field = isolation.direction.field();
-    let Some(policy) = isolation.policies.iter().find(|policy| is_only_for(policy, isolation.pod)) else {
+    let Some(policy) = isolation.policies.iter().find(|policy| is_only_for(case, policy, isolation.pod))
+    else {
         return Ok(new_policy(case, isolation, connection, &clause, opens));
     };
     let mut patch = case.patch_of(Some(&policy.namespace), "networkpolicy", &policy.name);
@@ -83,7 +84,7 @@ fn party(case: &Case, address: IpAddr) -> Result<String, String> {
     let Some(pod) = case.cluster().pod_with(address) else {
         return Ok(format!("{address}{}", case.whose(address)));
     };
-    let labels = lasting_labels(pod);
+    let labels = workload_labels(&case.recording.cni, pod);
     if labels.is_empty() {
         return Err(format!(
             "No command is given, because pod {} has no lasting label, so a policy could name only its whole \
@@ -96,9 +97,11 @@ fn party(case: &Case, address: IpAddr) -> Result<String, String> {
 }
 
 /// Whether a rule added to this policy would last, and would apply to this pod's workload and to no other.
-fn is_only_for(policy: &Policy, pod: &Pod) -> bool {
+fn is_only_for(case: &Case, policy: &Policy, pod: &Pod) -> bool {
     let selector = json!(policy.spec.pod_selector);
-    let is_narrow = lasting_labels(pod).iter().all(|(key, value)| selector["matchLabels"][key] == **value);
+    let is_narrow = workload_labels(&case.recording.cni, pod)
+        .iter()
+        .all(|(key, value)| selector["matchLabels"][key] == **value);
     is_narrow && policy.manager.is_none()
 }
 
@@ -122,7 +125,7 @@ fn new_policy(
         "kind": "NetworkPolicy",
         "metadata": {"name": name},
         "spec": {
-            "podSelector": {"matchLabels": lasting_labels(isolation.pod)},
+            "podSelector": {"matchLabels": workload_labels(&case.recording.cni, isolation.pod)},
             "policyTypes": [if isolation.direction == Direction::Ingress { "Ingress" } else { "Egress" }],
             field: [clause],
         },
@@ -158,6 +161,6 @@ fn peer_selector(case: &Case, address: IpAddr) -> Value {
     };
     json!({
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": pod.namespace}},
-        "podSelector": {"matchLabels": lasting_labels(pod)},
+        "podSelector": {"matchLabels": workload_labels(&case.recording.cni, pod)},
     })
 }
