@@ -12,6 +12,7 @@ pub fn standing(routes: &[Route], rules: &[RoutingRule]) -> Vec<String> {
     let routes = routes
         .iter()
         .filter(|route| route.kind.refusal().is_some() && takes_traffic(route, routes))
+        .filter(|route| rules.iter().any(|rule| rule.table == route.table))
         .map(|route| format!("the route `{route}`"));
     let rules = rules
         .iter()
@@ -20,11 +21,15 @@ pub fn standing(routes: &[Route], rules: &[RoutingRule]) -> Vec<String> {
     routes.chain(rules).take(MOST).collect()
 }
 
-/// A refusal with no wider route over it changes nothing. One with routes under it only backs those up, as a CNI's does
-/// for a node's range of pods.
+/// A refusal with no wider route over it changes nothing. One with routes of its own table under it only backs
+/// those up, as a CNI's does for a node's range of pods.
 fn takes_traffic(refusal: &Route, routes: &[Route]) -> bool {
     let usable = || routes.iter().filter(|route| matches!(route.kind, RouteKind::Unicast | RouteKind::Local));
-    let is_under = |route: &Route| refusal.prefix != route.prefix && refusal.prefix.contains(&route.prefix);
+    let is_under = |route: &Route| {
+        route.table == refusal.table
+            && refusal.prefix != route.prefix
+            && refusal.prefix.contains(&route.prefix)
+    };
     usable().any(|route| route.prefix.contains(&refusal.prefix)) && !usable().any(is_under)
 }
 
@@ -63,7 +68,17 @@ mod tests {
             route(RouteKind::Unicast, "10.244.1.7/32"),
             route(RouteKind::Unreachable, "2002:a00::/24"),
             route(RouteKind::Prohibit, "10.244.2.9/32"),
+            Route { table: 77, ..route(RouteKind::Prohibit, "10.244.3.9/32") },
         ];
-        assert_eq!(standing(&routes, &[]), ["the route `prohibit 10.244.2.9/32`"]);
+        let main = RoutingRule {
+            priority: 32766,
+            ipv6: false,
+            from: None,
+            to: None,
+            conditional: false,
+            action: RouteKind::Unicast,
+            table: MAIN_TABLE,
+        };
+        assert_eq!(standing(&routes, &[main]), ["the route `prohibit 10.244.2.9/32`"]);
     }
 }
