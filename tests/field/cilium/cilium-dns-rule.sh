@@ -6,7 +6,7 @@
 # answer: network-policy
 # says: CiliumNetworkPolicy wittlesouth/guard lets
 # says: *.example
-# says: the server never got the query
+# says: answered REFUSED in the server's name
 
 # shellcheck source=../cilium.sh
 . "$FIELD/cilium.sh"

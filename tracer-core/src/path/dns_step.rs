@@ -12,7 +12,7 @@ use crate::{
         survey::{Resolution, ServerCheck, Survey},
     },
     journey::{Ending, Journey, Outcome},
-    model::{Leg, Libc, ProbeId, SourceKind, name_in_words},
+    model::{Leg, Libc, ProbeId, Rcode, SourceKind, name_in_words},
 };
 
 /// A server that was given less may only be slow.
@@ -58,10 +58,24 @@ impl<'a> DnsStep<'a> {
             || self.is_ignored(exchange)
     }
 
-    /// The query's journey, if its error came from a proxy and the server never got it.
+    /// The query's journey, if its error came from a proxy, and nothing shows that the server would have given it too.
     pub fn refused_on_the_way(&self, exchange: &Exchange) -> Option<(&'a Case<'a>, &'a Journey<'a>)> {
-        let found = self.journey(exchange.probe.filter(|_| exchange.reply.is_error())?);
-        found.filter(|(_, journey)| journey.answered_on_the_way().is_some())
+        self.through_proxy(exchange).filter(|_| exchange.reply.is_error() && !self.is_relayed(exchange))
+    }
+
+    fn through_proxy(&self, exchange: &Exchange) -> Option<(&'a Case<'a>, &'a Journey<'a>)> {
+        self.journey(exchange.probe?).filter(|(_, journey)| journey.answered_on_the_way().is_some())
+    }
+
+    /// Whether the server gives that error to a client without a proxy, or has no upstream that would let it do better.
+    fn is_relayed(&self, exchange: &Exchange) -> bool {
+        let code = exchange.reply.code();
+        let is_alike = |other: &Exchange| other.reply.code() == code && self.through_proxy(other).is_none();
+        self.survey.checks.iter().filter(|check| check.question == exchange.query.question).any(|check| {
+            let is_cut_off =
+                !check.upstream.is_empty() && check.upstream.iter().all(|each| each.reply.has_failed());
+            check.asked.iter().any(is_alike) || (is_cut_off && code == Some(Rcode::SERVFAIL))
+        })
     }
 
     pub fn failures(&self, check: &'a ServerCheck<'a>) -> Vec<&'a Exchange<'a>> {

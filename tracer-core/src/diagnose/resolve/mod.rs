@@ -29,6 +29,7 @@ use crate::{
 pub enum LookupFault<'a> {
     /// The client's own settings lead it astray: with the usual ones, the same client gets its answer.
     Resolver(&'a Resolution<'a>, Mistake<'a>),
+    /// A proxy on the client's node answers with an error in the server's name.
     OnTheWay(&'a Resolution<'a>, on_the_way::Refusal<'a>),
     /// A server gets the query and fails it, through no fault of its upstream.
     Server(&'a ServerCheck<'a>, ServerFault<'a>),
@@ -37,11 +38,7 @@ pub enum LookupFault<'a> {
     /// A server cannot get an answer from its upstream, though no node stops this query.
     Upstream(&'a ServerCheck<'a>, &'a Exchange<'a>, Upstream<'a>),
     /// A server picks among upstreams at random, and only some of them know the name.
-    UpstreamsDiffer {
-        check: &'a ServerCheck<'a>,
-        knowing: &'a Exchange<'a>,
-        denying: &'a Exchange<'a>,
-    },
+    UpstreamsDiffer { check: &'a ServerCheck<'a>, knowing: &'a Exchange<'a>, denying: &'a Exchange<'a> },
 }
 
 /// In the order in which a query meets them. A fault falls away if all its queries have an earlier cause.

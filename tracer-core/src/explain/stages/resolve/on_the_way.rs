@@ -22,10 +22,7 @@ pub fn describe(
     Refusal { node, exchange, rules }: &Refusal,
 ) -> Words {
     let (client, name) = (resolution.client.source.label(), &exchange.query.question.name);
-    let unsent = format!(
-        "a proxy on {node} answered {} in the server's name, and the server never got the query",
-        exchange.reply
-    );
+    let answered = format!("a proxy on {node} answered {} in the server's name", exchange.reply);
     if resolution.lookup.is_resolved() || resolution.is_upstream_test {
         return Words::note(
             "network-policy",
@@ -37,12 +34,15 @@ pub fn describe(
             node,
             format!("a proxy takes the queries of {client}, and fails the one for {name}."),
         )
-        .evidence([unsent])
+        .evidence([answered])
         .could_be(
             "A policy lists the names that this pod may look up.",
             "Read the CNI's policies that select it.",
         )
-        .could_be("The proxy cannot reach the server.", "The CNI's agent on that node logs so.");
+        .could_be(
+            "The proxy cannot reach the server, or passes on its error.",
+            "The CNI's agent on that node logs which.",
+        );
     };
     let titles = list(rules.iter().map(NameRule::title).unique());
     let what = format!("{titles} lets {client} look up only some names, and {name} is not among them.");
@@ -51,7 +51,7 @@ pub fn describe(
     }
     let allowed = rules.iter().flat_map(|rule| &rule.patterns).unique();
     Words::new(what)
-        .evidence([unsent, format!("names that it may look up: {}", list(allowed))])
+        .evidence([answered, format!("names that it may look up: {}", list(allowed))])
         .advice("If it should resolve that name, allow it under each search domain too, since a refusal ends the search:")
         .run(step.whole, admission(step.whole, resolution, first))
 }
