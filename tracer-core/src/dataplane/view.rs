@@ -159,7 +159,11 @@ impl<'a> NodeView<'a> {
 
     /// Whether only another data plane than kube-proxy sends to this address, as one may for pods beside it.
     pub fn has_other_sender(&self, backend: SocketAddr) -> bool {
-        self.sender_to(backend).is_some_and(|(plane, _)| plane.name() != DEFAULT_PROXY.name())
+        self.other_sender(backend).is_some()
+    }
+
+    fn other_sender(&self, backend: SocketAddr) -> Option<(&'static dyn DataPlane, &'a ProxiedFrontend)> {
+        self.sender_to(backend).filter(|(plane, _)| plane.name() != DEFAULT_PROXY.name())
     }
 
     fn sender_to(&self, backend: SocketAddr) -> Option<(&'static dyn DataPlane, &'a ProxiedFrontend)> {
@@ -173,9 +177,8 @@ impl<'a> NodeView<'a> {
 
     /// What still sends to a former backend, in words, and how to bring that up to date.
     pub fn stale_sender(&self, case: &Case, backend: SocketAddr) -> (String, Remedy) {
-        let other = self.sender_to(backend).filter(|(plane, _)| plane.name() != DEFAULT_PROXY.name());
         let Some((plane, frontend, agent)) =
-            other.and_then(|(plane, frontend)| Some((plane, frontend, plane.agent()?)))
+            self.other_sender(backend).and_then(|(plane, frontend)| Some((plane, frontend, plane.agent()?)))
         else {
             let what = format!("{}'s rules are out of date: they still send", self.service_proxy());
             return (what, self.remedy(case, &Problem::StaleServiceRules));

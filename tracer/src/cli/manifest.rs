@@ -63,16 +63,7 @@ fn objects(namespace: &str, pod: &Value) -> Vec<Value> {
     let labels = spec::labels("standing-agent");
     let (everywhere, within) =
         (json!({"name": "nettrace"}), json!({"name": "nettrace", "namespace": namespace}));
-    let role = |kind: &str, metadata: &Value, rules: Value| {
-        [
-            json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata, "rules": rules}),
-            json!({
-                "apiVersion": format!("{RBAC}/v1"), "kind": format!("{kind}Binding"), "metadata": metadata,
-                "roleRef": {"apiGroup": RBAC, "kind": kind, "name": "nettrace"},
-                "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": GROUP}],
-            }),
-        ]
-    };
+    let operators = json!({"apiGroup": RBAC, "kind": "Group", "name": GROUP});
     let listing =
         |group: &str, kinds: &[&str]| json!({"apiGroups": [group], "resources": kinds, "verbs": ["list"]});
     let listing_some = |group: &str, kind: &str, names: &[&str]| {
@@ -97,7 +88,7 @@ fn objects(namespace: &str, pod: &Value) -> Vec<Value> {
         // The first two have the API server dial a webhook.
         json!({"apiGroups": [""], "resources": ["pods/proxy", "services/proxy", "pods/log"], "verbs": ["get"]}),
     ];
-    let reading = reading.into_iter().chain(cni_rules()).collect();
+    let reading: Value = reading.into_iter().chain(cni_rules()).collect();
     // A WebSocket opens with GET, and newer API servers ask for `create` as well.
     let exec = json!([{"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["get", "create"]}]);
     let (own, mut pod) = (own_namespace(namespace), pod.clone());
@@ -114,8 +105,8 @@ fn objects(namespace: &str, pod: &Value) -> Vec<Value> {
     own.into_iter()
         .flat_map(|own| [own].into_iter().chain(account(namespace)))
         .chain([agents])
-        .chain(role("ClusterRole", &everywhere, reading))
-        .chain(role("Role", &within, exec))
+        .chain(bound_role("ClusterRole", &everywhere, &reading, &operators))
+        .chain(bound_role("Role", &within, &exec, &operators))
         .collect()
 }
 
@@ -123,19 +114,24 @@ fn objects(namespace: &str, pod: &Value) -> Vec<Value> {
 /// In another's namespace, whoever may create pods there would have that right too.
 fn account(namespace: &str) -> [Value; 3] {
     let metadata = json!({"name": ACCOUNT, "namespace": namespace});
+    let rules = json!([{
+        "apiGroups": ["security.openshift.io"], "resources": ["securitycontextconstraints"],
+        "resourceNames": ["privileged"], "verbs": ["use"],
+    }]);
+    let subject = json!({"kind": "ServiceAccount", "name": ACCOUNT, "namespace": namespace});
+    let [role, binding] = bound_role("Role", &metadata, &rules, &subject);
+    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata, "automountServiceAccountToken": false});
+    [account, role, binding]
+}
+
+/// A Role or a ClusterRole, and its binding of the same name.
+fn bound_role(kind: &str, metadata: &Value, rules: &Value, subject: &Value) -> [Value; 2] {
     [
-        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata, "automountServiceAccountToken": false}),
+        json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata, "rules": rules}),
         json!({
-            "apiVersion": format!("{RBAC}/v1"), "kind": "Role", "metadata": metadata,
-            "rules": [{
-                "apiGroups": ["security.openshift.io"], "resources": ["securitycontextconstraints"],
-                "resourceNames": ["privileged"], "verbs": ["use"],
-            }],
-        }),
-        json!({
-            "apiVersion": format!("{RBAC}/v1"), "kind": "RoleBinding", "metadata": metadata,
-            "roleRef": {"apiGroup": RBAC, "kind": "Role", "name": ACCOUNT},
-            "subjects": [{"kind": "ServiceAccount", "name": ACCOUNT, "namespace": namespace}],
+            "apiVersion": format!("{RBAC}/v1"), "kind": format!("{kind}Binding"), "metadata": metadata,
+            "roleRef": {"apiGroup": RBAC, "kind": kind, "name": metadata["name"]},
+            "subjects": [subject],
         }),
     ]
 }
