@@ -261,6 +261,7 @@ impl Classifier<'_> {
             }
             let departures = sightings.iter().filter(|(host, each)| {
                 host == hop.node
+                    && each.netns == left.netns
                     && (each.hook, &each.point, &each.device, each.packet.ttl)
                         == (Hook::Tracepoint, &Point::Transmit, &left.device, left.packet.ttl)
             });
@@ -308,5 +309,34 @@ impl Classifier<'_> {
             return Some(failure);
         }
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixture::{Fixture, WEB, packet::PacketWalk};
+
+    fn is_lost(walk: impl FnOnce(PacketWalk) -> PacketWalk) -> bool {
+        let mut fixture = Fixture::new();
+        let sightings = walk(fixture.probe("client", WEB)).into_sightings();
+        let recording = &fixture.recording;
+        let observation = observations::of(Symptom::Lost, sightings).expect("it was seen");
+        let classifier = Classifier {
+            recording,
+            service: None,
+            weight: 1,
+            is_whole: true,
+            is_settled: true,
+            answer: None,
+        };
+        let journey = Journey::seen(recording, &observation);
+        classifier.loss(&mut FailureCounts::default(), &journey, PacketKind::Datagram).is_some()
+    }
+
+    #[test]
+    fn a_pods_device_with_the_uplinks_name_is_no_second_attempt() {
+        assert!(!is_lost(|walk| walk.leaves("eth0").enters("a", "veth0").crosses_to_b()));
+        assert!(is_lost(|walk| walk.leaves("eth0").enters("a", "veth0").leaves("eth0")));
     }
 }
