@@ -42,8 +42,27 @@ pub fn servers(journey: &Journey) -> Vec<SocketAddr> {
     journey.hops.iter().map(|hop| ends(hop.packet).1).unique().collect()
 }
 
+/// Several Services may share a pod, so one whose own address was called comes first.
+pub fn service_of<'a>(
+    services: impl Iterator<Item = &'a Service>,
+    cluster: &Cluster,
+    protocol: Protocol,
+    servers: &[SocketAddr],
+) -> Option<&'a Service> {
+    let was_called = |service: &Service| {
+        service
+            .cluster_ips
+            .iter()
+            .chain(service.outer_ips())
+            .any(|&own| servers.iter().any(|each| each.ip() == own))
+    };
+    services
+        .filter(|service| port_of(service, cluster, protocol, servers).is_some())
+        .min_by_key(|service| !was_called(service))
+}
+
 /// The port that has one of these as a frontend or an endpoint.
-pub fn port_of<'a>(
+fn port_of<'a>(
     service: &'a Service,
     cluster: &Cluster,
     protocol: Protocol,

@@ -99,9 +99,8 @@ impl Planner<'_> {
         for drop in &drops {
             let Call { to, protocol, .. } = drop.call();
             let servers = observations::servers(&Journey::seen(recording, drop));
-            let mut services = subjects.iter().filter_map(|subject| subject.service.as_ref());
-            let service = services
-                .find(|service| observations::port_of(service, &cluster, protocol, &servers).is_some());
+            let services = subjects.iter().filter_map(|subject| subject.service.as_ref());
+            let service = observations::service_of(services, &cluster, protocol, &servers);
             let goal = (Goal::Address { to, protocol }, service.cloned());
             let part = calls::part(recording, (self.setup, &cluster), parts.len(), goal, Vec::new());
 

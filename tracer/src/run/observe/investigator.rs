@@ -127,9 +127,8 @@ impl<'a> Investigator<'a> {
                 .filter(|(_, flow)| servers.contains(&flow.backend))
                 .map(|(_, flow)| flow.frontend);
             servers.extend(called.collect_vec());
-            let serves =
-                |service: &&&Service| observations::port_of(service, &known, protocol, &servers).is_some();
-            let service = subject.service.as_ref().or(services.iter().find(serves).copied());
+            let serving = || observations::service_of(services.iter().copied(), &known, protocol, &servers);
+            let service = subject.service.as_ref().or_else(serving);
             let mut cluster = known.clone();
             if let (Some(api), Some(service)) =
                 (&self.api, service.filter(|service| service.lacks_endpoints()))
