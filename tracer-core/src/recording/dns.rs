@@ -58,7 +58,16 @@ impl Recording {
         let arrival =
             servers.find(|to| to.ip().is_loopback() || host.namespaces().any(|netns| netns.has(to.ip())));
         let mut passed_on: Vec<SocketAddr> = self.dns.passed_on.get(&id).cloned().unwrap_or_default();
-        passed_on.extend(servers.filter(|&to| to != probe.to && Some(to) != arrival));
+        // The query that a server passes on can be too short to be recognised, and its answer still be.
+        let is_to_server = |to: SocketAddr| arrival.is_some_and(|server| server.ip() == to.ip());
+        let answers =
+            record.sightings.iter().map(|(_, each)| each.packet).filter(|each| each.leg == Leg::Reply);
+        let upstreams = answers.filter(|each| {
+            is_to_server(each.flow.destination)
+                && Some(each.flow.destination.port()) != record.from.map(|own| own.port())
+        });
+        let others = servers.chain(upstreams.map(|each| each.flow.source));
+        passed_on.extend(others.filter(|&to| to != probe.to && Some(to) != arrival));
 
         let is_another_pods = |client: SocketAddr| {
             self.owner(client.ip()).is_some_and(|owner| {
