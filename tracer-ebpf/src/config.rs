@@ -69,6 +69,7 @@ pub struct Layout {
     pub skb_protocol: u32,
     pub skb_mark: u32,
     pub skb_iif: u32,
+    pub skb_cb: u32,
     pub dev_name: u32,
     pub dev_ifindex: u32,
     pub dev_net: u32,

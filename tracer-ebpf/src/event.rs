@@ -73,6 +73,9 @@ pub struct ChainName {
     pub family: u32,
 }
 
+/// What TC programs know as a packet's `cb`, in which one leaves notes for the next.
+pub type ProgramNotes = [u32; 5];
+
 /// Room for a kernel function's name, and its module's.
 pub type Symbol = [u8; 128];
 
@@ -107,5 +110,7 @@ pub struct Event {
     pub device: [u8; 16],
     /// For nftables the key of a [`ChainName`], and for the other firewalls the number of the hook.
     pub check_detail: u64,
+    /// For a drop. They mean something only if a TC program has just written them.
+    pub program_notes: ProgramNotes,
     pub check: Check,
 }

@@ -5,7 +5,7 @@
 # ask: http://jira:8082 --from pod/app-0
 # answer: network-policy
 # says: NetworkPolicy wittlesouth/guard isolates pod jira-0
-# says: no policy allows it
+# says: Cilium on nuc3 dropped this packet for reason 133, no policy allows it
 
 # shellcheck source=../cilium.sh
 . "$FIELD/cilium.sh"

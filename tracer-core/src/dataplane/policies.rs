@@ -137,7 +137,7 @@ impl<'a> NodeView<'a> {
     fn gap(&self, case: &Case, question: &Question) -> Option<String> {
         let cluster = case.cluster();
         if cluster.context.is_none() {
-            return Some("the API could not be read".to_owned());
+            return Some("the API was not read".to_owned());
         }
         let Party::Pod(pod, _) = question.subject() else {
             return Some("the pod could not be read".to_owned());

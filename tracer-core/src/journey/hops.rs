@@ -267,6 +267,7 @@ fn changes<'a>(previous: &Hop<'a>, next: &Hop<'a>, translator: &mut Vec<Hook>) -
         Leg::Request => (Translation::Dnat, Translation::Snat),
         Leg::Reply | Leg::Error => (Translation::UndoSnat, Translation::UndoDnat),
     };
+    let is_handed_on = previous.kind == HopKind::Receive && previous.node == next.node;
     let halfway = Flow { destination: after.flow.destination, ..before.flow };
     for (translation, flow) in [(of_destination, halfway), (of_source, after.flow)] {
         if flow != packet.flow && after.leg != Leg::Error {
@@ -276,7 +277,7 @@ fn changes<'a>(previous: &Hop<'a>, next: &Hop<'a>, translator: &mut Vec<Hook>) -
                 kind,
                 packet,
                 // A program that hands a packet to a pod translates it first.
-                netns: if previous.kind == HopKind::Receive { previous.netns } else { next.netns },
+                netns: if is_handed_on { previous.netns } else { next.netns },
                 device: previous.device,
                 seen_by: std::mem::take(translator),
                 ..next.clone()

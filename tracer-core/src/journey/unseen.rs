@@ -17,7 +17,7 @@ use crate::{
 };
 
 static BY_A_RULE: LazyLock<DropInfo> =
-    LazyLock::new(|| DropInfo { reason: Some("NETFILTER_DROP".to_owned()), function: None });
+    LazyLock::new(|| DropInfo { reason: Some("NETFILTER_DROP".to_owned()), ..DropInfo::default() });
 
 /// Forgets the copies that a bridge or switch sent to bystanders, whose freeing no hook shows.
 pub fn discard_flooded(recording: &Recording, sightings: &mut Vec<(&str, &Sighting)>) {

@@ -109,11 +109,14 @@ pub enum Point {
 }
 
 /// How the kernel accounts for freeing a packet.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct DropInfo {
     /// The kernel's name without its `SKB_DROP_REASON_` prefix. `None` where it gives none.
     pub reason: Option<String>,
     pub function: Option<String>,
+    /// The number by which Cilium's program has noted its reason in the packet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program_reason: Option<u8>,
 }
 
 impl DropInfo {

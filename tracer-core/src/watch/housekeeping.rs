@@ -117,6 +117,7 @@ mod tests {
             let drop_info = |function: &str| DropInfo {
                 reason: reason.map(str::to_owned),
                 function: Some(function.to_owned()),
+                program_reason: None,
             };
             assert!(is_ordinary(&drop_info(harmless)) && !is_ordinary(&drop_info(fatal)), "{reason:?}");
         }

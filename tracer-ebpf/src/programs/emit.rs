@@ -2,7 +2,7 @@
 
 use aya_ebpf::helpers::bpf_ktime_get_ns;
 use tracer_ebpf::{
-    event::{Check, Event, HEADER_BYTES, Hook, PAYLOAD_BYTES, Point, counter},
+    event::{Check, Event, HEADER_BYTES, Hook, PAYLOAD_BYTES, Point, ProgramNotes, counter},
     headers::Bytes,
 };
 
@@ -48,6 +48,7 @@ pub trait PacketBuffer: Bytes {
     fn place(&self) -> Option<Location>;
     /// Its mark, and the index of the device that it came in by.
     fn mark_and_ingress(&self) -> (u32, u32);
+    fn copy_program_notes(&self, _notes: &mut ProgramNotes) {}
     /// Whether it still belongs to a socket in that namespace, and the namespace's new flows are wanted.
     fn starts_followed_flow(&self, netns: u32) -> bool;
     fn copy_to(&self, headers: &mut [u8]) -> Option<()>;
@@ -110,6 +111,9 @@ fn submit<const BYTES: usize>(
     event.tally = tally;
     event.selectors = selectors;
     (event.mark, event.ingress_ifindex) = packet.mark_and_ingress();
+    if hook_context.point == Point::Drop {
+        packet.copy_program_notes(&mut event.program_notes);
+    }
     event.netns = place.netns;
     event.ifindex = place.ifindex;
     event.detail = hook_context.detail;

@@ -3,6 +3,7 @@
 use aya_ebpf::helpers::{bpf_probe_read_kernel, bpf_probe_read_kernel_buf};
 use tracer_ebpf::{
     config::ALL_DROPS,
+    event::ProgramNotes,
     headers::{Bytes, Wire},
     prefilter,
 };
@@ -131,6 +132,15 @@ impl PacketBuffer for Skb {
     fn mark_and_ingress(&self) -> (u32, u32) {
         let read = |offset: u32| field(self.address, offset).unwrap_or(0);
         (read(setting!(LAYOUT.skb_mark)), read(setting!(LAYOUT.skb_iif)))
+    }
+
+    #[inline(always)]
+    fn copy_program_notes(&self, notes: &mut ProgramNotes) {
+        /// Where `qdisc_skb_cb` has them.
+        const IN_CONTROL_BLOCK: usize = 8;
+        let start = self.address + setting!(LAYOUT.skb_cb) as usize + IN_CONTROL_BLOCK;
+        // SAFETY: the helper checks the address, and leaves zeros if it is bad.
+        _ = unsafe { bpf_probe_read_kernel_buf(start as *const u8, bytemuck::bytes_of_mut(notes)) };
     }
 
     #[inline(always)]

@@ -124,7 +124,7 @@ fn account(namespace: &str) -> [Value; 3] {
     [account, role, binding]
 }
 
-/// A Role or a ClusterRole, and its binding of the same name.
+/// A role of that kind, and its binding of the same name.
 fn bound_role(kind: &str, metadata: &Value, rules: &Value, subject: &Value) -> [Value; 2] {
     [
         json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata, "rules": rules}),

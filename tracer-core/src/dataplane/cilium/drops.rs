@@ -1,5 +1,7 @@
-//! Cilium's reasons for a drop. They come from its counters, which count all traffic, so a reason is
-//! taken for a probe's only if no other was counted.
+//! Cilium's reasons for a drop. Its programs note theirs in the packet, unless drop events are turned off. Then only its
+//! counters tell, which count all traffic, so a reason is taken for a probe's only if no other was counted.
+
+use itertools::Itertools as _;
 
 use crate::{
     dataplane::{Meaning, NodeView},
@@ -36,7 +38,28 @@ const REASONS: &[(u8, &str, Meaning)] = &[
 /// Other protocols at layers 2 to 4, and ICMP. Every node counts these, and no probe is among them.
 const NOT_FOR_TCP_OR_UDP: [u8; 9] = [137, 139, 142, 143, 144, 145, 146, 166, 176];
 
-pub fn reasons<'a>(node: &NodeView<'a>, journey: &Journey) -> Vec<&'a DropCount> {
+/// From the notes for its program that reports drops. They end with the verdict and the place in its source, which tell
+/// them from what other programs leave.
+pub fn noted_reason([_, _, error, _, ending]: [u32; 5]) -> Option<u8> {
+    const TC_ACT_SHOT: u8 = 2;
+    let ([reason, _, 0, 0], [TC_ACT_SHOT, 1..=u8::MAX, line @ ..]) =
+        (error.to_le_bytes(), ending.to_le_bytes())
+    else {
+        return None;
+    };
+    (is_drop_reason(reason) && line != [0, 0]).then_some(reason)
+}
+
+/// Lower numbers stand for packets that pass.
+pub(super) const fn is_drop_reason(reason: u8) -> bool {
+    matches!(reason, 2 | 130..)
+}
+
+pub(super) fn own_reason(journey: &Journey) -> Option<u8> {
+    journey.drop()?.1.program_reason
+}
+
+fn counted<'a>(node: &NodeView<'a>, journey: &Journey) -> Vec<&'a DropCount> {
     let is_dropped = journey.ending() == Ending::Program && journey.drop().is_some();
     match node.recording.fact(node.name, &Query::CiliumDrops) {
         Some(Fact::Drops(counts)) if is_dropped => {
@@ -46,21 +69,43 @@ pub fn reasons<'a>(node: &NodeView<'a>, journey: &Journey) -> Vec<&'a DropCount>
     }
 }
 
-fn known(count: &DropCount) -> Option<&'static (u8, &'static str, Meaning)> {
-    REASONS.iter().find(|(reason, ..)| *reason == count.reason)
+fn known(reason: u8) -> Option<&'static (u8, &'static str, Meaning)> {
+    REASONS.iter().find(|(number, ..)| *number == reason)
 }
 
-pub fn meaning(counts: &[&DropCount]) -> Option<Meaning> {
-    let meanings = counts.iter().map(|count| known(count).map(|&(.., meaning)| meaning));
-    itertools::Itertools::all_equal_value(&mut { meanings }).ok()?
+pub(super) fn meaning(node: &NodeView, journey: &Journey) -> Option<Meaning> {
+    let meaning_of = |reason: u8| known(reason).map(|&(.., meaning)| meaning);
+    match own_reason(journey) {
+        Some(reason) => meaning_of(reason),
+        None => counted(node, journey).iter().map(|count| meaning_of(count.reason)).all_equal_value().ok()?,
+    }
 }
 
-pub fn describe(node: &str, counts: &[&DropCount]) -> Option<String> {
-    let reason = |count: &&DropCount| {
-        let words = known(count).map_or(String::new(), |(_, words, _)| format!(", {words}"));
-        format!("{} for reason {}{words}", count.packets, count.reason)
+pub(super) fn describe(node: &NodeView, journey: &Journey) -> Option<String> {
+    let in_words = |reason: u8| {
+        let words = known(reason).map_or(String::new(), |(_, words, _)| format!(", {words}"));
+        format!("for reason {reason}{words}")
     };
-    (!counts.is_empty()).then(|| {
-        format!("Cilium on {node} counted these drops during the trace: {}", list(counts.iter().map(reason)))
-    })
+    if let Some(reason) = own_reason(journey) {
+        return Some(format!("Cilium on {} dropped this packet {}", node.name, in_words(reason)));
+    }
+    let counts = counted(node, journey);
+    let each = counts.iter().map(|count| format!("{} {}", count.packets, in_words(count.reason)));
+    (!counts.is_empty())
+        .then(|| format!("Cilium on {} counted these drops during the trace: {}", node.name, list(each)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_notes_that_end_with_a_drop_and_its_place_give_a_reason() {
+        let place = 1 << 8 | 2090 << 16;
+        assert_eq!(noted_reason([4711, 815, 133, 77, 2 | place]), Some(133));
+        assert_eq!(noted_reason([4711, 815, 133, 77, place]), None);
+        assert_eq!(noted_reason([4711, 815, 133, 77, 2]), None);
+        assert_eq!(noted_reason([4711, 815, 0x0a05_7a85, 77, 2 | place]), None);
+        assert_eq!(noted_reason([0; 5]), None);
+    }
 }

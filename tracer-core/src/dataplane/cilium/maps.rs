@@ -42,7 +42,7 @@ pub type Lookup<'l> = &'l dyn Fn(Layout, &[u8]) -> Result<Option<Vec<u8>>>;
 /// The reason and the packets of one processor's entry, if it counts drops.
 pub fn drop_count(key: [u8; METRICS.key], value: [u8; METRICS.value]) -> Option<(u8, u64)> {
     let packets = u64::from_ne_bytes(*value.first_chunk()?);
-    matches!(key[0], 2 | 130..).then_some((key[0], packets))
+    super::drops::is_drop_reason(key[0]).then_some((key[0], packets))
 }
 
 /// `None` if Cilium does not have it.

@@ -4,6 +4,7 @@ mod drops;
 pub mod maps;
 mod policies;
 
+pub use self::drops::noted_reason;
 use super::{Agent, DataPlane, Job, Meaning, NameRule, NodeView, PolicyKinds, Problem, Remedy};
 use crate::{
     case::Case,
@@ -61,8 +62,8 @@ impl DataPlane for Cilium {
     fn queries<'a>(&self, node: &NodeView<'a>, journey: &Journey<'a>) -> Vec<(&'a str, Query)> {
         let services =
             journey.probe.aim.is_frontend().then(|| Query::CiliumServices(node.service_frontends()));
-        let drops = (journey.end().node == node.name && journey.ending() == Ending::Program)
-            .then_some(Query::CiliumDrops);
+        let is_dropped_here = journey.end().node == node.name && journey.ending() == Ending::Program;
+        let drops = (is_dropped_here && drops::own_reason(journey).is_none()).then_some(Query::CiliumDrops);
         services.into_iter().chain(drops).map(|query| (node.name, query)).collect()
     }
 
@@ -71,7 +72,7 @@ impl DataPlane for Cilium {
     }
 
     fn meaning(&self, node: &NodeView, journey: &Journey) -> Option<Meaning> {
-        drops::meaning(&drops::reasons(node, journey))
+        drops::meaning(node, journey)
     }
 
     fn evidence(&self, node: &NodeView, journey: &Journey) -> Vec<String> {
@@ -84,7 +85,7 @@ impl DataPlane for Cilium {
                 Fact::Unknown(why) => Some(format!("cannot read Cilium's {what} on {}: {why}", node.name)),
                 _ => None,
             });
-        drops::describe(node.name, &drops::reasons(node, journey)).into_iter().chain(unread).collect()
+        drops::describe(node, journey).into_iter().chain(unread).collect()
     }
 
     fn policy_kinds(&self) -> PolicyKinds {

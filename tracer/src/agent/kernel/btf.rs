@@ -97,6 +97,7 @@ impl KernelTypes {
             skb_protocol: offset(btf, "sk_buff.protocol")?,
             skb_mark: offset(btf, "sk_buff.mark")?,
             skb_iif: offset(btf, "sk_buff.skb_iif")?,
+            skb_cb: offset(btf, "sk_buff.cb")?,
             dev_name: offset(btf, "net_device.name")?,
             dev_ifindex: offset(btf, "net_device.ifindex")?,
             dev_net: offset(btf, "net_device.nd_net.net")?,

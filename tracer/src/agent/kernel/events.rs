@@ -8,6 +8,7 @@ use aya::{
     maps::{self, MapData},
 };
 use nettrace_core::{
+    dataplane::cilium,
     dns::message,
     follow::frames::{self, Parsed},
     model::{
@@ -74,6 +75,7 @@ impl Decoder {
         DropInfo {
             reason: self.drop_reasons.get(&reason).cloned(),
             function: self.symbols.function_at(caller),
+            program_reason: None,
         }
     }
 
@@ -188,9 +190,14 @@ impl Decoder {
                 if is_unasked_for
                     && (reason == "NO_SOCKET" || (packet.reset && reason.starts_with("TCP_"))) =>
             {
-                DropInfo { reason: Some(reason.clone()), function: None }
+                DropInfo { reason: Some(reason.clone()), ..DropInfo::default() }
             }
-            _ => self.drop_info(event.detail, event.caller),
+            _ => {
+                let drop_info = self.drop_info(event.detail, event.caller);
+                let is_by_program = drop_info.at_tc_ingress() || drop_info.at_tc_egress();
+                let program_reason = cilium::noted_reason(event.program_notes).filter(|_| is_by_program);
+                DropInfo { program_reason, ..drop_info }
+            }
         }
     }
 
