@@ -82,6 +82,10 @@ impl Script {
             lab.add_pod(&pod.name, node, host, &pod.app)?;
         }
         self.call(lab, "setup")?;
+        self.inject(lab)
+    }
+
+    fn inject(&self, lab: &Lab) -> Result<()> {
         eventually("the client works", || self.call(lab, "client"))?;
         self.call(lab, "fault")?;
         eventually("the client fails", || self.call(lab, "client").err().context("it still works")).map(drop)

@@ -5,6 +5,7 @@ use anyhow::{Context as _, Result, ensure};
 use super::Script;
 use crate::{
     lab::Lab,
+    monitors::Monitors,
     sandbox,
     system::{eventually, guest},
 };
@@ -17,7 +18,8 @@ pub fn check(setup: &str, scripts: &[Script]) -> Result<()> {
         let try_each = |lab: &Lab| {
             let mut failed = Vec::new();
             for script in scripts {
-                let result = script.check_in(lab);
+                let result =
+                    if script.ask == "history" { script.check_history_in(lab) } else { script.check_in(lab) };
                 println!(
                     "{}: {}",
                     script.name(),
@@ -35,11 +37,19 @@ pub fn check(setup: &str, scripts: &[Script]) -> Result<()> {
 }
 
 impl Script {
+    /// Monitors see the client fail, and their record is read while the fault lasts.
+    fn check_history_in(&self, lab: &Lab) -> Result<()> {
+        let monitors = Monitors::everywhere(lab, "")?;
+        self.inject(lab)?;
+        monitors.settle();
+        let past = monitors.history(lab, "")?;
+        lab.keep_recording(&format!("field-{}", self.name()))?;
+        self.judge(&past.answer)
+    }
+
     /// Its `mend` must be harmless after the printed fix.
     fn check_in(&self, lab: &Lab) -> Result<()> {
-        eventually("the client works", || self.call(lab, "client"))?;
-        self.call(lab, "fault")?;
-        eventually("the client fails", || self.call(lab, "client").err().context("it still works"))?;
+        self.inject(lab)?;
         let answer = self.ask(lab, self.command(lab)?)?;
         lab.keep_recording(&format!("field-{}", self.name()))?;
         self.judge(&answer)?;
