@@ -25,7 +25,9 @@ fn break_it(lab: &mut Lab) -> Result<Fault> {
     // Or a slow kube-proxy could still be about to remove the address that comes back.
     lab.await_no_endpoints()?;
     let ports = json!([{"containerPort": lab.world.target_port, "hostPort": HOST_PORT}]);
-    let pod = lab.add_pod_with(&old.name, (old.node, old.address.octets()[3]), &old.app, &ports)?;
+    // IPVS keeps a server that has gone while its connections last, and kube-proxy removes it later.
+    let host = old.address.octets()[3] + if lab.world.mode == Mode::Ipvs { 20 } else { 0 };
+    let pod = lab.add_pod_with(&old.name, (old.node, host), &old.app, &ports)?;
     lab.serve_normally(&pod)?;
     lab.map_host_port(&pod, HOST_PORT)?;
     lab.node(pod.node).sh("ip neigh flush all")?;
