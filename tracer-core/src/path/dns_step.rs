@@ -7,6 +7,7 @@ use itertools::Itertools as _;
 use super::{TracePart, reads};
 use crate::{
     case::{Case, neighbours::failed_to_resolve},
+    dataplane::{NameRule, NodeView},
     dns::{
         exchange::{Exchange, Reply},
         survey::{Resolution, ServerCheck, Survey},
@@ -58,9 +59,19 @@ impl<'a> DnsStep<'a> {
             || self.is_ignored(exchange)
     }
 
-    /// The query's journey, if its error came from a proxy, and nothing shows that the server would have given it too.
+    /// The query's journey, if its error came from a proxy: by a rule, or with no sign that the server would have given it too.
     pub fn refused_on_the_way(&self, exchange: &Exchange) -> Option<(&'a Case<'a>, &'a Journey<'a>)> {
-        self.through_proxy(exchange).filter(|_| exchange.reply.is_error() && !self.is_relayed(exchange))
+        let is_proxys_own = || !self.rules_against(exchange).is_empty() || !self.is_relayed(exchange);
+        self.through_proxy(exchange).filter(|_| exchange.reply.is_error() && is_proxys_own())
+    }
+
+    /// The proxy's rules that list the names which this client may look up, if all of them leave this one out.
+    pub fn rules_against(&self, exchange: &Exchange) -> Vec<NameRule<'a>> {
+        let rules = self.through_proxy(exchange).and_then(|(case, journey)| {
+            Some(NodeView::of(case.recording, journey.answered_on_the_way()?.node).name_rules(case, journey))
+        });
+        let name = &exchange.query.question.name;
+        rules.filter(|rules| !rules.iter().any(|rule| rule.allows(name))).unwrap_or_default()
     }
 
     fn through_proxy(&self, exchange: &Exchange) -> Option<(&'a Case<'a>, &'a Journey<'a>)> {

@@ -1,7 +1,7 @@
 //! A proxy on a node takes a client's queries, and answers with an error in the server's name.
 
 use crate::{
-    dataplane::{NameRule, NodeView},
+    dataplane::NameRule,
     diagnose::{Blame, Cause},
     dns::{exchange::Exchange, survey::Resolution},
     path::DnsStep,
@@ -16,14 +16,9 @@ pub struct Refusal<'a> {
 
 pub fn check<'a>(step: &DnsStep<'a>, resolution: &'a Resolution<'a>) -> Option<Refusal<'a>> {
     let mut exchanges = resolution.lookup.exchanges();
-    let (exchange, (case, journey)) =
-        exchanges.find_map(|each| Some((each, step.refused_on_the_way(each)?)))?;
+    let (exchange, (_, journey)) = exchanges.find_map(|each| Some((each, step.refused_on_the_way(each)?)))?;
     let node = journey.answered_on_the_way()?.node;
-    let mut rules = NodeView::of(case.recording, node).name_rules(case, journey);
-    if rules.iter().any(|rule| rule.allows(&exchange.query.question.name)) {
-        rules.clear();
-    }
-    Some(Refusal { node, exchange, rules })
+    Some(Refusal { node, exchange, rules: step.rules_against(exchange) })
 }
 
 impl<'a> Refusal<'a> {
