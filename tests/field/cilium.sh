@@ -92,6 +92,18 @@ add_policy() {
     kubectl -n wittlesouth create --validate=false -f - <<<"{\"apiVersion\": \"$version\", \"kind\": \"$1\", \"metadata\": {\"name\": \"guard\"}, \"spec\": $2}"
 }
 
+admit_only_shells() {
+    add_policy NetworkPolicy '{"podSelector": {"matchLabels": {"app": "jira"}}, "ingress": [{"from": [{"podSelector": {"matchLabels": {"app": "shell"}}}]}]}'
+}
+
+# look_up_through_proxy PATTERN: the client may call jira, and look up the names that match.
+look_up_through_proxy() {
+    add_policy CiliumNetworkPolicy '{"endpointSelector": {"matchLabels": {"app": "app"}}, "egress": [
+        {"toEndpoints": [{"matchLabels": {"app": "jira"}}]},
+        {"toEndpoints": [{"matchLabels": {"k8s:io.kubernetes.pod.namespace": "kube-system"}}],
+            "toPorts": [{"ports": [{"port": "53", "protocol": "ANY"}], "rules": {"dns": [{"matchPattern": "'"$1"'"}]}}]}]}'
+}
+
 remove_policies() { kubectl -n wittlesouth delete networkpolicies,ciliumnetworkpolicies --all; }
 
 await_cilium() {

@@ -12,10 +12,5 @@
 . "$FIELD/cilium.sh"
 
 client() { call_jira jira; }
-fault() {
-    add_policy CiliumNetworkPolicy '{"endpointSelector": {"matchLabels": {"app": "app"}}, "egress": [
-        {"toEndpoints": [{"matchLabels": {"app": "jira"}}]},
-        {"toEndpoints": [{"matchLabels": {"k8s:io.kubernetes.pod.namespace": "kube-system"}}],
-            "toPorts": [{"ports": [{"port": "53", "protocol": "ANY"}], "rules": {"dns": [{"matchPattern": "*.example"}]}}]}]}'
-}
+fault() { look_up_through_proxy '*.example'; }
 mend() { remove_policies; }

@@ -10,5 +10,5 @@
 . "$FIELD/cilium.sh"
 
 client() { call_jira jira; }
-fault() { add_policy NetworkPolicy '{"podSelector": {"matchLabels": {"app": "jira"}}, "ingress": [{"from": [{"podSelector": {"matchLabels": {"app": "shell"}}}]}]}'; }
+fault() { admit_only_shells; }
 mend() { remove_policies; }

@@ -43,21 +43,10 @@ pub fn add(known: &mut BTreeSet<String>, more: impl IntoIterator<Item = String>)
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::MAIN_TABLE;
+    use crate::fixture;
 
     fn route(kind: RouteKind, prefix: &str) -> Route {
-        let prefix = prefix.parse().expect("a prefix");
-        Route {
-            table: MAIN_TABLE,
-            prefix,
-            kind,
-            gateway: None,
-            device: None,
-            next_hops: Vec::new(),
-            metric: 0,
-            onlink: false,
-            mtu: None,
-        }
+        Route { kind, device: None, ..fixture::route(prefix, None, "") }
     }
 
     #[test]
@@ -70,15 +59,6 @@ mod tests {
             route(RouteKind::Prohibit, "10.244.2.9/32"),
             Route { table: 77, ..route(RouteKind::Prohibit, "10.244.3.9/32") },
         ];
-        let main = RoutingRule {
-            priority: 32766,
-            ipv6: false,
-            from: None,
-            to: None,
-            conditional: false,
-            action: RouteKind::Unicast,
-            table: MAIN_TABLE,
-        };
-        assert_eq!(standing(&routes, &[main]), ["the route `prohibit 10.244.2.9/32`"]);
+        assert_eq!(standing(&routes, &[fixture::main_rule()]), ["the route `prohibit 10.244.2.9/32`"]);
     }
 }

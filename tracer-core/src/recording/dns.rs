@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
 
 use itertools::Itertools as _;
 
-use super::Recording;
+use super::{ProbeRecord, Recording};
 use crate::model::{
-    DnsAnswer, DnsSetup, Fact, Flow, KubeletDns, Leg, NetnsId, NewFlow, ProbeId, Query, Question, Sighting,
-    Zone,
+    DnsAnswer, DnsSetup, Fact, Flow, Host, KubeletDns, Leg, NetnsId, NewFlow, ProbeId, Query, Question,
+    Sighting, Zone,
 };
 
 /// A busy server sends the same query again and again.
@@ -52,22 +52,8 @@ impl Recording {
     pub(super) fn forget_other_queries(&mut self, id: ProbeId, latest_host: &str) {
         let (Some(record), Some(host)) = (self.probes.get(&id), self.host(latest_host)) else { return };
         let probe = &record.probe;
-        let here =
-            record.sightings.iter().filter(|(by, each)| by == latest_host && each.packet.leg == Leg::Request);
-        let mut servers = here.map(|(_, each)| each.packet.flow.destination);
-        let arrival =
-            servers.find(|to| to.ip().is_loopback() || host.namespaces().any(|netns| netns.has(to.ip())));
         let mut passed_on: Vec<SocketAddr> = self.dns.passed_on.get(&id).cloned().unwrap_or_default();
-        // The query that a server passes on can be too short to be recognised, and its answer still be.
-        let is_to_server = |to: SocketAddr| arrival.is_some_and(|server| server.ip() == to.ip());
-        let answers =
-            record.sightings.iter().map(|(_, each)| each.packet).filter(|each| each.leg == Leg::Reply);
-        let upstreams = answers.filter(|each| {
-            is_to_server(each.flow.destination)
-                && Some(each.flow.destination.port()) != record.from.map(|own| own.port())
-        });
-        let others = servers.chain(upstreams.map(|each| each.flow.source));
-        passed_on.extend(others.filter(|&to| to != probe.to && Some(to) != arrival));
+        passed_on.extend(upstreams(record, latest_host, host));
 
         let is_another_pods = |client: SocketAddr| {
             self.owner(client.ip()).is_some_and(|owner| {
@@ -88,4 +74,19 @@ impl Recording {
             }
         }
     }
+}
+
+/// Where a server on this host has sent the probe's query on to, as that query or only its answer shows.
+fn upstreams(record: &ProbeRecord, name: &str, host: &Host) -> Vec<SocketAddr> {
+    let here = record.sightings.iter().filter(|(by, each)| by == name && each.packet.leg == Leg::Request);
+    let mut servers = here.map(|(_, each)| each.packet.flow.destination);
+    let arrival =
+        servers.find(|to| to.ip().is_loopback() || host.namespaces().any(|netns| netns.has(to.ip())));
+    let is_to_server = |to: SocketAddr| {
+        arrival.is_some_and(|server| server.ip() == to.ip())
+            && Some(to.port()) != record.from.map(|own| own.port())
+    };
+    let answers = record.sightings.iter().map(|(_, each)| each.packet).filter(|each| each.leg == Leg::Reply);
+    let answerers = answers.filter(|each| is_to_server(each.flow.destination)).map(|each| each.flow.source);
+    servers.chain(answerers).filter(|&to| to != record.probe.to && Some(to) != arrival).collect()
 }

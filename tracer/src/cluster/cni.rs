@@ -2,10 +2,7 @@
 
 use futures_util::{StreamExt as _, future::join_all, stream};
 use k8s_openapi::{
-    api::{
-        apps::v1::{DaemonSet, ReplicaSet, StatefulSet},
-        core::v1::{Namespace, Pod},
-    },
+    api::core::v1::{Namespace, Pod},
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
 use kube::{
@@ -23,6 +20,7 @@ use super::{
     Api,
     api::{AT_ONCE, by_name, cached},
     convert,
+    statements::objects::kind_of,
 };
 
 impl Api {
@@ -56,14 +54,9 @@ impl Api {
 
     /// `None` unless the pod's controller can be read, and selects by labels alone.
     async fn workloads_selector(&self, namespace: &str, pod: &str) -> Option<Labels> {
-        let pod = self.list_in::<Pod>(Some(namespace), by_name(pod)).await.ok()?.pop()?;
+        let pod = self.find_pod(namespace, pod).await.ok()??;
         let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true))?;
-        let kind = match owner.kind.as_str() {
-            "ReplicaSet" => ApiResource::erase::<ReplicaSet>(&()),
-            "StatefulSet" => ApiResource::erase::<StatefulSet>(&()),
-            "DaemonSet" => ApiResource::erase::<DaemonSet>(&()),
-            _ => return None,
-        };
+        let kind = Some(kind_of(&owner.kind.to_lowercase())).filter(|kind| kind.kind == owner.kind)?;
         let workload = self.list_dynamic(&kind, Some(namespace), by_name(&owner.name)).await.ok()?.pop()?;
         let selector = LabelSelector::deserialize(&workload.data["spec"]["selector"]).ok()?;
         selector.match_labels.filter(|_| selector.match_expressions.is_none())

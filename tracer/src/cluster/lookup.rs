@@ -34,6 +34,14 @@ fn without_managed_fields<K: Resource>(mut object: K) -> K {
 }
 
 impl Api {
+    pub(super) async fn find_pod(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<core::Pod>, Unavailable> {
+        Ok(self.list_in(Some(namespace), by_name(name)).await?.pop())
+    }
+
     pub async fn nodes(&self) -> Result<Vec<Node>, Unavailable> {
         Ok(self.list(ListParams::default()).await?.into_iter().map(convert::node).collect())
     }

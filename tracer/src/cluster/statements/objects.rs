@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use itertools::Itertools as _;
 use k8s_openapi::{
     api::{
-        apps::v1::{DaemonSet, Deployment, StatefulSet},
+        apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet},
         coordination::v1::Lease,
         core::v1::{Event, Node, Service},
         networking::v1::{Ingress, NetworkPolicy},
@@ -32,7 +32,7 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const LEASE_SECONDS: i64 = 300;
 
 /// By the name that kubectl takes.
-pub(super) fn kind_of(resource: &str) -> ApiResource {
+pub fn kind_of(resource: &str) -> ApiResource {
     match resource {
         "daemonset" => ApiResource::erase::<DaemonSet>(&()),
         "deployment" => ApiResource::erase::<Deployment>(&()),
@@ -40,6 +40,7 @@ pub(super) fn kind_of(resource: &str) -> ApiResource {
         "ingress" => ApiResource::erase::<Ingress>(&()),
         "networkpolicy" => ApiResource::erase::<NetworkPolicy>(&()),
         "node" => ApiResource::erase::<Node>(&()),
+        "replicaset" => ApiResource::erase::<ReplicaSet>(&()),
         "statefulset" => ApiResource::erase::<StatefulSet>(&()),
         _ => ApiResource::erase::<Service>(&()),
     }

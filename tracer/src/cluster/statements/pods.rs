@@ -17,24 +17,16 @@ use nettrace_core::{
 use serde_json::{Value, json};
 
 use super::Interview;
-use crate::cluster::{
-    Unavailable,
-    api::{by_name, cached},
-    convert,
-};
+use crate::cluster::{Unavailable, api::cached, convert};
 
 impl Interview<'_> {
-    async fn find_pod(&self, namespace: &str, name: &str) -> Result<Option<Pod>, Unavailable> {
-        Ok(self.api.list_in(Some(namespace), by_name(name)).await?.pop())
-    }
-
     pub(super) async fn pod_named(
         &self,
         namespace: &str,
         name: &str,
         question: &Question,
     ) -> Result<Option<Statement>, Unavailable> {
-        let pod = self.find_pod(namespace, name).await?;
+        let pod = self.api.find_pod(namespace, name).await?;
         Ok(OptionFuture::from(pod.as_ref().map(|pod| Box::pin(self.pod(pod, question)))).await)
     }
 
@@ -68,7 +60,7 @@ impl Interview<'_> {
             .filter(|spec| self.may_quote(&summary, &spec.name, question).is_ok());
         let compare = async {
             let name = question.sibling.as_ref();
-            let sibling = OptionFuture::from(name.map(|name| self.find_pod(&namespace, name)))
+            let sibling = OptionFuture::from(name.map(|name| self.api.find_pod(&namespace, name)))
                 .await
                 .and_then(Result::ok)
                 .flatten();
