@@ -6,8 +6,9 @@
 use network_types::{eth::EthHdr, udp::UdpHdr};
 
 use crate::{
-    headers::{Bytes, ICMP, ICMPV6, IPIP, Layer, TCP, UDP, UdpBody, VXLAN_OVERHEAD, forgotten, is_geneve},
+    headers::{Bytes, ICMP, ICMPV6, IPIP, Layer, TCP, UDP, UdpBody, VXLAN_OVERHEAD, is_geneve},
     traffic::Traits,
+    verifier::forgotten,
 };
 
 pub const ETHERNET: usize = EthHdr::LEN;

@@ -1,9 +1,7 @@
 //! Finds a probe's identity in a packet, through one tunnel and one ICMP error.
 #![expect(clippy::inline_always, reason = "the verifier cannot follow structs returned by calls")]
 
-use core::sync::atomic::AtomicUsize;
-
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{NoUninit, Pod, Zeroable};
 use network_types::{
     eth::EthHdr,
     geneve::GeneveHdr,
@@ -13,7 +11,10 @@ use network_types::{
     vxlan::VxlanHdr,
 };
 
-use crate::identity::{LABEL_OFFSET, Tag};
+use crate::{
+    identity::{LABEL_OFFSET, Tag},
+    verifier::{forgotten, forgotten_byte},
+};
 
 pub const TCP: u8 = IpProto::Tcp as u8;
 pub const UDP: u8 = IpProto::Udp as u8;
@@ -63,15 +64,6 @@ impl Bytes for [u8] {
             Some(value.assume_init())
         }
     }
-}
-
-/// The same number, with nothing left that the verifier knows of it. That of Linux 6.1 would
-/// otherwise walk the rest of the program again for each header length, 15 times as far in all.
-#[inline(always)]
-pub(crate) fn forgotten(offset: usize) -> usize {
-    static ZERO: AtomicUsize = AtomicUsize::new(0);
-    // SAFETY: nothing writes it. Volatile, or the compiler would see that too.
-    offset.wrapping_add(unsafe { ZERO.as_ptr().read_volatile() })
 }
 
 /// One IP header.
@@ -143,7 +135,8 @@ impl Layer {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
+#[repr(u8)]
 pub enum Mark {
     /// A SYN with our sequence number.
     TcpRequest,
@@ -196,7 +189,7 @@ fn walk(bytes: &(impl Bytes + ?Sized), tag: Option<&Tag>) -> Option<Located> {
     let (mut start, mut tunnel, mut icmp) = (0, None, None);
     for _ in 0..3 {
         let inner = Layer::at(bytes, forgotten(start))?;
-        let inner = Layer { payload: forgotten(inner.payload), ..inner };
+        let inner = Layer { payload: forgotten(inner.payload), ipv6: forgotten_byte(inner.ipv6), ..inner };
         let (mark, probe, length) = match inner.protocol {
             TCP => match tag {
                 Some(tag) => tcp_mark(bytes, inner.payload, tag, icmp.is_some())?,
@@ -232,7 +225,14 @@ fn walk(bytes: &(impl Bytes + ?Sized), tag: Option<&Tag>) -> Option<Located> {
             }
             _ => return None,
         };
-        return Some(Located { mark, probe, inner, tunnel, icmp, needs: forgotten(inner.payload + length) });
+        return Some(Located {
+            mark: forgotten_byte(mark),
+            probe,
+            inner: Layer { protocol: forgotten_byte(inner.protocol), ..inner },
+            tunnel,
+            icmp,
+            needs: forgotten(inner.payload + length),
+        });
     }
     None
 }

@@ -15,3 +15,4 @@ pub mod headers;
 pub mod identity;
 pub mod prefilter;
 pub mod traffic;
+pub mod verifier;

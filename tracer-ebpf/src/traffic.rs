@@ -4,10 +4,13 @@
 //! decides whether it is sampled, so every hook on every node picks the same packets.
 #![expect(clippy::inline_always, reason = "the verifier cannot follow structs returned by calls")]
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{NoUninit, Pod, Zeroable};
 use network_types::{tcp::TcpHdr, udp::UdpHdr};
 
-use crate::headers::{Bytes, Layer, TCP};
+use crate::{
+    headers::{Bytes, Layer, TCP},
+    verifier::{forgotten, forgotten_byte},
+};
 
 /// One bit for each port number.
 pub type PortSet = [u8; 8192];
@@ -22,7 +25,7 @@ pub struct Target {
     pub padding: u8,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
 #[repr(u8)]
 pub enum Kind {
     /// Zero stands for a packet that is neither TCP nor UDP.
@@ -101,11 +104,11 @@ impl Traits {
             (Kind::Datagram, id.into(), UdpHdr::LEN)
         };
         Some(Self {
-            kind,
-            is_from_server,
+            kind: forgotten_byte(kind),
+            is_from_server: forgotten_byte(is_from_server),
             source_port,
             destination_port,
-            needs: layer.payload + needs,
+            needs: forgotten(layer.payload + needs),
             essence,
         })
     }

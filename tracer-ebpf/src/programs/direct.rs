@@ -14,7 +14,7 @@ use crate::{
     emit::HookContext,
     maps::{selects, setting},
     recognise::{is_dismissed, may_be_wanted},
-    skb::{observe, observe_arrival},
+    skb::{arrived_header, network_header, report_at},
     watch::SHARES,
 };
 
@@ -72,8 +72,10 @@ impl Mapped {
 #[btf_tracepoint(function = "netif_receive_skb")]
 fn nt_receive_fast(context: BtfTracePointContext) -> i32 {
     let skb: usize = context.arg(0);
-    if Mapped(load(skb, setting!(LAYOUT.skb_data))).is_wanted() {
-        observe_arrival(skb, &HookContext::new(Point::Receive, Hook::Tracepoint));
+    if Mapped(load(skb, setting!(LAYOUT.skb_data))).is_wanted()
+        && let Some(start) = arrived_header(skb)
+    {
+        report_at(skb, start, &HookContext::new(Point::Receive, Hook::Tracepoint));
     }
     0
 }
@@ -81,9 +83,11 @@ fn nt_receive_fast(context: BtfTracePointContext) -> i32 {
 #[btf_tracepoint(function = "net_dev_queue")]
 fn nt_transmit_fast(context: BtfTracePointContext) -> i32 {
     let skb: usize = context.arg(0);
-    let network_header: u16 = load(skb, setting!(LAYOUT.skb_network_header));
-    if Mapped(load::<usize>(skb, setting!(LAYOUT.skb_head)) + usize::from(network_header)).is_wanted() {
-        observe(skb, &HookContext::new(Point::Transmit, Hook::Tracepoint));
+    let offset: u16 = load(skb, setting!(LAYOUT.skb_network_header));
+    if Mapped(load::<usize>(skb, setting!(LAYOUT.skb_head)) + usize::from(offset)).is_wanted()
+        && let Some(start) = network_header(skb)
+    {
+        report_at(skb, start, &HookContext::new(Point::Transmit, Hook::Tracepoint));
     }
     0
 }

@@ -27,9 +27,15 @@ fn pointer(base: usize, offset: u32) -> Option<usize> {
 }
 
 #[inline(always)]
-fn network_header(skb: usize) -> Option<usize> {
+pub fn network_header(skb: usize) -> Option<usize> {
     let offset: u16 = field(skb, setting!(LAYOUT.skb_network_header))?;
     Some(pointer(skb, setting!(LAYOUT.skb_head))? + usize::from(offset))
+}
+
+/// Of a packet that has only just arrived, and has no network header yet.
+#[inline(always)]
+pub fn arrived_header(skb: usize) -> Option<usize> {
+    pointer(skb, setting!(LAYOUT.skb_data))
 }
 
 /// One read, where the parser makes two or four.
@@ -61,10 +67,10 @@ pub fn observe_drop(skb: usize, hook_context: &HookContext) -> Option<()> {
     if selects(ALL_DROPS) || is_undismissed(start) { report_at(skb, start, hook_context) } else { None }
 }
 
-/// Reports a packet that has only just arrived, and has no network header yet.
+/// Reports a packet that has only just arrived.
 #[inline(always)]
 pub fn observe_arrival(skb: usize, hook_context: &HookContext) -> Option<()> {
-    let start = pointer(skb, setting!(LAYOUT.skb_data))?;
+    let start = arrived_header(skb)?;
     if is_undismissed(start) { report_at(skb, start, hook_context) } else { None }
 }
 
