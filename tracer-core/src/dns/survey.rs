@@ -230,6 +230,15 @@ impl<'a> Survey<'a> {
         }
     }
 
+    /// The same query from the node of the pod that asks an upstream.
+    pub fn as_its_node_asks(&self, query: &DnsQuery) -> Option<Exchange<'a>> {
+        let pod = Some(&query.source)
+            .filter(|pod| pod.kind == SourceKind::Pod && !query.server.ip().is_loopback())?;
+        let netns = self.servers.recording.host(&pod.host)?.netns.id;
+        let source = Source { kind: SourceKind::Node, name: pod.host.clone(), netns, ..pod.clone() };
+        Some(self.exchanges.get(DnsQuery { source, ..query.clone() }))
+    }
+
     fn go_upstream(&mut self, index: usize, depth: usize) {
         let check = &self.checks[index];
         let (first, has_failed) =
@@ -258,19 +267,10 @@ impl<'a> Survey<'a> {
             question: check.question.clone(),
         });
         let upstream = queries.map(|query| self.exchanges.get(query)).collect_vec();
-        let node = self.servers.recording.host(&source.host).map(|host| Source {
-            kind: SourceKind::Node,
-            name: source.host.clone(),
-            netns: host.netns.id,
-            ..source.clone()
-        });
-        let silent = upstream.iter().filter(|each| {
-            each.reply.is_missing() && source.kind == SourceKind::Pod && !each.query.server.ip().is_loopback()
-        });
-        let from_node =
-            silent.filter_map(|each| Some(DnsQuery { source: node.clone()?, ..each.query.clone() }));
+        let silent = upstream.iter().filter(|each| each.reply.is_missing());
+        let from_node = silent.filter_map(|each| self.as_its_node_asks(&each.query)).collect();
         let is_upstream_test = check.is_upstream_test;
-        self.checks[index].from_node = from_node.map(|query| self.exchanges.get(query)).collect();
+        self.checks[index].from_node = from_node;
         self.checks[index].upstream.clone_from(&upstream);
         for exchange in upstream {
             self.follow(&exchange.query, is_upstream_test, depth + 1);

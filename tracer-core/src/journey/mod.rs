@@ -104,12 +104,14 @@ impl Outcome {
 }
 
 /// The journey of every probe that no later one replaces, and of every real packet, by id. Repeats are
-/// in [`measurement`].
+/// in [`measurement`], and controls only serve the planner.
 pub fn all(recording: &Recording) -> Vec<Journey<'_>> {
     let successors = recording.probes.values().filter(|record| record.probe.retried().is_none());
     let replaced: HashSet<ProbeId> = successors.filter_map(|record| record.probe.replaces).collect();
     let current = recording.probes.values().filter(|record| {
-        !replaced.contains(&record.probe.id) && !recording.repeats.is_repeat(record.probe.id)
+        record.probe.aim != Aim::Control
+            && !replaced.contains(&record.probe.id)
+            && !recording.repeats.is_repeat(record.probe.id)
     });
     // An agent that stopped with a probe out has not tested that path.
     let is_tested = |journey: &Journey| {

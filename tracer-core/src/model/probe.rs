@@ -180,6 +180,8 @@ pub enum Aim {
     Comparison,
     /// What a node cannot reach, to find the last router on the way.
     Traceroute,
+    /// A closed port on the node that a stalled probe was sent to, to time that link.
+    Control,
     /// A closed port on another node. Its reset is the answer.
     Pair,
     /// The port on which the proxy of `server` takes a mesh's calls. The client has called `server` or its Service.
@@ -192,7 +194,7 @@ pub enum Aim {
 impl Aim {
     /// Its probes only serve to explain others.
     pub(crate) const fn is_auxiliary(&self) -> bool {
-        matches!(self, Self::Tunnel | Self::Comparison | Self::Traceroute)
+        matches!(self, Self::Tunnel | Self::Comparison | Self::Traceroute | Self::Control)
     }
 
     pub(crate) const fn is_way_back(&self) -> bool {

@@ -11,12 +11,12 @@ use crate::{
 const MAX_PROBES: usize = 64;
 
 /// For what failed at once, since a firewall that is being reloaded drops packets too. A slow failure needs none:
-/// TCP or ARP has tried again by then.
+/// TCP or ARP has tried again by then. A loss between nodes gets repeats.
 pub fn wanted(journeys: &[Journey]) -> Vec<Probe> {
     let failed = journeys.iter().filter(|journey| {
         journey.has_failed()
             && journey.ended_at_once()
-            && journey.ending() != Ending::Neighbour
+            && !matches!(journey.ending(), Ending::Neighbour | Ending::BetweenNodes)
             && !journey.probe.is_confirmation()
             && journey.probe.aim != Aim::Tunnel
             && !rule_traces::needs_retry(journey)

@@ -15,7 +15,7 @@ use crate::{
     },
     journey::{Journey, Outcome},
     model::{Aim, Probe, Protocol, Style},
-    recording::Mode,
+    recording::{Mode, Recording},
 };
 
 const MAX_COMPARISONS: usize = 16;
@@ -43,8 +43,26 @@ pub fn wanted<'a>(case: &'a Case<'a>, journeys: &'a [Journey<'a>]) -> Vec<Probe>
     if case.setup.mode == Mode::Watch {
         return Vec::new();
     }
-    let failed = journeys.iter().filter(|journey| journey.has_failed() && journey.question().is_none());
-    let outside = failed.clone().filter(|journey| journey.is_unanswered_outside());
+    let other_addresses = failed(journeys)
+        .flat_map(|base| other_addresses(case, journeys, base).into_iter().map(move |to| (base, to)))
+        .unique_by(|&(base, to)| (base.end().node, to.ip()))
+        .take(MAX_COMPARISONS)
+        .filter_map(|(base, to)| Experiment { base, varied: Varied::Address(to) }.probe());
+    outside(case.recording, journeys)
+        .into_iter()
+        .chain(other_addresses)
+        .chain(other_ports(journeys))
+        .collect()
+}
+
+fn failed<'a>(journeys: &'a [Journey<'a>]) -> impl Iterator<Item = &'a Journey<'a>> {
+    journeys.iter().filter(|journey| journey.has_failed() && journey.question().is_none())
+}
+
+/// For the probes that left the cluster and got no answer.
+pub(super) fn outside<'a>(case: &Recording, journeys: &'a [Journey<'a>]) -> Vec<Probe> {
+    let outside =
+        failed(journeys).filter(|journey| journey.is_unanswered_outside() && case.mode() != Mode::Watch);
     let outside = outside.unique_by(|journey| (journey.end().node, journey.destination())).collect_vec();
 
     let from_node = outside.iter().filter(|base| base.nodes_own(journeys).is_none());
@@ -53,13 +71,7 @@ pub fn wanted<'a>(case: &'a Case<'a>, journeys: &'a [Journey<'a>]) -> Vec<Probe>
         outside.iter().filter(|base| is_silent_for_its_node_too(base, journeys)).take(MAX_TRACEROUTES);
     let rising_ttl =
         silent.flat_map(|base| (1..=MAX_TTL).map(|ttl| Experiment { base, varied: Varied::Ttl(ttl) }));
-    let other_addresses = failed
-        .flat_map(|base| other_addresses(case, journeys, base).into_iter().map(move |to| (base, to)))
-        .unique_by(|&(base, to)| (base.end().node, to.ip()))
-        .take(MAX_COMPARISONS)
-        .map(|(base, to)| Experiment { base, varied: Varied::Address(to) });
-    let experiments = from_node.chain(rising_ttl).chain(other_addresses);
-    experiments.filter_map(|experiment| experiment.probe()).chain(other_ports(journeys)).collect()
+    from_node.chain(rising_ttl).filter_map(|experiment| experiment.probe()).collect()
 }
 
 /// Where a masquerade draws each source port, one probe tests one draw. A network may admit only the ports that

@@ -10,6 +10,7 @@ pub mod check;
 pub mod cni;
 mod confirmations;
 pub mod connections;
+pub mod controls;
 mod experiments;
 pub mod facts;
 mod full_size;
@@ -23,6 +24,7 @@ pub mod repeats;
 pub mod rounds;
 pub mod rule_traces;
 pub mod sources;
+pub mod stalls;
 mod steps;
 mod task;
 #[cfg(test)]

@@ -9,7 +9,7 @@ use tracer_ebpf::identity::{FIRST_QUESTION_SERIAL, QUESTION_SERIALS, Tag};
 use super::Round;
 use crate::{
     dns::{
-        exchange::DnsQuery,
+        exchange::{DnsQuery, Exchange},
         servers::{Server, Servers},
         survey::{Resolution, Survey},
     },
@@ -95,21 +95,50 @@ fn upstreams(recording: &Recording, server: &Server) -> Vec<SocketAddr> {
     forwards.flat_map(|forward| &forward.to).map(|to| to.address).unique().collect()
 }
 
+fn open_survey(recording: &Recording) -> Option<Survey<'_>> {
+    Survey::of(recording).filter(|_| recording.is_open(FIRST_DNS_PART))
+}
+
 /// The queries that have not been sent, as probes without an id.
 pub fn unsent(recording: &Recording) -> Vec<(Probe, Question)> {
-    let Some(survey) = Survey::of(recording).filter(|_| recording.is_open(FIRST_DNS_PART)) else {
-        return Vec::new();
-    };
+    open_survey(recording).map(|survey| unsent_of(survey.servers, survey.exchanges())).unwrap_or_default()
+}
+
+fn unsent_of<'a>(
+    servers: Servers,
+    exchanges: impl Iterator<Item = &'a Exchange<'a>>,
+) -> Vec<(Probe, Question)> {
     let unsent =
-        survey.exchanges().filter(|each| each.probe.is_none() && recording.is_live(&each.query.source.host));
-    unsent.map(|each| (probe(survey.servers, &each.query), each.query.question.clone())).collect()
+        exchanges.filter(|each| each.probe.is_none() && servers.recording.is_live(&each.query.source.host));
+    unsent.map(|each| (probe(servers, &each.query), each.query.question.clone())).collect()
 }
 
 /// It needs no more than the sockets' results, so it can be asked while other queries are still out.
 pub fn next(recording: &Recording) -> Round {
+    send(recording, unsent(recording))
+}
+
+/// The queries that would follow if these ones to an upstream were never answered.
+pub(super) fn ahead(recording: &Recording, stalled: &[ProbeId]) -> Round {
+    let Some(survey) = open_survey(recording) else { return Vec::new() };
+    let upstream = survey.checks.iter().flat_map(|check| &check.upstream);
+    let silent = upstream.filter(|each| each.probe.is_some_and(|id| stalled.contains(&id)));
+    let from_nodes = silent.filter_map(|each| survey.as_its_node_asks(&each.query));
+    send(
+        recording,
+        unsent_of(survey.servers, from_nodes.unique_by(|each| each.query.clone()).collect_vec().iter()),
+    )
+}
+
+/// The queries that have been sent, and that the answers so far call for.
+pub(super) fn needed(recording: &Recording) -> Vec<ProbeId> {
+    open_survey(recording).iter().flat_map(Survey::exchanges).filter_map(|each| each.probe).collect()
+}
+
+fn send(recording: &Recording, queries: Vec<(Probe, Question)>) -> Round {
     let tag = Tag::new(recording.setup.as_ref().map_or(0, |setup| setup.options.tag));
     let serials = (FIRST_QUESTION_SERIAL..).take(QUESTION_SERIALS.into()).skip(recording.dns.questions.len());
-    let numbered = unsent(recording).into_iter().zip(serials).map(|((probe, question), serial)| {
+    let numbered = queries.into_iter().zip(serials).map(|((probe, question), serial)| {
         (probe.source.host.clone(), (Probe { id: ProbeId(tag.probe(serial)), ..probe }, question))
     });
     let by_host = numbered.into_group_map().into_iter().sorted_by(|one, other| one.0.cmp(&other.0));

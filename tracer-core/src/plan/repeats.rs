@@ -5,7 +5,7 @@ use std::{collections::HashSet, net::SocketAddr, time::Duration};
 use itertools::Itertools as _;
 use tracer_ebpf::identity::Tag;
 
-use super::{facts, open_cases, unused_serials};
+use super::{controls, facts, open_cases, unused_serials};
 use crate::{
     case::rate_limits::Budget,
     diagnose::loss::FLOWS_OF_EACH_FATE,
@@ -27,8 +27,8 @@ const MAX_DOUBTFUL_PATHS: usize = 16;
 /// At 5% loss, these show more than 1% all but once in 400 runs.
 const TO_MEASURE: u32 = 200;
 const MAX_LOSSY_PATHS: usize = 2;
-/// Where this many connections lost two packets each on a link and nothing crossed it, that was no chance.
-const PROOF_OF_A_BLOCK: usize = 3;
+/// Where this many packets were lost on a link and nothing crossed it, that was no chance.
+const PROOF_OF_A_BLOCK: usize = 6;
 const ON_A_SLOW_PATH: Duration = Duration::from_secs(3);
 
 pub struct PlannedRepeat {
@@ -95,7 +95,7 @@ impl Planner<'_, '_> {
             series
                 .iter()
                 .filter(|(_, left)| index < *left)
-                .map(|(journey, _)| repeat_of(journey))
+                .map(|(journey, _)| repeat_of(recording, journey))
                 .collect_vec()
         };
         (0..MAX_REPEATS).map(round).take_while(|round| !round.is_empty()).collect()
@@ -127,13 +127,19 @@ impl Planner<'_, '_> {
     }
 }
 
-fn repeat_of(journey: &Journey) -> PlannedRepeat {
+fn repeat_of(recording: &Recording, journey: &Journey) -> PlannedRepeat {
     // The application sees a connection, so only `--count` repeats one.
     let is_unasked =
         journey.probe.style == Style::Connect && journey.recording.repeats.limits.count.is_none();
     let style = if is_unasked { Style::Syn } else { journey.probe.style };
     let probe = Probe { style, replaces: None, confirms: None, ..journey.probe.clone() };
-    PlannedRepeat { probe, original: journey.probe.id, wait_timeout: wait_timeout(journey) }
+    let usual = wait_timeout(journey);
+    let crossing = controls::longest_crossing(recording, journey).filter(|_| journey.ended_at_once());
+    PlannedRepeat {
+        probe,
+        original: journey.probe.id,
+        wait_timeout: crossing.map_or(usual, |time| time.min(usual)),
+    }
 }
 
 /// By turns. Only where the source port decides the flow on the wire: a Service draws a backend, and a tunnel or a masquerade a port.
@@ -214,8 +220,9 @@ fn may_be_chance<'a>(journey: &Journey<'a>, place: Place<'a>, all: &[Journey<'a>
                 each.probe.protocol == Protocol::Tcp
                     && each.first_loss().is_some_and(|loss| loss.place == place)
             };
+            let packets = |each: &Journey| if each.ended_at_once() { 1 } else { 2 };
             passed.any(|each| each.links(None).contains(&link))
-                || all.iter().filter(is_alike).count() < PROOF_OF_A_BLOCK
+                || all.iter().filter(is_alike).map(packets).sum::<usize>() < PROOF_OF_A_BLOCK
         }
         Place::Beyond(node) => passed
             .any(|each| each.destination() == journey.destination() && each.last_of_request().node == node),

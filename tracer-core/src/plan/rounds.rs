@@ -87,8 +87,12 @@ fn planned(case: &Recording, journeys: &[Journey]) -> Vec<Probe> {
         confirmations::of_unreported_drops(journeys),
         Case::without_journeys(case).map(|state| experiments::wanted(&state, journeys)).unwrap_or_default(),
     ];
+    in_part(case, all.concat())
+}
+
+pub(super) fn in_part(case: &Recording, probes: Vec<Probe>) -> Vec<Probe> {
     let part = case.part.as_ref().map(|part| part.index);
-    all.into_iter().flatten().map(|planned_probe| Probe { part, ..planned_probe }).collect()
+    probes.into_iter().map(|probe| Probe { part, ..probe }).collect()
 }
 
 /// What would be sent before anything is known.

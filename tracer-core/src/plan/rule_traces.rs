@@ -8,7 +8,7 @@ use itertools::Itertools as _;
 use super::{Round, UNSENT};
 use crate::{
     journey::{Hop, Journey, rules},
-    model::{Probe, ProbeId, SourceKind, Style},
+    model::{Aim, Probe, ProbeId, SourceKind, Style},
     protocol::Request,
     recording::Recording,
 };
@@ -34,7 +34,9 @@ pub fn where_dropped(recording: &Recording, probes: impl IntoIterator<Item = Pro
 /// The same for probes that have stopped moving. A reduced node sees no drop without a rule trace, and TCP's
 /// retransmission comes sooner than a retry would.
 pub fn where_stalled(recording: &Recording, probes: impl IntoIterator<Item = ProbeId>) -> Round {
-    where_stopped(recording, probes, |journey| journey.record.from.is_some())
+    where_stopped(recording, probes, |journey| {
+        journey.record.from.is_some() && journey.probe.aim != Aim::Control
+    })
 }
 
 fn where_stopped<'a>(

@@ -4,6 +4,7 @@ mod arming;
 pub mod cni;
 mod connection;
 mod fleet;
+mod outcomes;
 mod pods;
 mod recheck;
 mod repeats;

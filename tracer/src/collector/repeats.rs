@@ -17,10 +17,12 @@ use tokio::time::Instant;
 
 use super::{Fleet, SILENT};
 
-/// 250 a second in all.
-const BETWEEN_PROBES: Duration = Duration::from_millis(4);
+/// 2,000 a second in all.
+const BETWEEN_PROBES: Duration = Duration::from_micros(500);
 /// 100 a second on one path.
 const BETWEEN_ROUNDS: Duration = Duration::from_millis(10);
+/// Timers count whole milliseconds, so the repeats of this much time go out together.
+const LONGEST_BURST: Duration = Duration::from_millis(4);
 const BAR_WIDTH: usize = 30;
 
 /// The repeats that are out, each with when to give it up.
@@ -75,9 +77,11 @@ impl Sender<'_> {
 
                 self.fleet.send(&probe.source.host.clone(), Request::Probe(vec![probe]))?;
                 (done, next) = (done + 1, next + BETWEEN_PROBES);
-                self.receive_until(next).await?;
+                if next > Instant::now() + LONGEST_BURST {
+                    self.receive_until(next).await?;
+                }
             }
-            self.receive_until(start + BETWEEN_ROUNDS).await?;
+            self.receive_until(next.max(start + BETWEEN_ROUNDS)).await?;
         }
         while let Some(wake) = self.open.iter().map(|&(_, at)| at).min() {
             self.fleet.receive(wake).await?;

@@ -248,6 +248,7 @@ fn probe(probe: &Probe) -> Value {
         Aim::Tunnel => "tunnel",
         Aim::Comparison => "comparison",
         Aim::Traceroute => "traceroute",
+        Aim::Control => "control",
         Aim::Pair => "pair",
         Aim::Mesh { .. } => "mesh-tunnel",
     };

@@ -36,6 +36,7 @@ pub const fn role(aim: &Aim) -> &'static str {
         Aim::Tunnel => "tunnel",
         Aim::Comparison => "comparison",
         Aim::Traceroute => "traceroute",
+        Aim::Control => "control",
         Aim::Pair => "node pair",
         Aim::Mesh { .. } => "mesh tunnel",
     }
