@@ -7,6 +7,6 @@ RUN RUSTFLAGS=-Ctarget-feature=+crt-static \
     cargo install --locked --path tracer --target "$(uname -m)-unknown-linux-gnu" --root /out
 
 FROM busybox:1.37
-COPY --from=build /out/bin/nettrace /bin/nettrace
+COPY --from=build /out/bin/ /bin/
 COPY LICENSE /licenses/nettrace
 ENTRYPOINT ["nettrace"]

@@ -8,7 +8,7 @@ use crate::{
     system::eventually,
 };
 
-const AGENTS: &str = "pgrep --ns $$ --nslist net --exact nettrace || true";
+const AGENTS: &str = "pgrep --ns $$ --nslist net --exact 'nettrace(-agent)?' || true";
 
 impl Lab {
     pub fn footprint(&self) -> Result<String> {

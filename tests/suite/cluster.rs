@@ -76,7 +76,8 @@ fn expect_a(answer: &Answer) -> Result<()> {
 fn expect_nothing_left(machines: &Machines) -> Result<()> {
     let objects =
         machines.kubectl("-n kube-system get pods,jobs -o name -l app.kubernetes.io/name=nettrace")?;
-    let script = "pgrep -x nettrace || true; ls -d /run/nettrace.* /dev/shm/nettrace.* /tmp/nettrace.* \
+    let script =
+        "pgrep -x 'nettrace(-agent)?' || true; ls -d /run/nettrace.* /dev/shm/nettrace.* /tmp/nettrace.* \
                   2>/dev/null || true
                   nft list tables | grep nettrace || true";
     let on_nodes = machines.on_each(|_, name| machines.sh(name, script))?.concat();

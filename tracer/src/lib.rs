@@ -23,6 +23,7 @@ mod progress;
 mod resolve;
 mod run;
 mod signals;
+mod small_agent;
 mod store;
 mod typed_words;
 

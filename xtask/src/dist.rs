@@ -28,7 +28,10 @@ pub fn build(sh: &Shell, only: Option<&str>) -> Result<PathBuf> {
             continue;
         }
         let binary = directory.join(format!("nettrace-linux-{}", machine.name));
-        sh.copy_file(static_binary(sh, machine)?, &binary)?;
+        let agent = directory.join(format!("nettrace-agent-linux-{}", machine.name));
+        let built = static_binary(sh, machine)?;
+        sh.copy_file(&built, &binary)?;
+        sh.copy_file(built.with_file_name("nettrace-agent"), &agent)?;
         // Writing these also proves that each binary runs.
         let emulator = &emulator(sh, machine)?;
         cmd!(sh, "env {emulator...} {binary} man --into {directory}").run()?;
@@ -37,7 +40,7 @@ pub fn build(sh: &Shell, only: Option<&str>) -> Result<PathBuf> {
             sh.write_file(directory.join(file), script + "\n")?;
         }
         let busybox = debian::unpack(sh, "busybox-static", "bookworm", machine.debian)?;
-        variants.push(image::Variant { architecture: machine.go, nettrace: binary, busybox });
+        variants.push(image::Variant { architecture: machine.go, nettrace: binary, agent, busybox });
     }
     image::write(&directory.join("nettrace-image.tar"), &variants)?;
     for file in COPIED {
@@ -52,6 +55,7 @@ pub fn build(sh: &Shell, only: Option<&str>) -> Result<PathBuf> {
     Ok(directory)
 }
 
+/// Its small agent lies beside it.
 pub fn static_binary(sh: &Shell, machine: &Architecture) -> Result<PathBuf> {
     machine.build_static(sh)?.arg("--release").run()?;
     let binary = target_directory(sh).join(machine.rust).join("release/nettrace");

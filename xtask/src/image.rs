@@ -1,6 +1,6 @@
 //! Writes the container image as an OCI archive, with no container engine.
 //!
-//! It holds nettrace and `busybox`: agent pods wait in a shell, and a debug pod is of more use with one.
+//! It holds nettrace, its small agent and `busybox`: agent pods wait in a shell, and a debug pod is of more use with one.
 
 use std::{
     fs::{self, File},
@@ -21,6 +21,7 @@ const APPLETS: &str =
 pub struct Variant {
     pub architecture: &'static str,
     pub nettrace: PathBuf,
+    pub agent: PathBuf,
     /// The root of Debian's unpacked package.
     pub busybox: PathBuf,
 }
@@ -68,6 +69,7 @@ fn layer(variant: &Variant) -> Result<Vec<u8>> {
     }
     let files = [
         ("bin/nettrace", 0o755, variant.nettrace.clone()),
+        ("bin/nettrace-agent", 0o755, variant.agent.clone()),
         ("bin/busybox", 0o755, variant.busybox.join("bin/busybox")),
         ("licenses/busybox", 0o644, variant.busybox.join("usr/share/doc/busybox-static/copyright")),
     ];

@@ -19,14 +19,18 @@ use std::{io::Write as _, process::ExitCode};
 
 use anyhow::{Context as _, Result, ensure};
 use clap::CommandFactory as _;
-use nettrace_core::{protocol::Station, target::Target, words::printable};
+use nettrace_core::{
+    protocol::{RELEASE, Station},
+    target::Target,
+    words::printable,
+};
 
 use self::commands::{Cli, Command};
 use crate::{
     LINE_BREAK, agent,
     flags::{Flags, Format},
     signals::until_interrupted,
-    typed_words,
+    small_agent, typed_words,
 };
 
 /// Bad usage, or no trace could be made. clap uses the same.
@@ -34,16 +38,43 @@ const COULD_NOT_TRACE: u8 = 2;
 const MAX_REPEATS: u32 = 1000;
 
 pub fn run() -> ExitCode {
-    #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
-    use_built_in_name_services();
+    if is_called_as_agent() {
+        small_agent::hand_over();
+    }
     output::await_attach();
     let cli = spelling::parse(&std::env::args_os().collect::<Vec<_>>()).unwrap_or_else(|error| error.exit());
     output::start_log(cli.flags.debug);
+    run_to_the_end(dispatch(&cli))
+}
 
+/// All that `nettrace-agent` does.
+pub fn run_agent() -> ExitCode {
+    output::start_log(false);
+    run_to_the_end(async {
+        ensure!(
+            is_called_as_agent(),
+            "this is the agent of nettrace {RELEASE}, which starts it. Run `nettrace`"
+        );
+        serve().await
+    })
+}
+
+fn is_called_as_agent() -> bool {
+    std::env::args_os().skip(1).eq(["agent"])
+}
+
+async fn serve() -> Result<ExitCode> {
+    let serving = agent::serve(Station::Node, tokio::io::stdin(), tokio::io::stdout());
+    until_interrupted(serving).await.map(|()| ExitCode::SUCCESS)
+}
+
+fn run_to_the_end(command: impl Future<Output = Result<ExitCode>>) -> ExitCode {
+    #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
+    use_built_in_name_services();
     let outcome =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(
             |runtime| {
-                let outcome = runtime.block_on(dispatch(&cli));
+                let outcome = runtime.block_on(command);
                 // A read of standard input cannot be cancelled, and must not hold up the exit.
                 runtime.shutdown_background();
                 outcome
@@ -145,10 +176,7 @@ async fn dispatch(cli: &Cli) -> Result<ExitCode> {
         Command::Man { into: Some(directory) } => clap_mangen::generate_to(help::for_man_pages(), directory)
             .map(|()| ExitCode::SUCCESS)
             .with_context(|| format!("cannot write the man pages into {}", directory.display())),
-        Command::Agent => {
-            let serving = agent::serve(Station::Node, tokio::io::stdin(), tokio::io::stdout());
-            until_interrupted(serving).await.map(|()| ExitCode::SUCCESS)
-        }
+        Command::Agent => serve().await,
     }
 }
 

@@ -81,7 +81,8 @@ pub fn prepare(sh: &Shell, machine: &Machine, job: &Job, processors: usize) -> R
     let nettrace =
         sh.var_os("NETTRACE_BIN").filter(|_| built.is_none()).map_or(nettrace.clone(), PathBuf::from);
     cmd!(sh, "install {nettrace} {programs}/nettrace").quiet().run()?;
-    cmd!(sh, "install {lab} {programs}").quiet().run()?;
+    let agent = Some(nettrace.with_file_name("nettrace-agent")).filter(|agent| agent.is_file());
+    cmd!(sh, "install {lab} {agent...} {programs}").quiet().run()?;
     cmd!(sh, "install {suite} {programs}/suite").quiet().run()?;
 
     let programs = format!("{HOST}{}", programs.display());

@@ -13,6 +13,8 @@ use nettrace_core::words::list;
 use object::{Architecture, BinaryFormat, Object as _, ReadCache};
 use tokio::sync::OnceCell;
 
+use crate::small_agent;
+
 /// As `uname -m` has them.
 const MACHINES: [(Architecture, &str); 3] =
     [(Architecture::X86_64, "x86_64"), (Architecture::Aarch64, "aarch64"), (Architecture::Arm, "armv7")];
@@ -26,23 +28,26 @@ pub struct Bundle {
 struct Binary {
     path: PathBuf,
     machine: &'static str,
-    is_running: bool,
+    has_our_libraries: bool,
     packed: OnceCell<Arc<Bundle>>,
 }
 
 pub struct Bundles(Vec<Binary>);
 
 impl Bundles {
-    /// The named files, then the running binary, then those of a release that lie beside it.
+    /// The named files, then the small agents beside the running binary, then that itself, then those of a release beside it.
     pub fn of(named: &[PathBuf]) -> Result<Self> {
         let mut binaries: Vec<Binary> = named
             .iter()
             .map(|path| Binary::at(path, false).with_context(|| format!("--agent-binary {}", path.display())))
             .try_collect()?;
+        let released = MACHINES.iter().filter_map(|(_, machine)| small_agent::released(machine));
+        binaries.extend(released.filter_map(|path| Binary::at(&path, false).ok()));
         if let Ok(running) = std::env::current_exe() {
+            let own = small_agent::own().into_iter().chain([running.clone()]);
+            binaries.extend(own.filter_map(|path| Binary::at(&path, true).ok()));
             let beside =
                 MACHINES.map(|(_, machine)| running.with_file_name(format!("nettrace-linux-{machine}")));
-            binaries.extend(Binary::at(&running, true));
             binaries.extend(beside.iter().filter_map(|path| Binary::at(path, false).ok()));
         }
         Ok(Self(binaries))
@@ -57,30 +62,31 @@ impl Bundles {
             }
             anyhow!(
                 "its processor is {machine}, and the available Linux binaries are for {}: name \
-                 nettrace-linux-{machine} with --agent-binary",
-                list(self.0.iter().map(|binary| binary.machine))
+                 nettrace-agent-linux-{machine} with --agent-binary",
+                list(self.0.iter().map(|binary| binary.machine).unique())
             )
         })?;
-        let (path, is_running) = (binary.path.clone(), binary.is_running);
-        let pack =
-            || async { tokio::task::spawn_blocking(move || pack(&path, is_running).map(Arc::new)).await? };
+        let (path, has_our_libraries) = (binary.path.clone(), binary.has_our_libraries);
+        let pack = || async {
+            tokio::task::spawn_blocking(move || pack(&path, has_our_libraries).map(Arc::new)).await?
+        };
         binary.packed.get_or_try_init(pack).await.cloned().context("cannot pack the agent")
     }
 }
 
 impl Binary {
-    fn at(path: &Path, is_running: bool) -> Result<Self> {
+    fn at(path: &Path, has_our_libraries: bool) -> Result<Self> {
         let data = ReadCache::new(File::open(path)?);
         let file = object::File::parse(&data).ok().filter(|file| file.format() == BinaryFormat::Elf);
         let architecture = file.context("it is not a Linux program")?.architecture();
         let machine = MACHINES.iter().find(|(each, _)| *each == architecture);
         let (_, machine) =
             machine.with_context(|| format!("it is for {architecture:?}, not x86_64, aarch64 or armv7"))?;
-        Ok(Self { path: path.to_owned(), machine, is_running, packed: OnceCell::new() })
+        Ok(Self { path: path.to_owned(), machine, has_our_libraries, packed: OnceCell::new() })
     }
 }
 
-fn pack(program: &Path, is_running: bool) -> Result<Bundle> {
+fn pack(program: &Path, has_our_libraries: bool) -> Result<Bundle> {
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
     let mut add = |name: &str, path: &Path| {
         let (file, mut header) = (File::open(path)?, tar::Header::new_gnu());
@@ -94,7 +100,7 @@ fn pack(program: &Path, is_running: bool) -> Result<Bundle> {
 
     // `cargo install` links to this machine's C library, which a stock image or an older node lacks.
     let mut command = "./nettrace".to_owned();
-    for (name, path) in if is_running { shared_libraries(program)? } else { Vec::new() } {
+    for (name, path) in if has_our_libraries { shared_libraries()? } else { Vec::new() } {
         ensure!(name == nettrace_core::words::quote(&name), "the library {name:?} has an odd name");
         add(&name, &path)?;
         if name.starts_with("ld-") {
@@ -105,11 +111,10 @@ fn pack(program: &Path, is_running: bool) -> Result<Bundle> {
 }
 
 /// Those that this process has mapped, each by the name that the loader looks for.
-fn shared_libraries(program: &Path) -> Result<Vec<(String, PathBuf)>> {
+fn shared_libraries() -> Result<Vec<(String, PathBuf)>> {
     let maps = fs::read_to_string("/proc/self/maps")?;
     let files = maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..]))).unique();
-    let libraries =
-        files.filter(|path| *path != program).filter_map(|path| Some((soname(path)?, path.to_owned())));
+    let libraries = files.filter_map(|path| Some((soname(path)?, path.to_owned())));
     Ok(libraries.collect())
 }
 
