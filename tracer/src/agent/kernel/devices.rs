@@ -2,7 +2,7 @@
 //!
 //! The same parser runs as a TC program or as the filter of a packet socket. A socket costs more for each packet,
 //! above all on the way out. But attaching or detaching a TC program holds the kernel's lock on all devices for a grace
-//! period, so a trace that needs only arrivals uses sockets. So does every kernel before Linux 6.6: there a TC program
+//! period, so a trace that has tracepoints uses sockets. So does every kernel before Linux 6.6: there a TC program
 //! needs a qdisc, and adding or removing one makes the device discard all that it sends for a moment.
 
 use anyhow::{Context as _, Result};

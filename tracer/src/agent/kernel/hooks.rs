@@ -34,6 +34,9 @@ pub fn attach(
     let fast = types.ok().map(|types| &types.fast_tracepoints);
     let fast = fast.filter(|ids| !ids.is_empty() && arming.filter.is_none());
     let btf = fast.and_then(|ids| without_btf::of_tracepoints(ids).ok());
+    if types.is_ok() && arming.filter.is_none() {
+        load_side_by_side(programs, btf.as_ref(), arming);
+    }
     let mut packet_links = Vec::new();
     for hook @ (name, tracepoint) in TRACEPOINTS {
         let result = readable().and_then(|()| {
@@ -44,7 +47,9 @@ pub fn attach(
             }
             let suffix = if arming.filter.is_some() { "_follow" } else { "" };
             let program: &mut RawTracePoint = program(programs, &format!("{name}{suffix}"))?;
-            program.load()?;
+            if program.fd().is_err() {
+                program.load()?;
+            }
             let id = program.attach(tracepoint)?;
             if PER_PACKET.contains(&hook) {
                 packet_links.push(program.take_link(id)?.into());
@@ -87,6 +92,33 @@ pub fn attach(
     packet_links
 }
 
+/// Has the verifier check the usual programs at the same time. One that it refuses is tried again, and reported, when it is attached.
+fn load_side_by_side(programs: &mut Ebpf, btf: Option<&Btf>, arming: &Arming) {
+    let load = |name: &str, program: &mut Program| {
+        let tracepoint =
+            TRACEPOINTS.iter().find(|(own, _)| name.starts_with(own)).map(|&(_, tracepoint)| tracepoint);
+        let _ = match (program, tracepoint.zip(btf)) {
+            (Program::BtfTracePoint(program), Some((tracepoint, btf))) => program.load(tracepoint, btf),
+            (Program::RawTracePoint(program), _) => program.load(),
+            (Program::SocketFilter(program), _) => program.load(),
+            (Program::CgroupSkb(program), _) => program.load(),
+            _ => Ok(()),
+        };
+    };
+    let is_usual = |name: &str| match name {
+        "nt_receive_fast" | "nt_transmit_fast" => btf.is_some(),
+        "nt_receive" | "nt_transmit" => btf.is_none(),
+        "nt_tap" => arming.watch.is_none(),
+        "nt_socket" => arming.udp && arming.watch.is_none() && arming.kprobes != Kprobes::Always,
+        _ => name == "nt_drop",
+    };
+    std::thread::scope(|scope| {
+        for (name, program) in programs.programs_mut().filter(|(name, _)| is_usual(name)) {
+            scope.spawn(|| load(name, program));
+        }
+    });
+}
+
 /// Attaches whichever program was loaded for each tracepoint that runs for every packet.
 pub fn attach_again(programs: &mut Ebpf) -> Result<Vec<FdLink>> {
     let attach = |(name, tracepoint): (&str, &str)| {
@@ -119,9 +151,11 @@ pub fn require_no_lockdown() -> Result<()> {
 
 fn attach_fast(programs: &mut Ebpf, name: &str, tracepoint: &str, btf: &Btf) -> Result<FdLink> {
     let program: &mut BtfTracePoint = program(programs, &format!("{name}_fast"))?;
-    program
-        .load(tracepoint, btf)
-        .inspect_err(|error| log::debug!("{tracepoint} takes the slower program: {error}"))?;
+    if program.fd().is_err() {
+        program
+            .load(tracepoint, btf)
+            .inspect_err(|error| log::debug!("{tracepoint} takes the slower program: {error}"))?;
+    }
     let id = program.attach()?;
     Ok(program.take_link(id)?.into())
 }
@@ -131,7 +165,9 @@ fn attach_cgroup(programs: &mut Ebpf) -> Result<()> {
     // Only the true root lacks this file. Below it, the program would miss other pods' sockets.
     ensure!(!root.join("cgroup.events").exists(), "only part of the cgroup tree is visible from here");
     let program: &mut CgroupSkb = program(programs, "nt_socket")?;
-    program.load()?;
+    if program.fd().is_err() {
+        program.load()?;
+    }
     // A link always shares the hook with other programs, and takes no flags.
     program.attach(File::open(root)?, CgroupSkbAttachType::Ingress, CgroupAttachMode::Single)?;
     Ok(())

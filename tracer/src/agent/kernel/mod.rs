@@ -27,7 +27,7 @@ use aya_log::EbpfLogger;
 use bytemuck::Zeroable as _;
 use nettrace_core::{
     model::{Attachment, Followed, Hook, Host, Link, NetnsId, Poll, ProbeId, Rates, Scope, Sighting},
-    protocol::{Arming, Report},
+    protocol::{Arming, Kprobes, Report},
 };
 
 use tracer_ebpf::{
@@ -107,9 +107,13 @@ impl Tracer {
                 devices.attach_filter(&mut programs, (!is_reduced && !filter.is_deep).then_some(edges))
             }
             // On the way out the tracepoint can read every header, and only a datagram's mark may still be in pages.
-            None if is_reduced || arming.udp => devices.attach(&mut programs, edges, true),
-            None if arming.watch.is_some() => devices.attach(&mut programs, edges, false),
-            None => edges.map(|link| devices.attach_socket(&mut programs, link, false)).collect(),
+            None if is_reduced
+                || arming.watch.is_some()
+                || arming.kprobes == Kprobes::Always && arming.udp =>
+            {
+                devices.attach(&mut programs, edges, is_reduced || arming.udp)
+            }
+            None => edges.map(|link| devices.attach_socket(&mut programs, link, arming.udp)).collect(),
         });
         if !arming.functions.is_empty() {
             let types = types.as_ref().map_err(|error| anyhow!("{error:#}"));
