@@ -145,6 +145,10 @@ pub(super) fn send(
     setup: &Setup,
     planned: impl Iterator<Item = Probe>,
 ) -> Round {
+    let mut planned = planned.peekable();
+    if planned.peek().is_none() {
+        return Vec::new();
+    }
     let mut done: HashMap<Probe, usize> = recording
         .probes
         .values()

@@ -186,6 +186,10 @@ impl<'a> Isolation<'a> {
 /// An absent selector selects everything.
 fn selects(selector: Option<&LabelSelector>, labels: &Labels) -> bool {
     selector.is_none_or(|selector| {
+        // A check asks this for each policy and each probe, and the conversion copies the selector.
+        if selector.match_expressions.is_none() {
+            return selector.match_labels.iter().flatten().all(|(key, value)| labels.get(key) == Some(value));
+        }
         Selector::try_from(selector.clone()).is_ok_and(|selector| selector.matches(labels))
     })
 }
