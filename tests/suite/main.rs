@@ -48,6 +48,7 @@ mod spelling;
 mod support;
 mod targets;
 mod vm;
+mod waits;
 mod watch;
 
 use std::{process::ExitCode, time::Duration};
@@ -196,6 +197,7 @@ fn on_any_kernel() -> Vec<Trial> {
         ("kubeconfigs", kubeconfigs::TESTS),
         ("limits", limits::TESTS),
         ("loss", loss::TESTS),
+        ("waits", waits::TESTS),
         ("follow", follow::TESTS),
         ("filters", filters::TESTS),
         ("acceptance", acceptance::TESTS),
@@ -255,6 +257,10 @@ fn variants() -> Vec<Trial> {
         trials.push(in_lab(format!("variants::{}", scenario.name), world, move |lab| {
             let fault = (scenario.break_it)(lab)?;
             reduced::variant(lab, scenario, &fault)?;
+            // A watch would count the probes that still wait for ARP among the real packets.
+            lab.world
+                .all_nodes()
+                .try_for_each(|node| lab.node(node).sh("ip neigh flush nud incomplete").map(drop))?;
             watch::variant(lab, scenario, &fault)
         }));
     }

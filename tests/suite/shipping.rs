@@ -22,41 +22,12 @@ use crate::{Test, as_nobody, programs, test};
 pub const TESTS: &[Test] = &[
     test("ssh_sends_the_binary_past_a_banner_and_leaves_nothing", ssh),
     test("another_version_is_replaced_and_another_processor_named", mismatches),
+    test("the_small_agent_serves_unless_it_is_missing_or_a_strangers", small_agent),
     test("it_is_a_kubectl_plugin_with_completions_and_a_man_page", plugin),
 ];
 
 fn ssh(lab: &mut Lab) -> Result<()> {
-    let home = lab.master.directory.join("ssh");
-    let home = home.display();
-    lab.netns("client").sh(&format!(
-        "rm -rf {home}; mkdir -p {home}/.ssh; cd {home}
-         ssh-keygen -q -t ed25519 -N '' -f key; cp key.pub .ssh/authorized_keys; chown 65534 key
-         dropbearkey -t ed25519 -f host-key
-         echo root:x:0:0::{home}:/bin/bash >passwd
-         printf 'echo Welcome; PATH=/usr/sbin:/usr/bin:/sbin:/bin' >.bashrc"
-    ))?;
-    for node in NODES {
-        // Each node has its own /run, and the first two may not run programs from it.
-        let options = if node < 2 { "noexec" } else { "exec" };
-        let server = format!(
-            "mount --bind {home}/passwd /etc/passwd; mkdir {home}/{node}; mount -t tmpfs -o {options} run \
-             {home}/{node}
-             mount -t tmpfs shm /dev/shm; mkdir -p {home}/{node}/{prefix}; mount --rbind /run/{prefix} \
-             {home}/{node}/{prefix}
-             mount --rbind /run/netns $(mkdir {home}/{node}/netns; echo {home}/{node}/netns); mount --rbind \
-             {home}/{node} /run
-             exec dropbear -F -E -r {home}/host-key -P {home}/{node}.pid",
-            prefix = lab.master.prefix
-        );
-        lab.start(
-            &format!("sshd-{node}"),
-            lab.node(node).command("unshare").args(["--mount", "sh", "-ec", &server]),
-        )?;
-    }
-    let via = format!(
-        "ssh -F none -i {home}/key -o BatchMode=yes -o StrictHostKeyChecking=no -o \
-         UserKnownHostsFile=/dev/null root@{{ip}}"
-    );
+    let via = lab.serve_ssh()?;
     let on_node = |node: usize, script: &str| {
         let prefix = via.replace("{ip}", &lab.world.node_address(node).to_string());
         lab.netns("client").sh(&format!("{prefix} '{script}'"))
@@ -85,6 +56,26 @@ fn ssh(lab: &mut Lab) -> Result<()> {
         ensure!(left.starts_with("Welcome") && !left.contains("nettrace."), "{left}");
     }
     Ok(())
+}
+
+fn small_agent(lab: &mut Lab) -> Result<()> {
+    let directory = lab.master.directory.join("installed");
+    let [program, agent] = ["nettrace", "nettrace-agent"].map(|name| directory.join(name));
+    fs::create_dir_all(&directory)?;
+    fs::copy(built("nettrace")?, &program)?;
+    let serving = || {
+        let mut command = lab.command_of(&program, &lab.netns("client"), "watch svc jira --nodes nuc3");
+        let watch = Watch::start(command.args(["--via", &lab.via()]))?;
+        let name = lab.node(2).sh("pgrep --ns $$ --nslist net --list-name nettrace | cut -d' ' -f2")?;
+        watch.stop().map(|_| name)
+    };
+    ensure!(serving()? == "nettrace\n");
+    fs::copy(built("nettrace")?.with_file_name("nettrace-agent"), &agent)?;
+    ensure!(serving()? == "nettrace-agent\n");
+    Run::of(&mut lab.node(0).command(&agent))?.refused(&["Run `nettrace`"])?;
+    std::os::unix::fs::chown(&agent, Some(65534), None)?;
+    ensure!(serving()? == "nettrace\n");
+    Ok(fs::remove_dir_all(directory)?)
 }
 
 fn mismatches(lab: &mut Lab) -> Result<()> {

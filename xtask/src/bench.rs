@@ -7,8 +7,8 @@ use xshell::{Shell, cmd};
 
 use crate::{debian, dist, lab, target_directory, toolchain::Architecture, vm};
 
-/// The commit of release 0.2.0.
-const BASELINE: &str = "17a5ee6";
+/// The commit of the last release.
+const BASELINE: &str = "ec1e87c";
 
 /// With no part named, it runs them all, and then the guests'.
 pub fn run(sh: &Shell, arguments: &[String]) -> Result<()> {
@@ -30,12 +30,14 @@ pub fn run(sh: &Shell, arguments: &[String]) -> Result<()> {
 }
 
 fn baseline(sh: &Shell) -> Result<PathBuf> {
-    let (directory, target) = (target_directory(sh).join("baseline"), Architecture::X86_64.rust);
+    let (directory, target) =
+        (target_directory(sh).join("baseline").join(BASELINE), Architecture::X86_64.rust);
     let (source, build) = (directory.join("source"), directory.join("build"));
     let binary = build.join(target).join("release/nettrace");
     if !binary.is_file() {
-        let archive =
-            cmd!(sh, "git archive {BASELINE}").output().context("0.2.0 is built from the whole history")?;
+        let archive = cmd!(sh, "git archive {BASELINE}")
+            .output()
+            .context("the baseline is built from the whole history")?;
         tar::Archive::new(&archive.stdout[..]).unpack(&source)?;
         let _source = sh.push_dir(source);
         cmd!(sh, "cargo build --locked --release --package nettrace --target {target} --target-dir {build}")

@@ -46,7 +46,7 @@ pub fn run() -> Result<()> {
         }
         let releases = [
             ("now", built("nettrace")?, Target::AtMost(4999.0), Target::AtMost(8.0)),
-            ("0.2.0", baseline()?, Target::None, Target::None),
+            ("the baseline", baseline()?, Target::None, Target::None),
         ];
         for (name, program, most_pods, most_requests) in releases {
             let trace = |kubeconfig: &Path| {

@@ -55,7 +55,7 @@ pub fn run(duration: Duration) -> Result<()> {
             "Agent memory in a trace, at its highest",
             &[in_a_trace(lab, "VmRSS:")?],
             " MiB",
-            &Target::AtMost(16.0),
+            &Target::AtMost(12.0),
         );
 
         report(

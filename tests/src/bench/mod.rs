@@ -1,6 +1,9 @@
 //! The benchmark. Rivals take turns within one run, and each figure is a median with its range.
 
 mod api_load;
+mod commands;
+mod distant;
+mod large_check;
 mod memory;
 mod monitor;
 mod observers;
@@ -40,9 +43,9 @@ pub struct Bench {
 enum Part {
     Attach,
     Trace,
-    Arp,
-    Dns,
-    Request,
+    Commands,
+    CommandsOnMany,
+    Distant,
     Overhead,
     Observers,
     Monitor,
@@ -51,6 +54,7 @@ enum Part {
     Pods,
     Services,
     Check,
+    LargeCheck,
     Nodes,
     Api,
     Owners,
@@ -64,11 +68,13 @@ impl Bench {
         parts.iter().try_for_each(|part| match part {
             Part::Trace => time_to_answer::three_nodes(rounds),
             Part::Attach => tracers::time_to_attach(rounds),
-            Part::Arp => time_to_answer::unanswered_arp(rounds),
+            Part::Commands => commands::run(3, rounds),
+            Part::CommandsOnMany => commands::run(20, rounds),
+            Part::Distant => distant::run(rounds),
+            Part::LargeCheck => large_check::run(rounds),
             Part::Api => api_load::run(),
             Part::Owners => owners::run(rounds),
-            Part::Dns => time_to_answer::dns(rounds),
-            Part::Request => time_to_answer::request(rounds),
+
             Part::Overhead => overhead::run(rounds),
             Part::Observers => observers::run(rounds),
             Part::Monitor => monitor::busy_node(rounds),

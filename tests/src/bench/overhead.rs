@@ -42,6 +42,7 @@ enum Tracer {
     Nothing,
     Trace,
     Tcpdump,
+    TraceOfRules,
     TraceWithKprobes,
     WatchOfOther,
     WatchOfThis,
@@ -55,6 +56,7 @@ impl Tracer {
         Self::Nothing,
         Self::Trace,
         Self::Tcpdump,
+        Self::TraceOfRules,
         Self::WatchOfOther,
         Self::WatchOfThis,
         Self::Follow,
@@ -66,6 +68,7 @@ impl Tracer {
             Self::Nothing => "nothing, as a control",
             Self::Trace => "a trace",
             Self::Tcpdump => "tcpdump -i any",
+            Self::TraceOfRules => "a trace that traces rules",
             Self::TraceWithKprobes => "a trace with kprobes",
             Self::WatchOfOther => "a watch of another Service",
             Self::WatchOfThis => "a watch of these datagrams",
@@ -78,10 +81,8 @@ impl Tracer {
     fn targets(self) -> [Target; 2] {
         match self {
             Self::Nothing => [Target::Between(99.0, 101.0), Target::Between(99.0, 101.0)],
-            Self::Trace if guest().is_ok() => [Target::AtLeast(90.0), Target::AtLeast(90.0)],
-            Self::Trace => [Target::AtLeast(98.0), Target::AtLeast(96.0)],
             Self::WatchOfThis => [Target::None, Target::AtLeast(90.0)],
-            Self::Follow => [Target::None, Target::AtLeast(95.0)],
+
             _ => [Target::None, Target::None],
         }
     }
@@ -91,9 +92,10 @@ impl Tracer {
             |arguments: &str, sign: &str| Attached::start(lab.nettrace(&lab.node(0), arguments)?, "", sign);
         Ok(Some(match self {
             Self::Nothing => return Ok(None),
-            Self::Trace => Attached::agent(lab, "auto"),
+            Self::Trace => Attached::agent(lab, "auto", false),
+            Self::TraceOfRules => Attached::agent(lab, "auto", true),
             Self::Tcpdump => Attached::tcpdump(lab),
-            Self::TraceWithKprobes => Attached::agent(lab, "always"),
+            Self::TraceWithKprobes => Attached::agent(lab, "always", true),
             Self::WatchOfOther => nettrace("watch svc jira", "Watching"),
             Self::WatchOfThis => nettrace(&format!("watch pod shell-2:{PORT}/udp"), "Watching"),
             Self::Follow => nettrace(&format!("follow '{FILTER}'"), "Following"),
@@ -261,6 +263,16 @@ pub fn run(rounds: u16) -> Result<()> {
             for (tracer, shares) in tracers.iter().zip(&shares) {
                 let shares = shares.iter().map(|each| each[kind]).collect_vec();
                 report(&format!("{traffic} under {}", tracer.name()), &shares, "%", &tracer.targets()[kind]);
+            }
+            let added = |wanted: Tracer| {
+                let (_, own) = tracers.iter().zip(&shares).find(|(tracer, _)| **tracer == wanted)?;
+                Some(100.0 / median(&own.iter().map(|each| each[kind]).collect_vec()) - 1.0)
+            };
+            for (tracer, most) in [(Tracer::Trace, 1.0), (Tracer::Follow, 1.5)] {
+                if let Some((own, tcpdumps)) = added(tracer).zip(added(Tracer::Tcpdump)) {
+                    let measure = format!("  time added by {}, against tcpdump", tracer.name());
+                    report(&measure, &[own / tcpdumps], " times", &Target::AtMost(most));
+                }
             }
         }
         Ok(())

@@ -11,9 +11,8 @@ use serde_json::json;
 
 use super::{Target, baseline, installed, ratios, report};
 use crate::{
-    lab::{Lab, NODES, SHOP},
+    lab::{Lab, NODES},
     sandbox::with_large_lab,
-    scenarios::ingress::URL,
     system::{built, eventually, guest},
     world::{Mode, World},
 };
@@ -47,76 +46,32 @@ fn healthy(measure: &str, rounds: u16, command: impl Fn() -> Result<Command>) ->
 }
 
 /// The two take turns.
-fn against_baseline(lab: &Lab, measure: &str, run: (&str, &str), target: &Target, rounds: u16) -> Result<()> {
+fn against_baseline(lab: &Lab, measure: &str, run: (&str, &str), rounds: u16) -> Result<()> {
     let ((arguments, expected), old) = (run, baseline()?);
     let round = |_| {
         Ok([times(everywhere(lab, arguments)?, expected)?, times(installed(lab, &old, arguments), expected)?])
     };
     let rounds = (0..rounds).map(round).collect::<Result<Vec<_>>>()?;
-    for (index, until, target) in [(0, "the answer", target), (1, "the exit", &Target::None)] {
+    for (index, until) in ["the answer", "the exit"].into_iter().enumerate() {
         let [now, before] =
             [0, 1].map(|release| rounds.iter().map(|each| each[release][index]).collect::<Vec<f64>>());
         report(&format!("{measure}, until {until}"), &now, " s", &Target::None);
-        report("  against 0.2.0", &ratios(&now, &before), " times", target);
+        report("  against the baseline", &ratios(&now, &before), " times", &Target::None);
     }
     Ok(())
 }
 
 pub fn three_nodes(rounds: u16) -> Result<()> {
     with_large_lab(World::jira(Mode::IptablesNft), |lab| {
-        against_baseline(lab, "Three nodes, healthy", ("svc jira", "Healthy"), &Target::None, rounds)?;
+        against_baseline(lab, "Three nodes, healthy", ("svc jira", "Healthy"), rounds)?;
         if guest().is_ok() {
             healthy("The same with --kprobes always", rounds, || {
                 everywhere(lab, "svc jira --kprobes always")
             })?;
         }
         lab.node(2).sh("iptables-nft -P FORWARD DROP")?;
-        against_baseline(
-            lab,
-            "Three nodes, a firewall drop",
-            ("svc jira", "[firewall]"),
-            &Target::AtMost(0.4),
-            rounds,
-        )
+        against_baseline(lab, "Three nodes, a firewall drop", ("svc jira", "[firewall]"), rounds)
     })
-}
-
-pub fn unanswered_arp(rounds: u16) -> Result<()> {
-    with_large_lab(World::jira(Mode::IptablesNft), |lab| {
-        let round = |round: u16| {
-            let gone = format!("addr {}:443", lab.world.on_lan(100 + u8::try_from(round % 100)?));
-            seconds(everywhere(lab, &gone)?, "[neighbour-unreachable]")
-        };
-        let times = (0..rounds).map(round).collect::<Result<Vec<f64>>>()?;
-        report("Three nodes, unanswered ARP", &times, " s", &Target::AtMost(4.0));
-        Ok(())
-    })
-}
-
-pub fn dns(rounds: u16) -> Result<()> {
-    with_large_lab(World::jira(Mode::IptablesNft).with_dns(), |lab| {
-        against_svc(lab, &format!("dns {SHOP}"), rounds)
-    })
-}
-
-pub fn request(rounds: u16) -> Result<()> {
-    with_large_lab(World::jira(Mode::IptablesNft).with_dns(), |lab| {
-        lab.add_working_ingress()?;
-        against_svc(lab, &format!("request {URL}"), rounds)
-    })
-}
-
-/// The two take turns, and both must be healthy.
-fn against_svc(lab: &Lab, arguments: &str, rounds: u16) -> Result<()> {
-    let (mut service, mut other) = (Vec::new(), Vec::new());
-    for _ in 0..rounds {
-        service.push(seconds(everywhere(lab, "svc jira")?, "Healthy")?);
-        other.push(seconds(everywhere(lab, arguments)?, "Healthy")?);
-    }
-    report("Three nodes with DNS, svc jira", &service, " s", &Target::None);
-    report(&format!("Three nodes with DNS, {arguments}"), &other, " s", &Target::None);
-    report("The second against the first", &ratios(&other, &service), " times", &Target::None);
-    Ok(())
 }
 
 pub fn many_pods(rounds: u16) -> Result<()> {
@@ -203,7 +158,7 @@ pub fn check(rounds: u16) -> Result<()> {
 
 pub fn many_nodes(rounds: u16) -> Result<()> {
     with_large_lab(World::jira(Mode::IptablesNft).grown_to(50), |lab| {
-        against_baseline(lab, "50 nodes", ("svc jira --all-nodes", "Healthy"), &Target::AtMost(0.5), rounds)?;
+        against_baseline(lab, "50 nodes", ("svc jira --all-nodes", "Healthy"), rounds)?;
         healthy("check, 50 nodes", rounds, || everywhere(lab, "check --all-nodes")).map(drop)
     })
 }

@@ -17,7 +17,7 @@ use super::{Target, ratios, report};
 use crate::{
     lab::Lab,
     sandbox::with_large_lab,
-    system::{built, guest},
+    system::built,
     world::{Mode, World},
 };
 
@@ -31,9 +31,9 @@ pub struct Attached {
 
 impl Attached {
     /// An agent that is armed as for a trace of a TCP port, and stays so.
-    pub fn agent(lab: &Lab, kprobes: &str) -> Result<Self> {
+    pub fn agent(lab: &Lab, kprobes: &str, traces_rules: bool) -> Result<Self> {
         let arm = json!({"arm": {
-            "tag": 7, "udp": false, "outside_clients": false, "rule_trace": true, "debug": false,
+            "tag": 7, "udp": false, "outside_clients": false, "rule_trace": traces_rules, "debug": false,
             "buffer_kib": 1024, "kprobes": kprobes,
         }});
         let mut command = lab.node(0).command(built("nettrace")?);
@@ -79,14 +79,14 @@ pub fn time_to_attach(rounds: u16) -> Result<()> {
             attach().map(|_attached| start.elapsed().as_secs_f64())
         };
         let round =
-            |_| Ok((seconds(&|| Attached::agent(lab, "auto"))?, seconds(&|| Attached::tcpdump(lab))?));
+            |_| Ok((seconds(&|| Attached::agent(lab, "auto", false))?, seconds(&|| Attached::tcpdump(lab))?));
         // The first round reads both programs from disk.
         round(0)?;
         let (agent, tcpdump): (Vec<f64>, Vec<f64>) = (0..rounds).map(round).collect::<Result<_>>()?;
         report("Start until attached, an agent", &agent, " s", &Target::None);
         report("Start until attached, tcpdump -i any", &tcpdump, " s", &Target::None);
-        let target = if guest().is_ok() { Target::AtMost(2.0) } else { Target::None };
-        report("The first against the second", &ratios(&agent, &tcpdump), " times", &target);
+
+        report("The first against the second", &ratios(&agent, &tcpdump), " times", &Target::AtMost(1.5));
         Ok(())
     })
 }

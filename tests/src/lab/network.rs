@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{CLIENT_HOST, GATEWAY_HOST, Lab, MASTER_HOST};
 use crate::{
-    system::Netns,
+    system::{Netns, built},
     world::{NAT_ADDRESS, World},
 };
 
@@ -111,6 +111,17 @@ impl Lab {
         }
         both.extend(ipv6.into_iter().filter(|_| world.dual_stack));
         self.node(node).sh(&both.join("\n")).map(drop)
+    }
+
+    /// Makes each frame to or from this port of one of the LAN's bridges take that long.
+    pub fn slow_down(&mut self, (bridge, port): (&str, &str), milliseconds: u64) -> Result<()> {
+        let (lan, cable) = (self.netns("lan"), format!("to-{port}"));
+        lan.sh(&format!(
+            "ip link set {port} nomaster arp off; ip link add {cable} up arp off type veth peer name at-{port}
+             ethtool -K at-{port} tx off tso off gso off; ip link set at-{port} master {bridge} up"
+        ))?;
+        let mut delay = lan.command(built("lab")?);
+        self.start_listening(&cable, delay.args(["delay", port, &cable, &milliseconds.to_string()]))
     }
 
     /// Adds a rule to the LAN's switch, as a cloud's network might have one.

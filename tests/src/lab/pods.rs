@@ -71,7 +71,15 @@ impl Lab {
 
     /// Starts `lab serve` under this name, in place of any before it.
     pub fn serve(&mut self, name: &str, netns: &Netns, arguments: &str) -> Result<()> {
-        self.start(name, netns.command(built("lab")?).args(["serve", name]).args(arguments.split(' ')))?;
+        self.start_listening(
+            name,
+            netns.command(built("lab")?).args(["serve", name]).args(arguments.split(' ')),
+        )
+    }
+
+    /// Returns once it has printed that it listens.
+    pub(super) fn start_listening(&mut self, name: &str, command: &mut std::process::Command) -> Result<()> {
+        self.start(name, command)?;
         eventually("the server listens", || {
             let log = std::fs::read_to_string(self.log(name))?;
             ensure!(log.contains("listening"), "{log}");

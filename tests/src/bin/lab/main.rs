@@ -1,11 +1,12 @@
 //! The lab's commands. `cargo xtask` installs what they need and runs them as root.
 
 mod bad_dns;
+mod delay;
 mod serve;
 mod standing;
 mod web;
 
-use std::{net::SocketAddr, path::PathBuf, process::ExitCode};
+use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
@@ -87,6 +88,8 @@ enum Command {
     Lend { emulator: Vec<String> },
     #[command(hide = true)]
     Noise { targets: Vec<SocketAddr> },
+    #[command(hide = true)]
+    Delay { one: String, other: String, milliseconds: u64 },
     /// Wait, and show these words to whoever reads the command line
     #[command(hide = true)]
     Idle {
@@ -105,6 +108,9 @@ fn main() -> Result<ExitCode> {
         Command::Break { name } => standing::break_it(&name)?,
         Command::Shell { node, command } => standing::shell(&node, &command)?,
         Command::Down => standing::down()?,
+        Command::Delay { one, other, milliseconds } => {
+            delay::join([&one, &other], Duration::from_millis(milliseconds))?;
+        }
         Command::Demo { fault, mode } => demo(&fault, mode)?,
         Command::Chaos { seed, runs, jobs, unlisted } => {
             sandbox::enter()?;
