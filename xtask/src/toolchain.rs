@@ -59,13 +59,23 @@ impl Architecture {
                 &[(&compiler, &package), (&library, &format!("libc6-dev-{}-cross", self.debian))],
             )?;
         }
-        cargo(sh, "build", self.rust, &["-Ctarget-feature=+crt-static", &format!("-Clinker={compiler}")])
+        let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned(), format!("-Clinker={compiler}")];
+        if *self == Self::ARMV7 {
+            // Past 16 MiB of code, GNU ld loses the Thumb bit of glibc's `memcpy` resolver, and the program crashes at its start.
+            let libraries = PathBuf::from(cmd!(sh, "rustc --print target-libdir").read()?);
+            let own_linker = libraries.with_file_name("bin/gcc-ld");
+            flags.extend([
+                "-Clink-arg=-fuse-ld=lld".to_owned(),
+                format!("-Clink-arg=-B{}", own_linker.display()),
+            ]);
+        }
+        cargo(sh, "build", self.rust, &flags)
     }
 }
 
 /// `cargo SUBCOMMAND` for nettrace, and for any package that is added, on that target.
 /// Where rustup has no standard library for it, one is built.
-pub fn cargo<'a>(sh: &'a Shell, subcommand: &str, target: &str, flags: &[&str]) -> Result<Cmd<'a>> {
+pub fn cargo<'a>(sh: &'a Shell, subcommand: &str, target: &str, flags: &[String]) -> Result<Cmd<'a>> {
     let is_installed = || -> Result<bool> {
         Ok(Path::new(&cmd!(sh, "rustc --print target-libdir --target {target}").read()?).is_dir())
     };

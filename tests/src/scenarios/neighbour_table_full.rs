@@ -18,7 +18,10 @@ pub const SCENARIO: Scenario = Scenario::new("neighbour-table-full", |lab| {
     lab.master.netns.sh(pin)?;
     crate::system::output(std::process::Command::new("sh").args(["-c", pin]))?;
 
+    // A full table takes a new entry whenever it can forget an old one.
+    lab.pods.iter().try_for_each(|pod| pod.netns.sh(pin).map(drop))?;
     let lan = lab.netns("lan");
+    lan.sh(pin)?;
     lan.sh(
         "sysctl -q net.ipv4.neigh.switch.mcast_solicit=10000 net.ipv4.neigh.switch.retrans_time_ms=60000",
     )?;

@@ -62,6 +62,8 @@ impl Userland {
         cmd!(sh, "cp {root}/usr/share/base-passwd/group.master {root}/etc/group").quiet().run()?;
         // The lab mounts its own over them.
         cmd!(sh, "touch {root}/etc/resolv.conf {root}/etc/hosts").quiet().run()?;
+        // Installing the package would make this link.
+        cmd!(sh, "ln -sf xtables-nft-multi {root}/usr/sbin/iptables").quiet().run()?;
         sh.copy_file(kube_proxy(sh, architecture)?, programs.join("kube-proxy"))?;
         let cargo = architecture.build_static(sh)?.args(["--package", "nettrace-lab"]);
         let built = lab::build(cargo, &target_directory(sh).join(architecture.rust).join("debug"))?;
