@@ -1,4 +1,4 @@
-//! A real SSH server on each node. The nodes lack nettrace, and greet with a banner.
+//! A real SSH server on each node. The nodes lack nettrace, and greet with a banner. Its window is as large as OpenSSH's.
 
 use anyhow::Result;
 
@@ -26,7 +26,7 @@ impl Lab {
              {home}/{node}/{prefix}
              mount --rbind /run/netns $(mkdir {home}/{node}/netns; echo {home}/{node}/netns); mount --rbind \
              {home}/{node} /run
-             exec dropbear -F -E -r {home}/host-key -P {home}/{node}.pid",
+             exec dropbear -F -E -W 2097152 -r {home}/host-key -P {home}/{node}.pid",
             prefix = self.master.prefix
         );
             self.start(
