@@ -35,7 +35,7 @@ const SWEEP_SHARE: u32 = 50;
 const MONITOR_SWEEP_INTERVAL: Duration = Duration::from_secs(4);
 const MONITOR_SWEEP_SHARE: u32 = 1000;
 /// Another trace's probes are nobody's calls.
-const OWN_PROCESS: &str = "nettrace";
+const OWN_PROCESSES: [&str; 2] = ["nettrace", "nettrace-agent"];
 
 pub struct Observer {
     scope: ConnectionScope,
@@ -152,7 +152,8 @@ impl Observer {
                     return self.intervals.iter_mut().for_each(|own| own.add_accepted(client, server));
                 }
             };
-            if process == Some(OWN_PROCESS) || !self.scope.has_call(socket.key.netns, socket.key.server) {
+            let is_probe = process.is_some_and(|name| OWN_PROCESSES.contains(&name));
+            if is_probe || !self.scope.has_call(socket.key.netns, socket.key.server) {
                 return;
             }
             let failure = self.ledger.add(socket, now_ms);
