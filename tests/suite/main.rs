@@ -257,10 +257,6 @@ fn variants() -> Vec<Trial> {
         trials.push(in_lab(format!("variants::{}", scenario.name), world, move |lab| {
             let fault = (scenario.break_it)(lab)?;
             reduced::variant(lab, scenario, &fault)?;
-            // A watch would count the probes that still wait for ARP among the real packets.
-            lab.world
-                .all_nodes()
-                .try_for_each(|node| lab.node(node).sh("ip neigh flush nud incomplete").map(drop))?;
             watch::variant(lab, scenario, &fault)
         }));
     }

@@ -6,7 +6,7 @@ use itertools::Itertools as _;
 
 use super::{Round, UNSENT, open_cases, rounds::send};
 use crate::{
-    case::{Case, neighbours},
+    case::Case,
     diagnose,
     journey::{Ending, Journey, Origin},
     model::{Aim, Hook, Probe, Style},
@@ -35,11 +35,7 @@ impl SecondRound {
         let mut round = Self::default();
         for case in cases.filter_map(|case| Case::of(case).ok()) {
             let failed = (case.journeys.iter())
-                .filter(|journey| {
-                    may_gain(journey)
-                        && neighbours::failed_to_resolve(&case, journey).is_none()
-                        && diagnose::is_unobserved(&case, journey)
-                })
+                .filter(|journey| may_gain(journey) && diagnose::is_unobserved(&case, journey))
                 // A probe of the Service may draw another backend the second time.
                 .sorted_by_key(|journey| journey.probe.aim.is_frontend())
                 .unique_by(|journey| (journey.manner(), journey.end().packet.flow.source.ip()));

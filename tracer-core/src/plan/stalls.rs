@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use itertools::Itertools as _;
 
-use super::{Round, controls, experiments, names, open_cases, rounds, rule_traces, unasked};
+use super::{Round, controls, experiments, names, open_cases, rounds, rule_traces};
 use crate::{
-    case::{Case, neighbours},
     journey::{self, Journey},
-    model::{Aim, ProbeId, Query},
+    model::{Aim, ProbeId},
     recording::Recording,
 };
 
@@ -21,19 +20,16 @@ pub enum Stall {
     Long,
     /// There is still time to trace the rules before TCP sends again.
     BeforeResending,
-    /// The kernel has asked twice for the next hop, if that is what it waits for.
-    AfterSecondArp,
 }
 
 impl Stall {
-    pub const ALL: [Self; 4] = [Self::Brief, Self::Long, Self::BeforeResending, Self::AfterSecondArp];
+    pub const ALL: [Self; 3] = [Self::Brief, Self::Long, Self::BeforeResending];
 
     pub const fn duration(self) -> Duration {
         Duration::from_millis(match self {
             Self::Brief => 15,
             Self::Long => 200,
             Self::BeforeResending => 500,
-            Self::AfterSecondArp => 1150,
         })
     }
 
@@ -43,12 +39,6 @@ impl Stall {
             Self::Brief => controls::requests(recording, stalled),
             Self::Long => [names::ahead(recording, stalled), experiments_ahead(recording, stalled)].concat(),
             Self::BeforeResending => rule_traces::where_stalled(recording, stalled.iter().copied()),
-            Self::AfterSecondArp => {
-                let inside = journeys(recording, stalled).filter(|each| !each.leaves_host(each.end()));
-                let tables =
-                    inside.map(|each| (each.end().node.to_owned(), Query::Network(each.end().netns)));
-                unasked(recording, tables)
-            }
         }
     }
 }
@@ -69,14 +59,6 @@ fn experiments_ahead(recording: &Recording, stalled: &[ProbeId]) -> Round {
         rounds::in_part(case, experiments::outside(case, &journeys))
     };
     rounds::send(recording, &cases, setup, cases.iter().flat_map(of_case))
-}
-
-/// Those of these probes that wait for a next hop which has not answered.
-pub fn without_neighbour(recording: &Recording, stalled: &[ProbeId]) -> Vec<ProbeId> {
-    let Some(case) = Case::without_journeys(recording) else { return Vec::new() };
-    let waiting =
-        journeys(recording, stalled).filter(|each| neighbours::failed_to_resolve(&case, each).is_some());
-    waiting.map(|each| each.probe.id).collect()
 }
 
 /// Those of the probes that were sent ahead which nothing needs, now that all others have ended.

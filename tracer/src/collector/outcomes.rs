@@ -47,8 +47,6 @@ struct OpenProbes<'a> {
     fleet: &'a mut Fleet,
     open: BTreeMap<ProbeId, Pending>,
     deadline: Instant,
-    /// Those whose nodes have been asked what they wait for.
-    asked_about: Vec<ProbeId>,
 }
 
 /// An agent that has shown no sign of its probes after `wait_timeout` is given up.
@@ -62,7 +60,7 @@ pub async fn await_outcomes(
     let mut silent: BTreeSet<String> =
         probes.iter().map(|id| source(&fleet.recording, *id).clone()).collect();
     let mut must_speak_by = Instant::now() + wait_timeout;
-    let mut waiting = OpenProbes { fleet, open: BTreeMap::new(), deadline, asked_about: Vec::new() };
+    let mut waiting = OpenProbes { fleet, open: BTreeMap::new(), deadline };
     waiting.add(probes, false);
     while let Some(wake) = waiting.next_wake() {
         progress(format!("waiting for {}", count(waiting.open.len(), "probe")));
@@ -131,19 +129,13 @@ impl OpenProbes<'_> {
         }
     }
 
-    /// For the probes that an answered control, or their node's neighbour table, shows not to be late.
+    /// For the probes that an answered control shows not to be late.
     fn shorten_waits(&mut self, moved: &BTreeSet<ProbeId>) {
         let recording = &self.fleet.recording;
         let mut records = moved.iter().filter_map(|id| recording.probes.get(id));
-        let mut waits = Vec::new();
         if records.any(|record| record.probe.aim == Aim::Control && record.closed.is_some()) {
-            waits = controls::overtaken(recording, &self.ids());
+            self.give_up(controls::overtaken(recording, &self.ids()));
         }
-        if self.fleet.answers_due() == 0 {
-            let unresolved = stalls::without_neighbour(recording, &std::mem::take(&mut self.asked_about));
-            waits.extend(unresolved.into_iter().map(|id| (id, Duration::ZERO)));
-        }
-        self.give_up(waits);
     }
 
     /// Each after that much more time, at the latest.
@@ -178,9 +170,7 @@ impl OpenProbes<'_> {
         }
         for (stall, ids) in stalled {
             let round = stall.round(&self.fleet.recording, &ids);
-            if stall == Stall::AfterSecondArp {
-                self.asked_about.extend(ids);
-            }
+
             let ahead = self.fleet.send_round(round)?;
             self.add(ahead, true);
         }
